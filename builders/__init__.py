@@ -1,0 +1,1 @@
+"""One builder script for each corpus layout. Copy one to make your own."""

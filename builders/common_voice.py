@@ -1,0 +1,152 @@
+"""Mozilla Common Voice: a release's root, one language's folder, or one of its lists."""
+
+import logging
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from datasets import Audio, Features, Value
+
+from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError
+
+# The second name is that of the first release, which is English only.
+LISTS = {
+    "train": ("train.tsv", "cv-valid-train.csv"),
+    "validation": ("dev.tsv", "cv-valid-dev.csv"),
+    "test": ("test.tsv", "cv-valid-test.csv"),
+    "validated": ("validated.tsv",),
+    "invalidated": ("invalidated.tsv", "cv-invalid.csv"),
+    "other": ("other.tsv", "cv-other-train.csv"),
+}
+SPLIT_OF = {name: split for split, names in LISTS.items() for name in names}
+USUAL_SPLITS = ("train", "validation", "test")
+VOTES = ("up_votes", "down_votes")
+
+
+class CommonVoice(Builder):
+    default_processor = "whisper"
+    config_option = "locale"
+
+    locale: Option[str | None] = Option(None, "Which language of a release, such as hi.", metavar="CODE")
+    keep_columns = Option(False, "Keep the speaker and vote columns.")
+
+    @classmethod
+    def detect(cls, source: Path) -> int:
+        if source.is_file():
+            return 90 if source.name in SPLIT_OF or (source.parent / "clips").is_dir() else 0
+        return 90 if language_folders(source) else 0
+
+    def columns(self) -> Features:
+        kept = {name: Value("int32" if name in VOTES else "string") for name in self._kept_columns}
+        return Features({"audio": Audio(), "text": Value("string"), "language": Value("string"), **kept})
+
+    def splits(self) -> list[str]:
+        return [split for split in self._lists if split in USUAL_SPLITS]
+
+    def other_splits(self) -> list[str]:
+        return [split for split in self._lists if split not in USUAL_SPLITS]
+
+    def records(self, split: str) -> Iterator[Record | Reject]:
+        path = self._lists[split]
+        usual_locale = "en" if path.name.startswith("cv-") else self.locale or path.parent.name
+        for row in self._table(path):
+            if isinstance(row, Reject):
+                yield row
+                continue
+            key = row["path"].replace("\\", "/").removeprefix("clips/").removesuffix(".mp3")
+            fields: dict[str, Any] = {
+                "audio": self._clip(row["path"], path.parent),
+                "text": row["sentence"],
+                "language": row.get("locale") or usual_locale,
+            }
+            try:
+                fields |= {name: parse_cell(name, row.get(name)) for name in self._kept_columns}
+            except ValueError:
+                yield Reject("malformed_row", "a vote count is not a number", key=key, source=row.source)
+            else:
+                yield Record(key, fields, row.source)
+
+    def _table(self, path: Path) -> Any:
+        return self.read_table(path, ["path", "sentence"], aliases={"filename": "path", "text": "sentence"})
+
+    def _clip(self, name: str, folder: Path) -> Media:
+        # The second release leaves the extension out of its lists.
+        clip = self.find_media(name, folder / "clips", folder)
+        return clip if clip.found or "." in name else self.find_media(f"{name}.mp3", folder / "clips", folder)
+
+    @cached_property
+    def _kept_columns(self) -> list[str]:
+        paths = self._lists.values()
+        names = [name for path in paths for name in self._table(path).columns] if self.keep_columns else []
+        used = ("path", "sentence", "locale")
+        taken = ("key", "audio", "language", "duration")
+        return [name for name in dict.fromkeys(names) if name not in used + taken]
+
+    @cached_property
+    def _lists(self) -> dict[str, Path]:
+        if self.source.is_file():
+            split = SPLIT_OF.get(self.source.name)
+            return {split if split in USUAL_SPLITS else "train": self.source}
+        found = lists_in(self._folder())
+        if "validated" in found and not any(self._has_clips(found[s]) for s in USUAL_SPLITS if s in found):
+            if found.keys() & USUAL_SPLITS:
+                logging.getLogger("shardsmith").warning(
+                    "Only validated.tsv has clips, so it is built as train."
+                )
+            others = {split: path for split, path in found.items() if split not in USUAL_SPLITS}
+            return {"train": found["validated"], **others}
+        return found
+
+    def _has_clips(self, path: Path) -> bool:
+        rows = (row for row in self._table(path) if not isinstance(row, Reject))
+        return any(self._clip(row["path"], path.parent).found for row in rows)
+
+    def _folder(self) -> Path:
+        folders = language_folders(self.source)
+        if not folders:
+            raise ShardsmithError(f"{self.source} holds no Common Voice list, such as validated.tsv.")
+        wanted = [folder for folder in folders if not self.locale or self._speaks(folder, self.locale)]
+        if len(wanted) == 1:
+            return wanted[0]
+        if self.locale and wanted:
+            raise ShardsmithError(
+                f"{self.source} holds several releases of {self.locale}. Name one's folder."
+            )
+        names = ", ".join(sorted({folder.name for folder in folders}))
+        problem = f"has no language {self.locale}" if self.locale else "holds several languages"
+        raise ShardsmithError(
+            f"{self.source} {problem}. Pass --locale, or a config name, with one of: {names}."
+        )
+
+    def _speaks(self, folder: Path, locale: str) -> bool:
+        names = [folder.name]
+        if folder == self.source:
+            # The folder may have been renamed. Believe its rows, or else the user.
+            rows = (row for path in lists_in(folder).values() for row in self._table(path))
+            names.append(
+                next((row.get("locale") for row in rows if not isinstance(row, Reject)), "") or locale
+            )
+        return locale.lower().replace("_", "-") in [name.lower().replace("_", "-") for name in names]
+
+
+def lists_in(folder: Path) -> dict[str, Path]:
+    return {split: folder / name for name, split in SPLIT_OF.items() if (folder / name).is_file()}
+
+
+def language_folders(folder: Path, depth: int = 2) -> list[Path]:
+    """`folder` if it is a language's, else those in it, as in `cv-corpus-17.0-2024-03-15/hi`."""
+    if lists_in(folder):
+        return [folder]
+    inner = [path for path in folder.glob("[!._]*/") if path.is_dir()] if depth else []
+    return [found for path in sorted(inner) for found in language_folders(path, depth - 1)]
+
+
+def parse_cell(column: str, text: str) -> str | int | None:
+    if column not in VOTES:
+        return text
+    # A spreadsheet may write 2 as 2.0.
+    votes = int(text.removesuffix(".0")) if text else None
+    if votes and abs(votes) >= 2**31:
+        raise ValueError(text)
+    return votes

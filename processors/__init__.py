@@ -1,0 +1,1 @@
+"""Processors, and the media decoders that they share."""

@@ -1,0 +1,142 @@
+"""Decodes audio by its content to mono float32, whole or not at all."""
+
+import math
+from collections.abc import Iterable
+from io import BytesIO
+from itertools import groupby
+from typing import Any, cast
+
+import av
+import numpy as np
+import soxr
+
+from shardsmith import Reject, ShardsmithError
+
+from .audio_headers import is_cut
+from .mp3 import Run, scan_mp3
+
+# A playlist posing as a clip must not make FFmpeg open other files or addresses.
+_NO_OTHER_INPUTS = {"protocol_whitelist": "none"}
+# How far the sound may fall short of the length in the header. Codecs pad, and containers round.
+_SLACK_SECONDS = {"flac": 1e-6, "mov,mp4,m4a,3gp,3g2,mj2": 0.15, "matroska,webm": 0.15}
+
+Stretch = tuple[np.ndarray, int]
+"""Samples and their rate. Files that were joined end to end may have several."""
+
+
+def decode_audio(
+    content: bytes, name: str, rate: int | None = None, max_seconds: float = math.inf
+) -> Stretch:
+    """The sound in `content`, resampled to `rate` with soxr HQ. Anything less is a `Reject` of `name`."""
+    if is_cut(content):
+        raise _cut(name)
+    try:
+        runs = scan_mp3(content)
+        stretches = (
+            _decode_mp3(content, runs, name, max_seconds)
+            if runs
+            else _demux_and_decode(content, name, max_seconds)
+        )
+    except av.error.DecoderNotFoundError:
+        raise ShardsmithError(
+            f"The installed PyAV has no decoder for the codec of {name}. "
+            "Install a PyAV that has it, or convert or remove the file."
+        ) from None
+    except MemoryError:
+        raise
+    except (av.FFmpegError, OSError, ValueError) as error:
+        # No disk is involved here: an OSError is FFmpeg's way to say that it could not seek or parse.
+        reason = getattr(error, "strerror", None) or error
+        raise Reject("undecodable_audio", f"{name} is not audio that decodes ({reason})") from None
+    if not any(len(samples) for samples, _ in stretches):
+        raise Reject("empty_media", f"{name} holds no sound")
+    rate = rate or stretches[0][1]
+    parts = [
+        samples if own == rate else soxr.resample(samples, own, rate, "HQ") for samples, own in stretches
+    ]
+    samples = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    if not np.isfinite(samples).all():
+        raise Reject("undecodable_audio", f"{name} holds samples that are not numbers")
+    return samples, rate
+
+
+def decode_stored(content: bytes, feature: Any) -> dict[str, Any]:
+    """An `Audio` value for `shardsmith.read`."""
+    try:
+        samples, rate = decode_audio(content, "the stored audio", feature.sampling_rate)
+    except Reject as reject:
+        raise ShardsmithError(f"{reject}. Pass decode=False for its bytes.") from None
+    return {"array": samples, "sampling_rate": rate}
+
+
+def _decode_mp3(content: bytes, runs: list[Run], name: str, max_seconds: float) -> list[Stretch]:
+    """The same samples as `_demux_and_decode`, without a trip through Python for each 24 ms packet."""
+    if any(run.is_cut for run in runs):
+        raise _cut(name)
+    if round(sum(run.seconds for run in runs), 6) > max_seconds:
+        raise _too_long(name, max_seconds)
+    stretches = []
+    for run in filter(lambda run: run.frames, runs):
+        decoder = cast(av.AudioCodecContext, av.CodecContext.create("mp3float", "r"))
+        frames = decoder.decode(av.Packet(content[run.start : run.end]))
+        if len(frames) != run.frames:
+            raise ValueError(f"{run.frames - len(frames)} of its frames are damaged")
+        stretches.append((_to_mono(frames)[run.sound], run.rate))
+    return stretches
+
+
+def _demux_and_decode(content: bytes, name: str, max_seconds: float) -> list[Stretch]:
+    frames, seconds = [], 0.0
+    with av.open(
+        BytesIO(content), "r", container_options=_NO_OTHER_INPUTS, metadata_errors="ignore"
+    ) as container:
+        if not container.streams.audio:
+            raise Reject("undecodable_audio", f"{name} has no audio stream")
+        stream = container.streams.audio[0]
+        for frame in container.decode(stream):
+            frames.append(frame)
+            seconds += frame.samples / frame.sample_rate
+            if round(seconds, 6) > max_seconds:
+                raise _too_long(name, max_seconds)
+        if seconds < _declared_seconds(container, stream) - _SLACK_SECONDS.get(
+            container.format.name, math.inf
+        ):
+            raise _cut(name)
+    runs = groupby(frames, lambda frame: (frame.sample_rate, frame.format.name, frame.layout.nb_channels))
+    return [(_to_mono(run), rate) for (rate, _, _), run in runs]
+
+
+def _declared_seconds(container: av.container.InputContainer, stream: av.AudioStream) -> float:
+    if stream.duration and stream.time_base:
+        return float(stream.duration * stream.time_base)
+    # The container's length may be that of a longer video.
+    if container.duration and len(container.streams) == 1:
+        return container.duration / av.time_base - max(
+            0, float((stream.start_time or 0) * (stream.time_base or 0))
+        )
+    return 0
+
+
+def _to_mono(run: Iterable[av.AudioFrame]) -> np.ndarray:
+    queue = av.AudioFifo()
+    for frame in run:
+        # The queue refuses gaps and overlaps in time stamps, which say nothing about the samples.
+        frame.pts = None
+        queue.write(frame)
+    if (whole := queue.read()) is None:
+        return np.empty(0, np.float32)
+    samples = whole.to_ndarray()
+    channels = samples if whole.format.is_planar else samples.reshape(-1, whole.layout.nb_channels).T
+    mono: np.ndarray = channels[0] if len(channels) == 1 else channels.mean(axis=0, dtype=np.float32)
+    if samples.dtype.kind == "f":
+        return mono.astype(np.float32, copy=False)
+    full_scale = 2.0 ** (8 * samples.itemsize - 1)
+    return (mono.astype(np.float32) - (full_scale if samples.dtype.kind == "u" else 0)) / full_scale
+
+
+def _cut(name: str) -> Reject:
+    return Reject("cut_audio", f"{name} is cut short: it ends before its header says")
+
+
+def _too_long(name: str, max_seconds: float) -> Reject:
+    return Reject("audio_too_long", f"{name} is longer than {max_seconds:g} s")

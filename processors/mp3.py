@@ -1,0 +1,120 @@
+"""Walks an MP3's frame headers, to tell a cut file and to hand FFmpeg all frames in one call."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+_SAMPLE_RATES = {3: (44100, 48000, 32000), 2: (22050, 24000, 16000), 0: (11025, 12000, 8000)}
+_MPEG1_KBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
+_MPEG2_KBITS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0)
+# Every layer III decoder is this many samples late. An encoder's own delay comes on top.
+_DECODER_DELAY = 529
+_SYNC = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
+_PADDING = re.compile(rb"\0*")
+# One header turns up by chance in cover art. This many in a row do not.
+_FRAMES_THAT_PROVE_SOUND = 4
+
+
+@dataclass(frozen=True)
+class _Frame:
+    length: int
+    kind: tuple[int, int, int]
+    """Sample rate, channels, and samples in a frame."""
+    side_info: int
+
+
+@dataclass(frozen=True)
+class Run:
+    """Unbroken frames of one kind. Files that were joined end to end have several runs."""
+
+    start: int
+    end: int
+    frames: int
+    rate: int
+    samples_per_frame: int
+    is_cut: bool
+    """It has fewer frames than its Xing, Info or VBRI header declares."""
+    sound: slice
+    """The decoded samples that are not the encoder's lead-in or padding."""
+
+    @property
+    def seconds(self) -> float:
+        return len(range(self.frames * self.samples_per_frame)[self.sound]) / self.rate
+
+
+def scan_mp3(content: bytes) -> list[Run]:
+    """The file's runs: none unless it starts with layer III frames. A hole in them raises ValueError."""
+    runs, position = [], _skip_tags(content, 0)
+    while run := _run_at(content, position):
+        runs.append(run)
+        position = _skip_tags(content, run.end)
+    # What is left may be a tag of another kind, or a part of a last frame.
+    for sync in _SYNC.finditer(content, position) if runs else ():
+        if (run := _run_at(content, sync.start())) and run.frames >= _FRAMES_THAT_PROVE_SOUND:
+            raise ValueError(f"bytes {position} to {run.start} are damaged")
+    return runs
+
+
+def _skip_tags(content: bytes, position: int) -> int:
+    while True:
+        header = content[position : position + 10]
+        if header.startswith(b"ID3") and len(header) == 10:
+            size = sum((byte & 0x7F) << shift for byte, shift in zip(header[6:], (21, 14, 7, 0), strict=True))
+            position += 10 + size + (10 if header[5] & 0x10 else 0)
+            position += len(zeros[0]) if (zeros := _PADDING.match(content, position)) else 0
+        elif header.startswith(b"TAG"):
+            position += 128
+        else:
+            return position
+
+
+def _run_at(content: bytes, start: int) -> Run | None:
+    if not (first := _frame(content[start : start + 4])) or start + first.length > len(content):
+        return None
+    declared, delays = 0, None
+    if (tag := content[start + 4 + first.side_info : start + first.length]).startswith((b"Xing", b"Info")):
+        declared, delays = _read_xing(tag)
+        start += first.length
+    elif content.startswith(b"VBRI", start + 36):
+        declared = int.from_bytes(content[start + 50 : start + 54])
+        start += first.length
+
+    end, frames = start, 0
+    while (frame := _frame(content[end : end + 4])) and frame.kind == first.kind:
+        if end + frame.length > len(content):
+            break
+        end += frame.length
+        frames += 1
+
+    rate, _, samples = first.kind
+    sound = slice(None)
+    if delays:
+        stop = frames * samples - delays[1] + _DECODER_DELAY if frames == declared else None
+        sound = slice(delays[0] + _DECODER_DELAY, stop)
+    # Some encoders count the header's own frame. LAME and FFmpeg, which also write the delays, do not.
+    counts_itself = not delays and frames == declared - 1 and not content.startswith(b"\xff", end)
+    return Run(start, end, frames, rate, samples, frames < declared and not counts_itself, sound)
+
+
+def _read_xing(tag: bytes) -> tuple[int, tuple[int, int] | None]:
+    """The frame count, and the encoder's lead-in and padding in samples."""
+    flags = int.from_bytes(tag[4:8])
+    frames = int.from_bytes(tag[8:12]) if flags & 1 else 0
+    encoder = tag[8 + sum(size for bit, size in ((1, 4), (2, 4), (4, 100), (8, 4)) if flags & bit) :]
+    if not encoder.startswith((b"LAME", b"Lavf", b"Lavc")):
+        return frames, None
+    return frames, divmod(int.from_bytes(encoder[21:24]), 1 << 12)
+
+
+@lru_cache(4096)
+def _frame(header: bytes) -> _Frame | None:
+    if len(header) < 4 or not _SYNC.match(header) or (rate_index := header[2] >> 2 & 3) == 3:
+        return None
+    version, is_mono = header[1] >> 3 & 3, header[3] >> 6 == 3
+    is_mpeg1 = version == 3
+    if not (kbits := (_MPEG1_KBITS if is_mpeg1 else _MPEG2_KBITS)[header[2] >> 4]):
+        return None
+    rate, samples = _SAMPLE_RATES[version][rate_index], 1152 if is_mpeg1 else 576
+    length = samples // 8 * kbits * 1000 // rate + (header[2] >> 1 & 1)
+    side_info = (17 if is_mono else 32) if is_mpeg1 else (9 if is_mono else 17)
+    return _Frame(length, (rate, 1 if is_mono else 2, samples), side_info)

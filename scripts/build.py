@@ -1,0 +1,38 @@
+"""`shardsmith build`."""
+
+import json
+import time
+from typing import Any
+
+import click
+
+import shardsmith
+
+from .flags import CommandWithDeclaredOptions
+from .summary import describe_dataset
+
+_EXAMPLES = """\b
+Examples:
+  shardsmith build cv-corpus-17.0/hi out --model openai/whisper-small
+  shardsmith build cv-corpus-17.0 out --locale sw --mel-storage compact --format arrow
+"""
+
+
+@click.command(cls=CommandWithDeclaredOptions, epilog=_EXAMPLES)
+@click.argument("source")
+@click.argument("out")
+@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
+def build(source: str, out: str, as_json: bool, **flags: Any) -> None:
+    """Build the corpus at SOURCE, a folder or an annotation file, into the folder OUT.
+
+    Run it again to continue an interrupted build, or to take in changes to the corpus.
+    """
+    started = time.monotonic()
+    given = {name: value for name, value in flags.items() if value not in (None, ())}
+    summary = shardsmith.build(source, out, **given)
+    if as_json:
+        click.echo(json.dumps(summary, indent=2))
+        return
+    built, reused, seconds = summary["shards_built"], summary["shards_reused"], time.monotonic() - started
+    click.echo(f"Built {built:,} shard{'' if built == 1 else 's'} and reused {reused:,} in {seconds:,.1f} s.")
+    click.echo(describe_dataset(summary, out))

@@ -1,0 +1,50 @@
+"""A dataset's summary, for people."""
+
+import json
+import os
+from collections import Counter
+from typing import Any
+
+_COUNTS = ("rows", "rejected", "filtered", "shards")
+
+
+def describe_dataset(summary: dict[str, Any], out: str) -> str:
+    splits = summary["splits"]
+    table = [["split", *_COUNTS, "size"]]
+    table += [
+        [name, *(f"{split[c]:,}" for c in _COUNTS), _size(split["bytes"])] for name, split in splits.items()
+    ]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = [
+        f"{out}: {summary['format']}, builder {summary['builder']}, processor {summary['processor']}",
+        "",
+        *("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table),
+        "",
+        f"Columns: {', '.join(summary['columns'])}",
+    ]
+    if rejected := _reasons(splits, "rejected_by_reason"):
+        lines.append(f"Rejected: {rejected}. See {os.path.join(out, 'rejects.jsonl')}")
+    if filtered := _reasons(splits, "filtered_by_reason"):
+        lines.append(f"Filtered: {filtered}")
+    lines.append(f"Load it with: datasets.load_dataset({json.dumps(_as_folder(out), ensure_ascii=False)})")
+    return "\n".join(lines)
+
+
+def _as_folder(out: str) -> str:
+    """`load_dataset` takes a bare `parquet` or `arrow` for its own loader, and does not expand `~`."""
+    path = os.path.expanduser(out)
+    loaders = {"arrow", "audiofolder", "csv", "imagefolder", "json", "parquet", "text", "webdataset", "xml"}
+    return f"./{path}" if path in loaders else path
+
+
+def _reasons(splits: dict[str, Any], field: str) -> str:
+    total: Counter[str] = sum((Counter(split[field]) for split in splits.values()), Counter())
+    return ", ".join(f"{reason} {count:,}" for reason, count in total.most_common())
+
+
+def _size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.95:
+            return f"{count:.{0 if unit == 'B' else 1}f} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"

@@ -1,0 +1,91 @@
+"""The base class of builders.
+
+`datasets` swaps `open`, `os` and `Path` in this module, as in every builder's, so files are read elsewhere.
+"""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from datasets import Features
+
+from .errors import Reject
+from .inputs.media import MediaFinder, media_folder
+from .inputs.table import Table
+from .inputs.text import encoding_name, label
+from .options import Option
+from .plugin.adapter import LoadableBuilder
+from .record import Media, Record
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+
+class Builder(LoadableBuilder):
+    """Lists a corpus as records, without opening its media."""
+
+    default_processor: ClassVar[str] = "none"
+    default_shuffle: ClassVar[int | None] = None
+
+    media_root: Option[tuple[Path, ...]] = Option(
+        (), "A folder to look for media in. Repeatable.", parse=media_folder, multiple=True, metavar="DIR"
+    )
+    encoding: Option[str | None] = Option(
+        None, "Encoding of the corpus's text files, if not Unicode.", parse=encoding_name, metavar="NAME"
+    )
+
+    source: Path
+    """The folder or annotation file that the user named, as an absolute path."""
+
+    @classmethod
+    def detect(cls, source: Path) -> int:
+        """How specifically `source` fits this builder: 0 for not at all, up to 100 for a named corpus."""
+        return 0
+
+    @abc.abstractmethod
+    def columns(self) -> Features:
+        """The fields of every record. A field that holds `Media` is declared as `Audio()` or `Image()`."""
+
+    def splits(self) -> Sequence[str]:
+        """The splits that are built by default."""
+        return ["train"]
+
+    def other_splits(self) -> Sequence[str]:
+        """The splits that are built only when asked for."""
+        return []
+
+    @abc.abstractmethod
+    def records(self, split: str) -> Iterator[Record | Reject]:
+        """Every row of `split`, in an order that is the same on each call."""
+
+    def read_table(
+        self, path: Path, required: Sequence[str], aliases: Mapping[str, str] | None = None
+    ) -> Table:
+        """A CSV or TSV file whose header names the `required` columns, however it was saved."""
+        return Table(path, self.label(path), required, aliases or {}, self.encoding)
+
+    def find_media(self, reference: str, *folders: Path) -> Media:
+        """The file that `reference` names, looked for in `--media-root` and then in `folders`.
+
+        A file that is nowhere is returned too: reading it rejects the row.
+        """
+        return self._media_finder.find(reference, folders)
+
+    def label(self, path: Path) -> str:
+        """What messages call `path`, such as `hi/train.tsv`."""
+        return label(path, self.source)
+
+    @cached_property
+    def _media_finder(self) -> MediaFinder:
+        return MediaFinder(self.source, self.media_root)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # DatasetBuilder.__init__ sets these, which would overwrite the user's value.
+        taken = {"config", "hash", "info", "name", "source", "token", "repo_id", "base_path"}
+        for name in taken & vars(cls).keys():
+            if isinstance(vars(cls)[name], Option):
+                raise TypeError(f"{cls.__name__} cannot have an option called {name!r}. Rename it.")

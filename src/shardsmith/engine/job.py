@@ -1,0 +1,106 @@
+"""A job: a builder and a processor with their options checked, whichever way the user started it."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from datasets import Features, Value
+from datasets.fingerprint import Hasher
+
+from .. import __version__
+from ..errors import ShardsmithError, UsageError, suggest
+from ..options import assign, declared, describe, flag, local_path
+from ..plugin import scripts
+from ..processor import Processor
+from ..registry import find_processor
+from .samples import Pipeline
+from .settings import BUILDERS_CHOICE, RowSettings
+
+if TYPE_CHECKING:
+    from ..builder import Builder
+
+
+@dataclass(frozen=True)
+class Job:
+    builder: Builder
+    settings: RowSettings
+    seed: int | None
+    pipeline: Pipeline
+    recipe: dict[str, Any]
+    """How the rows are made, fit to publish."""
+    fingerprint: str
+    """Changes with anything but the records that could change a sample."""
+
+    @classmethod
+    def assemble(
+        cls, name: str, builder: Builder, source: Path, settings: RowSettings, options: Mapping[str, Any]
+    ) -> Job:
+        """`settings` holds its share of `options` already."""
+        processor_name, processor_class = find_processor(settings.processor or builder.default_processor)
+        processor = processor_class()
+        _check_names(
+            options, [settings, builder, processor], f"builder {name} and processor {processor_name}"
+        )
+        builder.source = source
+        assign(builder, options)
+        assign(processor, options)
+        # The corpus is looked at first, so that a wrong path is reported before a model is fetched.
+        columns = Features(builder.columns())
+        processor.prepare()
+        features = Features({"key": Value("string"), **processor.features(columns)})
+        if features["key"] != Value("string") or "key" in columns:
+            raise ShardsmithError(
+                f"Builder {name} or processor {processor_name} declares a column called key."
+            )
+
+        shuffle = builder.default_shuffle if settings.shuffle == BUILDERS_CHOICE else settings.shuffle
+        seed = shuffle if isinstance(shuffle, int) else None
+        libraries = sorted({"numpy", "pyarrow", *processor.libraries})
+        recipe = {
+            "builder": name,
+            "processor": processor_name,
+            "options": {**describe(builder), **describe(processor), "shuffle": seed},
+            "versions": {"shardsmith": __version__, **{library: version(library) for library in libraries}},
+        }
+        # What the card leaves out of a path still tells two builds apart.
+        exact_options = {option: repr(getattr(processor, option)) for option in declared(processor_class)}
+        code = [processor.version, _code_digest(processor_class), processor.fingerprint()]
+        fingerprint = digest([recipe, exact_options, code, features.to_dict()])
+        pipeline = Pipeline(processor, features, stop_at_reject=settings.on_error == "fail")
+        return cls(builder, settings, seed, pipeline, recipe, fingerprint)
+
+
+def existing_source(source: Any) -> Path:
+    if not (path := local_path(source)).exists():
+        raise ShardsmithError(f"{source} does not exist. Name the corpus's folder or annotation file.")
+    return path
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
+
+
+def _check_names(options: Mapping[str, Any], owners: list[object], parts: str) -> None:
+    known = [name for owner in owners for name in declared(type(owner))]
+    for name in known:
+        if known.count(name) > 1:
+            raise ShardsmithError(f"{flag(name)} is declared twice among the engine, {parts}. Rename one.")
+    for name in options:
+        if name not in known:
+            raise UsageError(
+                f"{flag(name)} is not an option with {parts}. {suggest(flag(name), map(flag, known))}"
+            )
+
+
+def _code_digest(processor_class: type[Processor]) -> str:
+    try:
+        return scripts.digest(Path(inspect.getfile(processor_class)))
+    except (OSError, TypeError):  # defined in a notebook or at the prompt
+        return str(Hasher.hash(processor_class))

@@ -1,0 +1,40 @@
+"""Keys that are unique within a split, and safe as a file name or a tar member's."""
+
+import hashlib
+import re
+
+import numpy as np
+
+# Dots end a key in a tar, slashes make folders, and readers skip names that start with two underscores.
+_UNSAFE = re.compile(r"[^\w-]|\A-|\A_(?=_)")
+_MAX_BYTES = 160
+
+
+def safe_key(name: str) -> str:
+    """`name` with unsafe characters percent-encoded, so that different names stay different."""
+    key = _UNSAFE.sub(lambda found: "".join(f"%{byte:02X}" for byte in _utf8(found[0])), name)
+    if len(encoded := key.encode()) <= _MAX_BYTES:
+        return key
+    return f"{encoded[: _MAX_BYTES - 34].decode(errors='ignore')}%%{hashlib.sha256(encoded).hexdigest()[:32]}"
+
+
+def key_hash(key: str) -> bytes:
+    return hashlib.blake2b(key.encode(), digest_size=8).digest()
+
+
+def count_repeats(hashes: np.ndarray) -> np.ndarray:
+    """For each row, how many earlier rows have the same hash."""
+    order = hashes.argsort(kind="stable")
+    in_order = hashes[order]
+    repeats = np.empty(len(hashes), np.uint32)
+    repeats[order] = np.arange(len(hashes)) - in_order.searchsorted(in_order)
+    return repeats
+
+
+def unique_key(key: str, repeats: int) -> str:
+    """No safe key holds a tilde, so this cannot run into another row's."""
+    return f"{key}~{repeats + 1}" if repeats else key
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")

@@ -1,0 +1,119 @@
+"""Makes the finished shards the dataset. Stopped at any step, OUT is the old one, the new one or an error."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ..card import render_card, unfinished_card
+from ..errors import ShardsmithError
+from ..formats.base import Format
+from ..manifest import INDEX, REJECTS, STATE_FOLDER, Manifest, Receipt
+from .files import move, sync_folder, write_atomically
+from .workspace import CARD, REJECT_LIST, Workspace
+
+_FAILED_REJECT_LIST = "rejects-of-failed-build.jsonl"
+
+
+def placed(split: str, receipts: Iterable[Receipt], shard_format: Format) -> Iterator[Receipt]:
+    """The receipts with their files' final paths. Shards that have rows are numbered without gaps."""
+    number = 0
+    for receipt in receipts:
+        own = {
+            INDEX: f"{STATE_FOLDER}/index/{split}-{number:05d}.jsonl",
+            REJECTS: f"{STATE_FOLDER}/rejects/{receipt.fingerprint}.jsonl",
+        }
+        files = {
+            role: replace(file, path=own.get(role) or shard_format.shard_path(split, number, role))
+            for role, file in receipt.files.items()
+        }
+        yield replace(receipt, files=files)
+        number += receipt.rows > 0
+
+
+def block_stock_readers(workspace: Workspace) -> None:
+    """Without a card, `load_dataset` would take whatever files it finds for the whole dataset."""
+    workspace.write(workspace.out / CARD, unfinished_card(_current_card(workspace)))
+
+
+def list_rejects_of_failure(workspace: Workspace, receipts: Iterable[Receipt]) -> Path:
+    """A published dataset keeps its own list."""
+    is_published = workspace.manifest_path.exists()
+    path = workspace.state / _FAILED_REJECT_LIST if is_published else workspace.out / REJECT_LIST
+    lists = (workspace.locate(receipt, REJECTS) for receipt in receipts if receipt.rejected)
+    write_atomically(path, map(Path.read_bytes, lists), workspace.scratch)
+    return path
+
+
+def publish(workspace: Workspace, manifest: Manifest, shard_format: Format) -> None:
+    out = workspace.out
+    card = render_card(manifest, shard_format, _current_card(workspace))
+    is_current = workspace.manifest_path.exists() and manifest == workspace.on_record
+    if not is_current or any(_staged_files(workspace, manifest)):
+        _check_nothing_foreign_is_replaced(workspace, manifest)
+        block_stock_readers(workspace)
+        if workspace.manifest_path.exists():
+            move(workspace.manifest_path, workspace.unpublished_path)
+            sync_folder(workspace.state)
+        _clear_old_places(workspace, manifest)
+        workspace.write(workspace.unpublished_path, manifest.to_json())
+        moves = list(_staged_files(workspace, manifest))
+        for staged, final in moves:
+            move(staged, final)
+        for folder in {final.parent for _, final in moves}:
+            sync_folder(folder)
+
+    lists = (out / receipt.files[REJECTS].path for receipt in manifest.receipts() if receipt.rejected)
+    write_atomically(out / REJECT_LIST, map(Path.read_bytes, lists), workspace.scratch)
+    workspace.write(out / CARD, card)
+    if workspace.unpublished_path.exists():
+        move(workspace.unpublished_path, workspace.manifest_path)
+        sync_folder(workspace.state)
+    shutil.rmtree(workspace.staging, ignore_errors=True)
+    (workspace.state / _FAILED_REJECT_LIST).unlink(missing_ok=True)
+
+
+def _current_card(workspace: Workspace) -> str:
+    path = workspace.out / CARD
+    return path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
+
+
+def _staged_files(workspace: Workspace, manifest: Manifest) -> Iterator[tuple[Path, Path]]:
+    for receipt in manifest.receipts():
+        for role, file in receipt.files.items():
+            if (staged := workspace.staged_path(receipt.fingerprint, role)).exists():
+                yield staged, workspace.out / file.path
+
+
+def _check_nothing_foreign_is_replaced(workspace: Workspace, manifest: Manifest) -> None:
+    ours = {file.path for receipt in workspace.recorded_receipts() for file in receipt.files.values()}
+    for receipt in manifest.receipts():
+        for file in receipt.data_files():
+            if file.path not in ours and os.path.lexists(workspace.out / file.path):
+                raise ShardsmithError(
+                    f"{workspace.out / file.path} is not in the manifest, so it is not replaced. "
+                    "Move it away, and run the same command again."
+                )
+
+
+def _clear_old_places(workspace: Workspace, manifest: Manifest) -> None:
+    """Delete stale files, and stage those that are kept under another name."""
+    new_places = {
+        (receipt.fingerprint, role): file.path
+        for receipt in manifest.receipts()
+        for role, file in receipt.files.items()
+    }
+    for receipt in workspace.recorded_receipts():
+        for role, file in receipt.files.items():
+            old, new_place = workspace.out / file.path, new_places.get((receipt.fingerprint, role))
+            if new_place == file.path:
+                continue
+            staged = workspace.staged_path(receipt.fingerprint, role)
+            if new_place and old.exists() and not staged.exists():
+                move(old, staged)
+            else:
+                old.unlink(missing_ok=True)
+            with suppress(OSError):
+                old.parent.rmdir()

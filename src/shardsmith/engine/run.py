@@ -1,0 +1,149 @@
+"""`shardsmith.build`: one build from start to finish."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from ..errors import Reject, ShardsmithError, UsageError
+from ..formats import FORMATS
+from ..formats.base import Format
+from ..manifest import Manifest, Receipt
+from ..options import assign, local_path
+from ..registry import detect_builder, find_builder
+from .job import Job, existing_source
+from .listing import list_corpus
+from .plan import PlannedShard, plan_blocks, plan_shards
+from .progress import while_building
+from .publish import block_stock_readers, list_rejects_of_failure, placed, publish
+from .rejects import no_survivor, tolerated, too_many_rejects
+from .settings import BuildSettings
+from .shards import EncodedBlock, encode_blocks, encode_to_file, take_blocks, write_shard
+from .workers import ordered_map, usable_cores
+from .workspace import Workspace, open_workspace
+
+
+def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
+    """Build the corpus at `source` into the folder `out`, reusing what an earlier run finished there.
+
+    The options are those of `shardsmith build`, as keywords. Returns what `shardsmith build --json` prints.
+    """
+    settings = BuildSettings()
+    if options.get("shuffle", 0) is None:
+        options["shuffle"] = "none"
+    assign(settings, options)
+    if settings.shard_size and settings.shard_samples:
+        raise UsageError("Pass --shard-size or --shard-samples, not both.")
+    corpus = existing_source(source)
+    name, builder_class = find_builder(settings.builder) if settings.builder else detect_builder(corpus)
+    try:
+        with open_workspace(local_path(out), beside_other_files=settings.overwrite) as workspace:
+            job = Job.assemble(name, builder_class.without_cache(), corpus, settings, options)
+            return _Build(job, settings, workspace).run()
+    except OSError as error:
+        cause = " ".join([str(error).rstrip(".") + ".", *getattr(error, "__notes__", [])])
+        raise ShardsmithError(
+            f"The build of {out} stopped: {cause} Mend that, and run the same command again to continue."
+        ) from error
+
+
+class _Build:
+    def __init__(self, job: Job, settings: BuildSettings, workspace: Workspace) -> None:
+        self.job, self.settings, self.workspace = job, settings, workspace
+        self.format: Format = FORMATS[settings.format](job.pipeline.features)
+        listings = list_corpus(job, workspace.scratch)
+        self.listed = sum(map(len, listings))
+        self.plan = {listing.split: plan_shards(listing, job, settings) for listing in listings}
+        self.shards = list(chain.from_iterable(self.plan.values()))
+        self.receipts: dict[str, Receipt] = {}
+        self.rejected = 0
+
+    def run(self) -> dict[str, Any]:
+        to_build = []
+        for shard in self.shards:
+            receipt = self.workspace.finished(shard.fingerprint, published_too=not self.settings.overwrite)
+            # With --on-error fail, a shard that has rejects is built again, and stops at the first.
+            if receipt and not (receipt.rejected and self.settings.on_error == "fail"):
+                self._account(receipt)
+            else:
+                to_build.append(shard)
+        if not self.workspace.manifest_path.exists():
+            block_stock_readers(self.workspace)
+        self._check_rejects()
+        if to_build:
+            self._build(to_build)
+        if not any(receipt.rows for receipt in self.receipts.values()):
+            raise ShardsmithError(no_survivor(self._list_rejects(), self.listed))
+
+        manifest = self._manifest()
+        publish(self.workspace, manifest, self.format)
+        built = sum(self._receipt(shard).rows > 0 for shard in to_build)
+        total = sum(receipt.rows > 0 for receipt in manifest.receipts())
+        return {**manifest.summary(), "shards_built": built, "shards_reused": total - built}
+
+    def _build(self, shards: list[PlannedShard]) -> None:
+        remaining = sum(len(shard.records) for shard in shards)
+        with ExitStack() as stack:
+            blocks = self._encoded_blocks(shards, stack)
+            bar = stack.enter_context(while_building(self.listed, self.listed - remaining, self.rejected))
+
+            def blocks_of(shard: PlannedShard) -> Iterator[EncodedBlock]:
+                rows, rejected = len(shard.records), self.rejected
+                while rows > 0:
+                    block = next(blocks)
+                    rows -= (count := len(block.keys) + len(block.dropped))
+                    rejected += sum(isinstance(dropped, Reject) for dropped in block.dropped)
+                    bar.show_rejects(rejected)
+                    bar.update(count)
+                    yield block
+
+            for shard in shards:
+                receipt = write_shard(shard, blocks_of(shard), self.format, self.workspace.scratch_path)
+                self.workspace.stage(receipt)
+                self._account(receipt)
+                self._check_rejects()
+
+    def _encoded_blocks(self, shards: Iterable[PlannedShard], stack: ExitStack) -> Iterator[EncodedBlock]:
+        pipeline = self.job.pipeline
+        tasks = (task for shard in shards for task in plan_blocks(shard.records, pipeline.features))
+        first = list(islice(tasks, self.settings.num_proc or usable_cores()))
+        if len(first) == 1:
+            return chain.from_iterable(
+                encode_blocks(pipeline, self.format, task) for task in chain(first, tasks)
+            )
+        encode = partial(encode_to_file, pipeline, self.format, self.workspace.scratch)
+        files = stack.enter_context(ordered_map(encode, chain(first, tasks), workers=len(first)))
+        return chain.from_iterable(map(take_blocks, files))
+
+    def _receipt(self, shard: PlannedShard) -> Receipt:
+        return self.receipts[shard.fingerprint]
+
+    def _account(self, receipt: Receipt) -> None:
+        self.receipts[receipt.fingerprint] = receipt
+        self.rejected += sum(receipt.rejected.values())
+
+    def _check_rejects(self) -> None:
+        if self.rejected > tolerated(limit := self.settings.max_rejects, self.listed):
+            raise ShardsmithError(too_many_rejects(self._list_rejects(), self.listed, limit))
+
+    def _list_rejects(self) -> Path:
+        finished = [self._receipt(shard) for shard in self.shards if shard.fingerprint in self.receipts]
+        return list_rejects_of_failure(self.workspace, finished)
+
+    def _manifest(self) -> Manifest:
+        recipe = {**self.job.recipe, "options": {**self.job.recipe["options"], "limit": self.settings.limit}}
+        return Manifest(
+            self.settings.format,
+            # As it will read back, with lists for tuples, so that an unchanged manifest compares equal.
+            json.loads(json.dumps(self.job.pipeline.features.to_dict())),
+            self.job.pipeline.processor.padded_columns(),
+            recipe,
+            {
+                split: list(placed(split, map(self._receipt, shards), self.format))
+                for split, shards in self.plan.items()
+            },
+        )

@@ -1,0 +1,102 @@
+"""The options that belong to the engine itself."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from ..formats import FORMATS
+from ..options import Option, positive_int
+
+BUILDERS_CHOICE = "auto"
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+
+
+@dataclass(frozen=True)
+class RejectLimit:
+    amount: float
+    is_percent: bool
+
+    @classmethod
+    def parse(cls, value: Any) -> "RejectLimit":
+        text = str(value).strip()
+        if text.isdecimal():
+            return cls(int(text), is_percent=False)
+        if re.fullmatch(r"(\d+\.?\d*|\.\d+)%?", text):
+            percent = float(text[:-1]) if text.endswith("%") else 100 * float(text)
+            if percent <= 100:
+                return cls(percent, is_percent=True)
+        raise ValueError("it takes a share such as 5%, or a number of rows")
+
+    def rows(self, listed: int) -> int:
+        return math.floor(round(self.amount * listed / 100, 6)) if self.is_percent else int(self.amount)
+
+    def __str__(self) -> str:
+        return f"{self.amount:g}%" if self.is_percent else f"{self.amount:.0f}"
+
+
+def byte_size(value: Any) -> int:
+    match = re.fullmatch(r"(\d+\.?\d*) *(|[kmgt]|[kmg]i)b?", str(value).strip().lower())
+    if not match or (size := int(float(match[1]) * _UNITS[match[2]])) < 1:
+        raise ValueError("it takes a size such as 500MB or 1GiB")
+    return size
+
+
+def _seed(value: Any) -> int | str:
+    text = "none" if value is False else str(value).lower()
+    if text in ("none", BUILDERS_CHOICE):
+        return text
+    if not text.isdecimal() or int(text) >= 2**64:
+        raise ValueError("it takes a seed such as 0, or none")
+    return int(text)
+
+
+def _as_given(value: Any) -> Any:
+    return value
+
+
+class RowSettings:
+    """Which rows there are. `load_dataset` takes these too."""
+
+    processor: Option[Any] = Option(
+        None,
+        "A name, a script, or none to store media as they are. [default: the builder's]",
+        parse=_as_given,
+        metavar="NAME|SCRIPT",
+    )
+    split: Option[tuple[str, ...]] = Option(
+        (), "Build only this split. Repeatable.", multiple=True, metavar="NAME"
+    )
+    shuffle: Option[int | str] = Option(
+        BUILDERS_CHOICE,
+        "Shuffle each split. auto leaves it to the builder.",
+        parse=_seed,
+        metavar="SEED|none",
+    )
+    limit: Option[int | None] = Option(
+        None, "Take only the first N rows of each split.", parse=positive_int, metavar="N"
+    )
+    on_error = Option("skip", "Reject a bad row and go on, or stop at the first.", choices=["skip", "fail"])
+    max_rejects = Option(
+        RejectLimit(5, is_percent=True),
+        "Fail when rejects pass both this and 10 rows.",
+        parse=RejectLimit.parse,
+        metavar="SHARE|N",
+    )
+
+
+class BuildSettings(RowSettings):
+    builder: Option[Any] = Option(
+        None, "A name or a script. [default: detected]", parse=_as_given, metavar="NAME|SCRIPT"
+    )
+    format = Option("parquet", "The shards' file format.", choices=list(FORMATS))
+    num_proc: Option[int | None] = Option(
+        None, "Worker processes. [default: usable cores]", parse=positive_int, metavar="N"
+    )
+    shard_size: Option[int | None] = Option(
+        None, "About the largest size of a shard. [default: 500MB]", parse=byte_size, metavar="SIZE"
+    )
+    shard_samples: Option[int | None] = Option(
+        None, "Rows listed for each shard, instead of --shard-size.", parse=positive_int, metavar="N"
+    )
+    overwrite = Option(False, "Reuse no published shard, and accept an OUT that holds other files.")

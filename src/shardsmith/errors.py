@@ -1,0 +1,41 @@
+"""What can go wrong: with a whole build, or with one row."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ShardsmithError(Exception):
+    """An expected failure. Its message names the cause and the remedy."""
+
+
+class UsageError(ShardsmithError, ValueError):
+    """An option is unknown, or its value is wrong."""
+
+
+class Dropped(Exception):
+    """A row that is left out. `reason` is a short code to count by, and `detail` a sentence for people."""
+
+    def __init__(self, reason: str, detail: str = "", *, key: str = "", source: str = "") -> None:
+        super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = detail
+        self.key = key
+        self.source = source
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, [self.source, self.detail or self.reason]))
+
+
+class Reject(Dropped):
+    """A bad row. A processor raises it; a builder yields it, with `source`, in place of a record."""
+
+
+class Filtered(Dropped):
+    """A sound row that one of the user's options leaves out. It is counted, and never fails a build."""
+
+
+def suggest(wrong: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else all of them."""
+    names = sorted(known)
+    nearest = get_close_matches(wrong, names, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(names)}."

@@ -1,0 +1,1 @@
+"""Readers of the files that corpora are made of, shared by all builders."""

@@ -1,0 +1,58 @@
+"""Finds the file that an annotation names, though it was written on another machine."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..options import local_path
+from ..record import Media
+
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+
+
+def media_folder(value: Any) -> Path:
+    if not (folder := local_path(value)).is_dir():
+        raise ValueError("there is no such folder")
+    return folder
+
+
+class MediaFinder:
+    def __init__(self, source: Path, roots: Sequence[Path]) -> None:
+        self._corpus = os.path.join(source if source.is_dir() else source.parent, "")
+        self._roots = tuple(roots)
+
+    def find(self, reference: str, folders: Sequence[Path]) -> Media:
+        first_tried = None
+        for path, relative in _candidates(reference, (*self._roots, *folders) or (Path(self._corpus),)):
+            name = path.removeprefix(self._corpus) if path.startswith(self._corpus) else relative
+            media = Media.at(path, name)
+            if media.found:
+                return media
+            first_tried = first_tried or media
+        assert first_tried is not None
+        return first_tried
+
+
+def _candidates(reference: str, folders: Sequence[Path]) -> Iterator[tuple[str, str]]:
+    """Paths to try, likeliest first, each with a name for it that is not absolute."""
+    for spelling in _spellings(reference):
+        if not _ABSOLUTE.match(spelling):
+            for folder in folders:
+                yield os.path.join(folder, spelling), spelling
+            continue
+        parts = spelling.split("/")
+        yield spelling, parts[-1]
+        # The corpus has moved since its paths were written: look for ever shorter tails.
+        for start in range(1, len(parts)):
+            for folder in folders:
+                yield os.path.join(folder, *parts[start:]), "/".join(parts[start:])
+
+
+def _spellings(reference: str) -> Iterator[str]:
+    yield reference
+    slashed = reference.replace("\\", "/")
+    others = [slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)]
+    yield from (spelling for spelling in dict.fromkeys(others) if spelling != reference)

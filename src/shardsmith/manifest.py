@@ -1,0 +1,132 @@
+"""The manifest: the receipts of a dataset's finished shards. A dataset exists when its manifest does."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from .errors import ShardsmithError
+
+FORMAT_VERSION = 1
+STATE_FOLDER = ".shardsmith"
+MANIFEST_PATH = f"{STATE_FOLDER}/manifest.json"
+
+# The roles of a shard's files.
+DATA = "data"
+INDEX = "index"
+REJECTS = "rejects"
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    path: str
+    """Relative to the dataset's folder."""
+    bytes: int
+    sha256: str
+
+    def __post_init__(self) -> None:
+        # A rebuild deletes the files that the old manifest names.
+        path = PureWindowsPath(self.path)
+        if path.anchor or ".." in path.parts:
+            raise ValueError(f"{self.path} lies outside the dataset")
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """A finished shard. If none of its rows survived it has no data file."""
+
+    fingerprint: str
+    rows: int
+    arrow_bytes: int
+    rejected: dict[str, int]
+    filtered: dict[str, int]
+    files: dict[str, StoredFile]
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Receipt":
+        files = {role: StoredFile(**file) for role, file in stored["files"].items()}
+        return cls(**{**stored, "files": files})
+
+    def data_files(self) -> list[StoredFile]:
+        return [file for role, file in self.files.items() if role not in (INDEX, REJECTS)]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format: str
+    features: dict[str, Any]
+    padded: dict[str, dict[str, Any]]
+    """Arrays stored without their constant tail, by the name that `read` restores them under.
+
+    `frames` names the column of (n, width) values and `fill` the column of the constant. The restored array
+    is (width, `length`).
+    """
+    recipe: dict[str, Any]
+    """The builder, processor, options and library versions."""
+    splits: dict[str, list[Receipt]]
+
+    @classmethod
+    def load(cls, path: Path) -> "Manifest":
+        try:
+            stored = json.loads(path.read_bytes())
+            if (version := stored.pop("format_version")) > FORMAT_VERSION:
+                raise ShardsmithError(
+                    f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+                    "Upgrade shardsmith."
+                )
+            splits = {name: list(map(Receipt.from_dict, shards)) for name, shards in stored["splits"].items()}
+            return cls(**{**stored, "splits": splits})
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise ShardsmithError(
+                f"{path} is damaged ({error}). Restore it, or build into a new folder."
+            ) from None
+
+    @classmethod
+    def of(cls, out: Path) -> "Manifest":
+        if (out / MANIFEST_PATH).is_file():
+            return cls.load(out / MANIFEST_PATH)
+        if (out / STATE_FOLDER).is_dir():
+            raise ShardsmithError(f"The build of {out} has not finished. Run it again to continue.")
+        raise ShardsmithError(f"{out} is not a Shardsmith dataset. Name the OUT of `shardsmith build`.")
+
+    def to_json(self) -> str:
+        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1) + "\n"
+
+    def receipts(self) -> Iterator[Receipt]:
+        for receipts in self.splits.values():
+            yield from receipts
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "format": self.format,
+            "builder": self.recipe["builder"],
+            "processor": self.recipe["processor"],
+            "columns": list(self.features),
+            "splits": {name: _split_summary(receipts) for name, receipts in self.splits.items()},
+        }
+
+
+def info(out: str | os.PathLike[str]) -> dict[str, Any]:
+    """What `shardsmith info --json` prints about the dataset in `out`."""
+    return Manifest.of(Path(out).expanduser()).summary()
+
+
+def _split_summary(receipts: list[Receipt]) -> dict[str, Any]:
+    rejected = _total(receipt.rejected for receipt in receipts)
+    filtered = _total(receipt.filtered for receipt in receipts)
+    return {
+        "rows": sum(receipt.rows for receipt in receipts),
+        "rejected": rejected.total(),
+        "filtered": filtered.total(),
+        "shards": sum(receipt.rows > 0 for receipt in receipts),
+        "bytes": sum(file.bytes for receipt in receipts for file in receipt.data_files()),
+        "rejected_by_reason": dict(rejected.most_common()),
+        "filtered_by_reason": dict(filtered.most_common()),
+    }
+
+
+def _total(counts: Iterable[dict[str, int]]) -> Counter[str]:
+    return sum(map(Counter, counts), Counter())

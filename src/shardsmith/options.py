@@ -1,0 +1,116 @@
+"""An option is declared once, and becomes a flag, a keyword and part of the fingerprint."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar, overload
+
+from .errors import UsageError, suggest
+
+T = TypeVar("T")
+
+
+class Option(Generic[T]):
+    """A class attribute of a builder or processor. On an instance it reads as the user's value.
+
+    `parse` turns a flag's text or a keyword's value into the option's value, and raises ValueError for a
+    bad one. It defaults to the type of `default`. An option with `multiple` can be repeated, and is a tuple.
+    """
+
+    def __init__(
+        self,
+        default: T,
+        help: str,
+        *,
+        parse: Callable[[Any], Any] | None = None,
+        choices: Sequence[str] = (),
+        multiple: bool = False,
+        metavar: str | None = None,
+    ) -> None:
+        self.default = default
+        self.help = help
+        self.choices = tuple(choices)
+        self.multiple = multiple
+        self.metavar = metavar
+        self.is_flag = isinstance(default, bool)
+        self.name = ""
+        self._parse = parse or _PARSERS.get(type(default), str)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type) -> T: ...
+    def __get__(self, instance: object, owner: type) -> Self | T:
+        return self if instance is None else self.default
+
+    def convert(self, given: Any) -> Any:
+        if given is None:
+            return self.default
+        if self.multiple:
+            return tuple(map(self._convert_one, given if isinstance(given, list | tuple) else [given]))
+        return self._convert_one(given)
+
+    def _convert_one(self, given: Any) -> Any:
+        try:
+            value = self._parse(given)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"{flag(self.name)} cannot be {given!r}: {error}.") from None
+        if self.choices and value not in self.choices:
+            raise UsageError(f"{flag(self.name)} cannot be {given!r}. {suggest(str(value), self.choices)}")
+        return value
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def declared(owner: type) -> dict[str, Option[Any]]:
+    """The options of a class, those of its bases first."""
+    members = {name: member for base in reversed(owner.__mro__) for name, member in vars(base).items()}
+    return {name: member for name, member in members.items() if isinstance(member, Option)}
+
+
+def assign(target: object, given: Mapping[str, Any]) -> None:
+    """Set those of `given` that `target` declares."""
+    for name, option in declared(type(target)).items():
+        if name in given:
+            setattr(target, name, option.convert(given[name]))
+
+
+def describe(target: object) -> dict[str, Any]:
+    """The values of `target`'s options, fit to publish: JSON, and a local path by its last name alone."""
+    return {name: _publishable(getattr(target, name)) for name in declared(type(target))}
+
+
+def _publishable(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_publishable(item) for item in value]
+    if isinstance(value, Path) or (isinstance(value, str) and os.path.isabs(value)):
+        return Path(value).name
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def local_path(value: Any) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(value)))
+
+
+def positive_int(value: Any) -> int:
+    if not str(value).isdecimal() or int(value) < 1:
+        raise ValueError("it takes a whole number, 1 or more")
+    return int(value)
+
+
+def _boolean(value: Any) -> bool:
+    if value not in (True, False):
+        raise ValueError("it takes True or False")
+    return bool(value)
+
+
+_PARSERS: dict[type, Callable[[Any], Any]] = {
+    bool: _boolean,
+    int: lambda value: int(str(value)),
+    float: float,
+}

@@ -1,0 +1,1 @@
+"""Lets stock `datasets.load_dataset` run builder scripts."""

@@ -1,0 +1,162 @@
+"""One `load_dataset` call: the engine's listing and sample generator, with rejects kept beside the cache."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import shutil
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+from datasets import Features
+from datasets.exceptions import DatasetGenerationError
+
+from ..columns import to_batch
+from ..engine.job import Job, digest, existing_source
+from ..engine.listing import Listing, list_corpus
+from ..engine.plan import plan_blocks
+from ..engine.rejects import describe_rejects, no_survivor, reject_line, tolerated, too_many_rejects
+from ..engine.settings import RowSettings
+from ..errors import Reject, ShardsmithError
+from ..options import assign
+
+if TYPE_CHECKING:
+    from ..builder import Builder
+
+_PARTS_PER_SPLIT = 128
+
+
+class LoadError(ShardsmithError, DatasetGenerationError):
+    """`datasets` hides any other error behind "An error occurred while generating the dataset"."""
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    records: Listing
+    is_last: bool
+
+
+class Load:
+    def __init__(self, name: str, builder: Builder, source: Any, options: dict[str, Any]) -> None:
+        # `split` is a parameter of `load_dataset` itself.
+        options = {"split" if option == "splits" else option: value for option, value in options.items()}
+        self._settings = RowSettings()
+        assign(self._settings, options)
+        job = Job.assemble(name, builder, existing_source(source), self._settings, options)
+        self._pipeline, self._job_fingerprint = job.pipeline, job.fingerprint
+        self.features = job.pipeline.features
+        # A streaming dataset reads the listing for as long as it, or a copy of it, is in use.
+        spool = Path(tempfile.mkdtemp(prefix="shardsmith-"))
+        atexit.register(_remove_spool, spool, os.getpid())
+        self._listings = list_corpus(job, spool)
+        self._listed = sum(map(len, self._listings))
+        self._is_caching = False
+        self._rejects_by_part: dict[str, int] = {}
+        self._warned_of = 0
+
+    def fingerprint(self, features: Features | None) -> str:
+        listings = [(listing.split, listing.fingerprint()) for listing in self._listings]
+        return digest([self._job_fingerprint, listings, features and features.to_dict()])
+
+    def parts(self) -> dict[str, list[Part]]:
+        parts = {}
+        for number, listing in enumerate(self._listings):
+            rows = -(-len(listing) // _PARTS_PER_SPLIT)
+            parts[listing.split] = [
+                Part(
+                    f"{number:04d}-{start:012d}", listing[start : start + rows], start + rows >= len(listing)
+                )
+                for start in range(0, len(listing), rows)
+            ]
+        return parts
+
+    def tables(self, parts: Sequence[Part], cache: str) -> Iterator[pa.Table]:
+        encode = partial(to_batch, features=self.features)
+        try:
+            for part in parts:
+                lines = []
+                for block in plan_blocks(part.records, self.features):
+                    for batch in self._pipeline.batches(block):
+                        rejects = [dropped for dropped in batch.dropped if isinstance(dropped, Reject)]
+                        lines += [reject_line(part.records.split, reject) for reject in rejects]
+                        if batch.samples:
+                            yield pa.Table.from_batches([self._pipeline.encode(encode, batch.samples)])
+                self._account(part, lines, cache)
+        except (ShardsmithError, OSError) as error:
+            raise LoadError(" ".join([str(error), *getattr(error, "__notes__", [])])) from error
+
+    @contextmanager
+    def caching(self, cache: str) -> Iterator[None]:
+        shutil.rmtree(_rejects_folder(cache), ignore_errors=True)
+        self._is_caching = True
+        try:
+            yield
+        finally:
+            self._is_caching = False
+
+    def check_outcome(self, cache: str, *, any_row: bool) -> None:
+        path = _gather_rejects(cache)
+        if not any_row:
+            raise LoadError(no_survivor(path, self._listed))
+
+    def warn_of_rejects(self, cache: str) -> None:
+        """The cache serves any `on_error` and `max_rejects`, so they are applied here, on every load."""
+        path = _gather_rejects(cache)
+        with open(path, "rb") as lines:
+            count = sum(1 for _ in lines)
+        if count and self._settings.on_error == "fail":
+            raise LoadError(f'{describe_rejects(path, self._listed)} Mend them, or pass on_error="skip".')
+        self._check_limit(count, cache)
+        if count:
+            warnings.warn(describe_rejects(path, self._listed), stacklevel=2)
+
+    def _account(self, part: Part, lines: list[bytes], cache: str) -> None:
+        if lines:
+            _replace(_rejects_folder(cache) / f"{part.name}.part", b"".join(lines))
+            self._rejects_by_part[part.name] = len(lines)
+        count = sum(self._rejects_by_part.values())
+        self._check_limit(count, cache)
+        # A stream has no moment at which it is done, so it warns whenever the count has doubled.
+        if (
+            not self._is_caching
+            and count > self._warned_of
+            and (part.is_last or count >= 2 * self._warned_of)
+        ):
+            self._warned_of = count
+            warnings.warn(f"So far {describe_rejects(_gather_rejects(cache), self._listed)}", stacklevel=2)
+
+    def _check_limit(self, rejected: int, cache: str) -> None:
+        if rejected > tolerated(limit := self._settings.max_rejects, self._listed):
+            raise LoadError(too_many_rejects(_gather_rejects(cache), self._listed, limit))
+
+
+def _rejects_folder(cache: str) -> Path:
+    # Beside the cache, which `datasets` deletes on an error.
+    return Path(f"{cache}.rejects")
+
+
+def _gather_rejects(cache: str) -> Path:
+    folder = _rejects_folder(cache)
+    _replace(folder / "rejects.jsonl", b"".join(map(Path.read_bytes, sorted(folder.glob("*.part")))))
+    return folder / "rejects.jsonl"
+
+
+def _replace(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Several ranks or workers may write the same file at once.
+    draft = path.with_suffix(f".{os.getpid()}")
+    draft.write_bytes(content)
+    draft.replace(path)
+
+
+def _remove_spool(spool: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(spool, ignore_errors=True)

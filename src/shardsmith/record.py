@@ -1,0 +1,73 @@
+"""What a builder lists: cheap records that point at media without opening it."""
+
+import errno
+import os
+import stat
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .errors import Reject
+
+_NO_SUCH_FILE = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP}
+
+
+@dataclass(frozen=True, slots=True)
+class Media:
+    """A media file, as it was when the corpus was listed. `Builder.find_media` makes these."""
+
+    path: str
+    name: str
+    """What messages call it."""
+    size: int = 0
+    stamp: tuple[int, int] | None = None
+    """Its modification and change times, or None if there is no such file."""
+
+    @classmethod
+    def at(cls, path: str, name: str) -> "Media":
+        try:
+            status = os.stat(path)
+        except ValueError:
+            return cls(path, name)
+        except OSError as error:
+            if error.errno not in _NO_SUCH_FILE:
+                raise
+            return cls(path, name)
+        if not stat.S_ISREG(status.st_mode):
+            return cls(path, name)
+        # The change time gives away an edit that restores the modification time.
+        return cls(path, name, status.st_size, (status.st_mtime_ns, status.st_ctime_ns))
+
+    @property
+    def found(self) -> bool:
+        return self.stamp is not None
+
+    def read(self) -> bytes:
+        """The file's bytes. A missing, empty or forbidden file rejects the row; a failing disk does not."""
+        if not self.found:
+            raise Reject("missing_media", f"{self.name} does not exist")
+        try:
+            with open(self.path, "rb", buffering=0) as file:
+                content = file.read()
+        except PermissionError:
+            raise Reject("unreadable_media", f"{self.name} cannot be read: permission denied") from None
+        if not content:
+            raise Reject("empty_media", f"{self.name} is empty")
+        return content
+
+    def stored(self, content: bytes) -> dict[str, Any]:
+        """`content` under this file's name, as `datasets` stores audio and images."""
+        name = os.path.basename(self.path).encode(errors="replace").decode()
+        return {"bytes": content, "path": name}
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One row of a corpus."""
+
+    key: str
+    """Its name in the corpus. The engine makes it unique within the split, and safe as a file name."""
+    fields: Mapping[str, Any]
+    """A value for each of the builder's columns: what JSON holds, with `Media` at any depth."""
+    source: str = ""
+    """Where it is written down, such as `hi/train.tsv line 812`."""

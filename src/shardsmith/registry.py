@@ -1,0 +1,76 @@
+"""Finds builders and processors: installed ones through entry points, a user's own by the script's path."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .errors import ShardsmithError, UsageError, suggest
+from .plugin import scripts
+
+if TYPE_CHECKING:
+    from .builder import Builder
+    from .processor import Processor
+
+T = TypeVar("T")
+
+
+@cache
+def installed(kind: str) -> dict[str, EntryPoint]:
+    """The entry points of `builders`, `processors` or `decoders`, by name."""
+    return {point.name: point for point in sorted(entry_points(group=f"shardsmith.{kind}"))}
+
+
+def find_builder(wanted: Any) -> tuple[str, type[Builder]]:
+    from .builder import Builder
+
+    return _find("builder", wanted, Builder)  # type: ignore[type-abstract]
+
+
+def find_processor(wanted: Any) -> tuple[str, type[Processor]]:
+    from .processor import Processor
+
+    return ("none", Processor) if wanted == "none" else _find("processor", wanted, Processor)
+
+
+def detect_builder(source: Path) -> tuple[str, type[Builder]]:
+    """The installed builder that fits `source` most specifically."""
+    fits = {name: point.load().detect(source) for name, point in installed("builders").items()}
+    best = max(fits, key=fits.__getitem__)
+    if fits[best] <= 0:
+        raise ShardsmithError(
+            f"No builder recognises {source}. Pass --builder with one of {', '.join(fits)}, "
+            "or with the path of your own script."
+        )
+    return find_builder(best)
+
+
+def _find(kind: str, wanted: Any, base: type[T]) -> tuple[str, type[T]]:
+    if isinstance(wanted, type) and issubclass(wanted, base):
+        return wanted.__name__, wanted
+    if not isinstance(wanted, str | os.PathLike):
+        raise UsageError(
+            f"--{kind} takes a name, a script's path or a subclass of shardsmith.{base.__name__}."
+        )
+    name, known = os.fspath(wanted).removeprefix("shardsmith:"), installed(f"{kind}s")
+    if name in known:
+        return name, known[name].load()
+    script = scripts.locate(name)
+    if script is None:
+        raise UsageError(f"There is no {kind} or script called {name}. {suggest(name, known)}")
+    module = scripts.load(script)
+    defined = [
+        member
+        for member in vars(module).values()
+        if isinstance(member, type)
+        and issubclass(member, base)
+        and member.__module__ == module.__name__
+        and not inspect.isabstract(member)
+    ]
+    if not defined:
+        raise UsageError(f"{script} defines no complete subclass of shardsmith.{base.__name__}.")
+    return script.stem, defined[-1]
