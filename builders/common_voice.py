@@ -1,6 +1,7 @@
 """Mozilla Common Voice: a release's root, one language's folder, or one of its lists."""
 
 import logging
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -54,7 +55,7 @@ class CommonVoice(Builder):
             if isinstance(row, Reject):
                 yield row
                 continue
-            key = row["path"].replace("\\", "/").removeprefix("clips/").removesuffix(".mp3")
+            key = re.sub(r"^.*\bclips/|\.\w{2,4}$", "", row["path"].replace("\\", "/"))
             fields: dict[str, Any] = {
                 "audio": self._clip(row["path"], path.parent),
                 "text": row["sentence"],

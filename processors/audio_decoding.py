@@ -1,9 +1,9 @@
 """Decodes audio by its content to mono float32, whole or not at all."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from io import BytesIO
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, cast
 
 import av
@@ -19,6 +19,8 @@ from .mp3 import Run, scan_mp3
 _NO_OTHER_INPUTS = {"protocol_whitelist": "none"}
 # How far the sound may fall short of the length in the header. Codecs pad, and containers round.
 _SLACK_SECONDS = {"flac": 1e-6, "mov,mp4,m4a,3gp,3g2,mj2": 0.15, "matroska,webm": 0.15}
+# Few enough that FFmpeg reuses their buffers while those are still in the CPU's cache.
+_MP3_FRAMES_AT_ONCE = 12
 
 Stretch = tuple[np.ndarray, int]
 """Samples and their rate. Files that were joined end to end may have several."""
@@ -76,34 +78,45 @@ def _decode_mp3(content: bytes, runs: list[Run], name: str, max_seconds: float) 
     if round(sum(run.seconds for run in runs), 6) > max_seconds:
         raise _too_long(name, max_seconds)
     stretches = []
-    for run in filter(lambda run: run.frames, runs):
-        decoder = cast(av.AudioCodecContext, av.CodecContext.create("mp3float", "r"))
-        frames = decoder.decode(av.Packet(content[run.start : run.end]))
-        if len(frames) != run.frames:
-            raise ValueError(f"{run.frames - len(frames)} of its frames are damaged")
-        stretches.append((_to_mono(frames)[run.sound], run.rate))
+    for run in runs:
+        samples = _to_mono(_mp3_frames(content, run))
+        if missing := run.frames - len(samples) // run.samples_per_frame:
+            raise ValueError(f"{missing} of its frames are damaged")
+        stretches.append((samples[run.sound], run.rate))
     return stretches
 
 
+def _mp3_frames(content: bytes, run: Run) -> Iterator[av.AudioFrame]:
+    decoder = cast(av.AudioCodecContext, av.CodecContext.create("mp3float", "r"))
+    for start, end in pairwise([*run.offsets[:-1:_MP3_FRAMES_AT_ONCE], run.offsets[-1]]):
+        yield from decoder.decode(av.Packet(content[start:end]))
+
+
 def _demux_and_decode(content: bytes, name: str, max_seconds: float) -> list[Stretch]:
-    frames, seconds = [], 0.0
     with av.open(
         BytesIO(content), "r", container_options=_NO_OTHER_INPUTS, metadata_errors="ignore"
     ) as container:
         if not container.streams.audio:
             raise Reject("undecodable_audio", f"{name} has no audio stream")
         stream = container.streams.audio[0]
-        for frame in container.decode(stream):
-            frames.append(frame)
-            seconds += frame.samples / frame.sample_rate
-            if round(seconds, 6) > max_seconds:
-                raise _too_long(name, max_seconds)
-        if seconds < _declared_seconds(container, stream) - _SLACK_SECONDS.get(
-            container.format.name, math.inf
-        ):
-            raise _cut(name)
-    runs = groupby(frames, lambda frame: (frame.sample_rate, frame.format.name, frame.layout.nb_channels))
-    return [(_to_mono(run), rate) for (rate, _, _), run in runs]
+        frames = _within(max_seconds, container.decode(stream), name)
+        runs = groupby(frames, lambda frame: (frame.sample_rate, frame.format.name, frame.layout.nb_channels))
+        stretches = [(_to_mono(run), rate) for (rate, _, _), run in runs]
+        shortest = _declared_seconds(container, stream) - _SLACK_SECONDS.get(container.format.name, math.inf)
+    if sum(len(samples) / rate for samples, rate in stretches) < shortest:
+        raise _cut(name)
+    return stretches
+
+
+def _within(max_seconds: float, frames: Iterable[av.AudioFrame], name: str) -> Iterator[av.AudioFrame]:
+    seconds = 0.0
+    for frame in frames:
+        seconds += frame.samples / frame.sample_rate
+        if round(seconds, 6) > max_seconds:
+            raise _too_long(name, max_seconds)
+        # Gaps and overlaps in time stamps say nothing about the samples, but AudioFifo refuses them.
+        frame.pts = None
+        yield frame
 
 
 def _declared_seconds(container: av.container.InputContainer, stream: av.AudioStream) -> float:
@@ -120,18 +133,22 @@ def _declared_seconds(container: av.container.InputContainer, stream: av.AudioSt
 def _to_mono(run: Iterable[av.AudioFrame]) -> np.ndarray:
     queue = av.AudioFifo()
     for frame in run:
-        # The queue refuses gaps and overlaps in time stamps, which say nothing about the samples.
-        frame.pts = None
         queue.write(frame)
     if (whole := queue.read()) is None:
         return np.empty(0, np.float32)
+    channels = whole.layout.nb_channels
+    if whole.format.name == "fltp" and channels == 1:
+        return np.frombuffer(memoryview(whole.planes[0]), np.float32, whole.samples)
     samples = whole.to_ndarray()
-    channels = samples if whole.format.is_planar else samples.reshape(-1, whole.layout.nb_channels).T
-    mono: np.ndarray = channels[0] if len(channels) == 1 else channels.mean(axis=0, dtype=np.float32)
+    mono: np.ndarray = (samples if whole.format.is_planar else samples.reshape(-1, channels).T).mean(
+        0, np.float32
+    )
     if samples.dtype.kind == "f":
-        return mono.astype(np.float32, copy=False)
+        return mono
     full_scale = 2.0 ** (8 * samples.itemsize - 1)
-    return (mono.astype(np.float32) - (full_scale if samples.dtype.kind == "u" else 0)) / full_scale
+    mono -= full_scale if samples.dtype.kind == "u" else 0
+    mono /= full_scale
+    return mono
 
 
 def _cut(name: str) -> Reject:

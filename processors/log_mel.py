@@ -1,5 +1,6 @@
 """Whisper's log-mel spectrogram."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,6 +8,7 @@ import numpy as np
 
 # Small enough for a batch of frames to stay in the CPU's cache from the window to the power.
 _FRAMES_AT_ONCE = 128
+_MELS_IN_A_BAND = 16
 
 
 @dataclass(frozen=True)
@@ -27,35 +29,55 @@ class LogMel:
         Whisper pads a clip with silence to 30 s. Those frames all share one value, so they are not
         transformed.
         """
-        half, longest = self.window // 2, self.seconds * self.rate
-        count = min(self.frames, -(-(len(samples) + half) // self.hop))
-        # In double precision, because the quietest bins are 80 dB down, where single precision is noise.
-        padded = np.zeros(min(longest, len(samples) + 2 * self.window))
-        padded[: len(samples)] = samples
-        windows = np.lib.stride_tricks.sliding_window_view(np.pad(padded, half, "reflect"), self.window)
-        windows = windows[:: self.hop][:count]
-
-        power = np.empty((count, half + 1), np.float32)
+        count = min(self.frames, -(-(len(samples) + self.window // 2) // self.hop))
+        windows = np.lib.stride_tricks.sliding_window_view(self._padded(samples), self.window)[:: self.hop][
+            :count
+        ]
+        # The squares of each bin's real and imaginary parts. The filters add them up.
+        squares = np.empty((count, 2 * (self.window // 2 + 1)), np.float32)
         for start in range(0, count, _FRAMES_AT_ONCE):
-            batch = slice(start, start + _FRAMES_AT_ONCE)
-            parts = np.fft.rfft(windows[batch] * self._hann).view(np.float64)
-            parts *= parts
-            np.add(parts[:, 0::2], parts[:, 1::2], out=power[batch])
+            batch = squares[start : start + _FRAMES_AT_ONCE]
+            batch[:] = np.fft.rfft(windows[start : start + _FRAMES_AT_ONCE] * self._hann).view(np.float64)
+            np.square(batch, out=batch)
 
         # One more frame, of silence, takes the same steps and so gives the padding's value.
         mel = np.zeros((self.mels, count + 1), np.float32)
-        np.matmul(self._filters, power.T, out=mel[:, :count])
-        np.log10(np.maximum(mel, 1e-10, out=mel), out=mel)
-        np.maximum(mel, mel.max() - 8, out=mel)
-        mel += 4
-        mel /= 4
+        for mels, bins, weights in self._bands:
+            np.matmul(weights, squares[:, bins].T, out=mel[mels, :count])
+        np.maximum(mel, max(1e-10, 1e-8 * float(mel.max())), out=mel)
+        # (log10 + 4) / 4. NumPy has vector code for the natural logarithm on more CPUs.
+        np.log(mel, out=mel)
+        mel *= 1 / (4 * math.log(10))
+        mel += 1
         return mel[:, :count], mel[0, count]
+
+    def _padded(self, samples: np.ndarray) -> np.ndarray:
+        """Silence for the last windows to reach into, and a reflection at the start and at 30 s."""
+        half = self.window // 2
+        end = half + min(self.seconds * self.rate, len(samples) + 2 * self.window)
+        # In double precision, because the quietest bins are 80 dB down, where single precision is noise.
+        padded = np.empty(end + half)
+        padded[half : half + len(samples)] = samples
+        padded[half + len(samples) :] = 0
+        padded[:half] = padded[2 * half : half : -1]
+        padded[end:] = padded[end - 2 : end - 2 - half : -1]
+        return padded
+
+    @cached_property
+    def _bands(self) -> list[tuple[slice, slice, np.ndarray]]:
+        """The filters in groups, each with only the bins that it touches: most weights are zero."""
+        filters, bands = np.repeat(self._filters(), 2, axis=1), []
+        for start in range(0, self.mels, _MELS_IN_A_BAND):
+            mels = slice(start, start + _MELS_IN_A_BAND)
+            touched = np.flatnonzero(filters[mels].any(axis=0))
+            bins = slice(touched[0], touched[-1] + 1)
+            bands.append((mels, bins, filters[mels, bins].copy()))
+        return bands
 
     @cached_property
     def _hann(self) -> np.ndarray:
         return np.hanning(self.window + 1)[:-1]
 
-    @cached_property
     def _filters(self) -> np.ndarray:
         """Triangles of equal area up to 8 kHz on Slaney's scale: linear to 1 kHz, and logarithmic above."""
         mels_per_log = 27 / np.log(6.4)

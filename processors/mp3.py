@@ -1,4 +1,4 @@
-"""Walks an MP3's frame headers, to tell a cut file and to hand FFmpeg all frames in one call."""
+"""Walks an MP3's frame headers, to tell a cut file and to hand FFmpeg many frames in a call."""
 
 import re
 from dataclasses import dataclass
@@ -27,15 +27,18 @@ class _Frame:
 class Run:
     """Unbroken frames of one kind. Files that were joined end to end have several runs."""
 
-    start: int
-    end: int
-    frames: int
+    offsets: list[int]
+    """Where each frame starts, and the last one ends."""
     rate: int
     samples_per_frame: int
     is_cut: bool
     """It has fewer frames than its Xing, Info or VBRI header declares."""
     sound: slice
     """The decoded samples that are not the encoder's lead-in or padding."""
+
+    @property
+    def frames(self) -> int:
+        return len(self.offsets) - 1
 
     @property
     def seconds(self) -> float:
@@ -47,11 +50,11 @@ def scan_mp3(content: bytes) -> list[Run]:
     runs, position = [], _skip_tags(content, 0)
     while run := _run_at(content, position):
         runs.append(run)
-        position = _skip_tags(content, run.end)
+        position = _skip_tags(content, run.offsets[-1])
     # What is left may be a tag of another kind, or a part of a last frame.
     for sync in _SYNC.finditer(content, position) if runs else ():
         if (run := _run_at(content, sync.start())) and run.frames >= _FRAMES_THAT_PROVE_SOUND:
-            raise ValueError(f"bytes {position} to {run.start} are damaged")
+            raise ValueError(f"bytes {position} to {sync.start()} are damaged")
     return runs
 
 
@@ -79,12 +82,13 @@ def _run_at(content: bytes, start: int) -> Run | None:
         declared = int.from_bytes(content[start + 50 : start + 54])
         start += first.length
 
-    end, frames = start, 0
+    end, offsets = start, [start]
     while (frame := _frame(content[end : end + 4])) and frame.kind == first.kind:
         if end + frame.length > len(content):
             break
         end += frame.length
-        frames += 1
+        offsets.append(end)
+    frames = len(offsets) - 1
 
     rate, _, samples = first.kind
     sound = slice(None)
@@ -93,7 +97,7 @@ def _run_at(content: bytes, start: int) -> Run | None:
         sound = slice(delays[0] + _DECODER_DELAY, stop)
     # Some encoders count the header's own frame. LAME and FFmpeg, which also write the delays, do not.
     counts_itself = not delays and frames == declared - 1 and not content.startswith(b"\xff", end)
-    return Run(start, end, frames, rate, samples, frames < declared and not counts_itself, sound)
+    return Run(offsets, rate, samples, frames < declared and not counts_itself, sound)
 
 
 def _read_xing(tag: bytes) -> tuple[int, tuple[int, int] | None]:

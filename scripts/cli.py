@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import signal
 from typing import Any
 
@@ -41,6 +42,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Imports make a million lasting objects. At the usual threshold the collector walks them again and again.
     gc.set_threshold(50_000)
+    # The engine runs BLAS on one thread, and idle ones spin while NumPy loads.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         commands(prog_name="shardsmith")
     finally:

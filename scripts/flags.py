@@ -41,9 +41,12 @@ def _groups(args: list[str]) -> dict[str, list[Option[Any]]]:
 
     common = [*declared(BuildSettings).values(), *declared(shardsmith.Builder).values()]
     groups = {"Options": common}
+    named = {kind: _values_of(f"--{kind}", args) for kind in _FINDERS}
+    if named["builder"] and not named["processor"]:
+        named["processor"] = [registry.find_builder(named["builder"][-1])[1].default_processor]
     for kind, find in _FINDERS.items():
         # One that the user names comes last, so that its form of a shared flag wins.
-        for wanted in [*registry.installed(f"{kind}s"), *_values_of(f"--{kind}", args)]:
+        for wanted in [*registry.installed(f"{kind}s"), *named[kind]]:
             name, owner = find(wanted)
             groups.pop(title := f"Options of the {kind} {name}", None)
             groups[title] = [option for option in declared(owner).values() if option not in common]

@@ -13,6 +13,8 @@ from .base import Block, Format, Sink
 from .parquet_splicing import RowGroup, Splicer, read_footer, take_row_group
 
 _CODEC = "zstd"
+# This removes padding, which is nearly all that floats give. Level 1 saves 11% more in twice the time.
+_ARRAY_LEVEL = -5
 
 
 class ParquetFormat(Format):
@@ -32,9 +34,10 @@ class ParquetFormat(Format):
         }
         without_arrays = [{**sample, **dict.fromkeys(arrays)} for sample in samples]
         group = take_row_group(self._write(to_batch(without_arrays, self.features)))
+        codec = pa.Codec(_CODEC, _ARRAY_LEVEL)
         for name, values in arrays.items():
             at = self._column_of_chunk.index(name)
-            group.chunks[at] = parquet_arrays.encode_chunk(values, group.chunks[at], pa.Codec(_CODEC))
+            group.chunks[at] = parquet_arrays.encode_chunk(values, group.chunks[at], codec)
         return group
 
     def writer(self, create: Callable[[str], Sink]) -> Splicer:

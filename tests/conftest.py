@@ -1,0 +1,57 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Set before `datasets` is imported. Subprocesses inherit them.
+CACHE = tempfile.mkdtemp(prefix="datasets-cache-")
+os.environ.update(
+    HF_DATASETS_CACHE=CACHE,
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_DISABLE_IMPLICIT_TOKEN="1",
+    HF_UPDATE_DOWNLOAD_COUNTS="0",
+    AWS_EC2_METADATA_DISABLED="true",
+    TOKENIZERS_PARALLELISM="false",
+)
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(CACHE, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("SHARDSMITH_REAL_DATA"):
+        pytest.skip("SHARDSMITH_REAL_DATA is not set")
+    return Path(os.environ["SHARDSMITH_REAL_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def hindi(real_data):
+    return real_data / "commonvoice-6.1/cv-corpus-6.1-2020-12-11/hi"
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """whisper-tiny as a local folder, so that only this fixture asks the Hub."""
+    from huggingface_hub import snapshot_download
+
+    return snapshot_download("openai/whisper-tiny", allow_patterns=["*.json", "*.txt", "*.safetensors"])
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"

@@ -1,0 +1,43 @@
+"""Running Shardsmith as a user would, and looking at what it wrote."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parents[2]
+COMMAND = str(Path(sys.executable).with_name("shardsmith"))
+
+
+def cli(*arguments, status=0, **options):
+    done = subprocess.run(
+        [COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+    )
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def python(code, *arguments, **options):
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def rejects(out):
+    return [json.loads(line) for line in (out / "rejects.jsonl").read_text("utf-8").splitlines()]
+
+
+def published_bytes(out):
+    """What must be the same in any two builds of one input."""
+    files = [path for path in out.rglob("*") if path.is_file() and ".shardsmith" not in path.parts]
+    return {path.relative_to(out).as_posix(): path.read_bytes() for path in files}
+
+
+def assert_same_rows(actual, expected):
+    actual, expected = list(actual), list(expected)
+    assert [sorted(row) for row in actual] == [sorted(row) for row in expected]
+    np.testing.assert_equal(actual, expected)

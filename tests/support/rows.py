@@ -1,0 +1,21 @@
+"""Builds a dataset straight from samples, to test a format apart from any corpus."""
+
+import shardsmith
+from shardsmith import Builder, Record
+
+
+def build_rows(out, features, splits, **options):
+    """`splits` maps a name to its rows. A row's `key` is optional."""
+
+    class Rows(Builder):
+        def columns(self):
+            return features
+
+        def splits(self):
+            return list(splits)
+
+        def records(self, split):
+            for row in splits[split]:
+                yield Record(row.get("key", ""), {name: row[name] for name in features})
+
+    return shardsmith.build(out.parent, out, builder=Rows, **{"num_proc": 1, **options})
