@@ -46,7 +46,7 @@ def _groups(args: list[str]) -> dict[str, list[Option[Any]]]:
         named["processor"] = [registry.find_builder(named["builder"][-1])[1].default_processor]
     for kind, find in _FINDERS.items():
         # One that the user names comes last, so that its form of a shared flag wins.
-        for wanted in [*registry.installed(f"{kind}s"), *named[kind]]:
+        for wanted in [*registry.working(f"{kind}s"), *named[kind]]:
             name, owner = find(wanted)
             groups.pop(title := f"Options of the {kind} {name}", None)
             groups[title] = [option for option in declared(owner).values() if option not in common]

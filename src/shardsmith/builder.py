@@ -15,7 +15,7 @@ from datasets import Features
 from .errors import Reject
 from .inputs.media import MediaFinder, media_folder
 from .inputs.table import Table
-from .inputs.text import encoding_name, label
+from .inputs.text import encoding_name, label, read_lines
 from .options import Option
 from .plugin.adapter import LoadableBuilder
 from .record import Media, Record
@@ -66,6 +66,10 @@ class Builder(LoadableBuilder):
     ) -> Table:
         """A CSV or TSV file whose header names the `required` columns, however it was saved."""
         return Table(path, self.label(path), required, aliases or {}, self.encoding)
+
+    def read_lines(self, path: Path) -> Iterator[tuple[int, str]]:
+        """The numbered lines of a text file, whatever its encoding and line ends."""
+        return read_lines(path, self.label(path), self.encoding)
 
     def find_media(self, reference: str, *folders: Path) -> Media:
         """The file that `reference` names, looked for in `--media-root` and then in `folders`.

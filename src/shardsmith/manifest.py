@@ -67,6 +67,8 @@ class Manifest:
     recipe: dict[str, Any]
     """The builder, processor, options and library versions."""
     splits: dict[str, list[Receipt]]
+    dataset_files: Receipt | None = None
+    """The format's files that belong to no one shard, as a shard without rows."""
 
     @classmethod
     def load(cls, path: Path) -> "Manifest":
@@ -78,7 +80,8 @@ class Manifest:
                     "Upgrade shardsmith."
                 )
             splits = {name: list(map(Receipt.from_dict, shards)) for name, shards in stored["splits"].items()}
-            return cls(**{**stored, "splits": splits})
+            shared = stored["dataset_files"] and Receipt.from_dict(stored["dataset_files"])
+            return cls(**{**stored, "splits": splits, "dataset_files": shared})
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ShardsmithError(
                 f"{path} is damaged ({error}). Restore it, or build into a new folder."
@@ -98,6 +101,8 @@ class Manifest:
     def receipts(self) -> Iterator[Receipt]:
         for receipts in self.splits.values():
             yield from receipts
+        if self.dataset_files:
+            yield self.dataset_files
 
     def summary(self) -> dict[str, Any]:
         return {

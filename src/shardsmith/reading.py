@@ -17,7 +17,7 @@ from datasets import Features
 
 from .columns import LIST_FEATURES, MEDIA_FEATURES, Sample, value_at
 from .errors import ShardsmithError, suggest
-from .formats import FORMATS
+from .formats import FORMATS, format_named
 from .formats.base import Block, ShardReader
 from .index import read_index
 from .manifest import INDEX, MANIFEST_PATH, REJECTS, Manifest, StoredFile
@@ -102,7 +102,7 @@ class Rows(Sequence[Sample]):
 
     @cached_property
     def _open_shard(self) -> Callable[[int], _OpenShard]:
-        shard_format = FORMATS[self._manifest.format](self._features)
+        shard_format = format_named(self._manifest.format)(self._features, self._manifest.recipe)
 
         def open_shard(number: int) -> _OpenShard:
             paths = {role: self._checked_path(file) for role, file in self._shards[number].files.items()}

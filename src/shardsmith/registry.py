@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import logging
 import os
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -25,6 +26,18 @@ def installed(kind: str) -> dict[str, EntryPoint]:
     return {point.name: point for point in sorted(entry_points(group=f"shardsmith.{kind}"))}
 
 
+@cache
+def working(kind: str) -> dict[str, Any]:
+    """The installed classes that import. One broken package must not stop builds that do not use it."""
+    classes = {}
+    for name, point in installed(kind).items():
+        try:
+            classes[name] = point.load()
+        except Exception as error:
+            logging.getLogger("shardsmith").warning("%s does not import, so it is left out: %r", name, error)
+    return classes
+
+
 def find_builder(wanted: Any) -> tuple[str, type[Builder]]:
     from .builder import Builder
 
@@ -39,7 +52,7 @@ def find_processor(wanted: Any) -> tuple[str, type[Processor]]:
 
 def detect_builder(source: Path) -> tuple[str, type[Builder]]:
     """The installed builder that fits `source` most specifically."""
-    fits = {name: point.load().detect(source) for name, point in installed("builders").items()}
+    fits = {name: builder.detect(source) for name, builder in working("builders").items()}
     best = max(fits, key=fits.__getitem__)
     if fits[best] <= 0:
         raise ShardsmithError(

@@ -49,7 +49,7 @@ def write_atomically(path: Path, pieces: Iterable[bytes], scratch: Path) -> None
             return
         os.fsync(file.fileno())
     move(draft, path)
-    sync_folder(path.parent)
+    sync(path.parent)
 
 
 def move(source: Path, destination: Path) -> None:
@@ -57,10 +57,11 @@ def move(source: Path, destination: Path) -> None:
     os.replace(source, destination)
 
 
-def sync_folder(folder: Path) -> None:
+def sync(path: Path) -> None:
+    """Make a file's content, or a folder's names, durable."""
     if os.name != "posix":
         return
-    descriptor = os.open(folder, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

@@ -7,7 +7,7 @@ import numpy as np
 from datasets import Features
 
 from ..columns import fixed_array_bytes
-from ..formats import FORMATS
+from ..formats import format_named
 from ..manifest import FORMAT_VERSION
 from .job import Job, digest
 from .listing import Listing
@@ -28,10 +28,11 @@ class PlannedShard:
 
 
 def plan_shards(listing: Listing, job: Job, settings: BuildSettings) -> list[PlannedShard]:
-    if rows := settings.shard_samples:
+    shard_format = format_named(settings.format)
+    if rows := settings.shard_samples or (None if settings.shard_size else shard_format.shard_samples):
         spans = [slice(start, start + rows) for start in range(0, len(listing), rows)]
     else:
-        uncompressed = 0 if FORMATS[settings.format].compresses else _fixed_bytes(job.pipeline.features)
+        uncompressed = 0 if shard_format.compresses else _fixed_bytes(job.pipeline.features)
         sizes = np.maximum(listing.estimates, uncompressed)
         spans = list(aligned_spans(sizes, settings.shard_size or DEFAULT_SHARD_SIZE, len(listing)))
     common = [FORMAT_VERSION, job.fingerprint, settings.format, listing.split]

@@ -10,8 +10,9 @@ from pathlib import Path
 from ..card import render_card, unfinished_card
 from ..errors import ShardsmithError
 from ..formats.base import Format
-from ..manifest import INDEX, REJECTS, STATE_FOLDER, Manifest, Receipt
-from .files import move, sync_folder, write_atomically
+from ..manifest import INDEX, REJECTS, STATE_FOLDER, Manifest, Receipt, StoredFile
+from .files import move, sha256_of, sync, write_atomically
+from .job import digest
 from .workspace import CARD, REJECT_LIST, Workspace
 
 _FAILED_REJECT_LIST = "rejects-of-failed-build.jsonl"
@@ -31,6 +32,27 @@ def placed(split: str, receipts: Iterable[Receipt], shard_format: Format) -> Ite
         }
         yield replace(receipt, files=files)
         number += receipt.rows > 0
+
+
+def with_dataset_files(workspace: Workspace, manifest: Manifest, shard_format: Format) -> Manifest:
+    """Stage the files that the format writes about all shards together, and add them to the manifest."""
+    fingerprint = digest(manifest.to_json())
+    receipt = workspace.finished(fingerprint, published_too=True)
+    if not receipt:
+        (folder := workspace.scratch / "dataset").mkdir()
+        shard_format.write_dataset_files(manifest, workspace.locate, folder)
+        files = {}
+        for number, path in enumerate(sorted(filter(Path.is_file, folder.rglob("*")))):
+            sync(path)
+            role = f"file{number}"
+            files[role] = StoredFile(
+                path.relative_to(folder).as_posix(), path.stat().st_size, sha256_of(path)
+            )
+            move(path, workspace.scratch_path(role))
+        if not files:
+            return manifest
+        workspace.stage(receipt := Receipt(fingerprint, 0, 0, {}, {}, files))
+    return replace(manifest, dataset_files=receipt)
 
 
 def block_stock_readers(workspace: Workspace) -> None:
@@ -56,21 +78,21 @@ def publish(workspace: Workspace, manifest: Manifest, shard_format: Format) -> N
         block_stock_readers(workspace)
         if workspace.manifest_path.exists():
             move(workspace.manifest_path, workspace.unpublished_path)
-            sync_folder(workspace.state)
+            sync(workspace.state)
         _clear_old_places(workspace, manifest)
         workspace.write(workspace.unpublished_path, manifest.to_json())
         moves = list(_staged_files(workspace, manifest))
         for staged, final in moves:
             move(staged, final)
         for folder in {final.parent for _, final in moves}:
-            sync_folder(folder)
+            sync(folder)
 
     lists = (out / receipt.files[REJECTS].path for receipt in manifest.receipts() if receipt.rejected)
     write_atomically(out / REJECT_LIST, map(Path.read_bytes, lists), workspace.scratch)
     workspace.write(out / CARD, card)
     if workspace.unpublished_path.exists():
         move(workspace.unpublished_path, workspace.manifest_path)
-        sync_folder(workspace.state)
+        sync(workspace.state)
     shutil.rmtree(workspace.staging, ignore_errors=True)
     (workspace.state / _FAILED_REJECT_LIST).unlink(missing_ok=True)
 

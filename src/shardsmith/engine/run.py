@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Reject, ShardsmithError, UsageError
-from ..formats import FORMATS
-from ..formats.base import Format
+from ..formats import format_named
 from ..manifest import Manifest, Receipt
 from ..options import assign, local_path
 from ..registry import detect_builder, find_builder
@@ -19,7 +18,7 @@ from .job import Job, existing_source
 from .listing import list_corpus
 from .plan import PlannedShard, plan_blocks, plan_shards
 from .progress import while_building
-from .publish import block_stock_readers, list_rejects_of_failure, placed, publish
+from .publish import block_stock_readers, list_rejects_of_failure, placed, publish, with_dataset_files
 from .rejects import no_survivor, tolerated, too_many_rejects
 from .settings import BuildSettings
 from .shards import EncodedBlock, encode_blocks, encode_to_file, take_blocks, write_shard
@@ -54,7 +53,7 @@ def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options
 class _Build:
     def __init__(self, job: Job, settings: BuildSettings, workspace: Workspace) -> None:
         self.job, self.settings, self.workspace = job, settings, workspace
-        self.format: Format = FORMATS[settings.format](job.pipeline.features)
+        self.format = format_named(settings.format)(job.pipeline.features, job.recipe)
         listings = list_corpus(job, workspace.scratch)
         self.listed = sum(map(len, listings))
         self.plan = {listing.split: plan_shards(listing, job, settings) for listing in listings}
@@ -79,7 +78,7 @@ class _Build:
         if not any(receipt.rows for receipt in self.receipts.values()):
             raise ShardsmithError(no_survivor(self._list_rejects(), self.listed))
 
-        manifest = self._manifest()
+        manifest = with_dataset_files(self.workspace, self._manifest(), self.format)
         publish(self.workspace, manifest, self.format)
         built = sum(self._receipt(shard).rows > 0 for shard in to_build)
         total = sum(receipt.rows > 0 for receipt in manifest.receipts())

@@ -1,7 +1,16 @@
 """Output formats. A new one is a module here and a line in `FORMATS`."""
 
-from .arrow import ArrowFormat
-from .base import Format
-from .parquet import ParquetFormat
+from pkgutil import resolve_name
 
-FORMATS: dict[str, type[Format]] = {"parquet": ParquetFormat, "arrow": ArrowFormat}
+from .base import Format
+
+FORMATS = {
+    "parquet": "parquet:ParquetFormat",
+    "arrow": "arrow:ArrowFormat",
+}
+
+
+def format_named(name: str) -> type[Format]:
+    """Imported on first use, so that no build pays for another format's libraries."""
+    found: type[Format] = resolve_name(f"{__name__}.{FORMATS[name]}")
+    return found

@@ -7,12 +7,14 @@ work on a single shard, and its bytes do not depend on how many there are.
 import abc
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 import pyarrow as pa
 from datasets import Features
 
 from ..columns import Sample
+from ..manifest import Manifest, Receipt
 
 
 class Sink(Protocol):
@@ -46,8 +48,11 @@ class ShardReader(Protocol):
 class Format(abc.ABC):
     extension: ClassVar[str]
     compresses: ClassVar[bool]
+    shard_samples: ClassVar[int | None] = None
+    """Rows in a shard, if the format's readers expect a number and the user names no size."""
 
-    def __init__(self, features: Features) -> None:
+    def __init__(self, features: Features, recipe: Mapping[str, Any]) -> None:
+        """Raises ShardsmithError if the format cannot hold these features. `recipe` is the manifest's."""
         self.features = features
 
     def shard_path(self, split: str, number: int, role: str) -> str:
@@ -57,6 +62,14 @@ class Format(abc.ABC):
     def shard_glob(self, split: str) -> str:
         """The data files of a split, for the card."""
         return f"data/{split}/{split}-*{self.extension}"
+
+    def write_dataset_files(  # noqa: B027
+        self, manifest: Manifest, locate: Callable[[Receipt, str], Path], folder: Path
+    ) -> None:
+        """Write the files that describe all shards together under `folder`, laid out as in the dataset.
+
+        The shards are finished but not yet in place: `locate(receipt, role)` gives a file's present path.
+        """
 
     @abc.abstractmethod
     def encode(self, samples: Sequence[Sample]) -> Any:

@@ -1,6 +1,7 @@
 """Parquet with zstd and a page index. A block is a row group."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -21,8 +22,8 @@ class ParquetFormat(Format):
     extension = ".parquet"
     compresses = True
 
-    def __init__(self, features: Features) -> None:
-        super().__init__(features)
+    def __init__(self, features: Features, recipe: Mapping[str, Any]) -> None:
+        super().__init__(features, recipe)
         self._schema = features.arrow_schema
         self._column_of_chunk = [field.name for field in self._schema for _ in _leaves(field.type)]
 
