@@ -1,7 +1,7 @@
 """Decodes audio by its content to mono float32, whole or not at all."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from io import BytesIO
 from itertools import groupby, pairwise
 from typing import Any, cast
@@ -24,20 +24,47 @@ _MP3_FRAMES_AT_ONCE = 12
 
 Stretch = tuple[np.ndarray, int]
 """Samples and their rate. Files that were joined end to end may have several."""
+_Gather = Callable[[Iterable[av.AudioFrame]], np.ndarray]
 
 
 def decode_audio(
     content: bytes, name: str, rate: int | None = None, max_seconds: float = math.inf
 ) -> Stretch:
     """The sound in `content`, resampled to `rate` with soxr HQ. Anything less is a `Reject` of `name`."""
+    stretches = _decode(content, name, max_seconds, _to_mono)
+    rate = rate or stretches[0][1]
+    parts = [
+        samples if own == rate else soxr.resample(samples, own, rate, "HQ") for samples, own in stretches
+    ]
+    samples = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    if not np.isfinite(samples).all():
+        raise Reject("undecodable_audio", f"{name} holds samples that are not numbers")
+    return samples, rate
+
+
+def check_audio(content: bytes, name: str) -> None:
+    """Raise `Reject` unless `content` decodes whole. No samples are kept, so any length fits in memory."""
+    _decode(content, name, math.inf, _length_only)
+
+
+def decode_stored(content: bytes, feature: Any) -> dict[str, Any]:
+    """An `Audio` value for `shardsmith.read`."""
+    try:
+        samples, rate = decode_audio(content, "the stored audio", feature.sampling_rate)
+    except Reject as reject:
+        raise ShardsmithError(f"{reject}. Pass decode=False for its bytes.") from None
+    return {"array": samples, "sampling_rate": rate}
+
+
+def _decode(content: bytes, name: str, max_seconds: float, gather: _Gather) -> list[Stretch]:
     if is_cut(content):
         raise _cut(name)
     try:
         runs = scan_mp3(content)
         stretches = (
-            _decode_mp3(content, runs, name, max_seconds)
+            _decode_mp3(content, runs, name, max_seconds, gather)
             if runs
-            else _demux_and_decode(content, name, max_seconds)
+            else _demux_and_decode(content, name, max_seconds, gather)
         )
     except av.error.DecoderNotFoundError:
         raise ShardsmithError(
@@ -52,26 +79,12 @@ def decode_audio(
         raise Reject("undecodable_audio", f"{name} is not audio that decodes ({reason})") from None
     if not any(len(samples) for samples, _ in stretches):
         raise Reject("empty_media", f"{name} holds no sound")
-    rate = rate or stretches[0][1]
-    parts = [
-        samples if own == rate else soxr.resample(samples, own, rate, "HQ") for samples, own in stretches
-    ]
-    samples = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    if not np.isfinite(samples).all():
-        raise Reject("undecodable_audio", f"{name} holds samples that are not numbers")
-    return samples, rate
+    return stretches
 
 
-def decode_stored(content: bytes, feature: Any) -> dict[str, Any]:
-    """An `Audio` value for `shardsmith.read`."""
-    try:
-        samples, rate = decode_audio(content, "the stored audio", feature.sampling_rate)
-    except Reject as reject:
-        raise ShardsmithError(f"{reject}. Pass decode=False for its bytes.") from None
-    return {"array": samples, "sampling_rate": rate}
-
-
-def _decode_mp3(content: bytes, runs: list[Run], name: str, max_seconds: float) -> list[Stretch]:
+def _decode_mp3(
+    content: bytes, runs: list[Run], name: str, max_seconds: float, gather: _Gather
+) -> list[Stretch]:
     """The same samples as `_demux_and_decode`, without a trip through Python for each 24 ms packet."""
     if any(run.is_cut for run in runs):
         raise _cut(name)
@@ -79,7 +92,7 @@ def _decode_mp3(content: bytes, runs: list[Run], name: str, max_seconds: float) 
         raise _too_long(name, max_seconds)
     stretches = []
     for run in runs:
-        samples = _to_mono(_mp3_frames(content, run))
+        samples = gather(_mp3_frames(content, run))
         if missing := run.frames - len(samples) // run.samples_per_frame:
             raise ValueError(f"{missing} of its frames are damaged")
         stretches.append((samples[run.sound], run.rate))
@@ -92,7 +105,7 @@ def _mp3_frames(content: bytes, run: Run) -> Iterator[av.AudioFrame]:
         yield from decoder.decode(av.Packet(content[start:end]))
 
 
-def _demux_and_decode(content: bytes, name: str, max_seconds: float) -> list[Stretch]:
+def _demux_and_decode(content: bytes, name: str, max_seconds: float, gather: _Gather) -> list[Stretch]:
     with av.open(
         BytesIO(content), "r", container_options=_NO_OTHER_INPUTS, metadata_errors="ignore"
     ) as container:
@@ -101,7 +114,7 @@ def _demux_and_decode(content: bytes, name: str, max_seconds: float) -> list[Str
         stream = container.streams.audio[0]
         frames = _within(max_seconds, container.decode(stream), name)
         runs = groupby(frames, lambda frame: (frame.sample_rate, frame.format.name, frame.layout.nb_channels))
-        stretches = [(_to_mono(run), rate) for (rate, _, _), run in runs]
+        stretches = [(gather(run), rate) for (rate, _, _), run in runs]
         shortest = _declared_seconds(container, stream) - _SLACK_SECONDS.get(container.format.name, math.inf)
     if sum(len(samples) / rate for samples, rate in stretches) < shortest:
         raise _cut(name)
@@ -149,6 +162,10 @@ def _to_mono(run: Iterable[av.AudioFrame]) -> np.ndarray:
     mono -= full_scale if samples.dtype.kind == "u" else 0
     mono /= full_scale
     return mono
+
+
+def _length_only(run: Iterable[av.AudioFrame]) -> np.ndarray:
+    return np.broadcast_to(np.float32(0), sum(frame.samples for frame in run))
 
 
 def _cut(name: str) -> Reject:

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Any
 
 _COUNTS = ("rows", "rejected", "filtered", "shards")
+_STOCK_FORMATS = ("parquet", "arrow", "webdataset")
 
 
 def describe_dataset(summary: dict[str, Any], out: str) -> str:
@@ -23,11 +24,18 @@ def describe_dataset(summary: dict[str, Any], out: str) -> str:
         f"Columns: {', '.join(summary['columns'])}",
     ]
     if rejected := _reasons(splits, "rejected_by_reason"):
-        lines.append(f"Rejected: {rejected}. See {os.path.join(out, 'rejects.jsonl')}")
+        lines.append(f"Rejected: {rejected}. See {_reject_list(out)}")
     if filtered := _reasons(splits, "filtered_by_reason"):
         lines.append(f"Filtered: {filtered}")
-    lines.append(f"Load it with: datasets.load_dataset({json.dumps(_as_folder(out), ensure_ascii=False)})")
+    loader = "datasets.load_dataset" if summary["format"] in _STOCK_FORMATS else "shardsmith.read"
+    lines.append(f"Load it with: {loader}({json.dumps(_as_folder(out), ensure_ascii=False)})")
     return "\n".join(lines)
+
+
+def _reject_list(out: str) -> str:
+    # A format whose readers open every visible file has it under this name.
+    hidden = os.path.join(out, "_rejects.jsonl")
+    return hidden if os.path.exists(hidden) else os.path.join(out, "rejects.jsonl")
 
 
 def _as_folder(out: str) -> str:

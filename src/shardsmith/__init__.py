@@ -7,7 +7,7 @@ public surface. They load on first use, so that reading never pays for building.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import Filtered, Reject, ShardsmithError
+from .errors import Filtered, Reject, ShardsmithError, UsageError
 from .plugin import hook as _hook
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ __all__ = [
     "Record",
     "Reject",
     "ShardsmithError",
+    "UsageError",
     "build",
     "info",
     "read",

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support.speech import Pipe, encoded, sound_file, tone
 
 from shardsmith import Reject, ShardsmithError
-from shardsmith.processors.audio_decoding import decode_audio
+from shardsmith.processors.audio_decoding import check_audio, decode_audio
 
 
 def noisy_start(seconds=3, rate=44100):
@@ -74,6 +74,13 @@ def test_each_container_decodes_in_full(files):
 def test_each_container_is_rejected_when_cut(files, share):
     for name, content in files.items():
         assert reason(content[: int(len(content) * share)]) in ("cut_audio", "undecodable_audio"), name
+
+
+def test_checking_tells_whole_files_from_cut_ones(files):
+    for name, content in files.items():
+        check_audio(content, name)
+        with pytest.raises(Reject):
+            check_audio(content[: len(content) // 2], name)
 
 
 @pytest.mark.parametrize("name", ["wav", "flac", "vorbis", "opus", "mp3", "vbr mp3"])

@@ -50,9 +50,10 @@ class Job:
         )
         builder.source = source
         assign(builder, options)
-        assign(processor, options)
+        assign(processor, {**settings.processor_defaults(), **options})
         # The corpus is looked at first, so that a wrong path is reported before a model is fetched.
         columns = Features(builder.columns())
+        processor.builder_columns = columns
         processor.prepare()
         features = Features({"key": Value("string"), **processor.features(columns)})
         if features["key"] != Value("string") or "key" in columns:

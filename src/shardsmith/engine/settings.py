@@ -2,10 +2,11 @@
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..formats import FORMATS
+from ..formats import FORMATS, format_named
 from ..options import Option, positive_int
 
 BUILDERS_CHOICE = "auto"
@@ -84,6 +85,9 @@ class RowSettings:
         metavar="SHARE|N",
     )
 
+    def processor_defaults(self) -> Mapping[str, Any]:
+        return {}
+
 
 class BuildSettings(RowSettings):
     builder: Option[Any] = Option(
@@ -100,3 +104,6 @@ class BuildSettings(RowSettings):
         None, "Rows listed for each shard, instead of --shard-size.", parse=positive_int, metavar="N"
     )
     overwrite = Option(False, "Reuse no published shard, and accept an OUT that holds other files.")
+
+    def processor_defaults(self) -> Mapping[str, Any]:
+        return format_named(self.format).processor_defaults

@@ -7,6 +7,11 @@ from .base import Format
 FORMATS = {
     "parquet": "parquet:ParquetFormat",
     "arrow": "arrow:ArrowFormat",
+    "webdataset": "webdataset:WebDatasetFormat",
+    "nemo-qwen-vl": "pickled_tars:NemoQwenVlFormat",
+    "megatron-bridge": "pickled_tars:MegatronBridgeFormat",
+    "petastorm": "petastorm:PetastormFormat",
+    "mmpt": "mmpt:MmptFormat",
 }
 
 
