@@ -6,14 +6,20 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterator, Mapping, Sequence
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from datasets import Features
 
 from .errors import Reject
+from .inputs.archives import list_tar
+from .inputs.json_files import find_json, has_json
+from .inputs.json_rows import JsonRow, read_json_members, read_json_rows
+from .inputs.json_values import json_text, read_json
 from .inputs.media import MediaFinder, media_folder
+from .inputs.remote import download_media
 from .inputs.table import Table
 from .inputs.text import encoding_name, label, read_lines
 from .options import Option
@@ -71,12 +77,56 @@ class Builder(LoadableBuilder):
         """The numbered lines of a text file, whatever its encoding and line ends."""
         return read_lines(path, self.label(path), self.encoding)
 
+    def read_json(self, path: Path) -> Any:
+        """The value in a small JSON file, whatever its encoding. `str` gives a number as it was written."""
+        return read_json(path, self.label(path), self.encoding)
+
+    def read_json_rows(self, path: Path) -> Iterator[JsonRow | Reject]:
+        """The objects of a JSON array or of JSON Lines, streamed. Each has `fields` and a `source`."""
+        return read_json_rows(path, self.label(path), self.encoding)
+
+    def read_json_members(self, path: Path) -> Iterator[tuple[str, Any]]:
+        """The names and values in a file that is one JSON object, streamed."""
+        return read_json_members(path, self.label(path), self.encoding)
+
+    @staticmethod
+    def json_text(value: Any) -> str:
+        """A value that was read from JSON as JSON again, with its numbers as they were written."""
+        return json_text(value)
+
+    @staticmethod
+    def has_json(source: Path, pattern: str) -> bool:
+        """For `detect`: whether a quick look shows a file that `find_json` would find."""
+        return has_json(source, pattern)
+
+    def find_json(self, pattern: str) -> list[Path]:
+        """The source if it is a file; else its JSON files in whose start the regular expression occurs.
+
+        Subfolders are looked in only if the folder itself has none. Files that are passed over are named.
+        """
+        if self.source.is_file():
+            return [self.source]
+        found, others = find_json(self.source, pattern)
+        if others:
+            names = ", ".join(map(self.label, others[:5])) + (" and others" if others[5:] else "")
+            logging.getLogger("shardsmith").warning("Left out as another kind of JSON file: %s.", names)
+        return found
+
+    def list_tar(self, tar: Path | Media) -> Iterator[tuple[str, Media]]:
+        """Each file in a tar, with its path there. Nothing is unpacked, and `tar` may be one of them."""
+        return list_tar(tar if isinstance(tar, Media) else Media.at(str(tar), self.label(tar)))
+
     def find_media(self, reference: str, *folders: Path) -> Media:
         """The file that `reference` names, looked for in `--media-root` and then in `folders`.
 
-        A file that is nowhere is returned too: reading it rejects the row.
+        It may be a path, a file:// or http(s) address, or base64. A file that is nowhere is returned too, and
+        so is an address: reading it rejects the row, unless the row goes through `download_media`.
         """
         return self._media_finder.find(reference, folders)
+
+    def download_media(self, rows: Iterable[Record | Reject]) -> Iterator[Record | Reject]:
+        """`rows` with their http(s) media downloaded, several at a time. Call it only if the user agreed."""
+        return download_media(rows)
 
     def label(self, path: Path) -> str:
         """What messages call `path`, such as `hi/train.tsv`."""

@@ -9,7 +9,8 @@ from typing import Any
 
 from .errors import Reject
 
-_NO_SUCH_FILE = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP}
+# A path from another machine may lead into a folder that this user cannot enter, such as /root.
+_NO_SUCH_FILE = {errno.EACCES, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP}
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +42,12 @@ class Media:
     @property
     def found(self) -> bool:
         return self.stamp is not None
+
+    @property
+    def local_path(self) -> str | None:
+        """A file that holds just these bytes, for a reader that seeks. If None, call `read`."""
+        # `read` is what rejects a missing, empty or forbidden file.
+        return self.path if self.size and os.access(self.path, os.R_OK) else None
 
     def read(self) -> bytes:
         """The file's bytes. A missing, empty or forbidden file rejects the row; a failing disk does not."""

@@ -6,11 +6,16 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from ..options import local_path
 from ..record import Media
+from .inline import from_bare_base64, from_data_url
+from .remote import from_url
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+_LONGEST_PATH = 4096
+_FILE_URL = re.compile(r"file:(//(localhost(?=/))?)?(/(?=[A-Za-z]:))?", re.IGNORECASE)
 
 
 def media_folder(value: Any) -> Path:
@@ -25,6 +30,11 @@ class MediaFinder:
         self._roots = tuple(roots)
 
     def find(self, reference: str, folders: Sequence[Path]) -> Media:
+        return from_data_url(reference) or from_url(reference) or self._find_file(reference, folders)
+
+    def _find_file(self, reference: str, folders: Sequence[Path]) -> Media:
+        if len(reference) > _LONGEST_PATH:
+            return from_bare_base64(reference) or Media(reference[:100], f"{reference[:100]}...")
         first_tried = None
         for path, relative in _candidates(reference, (*self._roots, *folders) or (Path(self._corpus),)):
             name = path.removeprefix(self._corpus) if path.startswith(self._corpus) else relative
@@ -33,7 +43,7 @@ class MediaFinder:
                 return media
             first_tried = first_tried or media
         assert first_tried is not None
-        return first_tried
+        return from_bare_base64(reference) or first_tried
 
 
 def _candidates(reference: str, folders: Sequence[Path]) -> Iterator[tuple[str, str]]:
@@ -52,7 +62,10 @@ def _candidates(reference: str, folders: Sequence[Path]) -> Iterator[tuple[str, 
 
 
 def _spellings(reference: str) -> Iterator[str]:
-    yield reference
-    slashed = reference.replace("\\", "/")
+    url = _FILE_URL.match(reference)
+    path = reference[url.end() :] if url else reference
+    yield path
+    # People put file:// before a path as it is, and programs escape the path first.
+    slashed = (unquote(path) if url else path).replace("\\", "/").strip()
     others = [slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)]
-    yield from (spelling for spelling in dict.fromkeys(others) if spelling != reference)
+    yield from (spelling for spelling in dict.fromkeys(others) if spelling != path)
