@@ -8,17 +8,15 @@ import json
 import re
 from typing import Any
 
-import yaml
-from datasets import DatasetInfo, Features, SplitDict, SplitInfo
+from datasets import DatasetInfo, SplitDict, SplitInfo
 from datasets.info import DatasetInfosDict
 
-from .errors import ShardsmithError
+from .card_text import OUR_KEYS, CardText
 from .formats.base import Format
 from .manifest import Manifest
 
-_START, _END = "<!-- shardsmith:start -->", "<!-- shardsmith:end -->"
-_HEADER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
-_OUR_KEYS = ("configs", "dataset_info")
+_STOCK_EXAMPLE = 'from datasets import load_dataset\n\ndataset = load_dataset("FOLDER_OR_REPO")'
+_OUR_EXAMPLE = 'import shardsmith\n\nrows = shardsmith.read("FOLDER")'
 
 
 def render_card(manifest: Manifest, shard_format: Format, existing: str = "") -> str:
@@ -37,13 +35,13 @@ def render_card(manifest: Manifest, shard_format: Format, existing: str = "") ->
     }
     header: dict[str, Any] = {"configs": [config]}
     info = DatasetInfo(
-        features=Features.from_dict(manifest.features),
+        features=shard_format.card_features(manifest),
         splits=splits,
         download_size=sum(file.bytes for file in files),
         dataset_size=sum(split.num_bytes for split in splits.values()),
     )
     DatasetInfosDict(default=info).to_dataset_card_data(header)
-    return _merge(existing, header, _body(manifest))
+    return _merge(existing, header, _body(manifest, shard_format))
 
 
 def unfinished_card(existing: str = "") -> str:
@@ -54,22 +52,12 @@ def unfinished_card(existing: str = "") -> str:
 
 
 def _merge(existing: str, ours: dict[str, Any], body: str) -> str:
-    found = _HEADER.match(existing)
-    try:
-        theirs = dict((yaml.safe_load(found[1]) if found else None) or {})
-    except (yaml.YAMLError, TypeError, ValueError) as error:
-        raise ShardsmithError(f"The header of README.md is not valid. Mend or delete it. {error}") from None
-    header = {name: value for name, value in theirs.items() if name not in _OUR_KEYS} | ours
-    text = existing[found.end() :] if found else existing
-    before, _, rest = text.partition(_START)
-    after = rest.partition(_END)[2] or "\n"
-    if before and not before.endswith("\n"):
-        before += "\n"
-    dumped = yaml.safe_dump(header, sort_keys=False, allow_unicode=True, width=1000)
-    return f"---\n{dumped}---\n{before}{_START}\n{body}\n{_END}{after}"
+    card = CardText.parse(existing)
+    header = {name: value for name, value in card.header.items() if name not in OUR_KEYS} | ours
+    return CardText(header, card.text).with_section(body).render()
 
 
-def _body(manifest: Manifest) -> str:
+def _body(manifest: Manifest, shard_format: Format) -> str:
     counts = ("rows", "rejected", "filtered", "shards", "bytes")
     splits = [
         [_code(name), *(f"{split[count]:,}" for count in counts)]
@@ -93,7 +81,8 @@ def _body(manifest: Manifest) -> str:
             _table(["split", *counts], splits),
             f"Columns: {', '.join(map(_code, manifest.features))}.",
             *restored,
-            '```python\nfrom datasets import load_dataset\n\ndataset = load_dataset("FOLDER_OR_REPO")\n```',
+            *filter(None, [shard_format.card_text(manifest)]),
+            f"```python\n{_STOCK_EXAMPLE if shard_format.opens_in_datasets else _OUR_EXAMPLE}\n```",
             "## How it was made",
             f"Shardsmith read the corpus with the builder {_code(recipe['builder'])}, applied the processor "
             f"{_code(recipe['processor'])} and wrote {manifest.format} shards. Versions: {versions}.",

@@ -4,7 +4,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -18,6 +18,11 @@ MANIFEST_PATH = f"{STATE_FOLDER}/manifest.json"
 DATA = "data"
 INDEX = "index"
 REJECTS = "rejects"
+
+
+def part_role(role: str, part: int) -> str:
+    """A shard that outgrows its format's limit goes on in further parts, each numbered as a shard."""
+    return f"{role}-{part}" if part else role
 
 
 @dataclass(frozen=True)
@@ -44,14 +49,26 @@ class Receipt:
     rejected: dict[str, int]
     filtered: dict[str, int]
     files: dict[str, StoredFile]
+    notes: dict[str, Any] = field(default_factory=dict)
+    """What `Format.write_dataset_files` learned about all shards, for the card."""
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Receipt":
         files = {role: StoredFile(**file) for role, file in stored["files"].items()}
         return cls(**{**stored, "files": files})
 
+    @property
+    def parts(self) -> int:
+        """How many shard numbers it takes: see `part_role`."""
+        return sum(role.startswith(f"{DATA}-") for role in self.files) + 1 if self.rows else 0
+
     def data_files(self) -> list[StoredFile]:
-        return [file for role, file in self.files.items() if role not in (INDEX, REJECTS)]
+        """The files that the format's own readers open."""
+        return [
+            file
+            for role, file in self.files.items()
+            if role not in (INDEX, REJECTS) and not file.path.startswith(f"{STATE_FOLDER}/")
+        ]
 
 
 @dataclass(frozen=True)
@@ -126,7 +143,7 @@ def _split_summary(receipts: list[Receipt]) -> dict[str, Any]:
         "rows": sum(receipt.rows for receipt in receipts),
         "rejected": rejected.total(),
         "filtered": filtered.total(),
-        "shards": sum(receipt.rows > 0 for receipt in receipts),
+        "shards": sum(receipt.parts for receipt in receipts),
         "bytes": sum(file.bytes for receipt in receipts for file in receipt.data_files()),
         "rejected_by_reason": dict(rejected.most_common()),
         "filtered_by_reason": dict(filtered.most_common()),

@@ -19,7 +19,7 @@ from support.speech import sound_file, tone
 import shardsmith
 from shardsmith import ShardsmithError
 
-pytestmark = pytest.mark.parametrize("format", ["parquet", "arrow"])
+pytestmark = pytest.mark.parametrize("format", ["parquet", "arrow", "webdataset"])
 
 FEATURES = Features(
     text=Value("string"),
@@ -92,7 +92,9 @@ def test_stock_datasets_reads_every_split(out, format, streaming):
     splits = {"train": numbered(130), "validation": numbered(3)}
     build_rows(out, {"n": Value("int32")}, splits, format=format, shard_samples=100)
     loaded = datasets.load_dataset(str(out), streaming=streaming)
-    assert {name: list(rows) for name, rows in loaded.items()} == splits
+    # From a tar it gives a column for each member.
+    row_of = (lambda sample: sample["json"]) if format == "webdataset" else dict
+    assert {name: list(map(row_of, rows)) for name, rows in loaded.items()} == splits
 
 
 def test_a_cut_or_replaced_shard_is_an_error_not_other_rows(out, format):

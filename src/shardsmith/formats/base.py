@@ -8,8 +8,9 @@ import abc
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
+import numpy as np
 import pyarrow as pa
 from datasets import Features
 
@@ -18,10 +19,16 @@ from ..manifest import Manifest, Receipt
 
 
 class Sink(Protocol):
-    """A file that can only be appended to."""
+    """A file that is written from start to end, but for a head that may come last."""
 
     def write(self, content: bytes, /) -> object: ...
     def tell(self) -> int: ...
+
+    def reserve_head(self, size: int, /) -> None:
+        """Start the file with a gap, for a header that counts what follows."""
+
+    def fill_head(self, content: bytes, /) -> None:
+        """Fill that gap, after the last `write`."""
 
 
 @dataclass(frozen=True)
@@ -45,15 +52,36 @@ class ShardReader(Protocol):
     def read_block(self, block: Block) -> pa.RecordBatch: ...
 
 
+@runtime_checkable
+class SampleReader(Protocol):
+    """A `ShardReader` that can also read one row without the rest of its block."""
+
+    def read_sample(self, position: int) -> Sample:
+        """The shard's row at `position`, as `columns.value_at` gives it from a block."""
+
+
 class Format(abc.ABC):
     extension: ClassVar[str]
     compresses: ClassVar[bool]
     shard_samples: ClassVar[int | None] = None
     """Rows in a shard, if the format's readers expect a number and the user names no size."""
+    max_shard_bytes: ClassVar[int | None] = None
+    """A size that the plan keeps shards under, however many rows are asked for."""
+    processor_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Values for options of the processor that suit the format, where the user gives none."""
+    hides_own_files: ClassVar[bool] = False
+    """Its readers take every file for a shard, so the card and the reject list get names that they skip."""
+    opens_in_datasets: ClassVar[bool] = True
+    """Whether stock `load_dataset` reads its shards."""
 
     def __init__(self, features: Features, recipe: Mapping[str, Any]) -> None:
         """Raises ShardsmithError if the format cannot hold these features. `recipe` is the manifest's."""
         self.features = features
+
+    @classmethod
+    def stored_bytes(cls, estimates: np.ndarray) -> np.ndarray:
+        """About how large rows of these estimated sizes are in a shard."""
+        return estimates
 
     def shard_path(self, split: str, number: int, role: str) -> str:
         """Where a shard's file lies within the dataset."""
@@ -63,13 +91,23 @@ class Format(abc.ABC):
         """The data files of a split, for the card."""
         return f"data/{split}/{split}-*{self.extension}"
 
-    def write_dataset_files(  # noqa: B027
+    def card_features(self, manifest: Manifest) -> Features:
+        """The columns that stock `load_dataset` finds in the shards."""
+        return self.features
+
+    def card_text(self, manifest: Manifest) -> str:
+        """What the card says about the format's layout, in Markdown."""
+        return ""
+
+    def write_dataset_files(
         self, manifest: Manifest, locate: Callable[[Receipt, str], Path], folder: Path
-    ) -> None:
+    ) -> dict[str, Any] | None:
         """Write the files that describe all shards together under `folder`, laid out as in the dataset.
 
         The shards are finished but not yet in place: `locate(receipt, role)` gives a file's present path.
+        Plain JSON that it returns is kept as `manifest.dataset_files.notes`.
         """
+        return None
 
     @abc.abstractmethod
     def encode(self, samples: Sequence[Sample]) -> Any:

@@ -1,0 +1,106 @@
+"""Loads a pickle of NumPy arrays and plain containers. Whatever else it names is refused, never run."""
+
+import pickle
+import re
+from collections.abc import Callable
+from typing import IO, Any
+
+import numpy as np
+
+# No objects and no records: NumPy would take their bytes for pointers.
+_PLAIN_DTYPE = re.compile(r"[biufcSU]\d+")
+
+
+def load_plain(file: IO[bytes], convert: Callable[[np.ndarray], Any] = lambda array: array) -> Any:
+    """The pickled value, with each array passed through `convert` as it is read. Raises ValueError."""
+
+    class Array(_Array):
+        def hold(self, array: np.ndarray) -> None:
+            self.value = convert(array)
+
+    try:
+        return _unwrapped(_Unpickler(file, Array).load(), {})
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        raise ValueError(f"the pickle cannot be loaded: {error}") from None
+
+
+# A pickle can call what it finds with any arguments, and set any state on the result. So it finds stand-ins,
+# which hand NumPy nothing but a checked dtype, a shape and bytes.
+
+
+class _Dtype:
+    def __init__(self, code: str, *_: object) -> None:
+        if not _PLAIN_DTYPE.fullmatch(code):
+            raise ValueError(f"it holds values of type {code!r}")
+        self.dtype = np.dtype(code)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.dtype = self.dtype.newbyteorder(state[1])
+
+
+class _Array:
+    value: Any
+
+    def hold(self, array: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def fill(self, content: bytes, dtype: _Dtype, shape: tuple[int, ...], order: Any) -> "_Array":
+        self.hold(np.frombuffer(content, dtype.dtype).reshape(shape, order=order))
+        return self
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        _, shape, dtype, is_fortran, content = state
+        self.fill(content, dtype, shape, "F" if is_fortran else "C")
+
+
+class _Maker:
+    """A function whose attributes a pickle cannot set."""
+
+    def __init__(self, make: Callable[..., Any]) -> None:
+        self._make = make
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._make(*arguments)
+
+    def __setstate__(self, state: object) -> None:
+        raise ValueError("it changes a function")
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: IO[bytes], array: type[_Array]) -> None:
+        super().__init__(file)
+        self._makers: dict[str, Callable[..., Any]] = {
+            "numpy.dtype": _Dtype,
+            "numpy.ndarray": _refuse_call,
+            "numpy.core.multiarray._reconstruct": lambda *_: array(),
+            "numpy.core.multiarray.scalar": lambda dtype, content: np.frombuffer(content, dtype.dtype)[0],
+            "numpy.core.numeric._frombuffer": lambda *arguments: array().fill(*arguments),
+        }
+
+    def find_class(self, module: str, name: str) -> _Maker:
+        # NumPy 2 renamed `core`.
+        if make := self._makers.get(f"{module.replace('._core', '.core')}.{name}"):
+            return _Maker(make)
+        raise ValueError(f"it names {module}.{name}, and only NumPy arrays and plain containers are loaded")
+
+
+def _refuse_call(*_: object) -> None:
+    raise ValueError("it calls numpy.ndarray")
+
+
+def _unwrapped(value: Any, done: dict[int, Any]) -> Any:
+    """`done` keeps the work linear where containers are shared."""
+    if isinstance(value, _Array):
+        return value.value
+    if isinstance(value, _Dtype | _Maker):
+        raise ValueError("it holds a type, not a value")
+    if not isinstance(value, list | tuple | set | frozenset | dict):
+        return value
+    if id(value) not in done:
+        if isinstance(value, dict):
+            done[id(value)] = {_unwrapped(key, done): _unwrapped(item, done) for key, item in value.items()}
+        else:
+            done[id(value)] = type(value)(_unwrapped(item, done) for item in value)
+    return done[id(value)]
