@@ -1,0 +1,115 @@
+"""How Qwen-VL sizes pictures and picks a video's frames. The arithmetic equals that of qwen-vl-utils."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardsmith import Reject
+
+MAX_RATIO = 200
+FRAMES_PER_TOKEN = 2
+DEFAULT_FPS = 2.0
+DEFAULT_MIN_FRAMES = 4
+DEFAULT_MAX_FRAMES = 768
+
+# Default budgets, as the fewest and the most tokens of one picture.
+_IMAGE_TOKENS = (4, 16_384)
+_FRAME_TOKENS = (128, 768)
+# One video may fill nine tenths of a context of this length.
+_CONTEXT_TOKENS = 128_000
+
+Size = tuple[int, int]
+"""Width and height, in Pillow's order."""
+
+
+@dataclass(frozen=True)
+class Sizing:
+    side: int
+    """The side of the square of pixels that becomes one token."""
+    min_pixels: int | None = None
+    max_pixels: int | None = None
+
+    def of_image(self, size: Size, name: str) -> Size:
+        return self._fit(size, *self._image_budget(), name)
+
+    def of_frames(self, size: Size, count: int, name: str) -> Size:
+        """The more frames a video has, the smaller each may be. `max_pixels` can only lower that."""
+        fewest = self.min_pixels or _FRAME_TOKENS[0] * self.side**2
+        share = _CONTEXT_TOKENS * self.side**2 * 0.9 / count * FRAMES_PER_TOKEN
+        most = max(min(_FRAME_TOKENS[1] * self.side**2, share), int(fewest * 1.05))
+        most = min(most, self.max_pixels or most)
+        return self._fit(size, min(fewest, most), most, name)
+
+    def of_listed_frame(self, size: Size, name: str) -> Size:
+        """A frame that comes as a file is first sized as an image, on a grid twice as coarse."""
+        return Sizing(2 * self.side, self.min_pixels, self.max_pixels).of_image(size, name)
+
+    def only_rounds(self, size: Size) -> bool:
+        """Whether an image is within the budget, so that the model's processor gives it the same size."""
+        fewest, most = self._image_budget()
+        # A side that rounds to nothing is where transformers and qwen-vl-utils differ.
+        rounded = math.prod(round(length / self.side) * self.side for length in size)
+        return fewest <= rounded <= most and fewest <= math.prod(size) <= most
+
+    def tokens(self, size: Size, frames: int = FRAMES_PER_TOKEN) -> int:
+        return math.prod(size) // self.side**2 * (frames // FRAMES_PER_TOKEN)
+
+    def _image_budget(self) -> tuple[int, int]:
+        fewest, most = (tokens * self.side**2 for tokens in _IMAGE_TOKENS)
+        # A default gives way to the user's other bound.
+        most = self.max_pixels or max(most, self.min_pixels or 0)
+        return self.min_pixels or min(fewest, most), most
+
+    def _fit(self, size: Size, fewest: float, most: float, name: str) -> Size:
+        if max(size) / min(size) > MAX_RATIO:
+            raise Reject(
+                "extreme_aspect_ratio",
+                f"{name} is {size[0]}x{size[1]}, and Qwen-VL takes sides of at most {MAX_RATIO}:1",
+            )
+        cells = [max(1, round(length / self.side)) for length in size]
+        area = math.prod(cells) * self.side**2
+        if area > most:
+            shrink = math.sqrt(math.prod(size) / most)
+            cells = [max(1, math.floor(length / shrink / self.side)) for length in size]
+        elif area < fewest:
+            grow = math.sqrt(fewest / math.prod(size))
+            cells = [math.ceil(length * grow / self.side) for length in size]
+        return cells[0] * self.side, cells[1] * self.side
+
+
+@dataclass(frozen=True)
+class Sampling:
+    fps: float = DEFAULT_FPS
+    nframes: int | None = None
+    min_frames: int = DEFAULT_MIN_FRAMES
+    max_frames: int = DEFAULT_MAX_FRAMES
+
+    def asked(self, seconds: float) -> int:
+        """How many frames to take from a video that has enough."""
+        if self.nframes:
+            return _even(round(self.nframes / FRAMES_PER_TOKEN))
+        fewest = _even(math.ceil(self.min_frames / FRAMES_PER_TOKEN))
+        return _even(math.floor(min(max(seconds * self.fps, fewest), self.max_frames) / FRAMES_PER_TOKEN))
+
+    def indices(self, total: int, rate: float) -> list[int]:
+        """Which of `total` frames to take, in order."""
+        count = self.asked(total / rate)
+        return self.all_of(total) if total < count else _evenly_spaced(total - 1, count)
+
+    def all_of(self, total: int) -> list[int]:
+        """Every frame, and the last again up to `nframes`, or else up to an even count."""
+        count = max(_even(math.ceil(total / FRAMES_PER_TOKEN)), self.asked(0) if self.nframes else 0)
+        return [min(index, total - 1) for index in range(count)]
+
+
+def _even(pairs: int) -> int:
+    return pairs * FRAMES_PER_TOKEN
+
+
+def _evenly_spaced(last: int, count: int) -> list[int]:
+    """`torch.linspace(0, last, count).round()`, whose float32 steps from both ends decide the near ties."""
+    step = float(np.float32(last) / np.float32(count - 1))
+    steps = np.arange(count)
+    points = np.where(steps < count // 2, step * steps, last - step * steps[::-1])
+    return [int(point) for point in points.astype(np.float32).round()]

@@ -1,0 +1,66 @@
+"""Turns decoded frames into upright RGB pictures of a wanted size."""
+
+import av
+import numpy as np
+from av.sidedata.sidedata import SideDataContainer
+from av.video.reformatter import Interpolation, VideoReformatter
+from PIL import Image
+
+Size = tuple[int, int]
+
+# By the signs of the display matrix's upper left corner, which can mirror as well as turn.
+_TURNS = {
+    (0, -1, 1, 0): Image.Transpose.ROTATE_90,
+    (-1, 0, 0, -1): Image.Transpose.ROTATE_180,
+    (0, 1, -1, 0): Image.Transpose.ROTATE_270,
+    (-1, 0, 0, 1): Image.Transpose.FLIP_LEFT_RIGHT,
+    (1, 0, 0, -1): Image.Transpose.FLIP_TOP_BOTTOM,
+    (0, 1, 1, 0): Image.Transpose.TRANSPOSE,
+    (0, -1, -1, 0): Image.Transpose.TRANSVERSE,
+}
+_SIDEWAYS = [turn for corner, turn in _TURNS.items() if corner[0] == 0]
+
+
+class PictureMaker:
+    """Serves one video. Its first frame decides the turn and the shape, should later ones differ."""
+
+    def __init__(self, first: av.VideoFrame) -> None:
+        self._turn = _turn_of(first)
+        self.size = self._turned((first.width, first.height))
+        """Width and height when upright."""
+        # Each keeps the tables of one conversion.
+        self._to_rgb, self._to_planes, self._scaler = (VideoReformatter() for _ in range(3))
+
+    def picture(self, frame: av.VideoFrame, size: Size) -> Image.Image:
+        # Scaling before the conversion to RGB is no faster, and in fine colour it is 10 levels away from
+        # what models are fed. Plane by plane is three times as fast as Pillow's bicubic, and within 1.
+        rgb = self._to_rgb.reformat(frame, format="rgb24", threads=1)
+        planes = self._to_planes.reformat(rgb, format="gbrp", threads=1).planes
+        green, blue, red = (self._scaled(plane, self._turned(size)) for plane in planes)
+        picture = Image.merge("RGB", (red, green, blue))
+        return picture if self._turn is None else picture.transpose(self._turn)
+
+    def _scaled(self, plane: av.video.plane.VideoPlane, size: Size) -> Image.Image:
+        grey = av.VideoFrame.from_numpy_buffer(_rows(plane)[:, : plane.width], "gray")
+        scaled = self._scaler.reformat(grey, *size, interpolation=Interpolation.BICUBIC, threads=1).planes[0]
+        return Image.frombuffer("L", size, _rows(scaled), "raw", "L", scaled.line_size, 1)
+
+    def _turned(self, size: Size) -> Size:
+        return (size[1], size[0]) if self._turn in _SIDEWAYS else size
+
+
+def _rows(plane: av.video.plane.VideoPlane) -> np.ndarray:
+    """With the padding at the end of each."""
+    return np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, -1)
+
+
+def _turn_of(frame: av.VideoFrame) -> Image.Transpose | None:
+    # Not `frame.side_data`: it ties the frame into a cycle, which keeps it until a garbage collection.
+    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
+    if matrix is None:
+        return None
+    corner = np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]].astype(float)
+    # To the nearest quarter turn.
+    is_sideways = abs(corner[1]) + abs(corner[2]) > abs(corner[0]) + abs(corner[3])
+    a, b, c, d = map(int, np.sign(corner) * ([0, 1, 1, 0] if is_sideways else [1, 0, 0, 1]))
+    return _TURNS.get((a, b, c, d))

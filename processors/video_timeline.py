@@ -1,0 +1,128 @@
+"""Lists a video's frames from its packets alone, and works out which packets a few frames need."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import av
+import numpy as np
+
+_NO_TIME = np.iinfo(np.int64).min
+_PACKET = np.dtype(
+    [("pts", "i8"), ("dts", "i8"), ("duration", "i8"), ("is_key", "?"), ("is_shown", "?"), ("is_part", "?")]
+)
+# What FFmpeg assumes of a stream that states no rate.
+_USUAL_RATE = 25
+
+
+@dataclass(frozen=True)
+class Timeline:
+    seconds: np.ndarray
+    """When each frame is shown, from 0."""
+    rate: float
+    """Frames a second, on average."""
+
+    def __len__(self) -> int:
+        return len(self.seconds)
+
+
+class PacketTable:
+    """The packets of a video stream, in the order that they are stored and decoded."""
+
+    def __init__(self, container: av.container.InputContainer, stream: av.VideoStream) -> None:
+        self._tick = stream.time_base or Fraction(1)
+        self._stated_rate = float(stream.guessed_rate or stream.average_rate or _USUAL_RATE)
+        self._packets = np.fromiter(map(_describe, packets_of(container, stream)), _PACKET)
+        self.pts = self._packets["pts"]
+        self.ends_in_part = bool(self._packets["is_part"][-1:].any())
+        self._keys = np.flatnonzero(self._packets["is_key"])
+        # A recording may start between key frames, and nothing before the first one decodes.
+        self.first_key = int(self._keys[0]) if len(self._keys) else 0
+        # An edit list hides frames that others may still depend on.
+        shown = np.flatnonzero(self._packets["is_shown"])
+        shown = shown[shown >= self.first_key]
+        self._by_time = shown[np.argsort(self.pts[shown], kind="stable")]
+
+        # AVI and bare streams store no display times, and what FFmpeg makes up follows the decoding order.
+        is_made_up = stream.codec_context.has_b_frames and (
+            container.format.name == "avi" or bool((np.diff(self.pts) > 0).all())
+        )
+        self.names_frames = bool(len(self._keys)) and not is_made_up and _are_distinct(self.pts)
+        """Whether each packet's time stamp tells which frame it holds."""
+
+    def timeline(self) -> Timeline:
+        """The frames, supposing that each shown packet holds one."""
+        shown = self._packets[self._by_time]
+        clock = "pts" if self.names_frames or not _are_distinct(shown["dts"]) else "dts"
+        return self._timeline(shown[clock])
+
+    def timeline_of(self, decoded: Sequence[int | None]) -> Timeline:
+        """The frames, given the time stamp of each one that came out of the decoder."""
+        return self._timeline(np.array([_NO_TIME if pts is None else pts for pts in decoded], np.int64))
+
+    def pts_of(self, index: int) -> int:
+        return int(self.pts[self._by_time[index]])
+
+    def position_of(self, pts: int | None, latest: int) -> int | None:
+        """Where the packet with this time stamp is, if not after `latest`."""
+        if pts == self.pts[latest]:
+            return latest
+        matches = np.flatnonzero(self.pts[:latest] == pts)
+        return int(matches[0]) if len(matches) else None
+
+    def runs(self, indices: Iterable[int]) -> list[range]:
+        """The runs of packets to decode for these frames. Each starts at a key frame."""
+        runs: list[range] = []
+        # The last packet too: where a container states no length, only that one can show a cut.
+        positions = [*self._by_time[list(indices)].tolist(), len(self.pts) - 1]
+        for start, last in sorted((self._key_before(position), position) for position in positions):
+            if runs and start <= runs[-1].stop:
+                runs[-1] = range(runs[-1].start, max(runs[-1].stop, last + 1))
+            else:
+                runs.append(range(start, last + 1))
+        return runs
+
+    def _key_before(self, position: int) -> int:
+        key = int(np.searchsorted(self._keys, position, "right")) - 1
+        # In an open group of pictures, a frame shown before its key frame also depends on the last group.
+        if key > 0 and self.pts[position] < self.pts[self._keys[key]]:
+            key -= 1
+        return int(self._keys[key])
+
+    def _timeline(self, ticks: np.ndarray) -> Timeline:
+        if not len(ticks) or not _are_distinct(ticks):
+            return Timeline(np.arange(len(ticks)) / self._stated_rate, self._stated_rate)
+        ticks = np.sort(ticks)
+        last_duration = int(self._packets["duration"][self._by_time[-1]])
+        if last_duration <= 0:
+            last_duration = int(ticks[-1] - ticks[-2]) if len(ticks) > 1 else 0
+        seconds = (ticks - ticks[0]).astype(float) * self._tick.numerator / self._tick.denominator
+        # In this order, so that the rate has torchcodec's rounding: a frame count can hang on its last bit.
+        length = self._in_seconds(int(ticks[-1]) + last_duration) - self._in_seconds(int(ticks[0]))
+        return Timeline(seconds, len(ticks) / length if length else self._stated_rate)
+
+    def _in_seconds(self, ticks: int) -> float:
+        return float(ticks) * self._tick.numerator / self._tick.denominator
+
+
+def packets_of(
+    container: av.container.InputContainer, stream: av.VideoStream
+) -> Iterator["av.Packet[av.VideoStream]"]:
+    # An empty packet would tell the decoder that the stream has ended.
+    return (packet for packet in container.demux(stream) if packet.size)
+
+
+def _describe(packet: "av.Packet[av.VideoStream]") -> tuple[int, int, int, bool, bool, bool]:
+    pts, dts = packet.pts, packet.dts
+    return (
+        _NO_TIME if pts is None else pts,
+        _NO_TIME if dts is None else dts,
+        packet.duration or 0,
+        packet.is_keyframe,
+        not packet.is_discard,
+        packet.is_corrupt,
+    )
+
+
+def _are_distinct(ticks: np.ndarray) -> bool:
+    return _NO_TIME not in ticks and len(np.unique(ticks)) == len(ticks)
