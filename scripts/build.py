@@ -9,7 +9,7 @@ import click
 import shardsmith
 
 from .flags import CommandWithDeclaredOptions
-from .summary import describe_dataset
+from .summary import describe_dataset, describe_push
 
 _EXAMPLES = """\b
 Examples:
@@ -36,3 +36,5 @@ def build(source: str, out: str, as_json: bool, **flags: Any) -> None:
     built, reused, seconds = summary["shards_built"], summary["shards_reused"], time.monotonic() - started
     click.echo(f"Built {built:,} shard{'' if built == 1 else 's'} and reused {reused:,} in {seconds:,.1f} s.")
     click.echo(describe_dataset(summary, out))
+    if "push" in summary:
+        click.echo(describe_push(summary["push"]))

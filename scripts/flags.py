@@ -61,7 +61,7 @@ def _values_of(name: str, args: list[str]) -> list[str]:
 def _to_flag(option: Option[Any]) -> click.Option:
     name = flag(option.name)
     if option.is_flag:
-        spelling = f"{name}/--no-{name[2:]}" if option.default else name
+        spelling = f"{name}/{option.opposite_flag}" if option.opposite_flag else name
         return click.Option([spelling, option.name], is_flag=True, default=None, help=option.help)
     default = "" if option.default in (None, ()) else f" [default: {option.default}]"
     metavar = option.metavar or "|".join(option.choices) or "VALUE"

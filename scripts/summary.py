@@ -32,6 +32,18 @@ def describe_dataset(summary: dict[str, Any], out: str) -> str:
     return "\n".join(lines)
 
 
+def describe_push(push: dict[str, Any]) -> str:
+    arguments = [json.dumps(push["repo_id"])]
+    if push["config_name"] != "default":
+        arguments.append(json.dumps(push["config_name"]))
+    if push["revision"] != "main":
+        arguments.append(f"revision={json.dumps(push['revision'])}")
+    sent = f"Pushed {push['files_uploaded']:,} files ({_size(push['bytes_uploaded'])}) to {push['url']}"
+    unchanged = f"{push['url']} has this dataset already."
+    load = f"Load it with: datasets.load_dataset({', '.join(arguments)})"
+    return f"{sent if push['commits'] else unchanged}\n{load}"
+
+
 def _reject_list(out: str) -> str:
     # A format whose readers open every visible file has it under this name.
     hidden = os.path.join(out, "_rejects.jsonl")

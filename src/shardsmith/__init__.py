@@ -13,6 +13,7 @@ from .plugin import hook as _hook
 if TYPE_CHECKING:
     from .builder import Builder
     from .engine.run import build
+    from .hub.upload import push
     from .manifest import info
     from .options import Option
     from .processor import Processor
@@ -32,6 +33,7 @@ __all__ = [
     "UsageError",
     "build",
     "info",
+    "push",
     "read",
 ]
 
@@ -43,6 +45,7 @@ _MODULE_OF = {
     "Record": "record",
     "build": "engine.run",
     "info": "manifest",
+    "push": "hub.upload",
     "read": "reading",
 }
 

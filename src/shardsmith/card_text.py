@@ -44,7 +44,8 @@ class CardText:
         return CardText(self.header, f"{before}{start}\n{body}\n{end}" + (after or "\n"))
 
     def render(self) -> str:
-        return f"---\n{yaml.safe_dump(self.header, sort_keys=False, allow_unicode=True, width=1000)}---\n{self.text}"
+        header = yaml.safe_dump(self.header, sort_keys=False, allow_unicode=True, width=1000)
+        return f"---\n{header}---\n{self.text}"
 
 
 def _markers(name: str) -> tuple[str, str]:

@@ -34,10 +34,13 @@ class Option(Generic[T]):
         self.metavar = metavar
         self.is_flag = isinstance(default, bool)
         self.name = ""
+        self.opposite_flag = ""
         self._parse = parse or _PARSERS.get(type(default), str)
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
+        if self.default is True:
+            self.opposite_flag = flag(f"no_{name}")
 
     @overload
     def __get__(self, instance: None, owner: type) -> Self: ...
@@ -103,14 +106,14 @@ def positive_int(value: Any) -> int:
     return int(value)
 
 
-def _boolean(value: Any) -> bool:
+def boolean(value: Any) -> bool:
     if value not in (True, False):
         raise ValueError("it takes True or False")
     return bool(value)
 
 
 _PARSERS: dict[type, Callable[[Any], Any]] = {
-    bool: _boolean,
+    bool: boolean,
     int: lambda value: int(str(value)),
     float: float,
 }

@@ -4,10 +4,14 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from ..errors import UsageError
 from ..formats import FORMATS, format_named
-from ..options import Option, positive_int
+from ..options import Option, boolean, flag, positive_int
+
+if TYPE_CHECKING:
+    from ..hub.upload import Destination
 
 BUILDERS_CHOICE = "auto"
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30}
@@ -54,6 +58,14 @@ def _seed(value: Any) -> int | str:
 
 def _as_given(value: Any) -> Any:
     return value
+
+
+class _Visibility(Option[bool | None]):
+    """`--private` or `--public`, and None with neither."""
+
+    def __init__(self) -> None:
+        super().__init__(None, "Who can see a new repo. [default: private]", parse=boolean)
+        self.is_flag, self.opposite_flag = True, "--public"
 
 
 class RowSettings:
@@ -104,6 +116,21 @@ class BuildSettings(RowSettings):
         None, "Rows listed for each shard, instead of --shard-size.", parse=positive_int, metavar="N"
     )
     overwrite = Option(False, "Reuse no published shard, and accept an OUT that holds other files.")
+    push_to_hub: Option[str | None] = Option(None, "Upload the result to this repo.", metavar="REPO")
+    private = _Visibility()
+    revision: Option[str | None] = Option(None, "The branch to push to. [default: main]", metavar="BRANCH")
+    config_name = Option("default", "The config to push as.", metavar="NAME")
+
+    def destination(self) -> "Destination | None":
+        """Where to push to, checked now so that a wrong token does not show only after a long build."""
+        if self.push_to_hub:
+            from ..hub.upload import Destination
+
+            return Destination(self.push_to_hub, self.private, self.revision, self.config_name)
+        for name in ("private", "revision", "config_name"):
+            if getattr(self, name) != getattr(BuildSettings, name).default:
+                raise UsageError(f"{flag(name)} applies only with --push-to-hub.")
+        return None
 
     def processor_defaults(self) -> Mapping[str, Any]:
         return format_named(self.format).processor_defaults

@@ -1,0 +1,26 @@
+"""`shardsmith push`."""
+
+import json
+from typing import Any
+
+import click
+
+import shardsmith
+
+from .summary import describe_push
+
+
+@click.command()
+@click.argument("out")
+@click.argument("repo")
+@click.option("--private/--public", default=None, help="Who can see a new repo. [default: private]")
+@click.option("--revision", metavar="BRANCH", help="It is created if need be. [default: main]")
+@click.option("--config-name", default="default", metavar="NAME", help="The repo's other configs are kept.")
+@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
+def push(out: str, repo: str, as_json: bool, **options: Any) -> None:
+    """Upload the dataset in OUT to REPO, such as user/name, on the Hugging Face Hub.
+
+    Run it again to continue an interrupted push. It sends only what the repo lacks.
+    """
+    summary = shardsmith.push(out, repo, **options)
+    click.echo(json.dumps(summary, indent=2) if as_json else describe_push(summary))

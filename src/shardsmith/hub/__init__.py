@@ -1,0 +1,1 @@
+"""Pushing a built dataset to the Hugging Face Hub."""

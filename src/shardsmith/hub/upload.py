@@ -1,0 +1,153 @@
+"""`shardsmith.push`: the shards in batches, and then one commit that switches the repo over to them."""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from datasets import Features
+from datasets.utils import tqdm
+from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete
+
+from ..card import render_card
+from ..card_text import CardText
+from ..errors import ShardsmithError, UsageError
+from ..formats import format_named
+from ..manifest import MANIFEST_PATH, Manifest, StoredFile
+from ..options import local_path
+from .repo import Repo
+from .repo_card import loader_of, loaders_of_other_configs, merged_card, with_found_files_kept
+from .version import Version, config_folder, listed_paths
+
+_CARD = "README.md"
+_FILES_IN_A_COMMIT = 50
+
+
+def push(
+    out: str | os.PathLike[str],
+    repo_id: str,
+    *,
+    private: bool | None = None,
+    revision: str | None = None,
+    config_name: str = "default",
+    token: str | None = None,
+) -> dict[str, Any]:
+    """Upload the dataset in `out` to the Hub, sending only what the repo lacks.
+
+    A new repo is private unless `private=False`. Returns what `shardsmith push --json` prints.
+    """
+    # A wrong OUT is reported before a repo is created for it.
+    Manifest.of(folder := local_path(out))
+    return Destination(repo_id, private, revision, config_name, token).push(folder)
+
+
+class Destination:
+    """A config of a repo that exists and that the token can write to."""
+
+    def __init__(
+        self, repo_id: str, private: bool | None, revision: str | None, config: str, token: str | None = None
+    ) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", config) or "--" in config:
+            raise UsageError(f"A config cannot be called {config!r}. Use letters, digits, `_`, `.` and `-`.")
+        self._config = config
+        self._repo = Repo(repo_id, revision, token)
+        self._repo.prepare(private)
+
+    def push(self, out: Path) -> dict[str, Any]:
+        repo, manifest = self._repo, Manifest.of(out)
+        version, card = Version.of(manifest, self._config), _local_card(out, manifest)
+        present = repo.persist(lambda: self._survey(card))
+        missing = [file for file in version.files if present.get(version.path_of(file)) != file.bytes]
+        batches = [missing[at : at + _FILES_IN_A_COMMIT] for at in range(0, len(missing), _FILES_IN_A_COMMIT)]
+        if version.manifest_path not in present:
+            batches = batches or [[]]
+
+        total = sum(file.bytes for file in missing)
+        with tqdm(desc="Pushing", total=total, unit="B", unit_scale=True, disable=not batches or None) as bar:
+            for number, batch in enumerate(batches, 1):
+                # The manifest goes first, so that a later push can tell an abandoned one's files as ours.
+                additions = (
+                    [CommitOperationAdd(version.manifest_path, version.manifest)] if number == 1 else []
+                )
+                additions += [_addition(out, file, version) for file in batch]
+                message = f"Upload shards of {self._config} ({number} of {len(batches)})"
+                repo.persist(partial(repo.commit, additions, message))
+                bar.update(sum(file.bytes for file in batch))
+        switched = repo.persist(lambda: self._switch(version, card))
+        return {
+            "repo_id": repo.id,
+            "url": repo.url,
+            "revision": repo.revision,
+            "config_name": self._config,
+            "files_uploaded": len(missing),
+            "bytes_uploaded": total,
+            "commits": len(batches) + switched,
+        }
+
+    def _survey(self, local: CardText) -> dict[str, int]:
+        """The repo's files and their sizes, once it is clear that this dataset can join them."""
+        sizes = self._repo.sizes(head := self._repo.head())
+        theirs = loaders_of_other_configs(self._remote_card(head, sizes), self._config, sizes)
+        ours = loader_of(local.header["configs"][0]["data_files"][0]["path"])
+        if theirs and ours not in theirs:
+            raise ShardsmithError(
+                f"The other configs of {self._repo.id} are {' and '.join(sorted(theirs))} files, and "
+                "`datasets` reads a repo's configs all one way. Push to another repo or --revision."
+            )
+        return sizes
+
+    def _remote_card(self, head: str, sizes: dict[str, int]) -> CardText | None:
+        content = self._repo.read(_CARD, head) if _CARD in sizes else None
+        return with_found_files_kept(CardText.parse(content) if content else None, sizes)
+
+    def _switch(self, version: Version, local: CardText) -> bool:
+        """The last commit. It names its parent, so that an edit to the card in the meantime is not lost."""
+        repo, head = self._repo, self._repo.head()
+        sizes = repo.sizes(head)
+        for file in version.files:
+            if sizes.get(path := version.path_of(file)) != file.bytes:
+                raise ShardsmithError(
+                    f"{path} did not arrive in {repo.id}, so the card was left as it is. If the repo's "
+                    ".gitignore covers it, change that. Then run the same command again."
+                )
+        remote = self._remote_card(head, sizes)
+        card = merged_card(local, remote, self._config, version.folder, repo.id)
+
+        operations: list[CommitOperation] = list(self._deletions(sizes, version, head))
+        if card != remote:
+            operations.append(CommitOperationAdd(_CARD, card.render().encode()))
+        if operations:
+            repo.commit(operations, f"Publish {self._config}", parent=head)
+        return bool(operations)
+
+    def _deletions(
+        self, sizes: dict[str, int], version: Version, head: str
+    ) -> Iterator[CommitOperationDelete]:
+        pattern = re.compile(rf"({re.escape(config_folder(self._config))}/\w+)/{re.escape(MANIFEST_PATH)}")
+        for found in filter(None, map(pattern.fullmatch, sizes)):
+            if (folder := found[1]) == version.folder:
+                continue
+            ours = {f"{folder}/{path}" for path in listed_paths(self._repo.read(found[0], head) or "")}
+            inside = [path for path in sizes if path.startswith(f"{folder}/")]
+            if ours.issuperset(inside):
+                yield CommitOperationDelete(f"{folder}/", is_folder=True)
+            else:
+                yield from (CommitOperationDelete(path, is_folder=False) for path in inside if path in ours)
+
+
+def _local_card(out: Path, manifest: Manifest) -> CardText:
+    shard_format = format_named(manifest.format)(Features.from_dict(manifest.features), manifest.recipe)
+    written = (out / _CARD).read_text("utf-8-sig", errors="replace") if (out / _CARD).is_file() else ""
+    return CardText.parse(render_card(manifest, shard_format, written))
+
+
+def _addition(out: Path, file: StoredFile, version: Version) -> CommitOperationAdd:
+    path = out / file.path
+    addition = CommitOperationAdd(version.path_of(file), path) if path.is_file() else None
+    if not addition or addition.upload_info.sha256.hex() != file.sha256:
+        raise ShardsmithError(
+            f"{path} is missing or damaged. Run the build again to repair it, and then push."
+        )
+    return addition

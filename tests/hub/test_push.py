@@ -1,0 +1,207 @@
+"""The real Hub client and stock `datasets`, against a stand-in on loopback."""
+
+import json
+import os
+import subprocess
+
+import datasets
+import huggingface_hub
+import pytest
+from datasets import Value, load_dataset
+from support import notes
+from support.hub import READ_TOKEN, WRITE_TOKEN, Hub
+from support.notes import write_notes
+from support.outputs import COMMAND, cli, python
+from support.rows import build_rows
+
+import shardsmith
+from shardsmith import ShardsmithError
+
+REPO = "user/numbers"
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Hub() as hub:
+        yield hub
+        hub.shutdown()
+
+
+@pytest.fixture
+def hub(server, monkeypatch, tmp_path):
+    """Points this process, and those that it starts, at the stand-in alone."""
+    server.reset()
+    environment = {"HF_ENDPOINT": server.url, "HF_TOKEN": WRITE_TOKEN, "HF_HOME": str(tmp_path / "home")}
+    for name, value in {
+        **environment,
+        "HF_HUB_DISABLE_XET": "1",
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": "0",
+    }.items():
+        monkeypatch.setenv(name, value)
+    constants = huggingface_hub.constants
+    template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+    for module, name, value in [
+        (constants, "ENDPOINT", server.url),
+        (constants, "HUGGINGFACE_CO_URL_TEMPLATE", template),
+        (constants, "HF_HUB_CACHE", str(tmp_path / "home/hub")),
+        (constants, "HF_TOKEN_PATH", str(tmp_path / "home/token")),
+        (constants, "HF_HUB_DISABLE_XET", True),
+        (constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", False),
+        (datasets.config, "HF_ENDPOINT", server.url),
+        # When a load fails, `datasets` falls back on any cache of that name.
+        (datasets.config, "HF_DATASETS_CACHE", tmp_path / "home/datasets"),
+        (datasets.config, "USE_PARQUET_EXPORT", False),
+    ]:
+        monkeypatch.setattr(module, name, value)
+    huggingface_hub.HfFileSystem.clear_instance_cache()
+    return server
+
+
+def build(out, numbers, **options):
+    build_rows(out, {"n": Value("int32")}, {"train": [{"n": n} for n in numbers]}, **options)
+    return out
+
+
+def loaded(*config, **options):
+    return [row["n"] for row in load_dataset(REPO, *config, split="train", **options)]
+
+
+@pytest.mark.parametrize("format", ["parquet", "arrow"])
+def test_stock_datasets_loads_what_was_pushed_and_a_second_push_commits_nothing(hub, out, format):
+    summary = shardsmith.push(build(out, range(9), shard_samples=4, format=format), "numbers")
+    assert (summary["repo_id"], summary["commits"], hub.repos[REPO].private) == (REPO, 2, True)
+    assert loaded() == loaded(streaming=True) == list(range(9))
+    assert sorted(hub.objects.values()) == sorted(path.read_bytes() for path in out.glob("data/train/*"))
+    build(out, range(9), shard_samples=4, format=format, overwrite=True)
+    assert shardsmith.push(out, REPO)["commits"] == 0 and len(hub.repos[REPO].log) == 2
+
+
+def test_the_repo_is_the_old_dataset_until_the_last_commit(hub, out):
+    shardsmith.push(build(out, [-1, -2]), REPO)
+    repo = hub.repos[REPO]
+    old_commits, old_files = set(repo.commits), set(repo.files())
+    shardsmith.push(build(out, range(60), shard_samples=1), REPO)
+    *between, _ = [commit for commit in repo.commits if commit not in old_commits]
+    assert len(between) == 3 and max(map(len, repo.log)) <= 100
+    assert all(loaded(revision=commit) == [-1, -2] for commit in between)
+    assert loaded() == list(range(60))
+    assert old_files & set(repo.files()) == {".gitattributes", "README.md"}
+
+
+def test_after_a_kill_only_what_is_missing_is_sent(hub, out):
+    build(out, range(60), shard_samples=1)
+    process = subprocess.Popen([COMMAND, "push", out, REPO], stderr=subprocess.DEVNULL)
+    hub.faults["lfs_batch"] = [None, process.kill]
+    assert process.wait(120) < 0
+    with pytest.raises(datasets.data_files.EmptyDatasetError):
+        loaded()
+    summary = json.loads(cli("push", out, REPO, "--json").stdout)
+    assert summary["files_uploaded"] == 70 and len(hub.uploads) == len(set(hub.uploads)) == 60
+    assert loaded(streaming=True) == list(range(60))
+
+
+def test_an_abandoned_push_is_cleared_by_the_next(hub, out):
+    hub.faults["commit"] = [None, 400]
+    with pytest.raises(ShardsmithError, match="again to continue"):
+        shardsmith.push(build(out, [1]), REPO)
+    shardsmith.push(build(out, [2]), REPO)
+    assert sum(path.endswith(".parquet") for path in hub.repos[REPO].files()) == 1
+
+
+def test_it_backs_off_where_the_client_does_not(hub, out):
+    hub.faults = {
+        "create": [429, 503],
+        "validate": [502],
+        "commit": [500, None, 429],
+        "tree": [500],
+        "info": [504],
+    }
+    shardsmith.push(build(out, [1]), REPO)
+    assert not any(hub.faults.values()) and loaded() == [1]
+    hub.faults = {"create": [503] * 20}
+    with pytest.raises(ShardsmithError, match="503"):
+        shardsmith.push(out, REPO)
+
+
+def test_other_configs_files_and_prose_are_kept(hub, out):
+    datasets.Dataset.from_dict({"n": [7]}).push_to_hub(REPO, "theirs")
+    repo = hub.repos[REPO]
+    shardsmith.push(build(out, [1]), REPO, config_name="hi")
+    beside = next(path for path in repo.files() if path.startswith("__") and "data/" in path) + ".notes"
+
+    def edit():
+        card = repo.files()["README.md"].replace(b"---\n", b"---\nlicense: mit\n", 1) + b"\nPlease cite us.\n"
+        repo.commit({**repo.files(), "README.md": card, beside: b"mine"})
+
+    # The edit lands between our reading the card and committing it.
+    hub.faults["commit"] = [None, edit]
+    shardsmith.push(build(out, [2]), REPO, config_name="hi")
+    shardsmith.push(build(out, [3]), REPO)
+    assert (loaded("theirs"), loaded("hi"), loaded()) == ([7], [2], [3])
+    card = repo.files()["README.md"].decode()
+    assert "license: mit" in card and "Please cite us." in card and f'load_dataset("{REPO}", "hi")' in card
+    assert repo.files()[beside] == b"mine" and beside.removesuffix(".notes") not in repo.files()
+
+
+def test_a_repo_without_a_card_keeps_loading_its_own_files(hub, out):
+    hub.create(REPO, {"train.parquet": (build(out, [7]) / "data/train/train-00000.parquet").read_bytes()})
+    hub.faults["commit"] = [None, 400]
+    with pytest.raises(ShardsmithError):
+        shardsmith.push(build(out, [1]), REPO, config_name="ours")
+    assert loaded() == [7]
+    shardsmith.push(out, REPO, config_name="ours")
+    assert (loaded(), loaded("ours")) == ([7], [1])
+    with pytest.raises(ShardsmithError, match="are parquet files"):
+        shardsmith.push(build(out, [1], format="arrow"), REPO, config_name="unreadable")
+
+
+def test_a_branch_is_created_and_main_left_alone(hub, out):
+    shardsmith.push(build(out, [1]), REPO, private=False)
+    shardsmith.push(build(out, [2]), REPO, revision="draft/2")
+    assert (loaded(), loaded(revision="draft/2"), hub.repos[REPO].private) == ([1], [2], False)
+    with pytest.raises(ShardsmithError, match="is public"):
+        shardsmith.push(out, REPO, private=True)
+
+
+def test_nothing_is_published_with_a_damaged_or_ignored_shard(hub, out):
+    hub.create(REPO, {".gitignore": b"*.parquet"})
+    with pytest.raises(ShardsmithError, match="gitignore"):
+        shardsmith.push(build(out, [1]), REPO)
+    shard = out / "data/train/train-00000.parquet"
+    shard.write_bytes(shard.read_bytes()[::-1])
+    with pytest.raises(ShardsmithError, match="damaged"):
+        shardsmith.push(out, "user/other")
+    assert not any("README.md" in repo.files() for repo in hub.repos.values())
+
+
+@pytest.mark.parametrize(
+    ("token", "message"),
+    [("", "no Hugging Face token"), ("hf_wrong", "401.*hf auth login"), (READ_TOKEN, "403.*write")],
+)
+def test_a_bad_token_stops_a_build_before_it_starts(hub, tmp_path, out, monkeypatch, token, message):
+    hub.create(REPO)
+    monkeypatch.setenv("HF_TOKEN", token)
+    with pytest.raises(ShardsmithError, match=message):
+        shardsmith.build(write_notes(tmp_path / "notes", 1), out, builder=notes.__file__, push_to_hub=REPO)
+    assert not out.exists()
+
+
+def test_build_and_push_sends_no_local_path_and_no_reject(hub, tmp_path, out):
+    source = write_notes(tmp_path / "notes", ["a", "bad"])
+    flags = ["--builder", notes.__file__, "--media-root", tmp_path, "--push-to-hub", REPO, "--public"]
+    assert f'load_dataset("{REPO}")' in cli("build", source, out, *flags).stdout
+    assert load_dataset(REPO, split="train")["text"] == ["a"] and not hub.repos[REPO].private
+    uploaded = b"".join(hub.repos[REPO].files().values())
+    assert all(secret not in uploaded for secret in (os.fsencode(tmp_path), b"the note is bad", b"0001.txt"))
+
+
+def test_stock_push_to_hub_of_a_loaded_builder(hub, tmp_path):
+    code = """
+import sys, datasets, shardsmith
+datasets.config.USE_PARQUET_EXPORT = False
+built = datasets.load_dataset(sys.argv[1], data_dir=sys.argv[2])
+built.push_to_hub("user/notes")
+assert list(datasets.load_dataset("user/notes", split="train")) == list(built["train"])
+print(len(built["train"]))
+"""
+    assert python(code, notes.__file__, write_notes(tmp_path / "notes", 3)).stdout == "3\n"
