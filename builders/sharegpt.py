@@ -2,8 +2,9 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -133,7 +134,7 @@ class Fields:
         if not isinstance(values, dict):
             raise Reject("malformed_row", f"{what} is not a JSON object")
         self.values: dict[str, Any] = dict(values)
-        self._spellings = {name.strip().lower(): name for name in values}
+        self._spellings = {keyword(name): name for name in values}
 
     def take(self, *names: str, skip_empty: bool = False) -> Any:
         """The first of these fields that has a value. Tables that are saved as JSON fill gaps with null."""
@@ -145,6 +146,12 @@ class Fields:
             if value is not None and value == value and not (skip_empty and value in ("", [])):
                 return value
         return None
+
+
+@lru_cache(maxsize=1024)
+def keyword(text: str) -> str:
+    """A field's name, a role or a type, without the ways in which typing varies."""
+    return unicodedata.normalize("NFKC", text).strip(" \t\n.:").lower()
 
 
 def as_text(value: Any) -> str:
@@ -187,7 +194,7 @@ def read_turns(turns: Any) -> tuple[list[dict[str, str]], Slots, list[dict[str, 
                 rest.values["content"] = [unused for _, unused in parts]
         else:
             text = noting_tags("" if content is None else as_text(content), slots)
-        messages.append({"role": ROLES.get(role.strip().lower(), role), "content": text})
+        messages.append({"role": ROLES.get(keyword(role), role), "content": text})
         details.append(rest.values)
     return messages, slots, details
 
@@ -197,7 +204,8 @@ def read_part(part: Any, slots: Slots) -> tuple[str, dict[str, Any]]:
     if not isinstance(part, dict):
         return noting_tags(as_text(part), slots), {}
     rest = Fields({name: value for name, value in part.items() if value is not None}, "a part")
-    kind = str(rest.take("type") or next((name for name in (*KINDS, "text") if name in rest.values), None))
+    implied = next((name for name in (*KINDS, "image_url", "text") if name in rest.values), "")
+    kind = keyword(str(rest.take("type") or implied))
     if media := MEDIA_PART.fullmatch(kind):
         source = rest.take(kind, media[1], f"{media[1]}_url", "url", "value", "path", skip_empty=True)
         if isinstance(source, dict) and source.keys() - SOURCE_FIELDS:
@@ -206,6 +214,8 @@ def read_part(part: Any, slots: Slots) -> tuple[str, dict[str, Any]]:
         return f"<{media[1]}>", rest.values
     if kind in TEXT_PARTS and (text := rest.take("text", "value", "content", kind)) is not None:
         return TEXT_PARTS[kind].format(noting_tags(as_text(text), slots)), rest.values
+    if kind == "text":
+        raise Reject("malformed_row", "a text part has no text or value")
     return "", part
 
 

@@ -61,6 +61,7 @@ TEXT = {"type": "text", "text": "Hi"}
         user({"type": "image", "image": "a.png"}, TEXT),
         user({"type": "image", "image": "a.png", "text": None}, TEXT, images=["a.png"]),
         user({"type": "image"}, TEXT, images=["a.png"]),
+        user({"type": "Image ", "image": "a.png"}, {"Type": "ＴＥＸＴ", "text": "Hi"}),
         user({"image": "a.png"}, {"text": "Hi"}),
         user({"type": "image_url", "image_url": {"url": "a.png"}}, TEXT),
         user({"type": "image_url", "url": "a.png"}, "Hi"),
@@ -148,6 +149,7 @@ def test_what_else_a_turn_or_a_part_holds_is_kept(one):
         ({"conversations": ["Hi"]}, "malformed_row"),
         ({"conversations": [{"value": "Hi"}]}, "malformed_row"),
         ({"conversations": [{"from": "human"}]}, "malformed_row"),
+        (user({"type": "text", "text": None}), "malformed_row"),
         (chat(image=7), "malformed_row"),
     ],
 )

@@ -74,11 +74,22 @@ def test_any_way_of_saving_gives_the_same_rows(save, text, saved):
         "".join(map(json.dumps, ROWS)),
         LINES.replace("}\n", "},\n"),
         json.dumps(ROWS)[:-1] + ",]",
+        LINES.replace("}]}", "}, ],\t}"),
+        f"```json\n{ARRAY}\n```",
+        f"// by hand\n{ARRAY}",
+        f"# by hand\n{LINES}",
         json.dumps(ROWS[:1]) + "\n\ufeff" + json.dumps(ROWS[1:]),
     ],
 )
 def test_joined_and_hand_edited_files(save, text):
-    assert fields(read(save(text))) == ROWS
+    assert fields(read(save(text))) == fields(read(save(text), piece=1)) == ROWS
+
+
+def test_a_comma_in_a_string_is_never_taken_for_a_trailing_one(save):
+    assert fields(read(save('{"a": ",]", "b": [",}",],}\n{"a": ",]"]}'))) == [
+        {"a": ",]", "b": [",}"]},
+        "a.json line 2",
+    ]
 
 
 @given(
@@ -159,7 +170,7 @@ def test_a_broken_array_is_reported_without_reading_on(save):
         read(path, piece=64)
 
 
-@given(st.text('{}[]",:\n \\a1e-', max_size=40), st.integers(1, 9))
+@given(st.text('{}[]",:\n \\a1e-/#', max_size=40), st.integers(1, 9))
 def test_any_text_gives_the_same_rows_or_message_at_any_piece_size(save, text, piece):
     def outcome(piece):
         try:

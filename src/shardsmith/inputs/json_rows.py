@@ -21,6 +21,10 @@ _LONGEST_TOKEN = len("-Infinity") + len(r"\ud83d\ude00")
 # Commas are skipped, since a hand edit leaves one too many or too few. DOS tools end a file with Ctrl-Z, some
 # editors pad one with zeros, and `cat` leaves a byte-order mark wherever one file began.
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff\x1a\0]*")
+_REMARKS = ("//", "#", "```")
+# Each one costs another parse of its row.
+_MOST_TRAILING_COMMAS = 1000
+_CLOSING = re.compile(r",\s*[]}]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +84,11 @@ class _Window:
             gap = _BETWEEN_ROWS.match(self._text, self._at)
             assert gap is not None
             self._move_to(gap.end())
-            if self._at < len(self._text) or not self._extend():
+            if self._is_near_end(self._at) and not self._exhausted:
+                self._extend()
+            elif self._text.startswith(_REMARKS, self._at):
+                self.take_line()
+            else:
                 return self._text[self._at : self._at + 1]
 
     def take_character(self, expected: str) -> None:
@@ -97,10 +105,14 @@ class _Window:
 
     def take_value(self) -> Any:
         """The value that starts here. If there is none, the window stays where it is."""
+        mended = 0
         while True:
             try:
                 value, end = DECODER.raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:
+                if mended < _MOST_TRAILING_COMMAS and self._blank_trailing_comma(error):
+                    mended += 1
+                    continue
                 is_cut = self._is_near_end(error.pos) or error.msg.startswith("Unterminated string")
                 if self._exhausted or not is_cut:
                     error.colno += self._columns_dropped if error.lineno == 1 else 0
@@ -121,6 +133,15 @@ class _Window:
     def column(self) -> int:
         line_start = self._text.rfind("\n", 0, self._at) + 1
         return self._at - line_start + (0 if line_start else self._columns_dropped)
+
+    def _blank_trailing_comma(self, error: json.JSONDecodeError) -> bool:
+        """Mend `[1, 2,]`. Python blames the bracket up to version 3.12, and the comma from then on."""
+        comma = self._text.rfind(",", self._at, error.pos + ("trailing comma" in error.msg))
+        closing = _CLOSING.match(self._text, comma) if comma >= 0 else None
+        if not closing or closing.end() <= error.pos:
+            return False
+        self._text = f"{self._text[:comma]} {self._text[comma + 1 :]}"
+        return True
 
     def _is_near_end(self, position: int) -> bool:
         return len(self._text) - position < _LONGEST_TOKEN
