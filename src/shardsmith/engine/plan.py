@@ -29,12 +29,14 @@ class PlannedShard:
 
 def plan_shards(listing: Listing, job: Job, settings: BuildSettings) -> list[PlannedShard]:
     shard_format = format_named(settings.format)
+    uncompressed = 0 if shard_format.compresses else _fixed_bytes(job.pipeline.features)
+    sizes = shard_format.stored_bytes(np.maximum(listing.estimates, uncompressed))
+    ceiling = shard_format.max_shard_bytes
     if rows := settings.shard_samples or (None if settings.shard_size else shard_format.shard_samples):
-        spans = [slice(start, start + rows) for start in range(0, len(listing), rows)]
+        spans = _spans_of_rows(sizes, rows, ceiling)
     else:
-        uncompressed = 0 if shard_format.compresses else _fixed_bytes(job.pipeline.features)
-        sizes = np.maximum(listing.estimates, uncompressed)
-        spans = list(aligned_spans(sizes, settings.shard_size or DEFAULT_SHARD_SIZE, len(listing)))
+        size = settings.shard_size or DEFAULT_SHARD_SIZE
+        spans = aligned_spans(sizes, min(size, ceiling or size), len(listing))
     common = [FORMAT_VERSION, job.fingerprint, settings.format, listing.split]
     return [PlannedShard(listing[span], digest([*common, listing[span].fingerprint()])) for span in spans]
 
@@ -63,6 +65,15 @@ def aligned_spans(sizes: np.ndarray, most_bytes: int, most_rows: int) -> Iterato
             yield from halve(start + width // 2, width // 2)
 
     return halve(0, 1 << len(sizes).bit_length())
+
+
+def _spans_of_rows(sizes: np.ndarray, rows: int, most_bytes: int | None) -> Iterator[slice]:
+    for start in range(0, len(sizes), rows):
+        if most_bytes is None:
+            yield slice(start, start + rows)
+        else:
+            for part in aligned_spans(sizes[start : start + rows], most_bytes, rows):
+                yield slice(start + part.start, start + part.stop)
 
 
 def _fixed_bytes(features: Features) -> int:

@@ -13,7 +13,7 @@ from ..formats.base import Format
 from ..manifest import INDEX, REJECTS, STATE_FOLDER, Manifest, Receipt, StoredFile
 from .files import move, sha256_of, sync, write_atomically
 from .job import digest
-from .workspace import CARD, REJECT_LIST, Workspace
+from .workspace import CARD, CARD_HEADER, HIDING_PREFIX, REJECT_LIST, Workspace
 
 _FAILED_REJECT_LIST = "rejects-of-failed-build.jsonl"
 
@@ -31,7 +31,7 @@ def placed(split: str, receipts: Iterable[Receipt], shard_format: Format) -> Ite
             for role, file in receipt.files.items()
         }
         yield replace(receipt, files=files)
-        number += receipt.rows > 0
+        number += receipt.parts
 
 
 def with_dataset_files(workspace: Workspace, manifest: Manifest, shard_format: Format) -> Manifest:
@@ -40,7 +40,7 @@ def with_dataset_files(workspace: Workspace, manifest: Manifest, shard_format: F
     receipt = workspace.finished(fingerprint, published_too=True)
     if not receipt:
         (folder := workspace.scratch / "dataset").mkdir()
-        shard_format.write_dataset_files(manifest, workspace.locate, folder)
+        notes = shard_format.write_dataset_files(manifest, workspace.locate, folder)
         files = {}
         for number, path in enumerate(sorted(filter(Path.is_file, folder.rglob("*")))):
             sync(path)
@@ -51,19 +51,19 @@ def with_dataset_files(workspace: Workspace, manifest: Manifest, shard_format: F
             move(path, workspace.scratch_path(role))
         if not files:
             return manifest
-        workspace.stage(receipt := Receipt(fingerprint, 0, 0, {}, {}, files))
+        workspace.stage(receipt := Receipt(fingerprint, 0, 0, {}, {}, files, notes or {}))
     return replace(manifest, dataset_files=receipt)
 
 
 def block_stock_readers(workspace: Workspace) -> None:
     """Without a card, `load_dataset` would take whatever files it finds for the whole dataset."""
-    workspace.write(workspace.out / CARD, unfinished_card(_current_card(workspace)))
+    _write_card(workspace, unfinished_card(_current_card(workspace)))
 
 
 def list_rejects_of_failure(workspace: Workspace, receipts: Iterable[Receipt]) -> Path:
     """A published dataset keeps its own list."""
     is_published = workspace.manifest_path.exists()
-    path = workspace.state / _FAILED_REJECT_LIST if is_published else workspace.out / REJECT_LIST
+    path = workspace.state / _FAILED_REJECT_LIST if is_published else workspace.reject_list_path
     lists = (workspace.locate(receipt, REJECTS) for receipt in receipts if receipt.rejected)
     write_atomically(path, map(Path.read_bytes, lists), workspace.scratch)
     return path
@@ -88,8 +88,8 @@ def publish(workspace: Workspace, manifest: Manifest, shard_format: Format) -> N
             sync(folder)
 
     lists = (out / receipt.files[REJECTS].path for receipt in manifest.receipts() if receipt.rejected)
-    write_atomically(out / REJECT_LIST, map(Path.read_bytes, lists), workspace.scratch)
-    workspace.write(out / CARD, card)
+    write_atomically(workspace.reject_list_path, map(Path.read_bytes, lists), workspace.scratch)
+    _write_card(workspace, card)
     if workspace.unpublished_path.exists():
         move(workspace.unpublished_path, workspace.manifest_path)
         sync(workspace.state)
@@ -98,8 +98,30 @@ def publish(workspace: Workspace, manifest: Manifest, shard_format: Format) -> N
 
 
 def _current_card(workspace: Workspace) -> str:
-    path = workspace.out / CARD
-    return path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
+    return _text_of(workspace.card_path) or _text_of(_card_of_other_format(workspace))
+
+
+def _text_of(path: Path | None) -> str:
+    return path.read_text("utf-8-sig", errors="replace") if path and path.is_file() else ""
+
+
+def _card_of_other_format(workspace: Workspace) -> Path | None:
+    """Our card under its other name, left by a build in a format that does, or does not, hide it."""
+    path = workspace.out / (CARD if workspace.hides_own_files else HIDING_PREFIX + CARD)
+    return path if "<!-- shardsmith:start -->" in _text_of(path) else None
+
+
+def _write_card(workspace: Workspace, card: str) -> None:
+    workspace.write(workspace.card_path, card)
+    if workspace.hides_own_files:
+        workspace.write(
+            workspace.out / CARD_HEADER, card.removeprefix("---\n").partition("\n---\n")[0] + "\n"
+        )
+    if other := _card_of_other_format(workspace):
+        other.with_name(other.name.replace(CARD, REJECT_LIST)).unlink(missing_ok=True)
+        if not workspace.hides_own_files:
+            (workspace.out / CARD_HEADER).unlink(missing_ok=True)
+        other.unlink()
 
 
 def _staged_files(workspace: Workspace, manifest: Manifest) -> Iterator[tuple[Path, Path]]:
@@ -138,4 +160,5 @@ def _clear_old_places(workspace: Workspace, manifest: Manifest) -> None:
             else:
                 old.unlink(missing_ok=True)
             with suppress(OSError):
-                old.parent.rmdir()
+                for folder in Path(file.path).parents[:-1]:
+                    (workspace.out / folder).rmdir()

@@ -20,12 +20,20 @@ from .files import move, sha256_of, write_atomically
 
 CARD = "README.md"
 REJECT_LIST = "rejects.jsonl"
+HIDING_PREFIX = "_"
+CARD_HEADER = ".huggingface.yaml"
+"""Where `datasets` looks for the card's header when there is no README.md."""
+_OWN_NAMES = {CARD, REJECT_LIST, "data"}
+_OWN_HIDDEN_NAMES = {HIDING_PREFIX + CARD, HIDING_PREFIX + REJECT_LIST, CARD_HEADER}
 _HARMLESS = {".DS_Store", ".git", ".gitattributes", ".gitkeep", "Thumbs.db", "lost+found"}
 
 
 class Workspace:
-    def __init__(self, out: Path) -> None:
+    def __init__(self, out: Path, hide_own_files: bool = False) -> None:
         self.out = out
+        self.hides_own_files = hide_own_files
+        prefix = HIDING_PREFIX if hide_own_files else ""
+        self.card_path, self.reject_list_path = out / (prefix + CARD), out / (prefix + REJECT_LIST)
         self.state = out / STATE_FOLDER
         self.scratch = self.state / "scratch"
         self.staging = self.state / "staged"
@@ -86,12 +94,14 @@ def _intact(path: Path, file: StoredFile, record: Path) -> bool:
 
 
 @contextmanager
-def open_workspace(out: Path, *, beside_other_files: bool) -> Iterator[Workspace]:
+def open_workspace(
+    out: Path, *, beside_other_files: bool, hide_own_files: bool = False
+) -> Iterator[Workspace]:
     """Claim `out` for one build."""
     state = out / STATE_FOLDER
     is_new = not out.exists()
     if not is_new and not state.is_dir():
-        _check_free(out, beside_other_files)
+        _check_free(out, beside_other_files, hide_own_files)
     state.mkdir(parents=True, exist_ok=True)
     lock = FileLock(state / "lock")
     try:
@@ -101,7 +111,7 @@ def open_workspace(out: Path, *, beside_other_files: bool) -> Iterator[Workspace
             f"Another build is writing to {out}. Wait for it, or choose another OUT."
         ) from None
     try:
-        workspace = Workspace(out)
+        workspace = Workspace(out, hide_own_files)
         shutil.rmtree(workspace.scratch, ignore_errors=True)
         workspace.scratch.mkdir(exist_ok=True)
         try:
@@ -110,7 +120,8 @@ def open_workspace(out: Path, *, beside_other_files: bool) -> Iterator[Workspace
             shutil.rmtree(workspace.scratch, ignore_errors=True)
     finally:
         # A build that stopped before it had anything to keep leaves no trace.
-        nothing_kept = os.listdir(state) in ([], ["lock"]) and not (out / CARD).exists()
+        has_card = (out / CARD).exists() or (out / (HIDING_PREFIX + CARD)).exists()
+        nothing_kept = os.listdir(state) in ([], ["lock"]) and not has_card
         if nothing_kept:
             shutil.rmtree(state, ignore_errors=True)
         lock.release()
@@ -119,11 +130,12 @@ def open_workspace(out: Path, *, beside_other_files: bool) -> Iterator[Workspace
                 out.rmdir()
 
 
-def _check_free(out: Path, beside_other_files: bool) -> None:
+def _check_free(out: Path, beside_other_files: bool, hide_own_files: bool) -> None:
     if not out.is_dir():
         raise ShardsmithError(f"{out} is a file. OUT must be a folder.")
     names = sorted(set(os.listdir(out)) - _HARMLESS)
-    if in_the_way := [name for name in names if name in (CARD, REJECT_LIST, "data")]:
+    own = _OWN_NAMES | _OWN_HIDDEN_NAMES if hide_own_files else _OWN_NAMES
+    if in_the_way := [name for name in names if name in own]:
         raise ShardsmithError(
             f"{out} holds {in_the_way[0]}, which Shardsmith did not write and will not replace. "
             "Choose an empty or new folder."

@@ -1,0 +1,77 @@
+"""Listing and planning class folders of ImageNet's size, and of a tenth of it."""
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from measure import Command, alternate, report
+
+FILES_PER_CLASS = 1300
+IMAGENET_FILE_BYTES = 110_000
+# All that `shardsmith build` does before a worker reads the first image.
+LIST_AND_PLAN = """
+import sys
+from shardsmith.engine import run
+from shardsmith.engine.plan import plan_blocks
+from shardsmith.scripts.cli import main
+
+def stop(build):
+    features = build.job.pipeline.features
+    rows = sum(len(block) for shard in build.shards for block in plan_blocks(shard.records, features))
+    sys.exit(rows != expected)
+
+expected = int(sys.argv.pop())
+run._Build.run = stop
+main()
+"""
+
+
+def make_corpus(folder: Path, files: int) -> Path:
+    """Listing opens no file, so each is a hole of an ImageNet photo's size, which takes no disk."""
+    for number in range(files):
+        noun = f"n{number // FILES_PER_CLASS:08d}"
+        if number % FILES_PER_CLASS == 0:
+            (folder / noun).mkdir(parents=True)
+        descriptor = os.open(f"{folder}/{noun}/{noun}_{number}.JPEG", os.O_CREAT | os.O_WRONLY)
+        os.ftruncate(descriptor, IMAGENET_FILE_BYTES)
+        os.close(descriptor)
+    return folder
+
+
+def list_and_plan(corpus: Path, files: int) -> Command:
+    return lambda out: [sys.executable, "-c", LIST_AND_PLAN, "build", corpus, out, str(files)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--corpora", type=Path, help="make the files here and keep them, for the next run")
+    arguments = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as folder:
+        work = Path(folder)
+        commands = {}
+        for files in (1, 130_000, 1_300_000):
+            corpus = (arguments.corpora or work) / str(files) / "train"
+            if not corpus.exists():
+                make_corpus(corpus, files)
+            commands[f"{files:,} files"] = list_and_plan(corpus, files)
+        start, small, large = alternate(commands, work, arguments.rounds).values()
+
+    # Starting Python costs the same at any size, and would hide growth that is worse than linear.
+    net = (large.seconds - start.seconds) / (small.seconds - start.seconds)
+    print(f"Each file takes {(large.seconds - start.seconds) / 1.3:.1f} microseconds.")
+    report(
+        [
+            ("time at ten times the files", large.seconds / small.seconds, "<=", 10),
+            ("the same without start-up, allowing a fifth for noise", net, "<=", 12),
+            ("memory at ten times the files", large.peak_bytes / small.peak_bytes, "<=", 10),
+            ("MB at 1.3 million files", large.peak_bytes / 1e6, "<=", 1000),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    main()

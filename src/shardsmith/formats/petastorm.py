@@ -1,0 +1,141 @@
+"""Petastorm's ImageNet dataset: uncompressed Parquet, and its schema in `_common_metadata`.
+
+Petastorm takes every file under a folder for a shard, unless its name starts with `_` or `.`. So `train` lies
+in OUT itself, and each other split in `OUT/_SPLIT`.
+"""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from io import BytesIO
+from pathlib import Path, PurePosixPath
+from typing import Any, ClassVar
+
+import PIL.Image
+import pyarrow as pa
+import pyarrow.parquet as pq
+from datasets import Features, Image, Value
+
+from ..columns import Sample, to_batch
+from ..errors import ShardsmithError
+from ..manifest import DATA, Manifest, Receipt
+from .base import Block, Format, Sink
+from .parquet_splicing import RowGroup, Splicer, read_footer, take_row_group
+from .petastorm_schema import imagenet_unischema
+
+_TEXTS = ("noun_id", "text")
+_ROW_GROUPS_KEY = "dataset-toolkit.num_row_groups_per_file.v1"
+_SCHEMA_KEY = "dataset-toolkit.unischema.v1"
+
+
+class PetastormFormat(Format):
+    extension = ".parquet"
+    compresses = False
+    hides_own_files = True
+    processor_defaults: ClassVar[Mapping[str, Any]] = {"image_encoding": "png"}
+
+    def __init__(self, features: Features, recipe: Mapping[str, Any]) -> None:
+        super().__init__(features, recipe)
+        has_texts = all(features.get(name) == Value("string") for name in _TEXTS)
+        if not has_texts or not isinstance(features.get("image"), Image):
+            raise ShardsmithError(
+                "The petastorm format needs the columns image, noun_id and text, as the builder image_folder "
+                f"gives them, and these are {', '.join(features)}. Choose another --format."
+            )
+        if recipe["processor"] == "none":
+            raise ShardsmithError("The petastorm format needs images that decode. Pass --processor image.")
+        # Petastorm decodes by content, whichever of the two its schema names.
+        self._keeps_jpeg = recipe["options"].get("image_encoding") in ("jpeg", "keep")
+        # Its readers show only the columns in its schema, so ours can follow those.
+        self._others = Features({n: f for n, f in features.items() if n not in (*_TEXTS, "image")})
+        own = [
+            *(pa.field(name, pa.string(), False) for name in _TEXTS),
+            pa.field("image", pa.binary(), False),
+        ]
+        self._schema = pa.schema([*own, *self._others.arrow_schema])
+
+    def shard_path(self, split: str, number: int, role: str) -> str:
+        return f"{split_folder(split)}part-{number:05d}{self.extension}"
+
+    def shard_glob(self, split: str) -> str:
+        return f"{split_folder(split)}part-*{self.extension}"
+
+    def card_text(self, manifest: Manifest) -> str:
+        return (
+            "Petastorm's `make_reader` and `make_batch_reader` open this folder as the split `train`, and "
+            "`_SPLIT` in it as any other. They give `noun_id`, `text` and `image`, which is RGB."
+        )
+
+    def encode(self, samples: Sequence[Sample]) -> RowGroup:
+        texts = [pa.array([sample[name] or "" for sample in samples], pa.string()) for name in _TEXTS]
+        images = pa.array(map(self._three_channels, samples), pa.binary())
+        columns = [*texts, images, *to_batch(samples, self._others).columns]
+        return take_row_group(self._write(pa.RecordBatch.from_arrays(columns, schema=self._schema)))
+
+    def writer(self, create: Callable[[str], Sink]) -> Splicer:
+        return Splicer(create(DATA), read_footer(self._write(None)))
+
+    def reader(self, files: Mapping[str, pa.NativeFile]) -> "_Reader":
+        return _Reader(files[DATA], self.features.arrow_schema)
+
+    def write_dataset_files(
+        self, manifest: Manifest, locate: Callable[[Receipt, str], Path], folder: Path
+    ) -> None:
+        unischema = imagenet_unischema(".jpeg" if self._keeps_jpeg else ".png")
+        for split, receipts in manifest.splits.items():
+            row_groups = {
+                PurePosixPath(shard.files[DATA].path).name: pq.read_metadata(
+                    locate(shard, DATA)
+                ).num_row_groups
+                for shard in receipts
+                if shard.rows
+            }
+            if row_groups:
+                (place := folder / split_folder(split)).mkdir(exist_ok=True)
+                metadata = {_ROW_GROUPS_KEY: json.dumps(row_groups), _SCHEMA_KEY: unischema}
+                pq.write_metadata(self._schema.with_metadata(metadata), place / "_common_metadata")
+
+    def _three_channels(self, sample: Sample) -> bytes:
+        """Petastorm gives a file's own channels and depth, and its schema promises three of 8 bits."""
+        content: bytes = sample["image"]["bytes"] if isinstance(sample["image"], dict) else sample["image"]
+        try:
+            image = PIL.Image.open(BytesIO(content))
+            is_png = image.format == "PNG" and content[24] == 8 and not image.has_transparency_data
+            if image.mode == "RGB" and (is_png or (self._keeps_jpeg and image.format in ("JPEG", "MPO"))):
+                return content
+            image.convert("RGB").save(file := BytesIO(), "PNG", compress_level=1)
+        except (OSError, SyntaxError, ValueError) as error:
+            raise ShardsmithError(
+                f"The image of row {sample['key']} does not decode ({error}). Pass --processor image."
+            ) from None
+        return file.getvalue()
+
+    def _write(self, batch: pa.RecordBatch | None) -> bytes:
+        sink = pa.BufferOutputStream()
+        with pq.ParquetWriter(
+            sink,
+            self._schema,
+            compression="none",
+            use_dictionary=False,
+            write_statistics=list(_TEXTS),
+            write_page_index=True,
+        ) as writer:
+            if batch is not None:
+                writer.write_batch(batch, row_group_size=len(batch))
+        return bytes(sink.getvalue())
+
+
+def split_folder(split: str) -> str:
+    return "" if split == "train" else f"_{split}/"
+
+
+class _Reader:
+    def __init__(self, file: pa.NativeFile, schema: pa.Schema) -> None:
+        self._file, self._schema = pq.ParquetFile(file), schema
+
+    def read_block(self, block: Block) -> pa.RecordBatch:
+        (batch,) = self._file.read_row_group(block.number, use_threads=False).combine_chunks().to_batches()
+        image = pa.StructArray.from_arrays(
+            [batch["image"], pa.nulls(len(batch), pa.string())], ["bytes", "path"]
+        )
+        columns = [image if name == "image" else batch[name] for name in self._schema.names]
+        return pa.RecordBatch.from_arrays(columns, schema=self._schema)

@@ -1,0 +1,116 @@
+import datasets
+import numpy as np
+import PIL.Image
+import pytest
+from support.images import noise, opened, plain, saved, write_tree
+from support.outputs import rejects
+from support.rows import build_rows
+
+import shardsmith
+from shardsmith import ShardsmithError
+
+TURNED = PIL.Image.Exif()
+TURNED[0x0112] = 6
+FILES = {
+    "photo.JPEG": saved(noise(), "JPEG"),
+    "grey.jpg": plain(90, mode="L"),
+    "misnamed.jpg": saved(noise(), "PNG"),
+    "web.webp": plain(kind="WEBP"),
+    "turned.jpg": saved(noise(), "JPEG", exif=TURNED),
+    "clear.gif": plain(0, kind="GIF", mode="P", transparency=0),
+}
+
+
+@pytest.fixture
+def build(tmp_path, out):
+    def build(files=FILES, **options):
+        write_tree(tmp_path / "corpus/a", files)
+        shardsmith.build(tmp_path / "corpus", out, num_proc=1, **options)
+        return {row["key"][2:]: row["image"] for row in shardsmith.read(out, decode=False)}
+
+    return build
+
+
+def unchanged(stored):
+    return {name for name, content in stored.items() if content in FILES.values()}
+
+
+def test_bytes_are_kept_unless_the_image_needs_mending(build, out):
+    stored = build()
+    assert unchanged(stored) == {"photo", "grey", "misnamed", "web"}
+    assert (opened(stored["turned"]).format, opened(stored["turned"]).size) == ("JPEG", (48, 64))
+    assert opened(stored["clear"]).format == "PNG"
+    stock = datasets.load_dataset(str(out), split="train")
+    for ours, theirs in zip(shardsmith.read(out), stock, strict=True):
+        assert ours["image"].mode == theirs["image"].mode == "RGB"
+        np.testing.assert_array_equal(ours["image"], theirs["image"])
+    assert "clear.png" in [image["path"] for image in stock.data["image"].to_pylist()]
+
+
+@pytest.mark.parametrize(("encoding", "kept"), [("jpeg", {"photo", "grey"}), ("png", {"misnamed"})])
+def test_one_encoding_for_all(build, encoding, kept):
+    stored = build(image_encoding=encoding)
+    assert {opened(content).format for content in stored.values()} == {encoding.upper()}
+    assert unchanged(stored) == kept
+
+
+def test_quality_encodes_every_jpeg_anew(build):
+    stored = build(quality=20)
+    assert unchanged(stored) == {"misnamed", "web"} and len(stored["photo"]) < len(FILES["photo.JPEG"]) * 0.7
+
+
+def test_max_side_shrinks_and_never_enlarges(build):
+    stored = build({**FILES, "thin.png": plain(size=(900, 1), kind="PNG")}, max_side=32)
+    sizes = {name: opened(content).size for name, content in stored.items()}
+    assert [sizes[name] for name in ("photo", "misnamed", "turned", "thin")] == [
+        (32, 24),
+        (32, 24),
+        (24, 32),
+        (32, 1),
+    ]
+    assert unchanged(stored) == {"grey", "web"}
+
+
+def test_a_large_jpeg_shrinks_as_if_it_were_decoded_in_full(build):
+    content = saved(noise((41, 31)).resize((1003, 757), PIL.Image.Resampling.BICUBIC), "JPEG", quality=95)
+    small = opened(build({"big.jpg": content}, max_side=100, image_encoding="png")["big"])
+    reference = opened(content).resize((100, 75), PIL.Image.Resampling.BICUBIC)
+    assert np.abs(np.asarray(small).astype(int) - reference).mean() < 3
+
+
+@pytest.mark.parametrize("options", [{}, {"max_side": 16}, {"image_encoding": "png"}])
+def test_bad_files_are_rejected_by_name(build, out, options):
+    bad = {"cut.jpg": FILES["photo.JPEG"][:-200], "empty.png": b"", "page.jpg": b"<html>"}
+    assert len(build(FILES | bad, **options)) == len(FILES)
+    assert {line["source"]: line["reason"] for line in rejects(out)} == {
+        "corpus/a/cut.jpg": "bad_image",
+        "corpus/a/empty.png": "empty_media",
+        "corpus/a/page.jpg": "bad_image",
+    }
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"quality": 101}, "from 1 to 100"),
+        ({"max_side": 0}, "1 or more"),
+        ({"image_encoding": "jpg"}, "Did you mean jpeg"),
+        ({"image_encoding": "png", "quality": 80}, "PNG has no --quality"),
+    ],
+)
+def test_wrong_options_say_why(build, options, message):
+    with pytest.raises(ShardsmithError, match=message):
+        build(**options)
+
+
+def test_a_builder_without_images_is_told_so(out):
+    with pytest.raises(ShardsmithError, match="needs a column of images"):
+        build_rows(out, {"n": datasets.Value("int32")}, {"train": [{"n": 1}]}, processor="image")
+
+
+def test_real_odd_files_all_survive(real_data, out):
+    summary = shardsmith.build(real_data / "images-odd", out, num_proc=1)
+    assert (summary["splits"]["train"]["rows"], summary["splits"]["train"]["rejected"]) == (29, 0)
+    rows = shardsmith.read(out)
+    assert {row["image"].mode for row in rows} == {"RGB"}
+    assert len({row["image"].size for row in rows if row["noun_id"] == "exif"}) == 1

@@ -1,0 +1,88 @@
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from click.testing import CliRunner
+from support.images import CLASS_INDEX, GOLDFISH, TENCH, write_tree
+
+import shardsmith
+from shardsmith.scripts import compat_petastorm
+from shardsmith.scripts.cli import commands
+
+
+@pytest.fixture(autouse=True)
+def server(monkeypatch, tmp_path):
+    """Stands in for Keras's address in every test here."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.asked.append(self.path)
+            self.send_response(200 if "index.json" in self.path else 404)
+            self.send_header("Content-Length", str(len(CLASS_INDEX)))
+            self.end_headers()
+            self.wfile.write(CLASS_INDEX.encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.asked, server.url = [], f"http://127.0.0.1:{server.server_port}/{tmp_path.name}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr(compat_petastorm, "KERAS_CLASS_INDEX", f"{server.url}/imagenet_class_index.json")
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    return write_tree(tmp_path / "imagenet", [f"{TENCH}/1.JPEG", f"{GOLDFISH}/1.JPEG"])
+
+
+def compat(*arguments, status=0):
+    done = CliRunner().invoke(
+        commands, ["compat", "petastorm-imagenet", *map(str, arguments)], catch_exceptions=False
+    )
+    assert done.exit_code == status, done.output
+    return done.output
+
+
+def texts(out):
+    return sorted(row["text"] for row in shardsmith.read(out))
+
+
+@pytest.mark.parametrize("prefix", ["", "file://", "file:", "file://localhost"])
+def test_names_are_downloaded_when_there_are_none(corpus, out, server, prefix):
+    assert f"for train: file://{out}\n" in compat("--input-path", corpus, "--output-url", f"{prefix}{out}")
+    assert texts(out) == ["goldfish", "tench"] and len(server.asked) == 1
+
+
+def test_nothing_is_downloaded_when_names_are_there_or_not_needed(corpus, tmp_path, out, server):
+    compat("-i", write_tree(tmp_path / "pets", ["cat/1.jpg"]), "-o", out)
+    assert texts(out) == ["cat"]
+    write_tree(tmp_path, {"LOC_synset_mapping.txt": f"{TENCH} tench, Tinca tinca\n"})
+    compat("-i", corpus, "-o", out)
+    assert texts(out) == [GOLDFISH, "tench, Tinca tinca"] and not server.asked
+
+
+def test_the_card_keeps_no_part_of_the_address_but_the_files_name(corpus, out, server):
+    compat("-i", corpus, "-o", out, "--class-names", f"{server.url}/index.json?token=hush")
+    written = (out / "_README.md").read_text() + (out / ".shardsmith/manifest.json").read_text()
+    assert "index.json" in written and "hush" not in written and "127.0.0.1" not in written
+
+
+def test_a_failed_download_gives_the_remedy(corpus, out, server):
+    message = compat("-i", corpus, "-o", out, "--class-names", f"{server.url}/gone.txt", status=1)
+    assert "404" in message and "Pass --class-names with a copy of gone.txt" in message and not out.exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["-o", "out", "-m", "local[*]"], "needs the Spark engine"),
+        (["-o", "hdfs:///imagenet"], "cannot write to hdfs://"),
+        (["-o", "file://relative/path"], "not an absolute path"),
+    ],
+)
+def test_what_this_release_cannot_do_is_said_at_once(corpus, server, arguments, message):
+    assert message in compat("-i", corpus, *arguments, status=1) and not server.asked

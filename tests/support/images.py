@@ -1,0 +1,45 @@
+"""Small images, and corpora of them."""
+
+import io
+import tarfile
+
+import numpy as np
+import PIL.Image
+
+TENCH, GOLDFISH, BIRD, MACHINE = "n01440764", "n01443537", "n02012849", "n03126707"
+CLASS_INDEX = """{"0": ["n01440764", "tench"], "1": ["n01443537", "goldfish"],
+"134": ["n02012849", "crane"], "517": ["n03126707", "crane"]}"""
+
+
+def saved(image, kind="PNG", **options):
+    image.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def plain(colour="red", size=(8, 6), kind="JPEG", mode="RGB", **options):
+    return saved(PIL.Image.new(mode, size, colour), kind, **options)
+
+
+def noise(size=(64, 48), seed=0):
+    return PIL.Image.fromarray(np.random.default_rng(seed).integers(0, 256, (*size[::-1], 3), np.uint8))
+
+
+def opened(content):
+    return PIL.Image.open(io.BytesIO(content))
+
+
+def write_tree(folder, files):
+    """`files` maps a path to its bytes or text, or lists the paths of images."""
+    for name, content in (files if isinstance(files, dict) else dict.fromkeys(files, plain())).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder
+
+
+def tar_of(files, mode="w", **options):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode=mode, **options) as tar:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    return file.getvalue()
