@@ -5,14 +5,14 @@ import json
 import os
 import pickle
 import pickletools
+import sys
 import tracemalloc
+from types import SimpleNamespace
 
 import datasets
 import numpy as np
 import PIL.Image
 import pytest
-import webdataset
-import yaml
 from datasets import Value
 from hypothesis import given
 from hypothesis import strategies as st
@@ -69,18 +69,28 @@ def test_nemo_gets_three_members_with_raw_pixels_through_energon(out):
         assert all(frame.dtype == np.float32 for video in videos for frame in video)
 
 
-def test_bridge_gets_image_files_and_its_dataset_class(out):
+def test_bridge_gets_image_files_in_its_samples_fields_through_energon(out, monkeypatch):
+    from megatron.energon import DefaultDecoderWebdatasetFactory, Sample
+    from megatron.energon.edataclass import edataclass
+
+    @edataclass
+    class Chat(Sample):
+        conversation: object
+        imgs: object
+        videos: object
+
+    class ChatMLWebdataset(DefaultDecoderWebdatasetFactory):
+        __sample_type__ = Chat
+
+    # Megatron-Bridge needs a GPU stack, so its class is stood in for under the name that dataset.yaml gives.
+    bridge = SimpleNamespace(ChatMLWebdataset=ChatMLWebdataset)
+    monkeypatch.setitem(sys.modules, "megatron.bridge.data.energon.task_encoder_utils", bridge)
     rows = conversations()
     build(out, rows, "megatron-bridge")
-    samples = webdataset.WebDataset(str(out / "pretrain-0.tar"), shardshuffle=False)
-    for sample, row in zip(samples, rows, strict=True):
-        assert pickle.loads(sample["jpgs"]) == row["images"]
-        assert pickle.loads(sample["videos"]) == [video["frames"] for video in row["videos"]]
-    assert yaml.safe_load((out / ".nv-meta/dataset.yaml").read_text()) == {
-        "__module__": "megatron.bridge.data.energon.task_encoder_utils",
-        "__class__": "ChatMLWebdataset",
-        "field_map": {"imgs": "jpgs", "videos": "videos", "conversation": "json"},
-    }
+    for sample, row in zip(energon_samples(out, "train"), rows, strict=True):
+        assert sample.conversation[0] == {"from": "human", "value": row["messages"][0]["content"]}
+        assert pickle.loads(sample.imgs) == row["images"]
+        assert pickle.loads(sample.videos) == [video["frames"] for video in row["videos"]]
 
 
 @BOTH
@@ -116,7 +126,7 @@ def test_a_tar_ends_at_ten_thousand_samples(out):
 
 
 def test_a_tar_ends_at_the_byte_limit_however_wrong_the_estimate(out, monkeypatch):
-    monkeypatch.setattr(pickled_tars.NemoQwenVlFormat, "max_shard_bytes", 1_000_000)
+    monkeypatch.setattr(pickled_tars, "_TAR_BYTES", 1_000_000)
     PIL.Image.new("RGB", (100, 100), "teal").save(flat := io.BytesIO(), "PNG")
     rows = [conversation(n, images=[flat.getvalue()]) for n in range(140)]
     summary = build(out, rows, shard_samples=128)

@@ -68,7 +68,10 @@ class Format(abc.ABC):
     max_shard_bytes: ClassVar[int | None] = None
     """A size that the plan keeps shards under, however many rows are asked for."""
     processor_defaults: ClassVar[Mapping[str, Any]] = {}
-    """Values for options of the processor that suit the format, where the user gives none."""
+    """Values for options of the processor that suit the format, where the user gives none.
+
+    A name that the processor lacks is passed over.
+    """
     hides_own_files: ClassVar[bool] = False
     """Its readers take every file for a shard, so the card and the reject list get names that they skip."""
     opens_in_datasets: ClassVar[bool] = True

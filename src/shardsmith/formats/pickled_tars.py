@@ -28,8 +28,10 @@ _REST = "arrow"
 _SPEAKERS = {"user": "human", "assistant": "gpt"}
 # A worker hands over at most this much of a block ready to write. The writer decodes the rest as it goes.
 _READY_BYTES = 64 << 20
-# Typical of photos against their JPEG files.
-_PIXEL_BYTES_PER_FILE_BYTE = 10
+# A tar that has reached this size takes no more samples, as with NeMo's conversion script.
+_TAR_BYTES = 3_000_000_000
+# Typical of photos against their PNG files.
+_PIXEL_BYTES_PER_FILE_BYTE = 2
 # With their padding, for three members.
 _HEADER_BYTES = 6 * RECORD
 
@@ -49,7 +51,8 @@ class _EncodedBlock:
 
 class _PickledTarFormat(TarFormat):
     shard_samples = 10_000
-    max_shard_bytes = 3_000_000_000
+    # The writer cuts the tars exactly. This only bounds the work that a kill undoes.
+    max_shard_bytes = 10 * _TAR_BYTES
     consumer: ClassVar[str]
     pickled_as: ClassVar[str]
 
@@ -112,7 +115,7 @@ class _PickledTarFormat(TarFormat):
         return _EncodedBlock(encoded, self._rest.encode(list(map(_without_pictures, samples))))
 
     def writer(self, create: Callable[[str], Sink]) -> "_Writer":
-        return _Writer(TarWriter(create, self.max_shard_bytes), self._rest.writer(lambda _: create(_REST)))
+        return _Writer(TarWriter(create, _TAR_BYTES), self._rest.writer(lambda _: create(_REST)))
 
     def reader(self, files: Mapping[str, pa.NativeFile]) -> TarReader:
         rest = pa.ipc.open_stream(files[_REST]).read_all()
@@ -143,8 +146,8 @@ class _PickledTarFormat(TarFormat):
 class NemoQwenVlFormat(_PickledTarFormat):
     consumer = "NeMo"
     pickled_as = "raw pixels"
-    # The pixels are stored raw, so a lossy step before would save nothing.
-    processor_defaults: ClassVar[Mapping[str, Any]] = {"image_encoding": "png"}
+    # The pixels are stored raw, so a lossy step before would save nothing, and compression would be undone.
+    processor_defaults: ClassVar[Mapping[str, Any]] = {"image_encoding": "png", "_is_unpacked_later": True}
 
     @classmethod
     def stored_bytes(cls, estimates: np.ndarray) -> np.ndarray:

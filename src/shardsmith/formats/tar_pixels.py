@@ -48,10 +48,9 @@ class Pixels:
             rgb = image if image.mode == "RGB" else image.convert("RGB")
             if not self.is_frame:
                 return rgb.tobytes()
-            planes = b"".join(rgb.tobytes("raw", band) for band in "RGB")
+            return np.asarray(rgb).transpose(2, 0, 1).astype(self.dtype, order="C").tobytes()
         except (OSError, SyntaxError) as error:
             raise _undecodable(self.key, error) from None
-        return np.frombuffer(planes, np.uint8).astype(self.dtype).tobytes()
 
 
 def write_pickle(value: list[Any], file: Writable) -> None:
