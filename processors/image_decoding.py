@@ -12,6 +12,7 @@ from PIL import Image, ImageFile, UnidentifiedImageError, features
 
 from shardsmith import Reject, ShardsmithError
 
+from .image_jpeg import without_coded_data
 from .image_metadata import without_metadata
 
 T = TypeVar("T")
@@ -44,7 +45,7 @@ class ImageInfo:
 
 def inspect_image(content: bytes, name: str) -> ImageInfo:
     """Check that the whole file decodes, in the least time that shows it."""
-    return _read(_inspect, content, name)
+    return _read(_inspect, without_coded_data(content), name)
 
 
 def stated_size(content: bytes, name: str) -> tuple[int, int]:
@@ -133,7 +134,7 @@ def _inspect(image: ImageFile.ImageFile, content: bytes, is_intact: bool) -> Ima
     kind, mode, (width, height) = _format(image), image.mode, image.size
     is_plain = is_intact and mode in ("RGB", "L", "P") and _bits(image, content) <= 8
     if kind == "JPEG":
-        # Every coefficient is still read, but only the mean brightness of each block is computed.
+        # Any coefficients are still read, but only the mean brightness of each block is computed.
         image.draft("L", (1, 1))
     elif kind == "TIFF":
         # Pillow turns a TIFF as it loads, and then forgets that it did.

@@ -89,6 +89,7 @@ def test_pixels_are_upright(kind, orientation):
         (0xED, b"Photoshop 3.0\08BIM\x04"),
     ],
 )
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_broken_jpeg_metadata_is_ignored(marker, data):
     sound = saved(noise(), "JPEG")
     content = with_segment(sound, marker, data)

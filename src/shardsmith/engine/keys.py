@@ -8,10 +8,13 @@ import numpy as np
 # Dots end a key in a tar, slashes make folders, and readers skip names that start with two underscores.
 _UNSAFE = re.compile(r"[^\w-]|\A-|\A_(?=_)")
 _MAX_BYTES = 160
+_PLAIN = re.compile(rf"[A-Za-z0-9][\w-]{{,{_MAX_BYTES - 1}}}", re.ASCII)
 
 
 def safe_key(name: str) -> str:
     """`name` with unsafe characters percent-encoded, so that different names stay different."""
+    if _PLAIN.fullmatch(name):
+        return name
     key = _UNSAFE.sub(lambda found: "".join(f"%{byte:02X}" for byte in _utf8(found[0])), name)
     if len(encoded := key.encode()) <= _MAX_BYTES:
         return key

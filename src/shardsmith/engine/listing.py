@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import hashlib
 import json
 import logging
@@ -12,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
@@ -52,9 +53,7 @@ class Listing:
             for offset, repeats in zip(self.entries["offset"], self.entries["repeats"], strict=True):
                 spool.seek(offset)
                 row = pickle.load(spool)
-                if repeats and isinstance(row, Record):
-                    row = replace(row, key=unique_key(row.key, int(repeats)))
-                yield row
+                yield row if isinstance(row, Dropped) else Record(unique_key(row[0], int(repeats)), *row[1:])
 
     def __str__(self) -> str:
         return f"the {len(self):,} rows from {next(iter(self)).source}"
@@ -122,28 +121,54 @@ class _MediaTally:
         return hashlib.sha256(value if isinstance(value, bytes) else pickle.dumps(value)).hexdigest()
 
 
+class _Spool:
+    """Pickles each row by itself. A dataclass's own way of pickling would take half of the listing's time."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._size = file, 0
+        self._pickler = pickle.Pickler(self, pickle.HIGHEST_PROTOCOL)
+        self._pickler.dispatch_table = {**copyreg.dispatch_table, Media: self._reduce_media}
+
+    def add(self, row: Record | Dropped) -> int:
+        """Gives the row's offset."""
+        offset = self._size
+        self._pickler.dump((row.key, row.fields, row.source) if isinstance(row, Record) else row)
+        self._pickler.memo = {}
+        return offset
+
+    def write(self, content: bytes) -> None:
+        # Counted here, because `tell` is a system call.
+        self._size += self._file.write(content)
+
+    @staticmethod
+    def _reduce_media(media: Media) -> tuple[Any, ...]:
+        return Media, (media.path, media.name, media.size, media.stamp)
+
+
 def _list_split(job: Job, split: str, path: Path, media: _MediaTally) -> Listing:
     to_json = json.JSONEncoder(ensure_ascii=False, default=media.identify).encode
     rows = islice(_rows(job, split), job.settings.limit if job.seed is None else None)
+    estimate_bytes = job.pipeline.processor.estimate_bytes
     packed = bytearray()
-    with open(path, "wb") as spool:
+    with open(path, "wb", buffering=1 << 20) as file:
+        spool = _Spool(file)
         for position, row in enumerate(while_listing(rows, split)):
             if isinstance(row, Record):
                 key = safe_key(str(position if row.key in ("", None) else row.key))
-                row = Record(key, row.fields, row.source or f"{split} row {position + 1}")
+                if key is not row.key or not row.source:
+                    row = Record(key, row.fields, row.source or f"{split} row {position + 1}")
                 try:
                     content = to_json([key, ascii(row.source), dict(row.fields)]).encode()
                 except UnicodeEncodeError:
                     row = Reject("bad_text", "the text holds half of a character", key=key, source=row.source)
             if isinstance(row, Record):
-                estimate = int(job.pipeline.processor.estimate_bytes(row))
+                estimate = int(estimate_bytes(row))
             else:
                 # No record has this key, and no two rejects share it.
                 key, estimate = f"~{position}", 0
                 content = ascii([type(row).__name__, row.reason, row.detail, row.key, row.source]).encode()
             digest = hashlib.blake2b(content, digest_size=16).digest()
-            packed += _PACKED_ENTRY.pack(spool.tell(), estimate, key_hash(key), digest)
-            spool.write(pickle.dumps(row, pickle.HIGHEST_PROTOCOL))
+            packed += _PACKED_ENTRY.pack(spool.add(row), estimate, key_hash(key), digest)
     entries = np.frombuffer(packed, _ENTRY)
     entries["repeats"] = count_repeats(entries["key"])
     return Listing(split, path, entries)

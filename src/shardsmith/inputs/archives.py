@@ -41,17 +41,22 @@ class TarMember(Media):
 
 def list_tar(tar: Media) -> Iterator[tuple[str, Media]]:
     """Each file in `tar`, which may itself lie in a tar. Only headers are read."""
+    with open(tar.path, "rb", buffering=0) as file:
+        yield from list_open_tar(file, tar)
+
+
+def list_open_tar(file: BinaryIO, tar: Media) -> Iterator[tuple[str, Media]]:
+    """As `list_tar`, given the open file at `tar.path`."""
     start = tar.offset if isinstance(tar, TarMember) else 0
     end = start + tar.size
-    with open(tar.path, "rb", buffering=0) as file:
-        file.seek(start)
-        if file.read(8).startswith(_COMPRESSED):
-            raise ShardsmithError(f"{tar.name} is compressed, so it cannot be read in place. Decompress it.")
-        # Tars joined with `cat` follow each other.
-        while True:
-            last = yield from _members(file, tar, start, end)
-            if (start := _after_end_mark(file, tar, last, end)) == end:
-                return
+    file.seek(start)
+    if file.read(8).startswith(_COMPRESSED):
+        raise ShardsmithError(f"{tar.name} is compressed, so it cannot be read in place. Decompress it.")
+    # Tars joined with `cat` follow each other.
+    while True:
+        last = yield from _members(file, tar, start, end)
+        if (start := _after_end_mark(file, tar, last, end)) == end:
+            return
 
 
 def _members(file: BinaryIO, tar: Media, start: int, end: int) -> Generator[tuple[str, Media], None, int]:
