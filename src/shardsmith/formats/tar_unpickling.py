@@ -7,14 +7,21 @@ from typing import IO, Any
 
 import numpy as np
 
-# No objects and no records: NumPy would take their bytes for pointers.
-_PLAIN_DTYPE = re.compile(r"[biufcSU]\d+")
+# No records: NumPy could take their bytes for pointers. Objects are never made from bytes.
+_PLAIN_DTYPE = re.compile(r"[biufcSU]\d+|O[48]")
 
 
-def load_plain(file: IO[bytes], convert: Callable[[np.ndarray], Any] = lambda array: array) -> Any:
-    """The pickled value, with each array passed through `convert` as it is read. Raises ValueError."""
+def load_plain(
+    file: IO[bytes], convert: Callable[[np.ndarray], Any] = lambda array: array, *, objects: bool = False
+) -> Any:
+    """The pickled value, with each array passed through `convert` as it is read. Raises ValueError.
+
+    With `objects`, an array may hold plain values and containers too. Such an array is not converted.
+    """
 
     class Array(_Array):
+        may_hold_objects = objects
+
         def hold(self, array: np.ndarray) -> None:
             self.value = convert(array)
 
@@ -34,7 +41,7 @@ class _Dtype:
     def __init__(self, code: str, *_: object) -> None:
         if not _PLAIN_DTYPE.fullmatch(code):
             raise ValueError(f"it holds values of type {code!r}")
-        self.dtype = np.dtype(code)
+        self.dtype = np.dtype(object if code[0] == "O" else code)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.dtype = self.dtype.newbyteorder(state[1])
@@ -42,6 +49,8 @@ class _Dtype:
 
 class _Array:
     value: Any
+    may_hold_objects = False
+    objects_shape: tuple[int, ...] | None = None
 
     def hold(self, array: np.ndarray) -> None:
         raise NotImplementedError
@@ -52,7 +61,10 @@ class _Array:
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         _, shape, dtype, is_fortran, content = state
-        self.fill(content, dtype, shape, "F" if is_fortran else "C")
+        if self.may_hold_objects and dtype.dtype.hasobject and isinstance(content, list):
+            self.value, self.objects_shape = content, shape
+        else:
+            self.fill(content, dtype, shape, "F" if is_fortran else "C")
 
 
 class _Maker:
@@ -72,6 +84,12 @@ class _Unpickler(pickle.Unpickler):
     def __init__(self, file: IO[bytes], array: type[_Array]) -> None:
         super().__init__(file)
         self._makers: dict[str, Callable[..., Any]] = {
+            # A pickle spells as calls the plain values that its protocol has no code for.
+            "_codecs.encode": lambda text, _: str.encode(text, "latin-1"),
+            "__builtin__.bytes": lambda: b"",
+            "__builtin__.set": set,
+            "builtins.set": set,
+            "collections.OrderedDict": dict,
             "numpy.dtype": _Dtype,
             "numpy.ndarray": _refuse_call,
             "numpy.core.multiarray._reconstruct": lambda *_: array(),
@@ -93,7 +111,11 @@ def _refuse_call(*_: object) -> None:
 def _unwrapped(value: Any, done: dict[int, Any]) -> Any:
     """`done` keeps the work linear where containers are shared."""
     if isinstance(value, _Array):
-        return value.value
+        if value.objects_shape is None:
+            return value.value
+        if id(value) not in done:
+            done[id(value)] = np.fromiter(_unwrapped(value.value, done), object).reshape(value.objects_shape)
+        return done[id(value)]
     if isinstance(value, _Dtype | _Maker):
         raise ValueError("it holds a type, not a value")
     if not isinstance(value, list | tuple | set | frozenset | dict):
