@@ -55,7 +55,7 @@ class CommonVoice(Builder):
             if isinstance(row, Reject):
                 yield row
                 continue
-            key = re.sub(r"^.*\bclips/|\.\w{2,4}$", "", row["path"].replace("\\", "/"))
+            key = re.sub(r"^.*\bclips/|^(\w:)?/.*/|\.\w{2,4}$", "", row["path"].replace("\\", "/"))
             fields: dict[str, Any] = {
                 "audio": self._clip(row["path"], path.parent),
                 "text": row["sentence"],

@@ -12,13 +12,17 @@ import soxr
 
 from shardsmith import Reject, ShardsmithError
 
-from .audio_headers import is_cut
+from .audio_headers import is_cut, is_piped_rf64
+from .codecs import names_its_codec
 from .mp3 import Run, scan_mp3
 
 # A playlist posing as a clip must not make FFmpeg open other files or addresses.
 _NO_OTHER_INPUTS = {"protocol_whitelist": "none"}
 # How far the sound may fall short of the length in the header. Codecs pad, and containers round.
-_SLACK_SECONDS = {"flac": 1e-6, "mov,mp4,m4a,3gp,3g2,mj2": 0.15, "matroska,webm": 0.15}
+_MP4 = "mov,mp4,m4a,3gp,3g2,mj2"
+_SLACK_SECONDS = {"flac": 1e-6, _MP4: 0.15, "matroska,webm": 0.15, "ogg": 0.15}
+# Full scale is 1, though some programs write floats at the scale of 32-bit integers.
+_LOUDEST = 2.0**32
 # Few enough that FFmpeg reuses their buffers while those are still in the CPU's cache.
 _MP3_FRAMES_AT_ONCE = 12
 
@@ -37,8 +41,10 @@ def decode_audio(
         samples if own == rate else soxr.resample(samples, own, rate, "HQ") for samples, own in stretches
     ]
     samples = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    if not np.isfinite(samples).all():
-        raise Reject("undecodable_audio", f"{name} holds samples that are not numbers")
+    if not len(samples):
+        raise Reject("empty_media", f"{name} holds no sound")
+    if not -_LOUDEST < samples.min() <= samples.max() < _LOUDEST:
+        raise Reject("undecodable_audio", f"{name} holds samples that are not numbers, or far out of range")
     return samples, rate
 
 
@@ -106,18 +112,29 @@ def _mp3_frames(content: bytes, run: Run) -> Iterator[av.AudioFrame]:
 
 
 def _demux_and_decode(content: bytes, name: str, max_seconds: float, gather: _Gather) -> list[Stretch]:
-    with av.open(
-        BytesIO(content), "r", container_options=_NO_OTHER_INPUTS, metadata_errors="ignore"
-    ) as container:
+    options = {**_NO_OTHER_INPUTS, **({"ignore_length": "1"} if is_piped_rf64(content) else {})}
+    with av.open(BytesIO(content), "r", container_options=options, metadata_errors="ignore") as container:
         if not container.streams.audio:
             raise Reject("undecodable_audio", f"{name} has no audio stream")
-        stream = container.streams.audio[0]
-        frames = _within(max_seconds, container.decode(stream), name)
-        runs = groupby(frames, lambda frame: (frame.sample_rate, frame.format.name, frame.layout.nb_channels))
-        stretches = [(gather(run), rate) for (rate, _, _), run in runs]
-        shortest = _declared_seconds(container, stream) - _SLACK_SECONDS.get(container.format.name, math.inf)
-    if sum(len(samples) / rate for samples, rate in stretches) < shortest:
+        stream, kind = container.streams.audio[0], container.format.name
+        if not stream.codec_context and not names_its_codec(container, "Audio"):
+            raise ValueError("its header names no known codec")
+        if kind == "mp3" and (runs := scan_mp3(content, after_junk=True)):
+            return _decode_mp3(content, runs, name, max_seconds, gather)
+        declared, slack = _declared_seconds(container, stream), _SLACK_SECONDS.get(kind, math.inf)
+        # AAC fills up its last frame, which must not push a clip over the limit.
+        is_padded = kind == _MP4 and 0 < declared <= max_seconds
+        frames = _within(max_seconds + (slack if is_padded else 0), container.decode(stream), name)
+        kinds = groupby(
+            frames, lambda frame: (frame.sample_rate, frame.format.name, frame.layout.nb_channels)
+        )
+        stretches = [(gather(run), rate) for (rate, _, _), run in kinds]
+    seconds = sum(len(samples) / rate for samples, rate in stretches)
+    if seconds < declared - slack:
         raise _cut(name)
+    if is_padded and seconds > max_seconds:
+        samples, rate = stretches.pop()
+        stretches.append((samples[: len(samples) - round((seconds - max_seconds) * rate)], rate))
     return stretches
 
 
@@ -169,7 +186,7 @@ def _length_only(run: Iterable[av.AudioFrame]) -> np.ndarray:
 
 
 def _cut(name: str) -> Reject:
-    return Reject("cut_audio", f"{name} is cut short: it ends before its header says")
+    return Reject("cut_audio", f"{name} is cut short: it holds less sound than its header says")
 
 
 def _too_long(name: str, max_seconds: float) -> Reject:

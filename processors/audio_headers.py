@@ -1,19 +1,28 @@
 """What a file's own headers say about its length. FFmpeg decodes a cut file as far as it goes, silently."""
 
+from io import BytesIO
 from typing import Literal
+
+from . import video_headers
+from .mp3 import skip_tags
 
 # A program that writes to a pipe cannot go back to fill in the size, and leaves zero or a huge number.
 _SMALLEST_PLACEHOLDER = 0x7F000000
-_OGG_LAST_PAGE = 4
 
 
 def is_cut(content: bytes) -> bool:
-    """Whether a WAV, AIFF or Ogg file ends before it says it does."""
+    """Whether a file of any kind but MP3 and FLAC, whose frames are counted, ends before it says it does."""
+    content = content[skip_tags(content, 0) :]
     if content.startswith((b"RIFF", b"RF64")) and content[8:12] == b"WAVE":
         return _chunk_is_cut(content, b"data", "little")
     if content.startswith(b"FORM") and content[8:11] == b"AIF":
         return _chunk_is_cut(content, b"SSND", "big")
-    return content.startswith(b"OggS") and _ogg_is_cut(content)
+    return video_headers.is_cut(BytesIO(content))
+
+
+def is_piped_rf64(content: bytes) -> bool:
+    """FFmpeg believes the size of zero that it writes there itself."""
+    return content.startswith(b"RF64") and content[12:16] == b"ds64" and not any(content[20:36])
 
 
 def _chunk_is_cut(content: bytes, wanted: bytes, order: Literal["little", "big"]) -> bool:
@@ -32,13 +41,3 @@ def _chunk_is_cut(content: bytes, wanted: bytes, order: Literal["little", "big"]
         position += size + size % 2
     # The chunks do not add up. Whether there is sound in them is for the decoder to say.
     return False
-
-
-def _ogg_is_cut(content: bytes) -> bool:
-    position, flags = 0, 0
-    while content.startswith(b"OggS", position):
-        if position + 27 > len(content):
-            return True
-        flags, segments = content[position + 5], content[position + 26]
-        position += 27 + segments + sum(content[position + 27 : position + 27 + segments])
-    return position > len(content) or not flags & _OGG_LAST_PAGE

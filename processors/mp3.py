@@ -45,20 +45,28 @@ class Run:
         return len(range(self.frames * self.samples_per_frame)[self.sound]) / self.rate
 
 
-def scan_mp3(content: bytes) -> list[Run]:
+def scan_mp3(content: bytes, *, after_junk: bool = False) -> list[Run]:
     """The file's runs: none unless it starts with layer III frames. A hole in them raises ValueError."""
-    runs, position = [], _skip_tags(content, 0)
+    runs, position = [], skip_tags(content, 0)
+    if after_junk:
+        position = _next_sound(content, position) or position
     while run := _run_at(content, position):
         runs.append(run)
-        position = _skip_tags(content, run.offsets[-1])
+        position = skip_tags(content, run.offsets[-1])
     # What is left may be a tag of another kind, or a part of a last frame.
-    for sync in _SYNC.finditer(content, position) if runs else ():
-        if (run := _run_at(content, sync.start())) and run.frames >= _FRAMES_THAT_PROVE_SOUND:
-            raise ValueError(f"bytes {position} to {sync.start()} are damaged")
+    if runs and (more := _next_sound(content, position)):
+        raise ValueError(f"bytes {position} to {more} are damaged")
     return runs
 
 
-def _skip_tags(content: bytes, position: int) -> int:
+def _next_sound(content: bytes, position: int) -> int | None:
+    for sync in _SYNC.finditer(content, position):
+        if (run := _run_at(content, sync.start())) and run.frames >= _FRAMES_THAT_PROVE_SOUND:
+            return sync.start()
+    return None
+
+
+def skip_tags(content: bytes, position: int) -> int:
     while True:
         header = content[position : position + 10]
         if header.startswith(b"ID3") and len(header) == 10:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from datasets import Array2D, Audio, Features, List, Value
 
-from shardsmith import Media, Option, Processor, Record, Reject, ShardsmithError
+from shardsmith import Media, Option, Processor, Record, Reject, ShardsmithError, UsageError
 
 from .audio_decoding import decode_audio
 from .whisper_collator import FRAMES_COLUMN, PADDING_COLUMN, WhisperCollator
@@ -46,7 +46,10 @@ class Whisper(Processor):
         self._prefixes: dict[str | None, list[int]] = {}
         self._end = self._token("endoftext")
         if self.language:
-            self._prefix(self.language)
+            try:
+                self._prefix(self.language)
+            except ShardsmithError as error:
+                raise UsageError(str(error)) from None
 
     def fingerprint(self) -> str:
         return self._model.fingerprint

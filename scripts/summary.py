@@ -53,7 +53,18 @@ def _reject_list(out: str) -> str:
 def _as_folder(out: str) -> str:
     """`load_dataset` takes a bare `parquet` or `arrow` for its own loader, and does not expand `~`."""
     path = os.path.expanduser(out)
-    loaders = {"arrow", "audiofolder", "csv", "imagefolder", "json", "parquet", "text", "webdataset", "xml"}
+    loaders = {
+        "arrow",
+        "audiofolder",
+        "csv",
+        "imagefolder",
+        "json",
+        "pandas",
+        "parquet",
+        "text",
+        "webdataset",
+        "xml",
+    }
     return f"./{path}" if path in loaders else path
 
 

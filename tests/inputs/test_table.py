@@ -79,6 +79,18 @@ def test_a_row_with_too_few_or_many_fields_is_rejected_alone(read):
     assert [short.source, long.source] == ["list.tsv line 3", "list.tsv line 4"]
 
 
+@pytest.mark.parametrize("last", ["", "Benchmark"])
+@pytest.mark.parametrize("odd", ["x\tfirst half\tsecond half\t2\t", "x\t2\ten"])
+def test_a_row_whose_columns_have_shifted_is_rejected(read, last, odd):
+    usual = f"a\tHello\t2\t{last}\n"
+    rows = read(f"path\tsentence\tvotes\tsegment\n{usual}{odd}\n{usual}")
+    assert [isinstance(row, Reject) for row in rows] == [False, True, False]
+
+
+def test_trimmed_rows_keep_their_quotes(read):
+    assert read(CLEAN.replace("\t\n", "\n").replace("None", '"Hello"'))[0]["sentence"] == '"Hello"'
+
+
 def test_a_missing_header_is_explained(read):
     with pytest.raises(ShardsmithError, match="no header that names the columns path and sentence"):
         read("a.mp3\thello\n")

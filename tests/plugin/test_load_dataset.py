@@ -30,17 +30,19 @@ class Plain(datasets.GeneratorBasedBuilder):
 
     def _info(self):
         words = datasets.Sequence(datasets.Value("string"))
-        return datasets.DatasetInfo(features=datasets.Features({"words": words}))
+        spans = datasets.Sequence({"start": datasets.Value("int32")})
+        return datasets.DatasetInfo(features=datasets.Features({"words": words, "spans": spans}))
 
     def _split_generators(self, dl_manager):
-        files = [dl_manager.download("first.txt"), dl_manager.manual_dir + "/second.txt"]
+        files = [dl_manager.download("first" + ".txt"), dl_manager.manual_dir + "/second.txt"]
         return [datasets.SplitGenerator(name=datasets.Split.TRAIN, gen_kwargs={"files": files})]
 
     def _generate_examples(self, files):
         for path in files:
             with open(path, encoding="utf-8") as file:
                 text = file.read() + SUFFIX
-            yield str(path), {"words": (text.upper() if self.config.upper else text).split()}
+            words = (text.upper() if self.config.upper else text).split()
+            yield str(path), {"words": words, "spans": [{"start": 1}, {"start": 2}]}
 """
 
 
@@ -157,6 +159,7 @@ def test_validated_is_there_when_asked_for(release, tiny, streaming):
 def test_a_plain_datasets_3_script(plain, caplog):
     def words(name="small", **options):
         loaded = load_dataset(str(plain), name, data_dir=str(plain.parent / "raw"), split="train", **options)
+        assert next(iter(loaded))["spans"] == {"start": [1, 2]}
         return "".join(word for row in loaded for word in row["words"])
 
     logging.getLogger("datasets").addHandler(caplog.handler)
@@ -168,6 +171,7 @@ def test_a_plain_datasets_3_script(plain, caplog):
     finally:
         logging.getLogger("datasets").removeHandler(caplog.handler)
     assert words("big", num_proc=2) == "ABXCX"
+    assert datasets.load_dataset_builder(str(plain), "big", trust_remote_code=True).config.upper
     assert datasets.get_dataset_config_names(str(plain)) == ["small", "big"]
     for path, text, expected in [
         (plain / "first.txt", "q", "qxcx"),

@@ -167,13 +167,41 @@ def test_what_holds_no_sound_is_rejected(tmp_path):
         sound_file(np.array([0, np.nan]), subtype="FLOAT"),
     ]:
         assert reason(content) == "undecodable_audio"
-    assert reason(sound_file(np.zeros(0))) == "empty_media"
+    assert reason(sound_file(np.array([0, 1e20]), subtype="FLOAT")) == "undecodable_audio"
+    assert (
+        reason(sound_file(np.zeros(0))) == reason(sound_file(np.zeros(1), 48000), rate=16000) == "empty_media"
+    )
 
 
-def test_a_missing_codec_is_a_failure_not_a_reject():
-    content = sound_file()
+def test_a_missing_codec_is_a_failure_and_a_damaged_header_a_reject(files):
+    # FFmpeg knows MPEG-H audio, and has no decoder of its own for it.
+    unsupported = files["m4a"].replace(b"mp4a", b"mhm1").replace(b"esds", b"free")
     with pytest.raises(ShardsmithError, match="no decoder"):
-        decode_audio(content[:20] + b"\x99\x99" + content[22:], "clip")
+        decode_audio(unsupported, "clip")
+    assert reason(files["wav"][:20] + b"\x99\x99" + files["wav"][22:]) == "undecodable_audio"
+    assert {reason(files["m4a"][:-cut]) for cut in range(10, 1000, 7)} == {"cut_audio"}
+
+
+@pytest.mark.parametrize("name", ["vorbis", "opus"])
+def test_an_ogg_that_loses_a_page_is_rejected(files, name):
+    damaged = bytearray(files[name])
+    damaged[files[name].rindex(b"OggS") - 20] ^= 0xFF
+    assert reason(bytes(damaged)) == "cut_audio"
+
+
+def test_a_cut_shows_behind_leading_junk(files):
+    whole = decode_audio(files["mp3"], "clip")[0]
+    np.testing.assert_array_equal(decode_audio(b"\r\n" + files["mp3"], "clip")[0], whole)
+    assert reason(b"\r\n" + files["mp3"][:9000]) == "cut_audio"
+
+
+def test_the_padding_of_aac_does_not_count_against_the_limit(files):
+    assert len(decode_audio(files["m4a"], "clip", max_seconds=3)[0]) == 3 * 48000
+
+
+def test_rf64_written_to_a_pipe_is_fine():
+    encoded(tone(), 16000, "wav", "pcm_s16le", options={"rf64": "always"}, file=(pipe := Pipe()))
+    assert len(decode_audio(pipe.content, "clip")[0]) == 8000
 
 
 @settings(max_examples=150)

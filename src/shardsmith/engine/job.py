@@ -50,7 +50,10 @@ class Job:
         )
         builder.source = source
         assign(builder, options)
-        assign(processor, {**settings.processor_defaults(), **options})
+        for attribute, value in settings.processor_defaults().items():
+            if hasattr(processor, attribute):
+                setattr(processor, attribute, value)
+        assign(processor, options)
         # The corpus is looked at first, so that a wrong path is reported before a model is fetched.
         columns = Features(builder.columns())
         processor.builder_columns = columns

@@ -42,7 +42,7 @@ def describe_rejects(path: Path, listed: int) -> str:
 def too_many_rejects(path: Path, listed: int, limit: RejectLimit) -> str:
     return (
         f"Stopped because rejects passed --max-rejects {limit}. {describe_rejects(path, listed)} "
-        "Mend them, or raise --max-rejects."
+        "Mend them, raise --max-rejects, or build other splits with --split (in load_dataset, splits=)."
     )
 
 

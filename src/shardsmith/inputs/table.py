@@ -55,12 +55,23 @@ class Table:
         lines = [line for _, line in head[max(0, self._header_line - 1) :] if not self._is_blank(line)]
         # With tabs and pipes, quotes around a whole field are usually part of the sentence.
         self._quotes_delimit = self._separator in ",;" or any(line.startswith('"') for line in lines[:1])
-        # An editor that trims trailing space drops a row's empty last cells. A row that ends with its
-        # required cells may have been cut in the middle of one, so it takes one more to be believed.
-        trimmed = not any(line.endswith(self._separator) for line in lines[1:])
-        last_required = max((self._header.index(column) for column in required if self._header), default=0)
+        self._widths = self._usual_widths(lines[1:], required)
+
+    def _usual_widths(self, lines: list[str], required: Sequence[str]) -> set[int]:
+        """How many cells a row may have. One that alone differs from the header has its columns shifted."""
         named = max((at + 1 for at, column in enumerate(self._header) if column), default=0)
-        self._fewest_cells = min(named, last_required + 2) if trimmed else named
+        widths = {named, len(self._header)}
+        counts = [len(_split_quoted(line, self._separator) or line.split(self._separator)) for line in lines]
+        most = max(1, len(counts) / 2)
+        # A spreadsheet pads all rows to its widest.
+        widths |= {count for count in counts if count > named and counts.count(count) > most}
+        # An editor that trims trailing space drops the empty last cells. A row that ends with its required
+        # cells may have been cut in the middle of one, so it takes one more to be believed.
+        if sum(count < named for count in counts) > most and not any(
+            line.endswith(self._separator) for line in lines
+        ):
+            widths |= set(range(max(map(self._header.index, required), default=0) + 2, named))
+        return widths
 
     def __iter__(self) -> Iterator[Row | Reject]:
         lines = islice(read_lines(self._path, self._name, self._encoding), self._header_line, None)
@@ -113,14 +124,18 @@ class Table:
         return all(self._column_name(cell) == name for cell, name in zip(cells, self._header, strict=False))
 
     def _fits(self, cells: list[str]) -> bool:
-        return len(cells) >= self._fewest_cells and not "".join(cells[len(self._header) :]).strip()
+        return len(cells) in self._widths and not "".join(cells[len(self._header) :]).strip()
 
     def _split(self, line: str) -> list[str]:
         bare = line.split(self._separator)
         if '"' not in line:
             return bare
         quoted = _split_quoted(line, self._separator)
-        if quoted and (self._quotes_delimit or len(bare) != len(self._header)) and self._fits(quoted):
+        if (
+            quoted
+            and (self._quotes_delimit or len(bare) not in (len(quoted), len(self._header)))
+            and self._fits(quoted)
+        ):
             return quoted
         return [self._unescape(cell) for cell in bare]
 

@@ -36,6 +36,7 @@ class LoadableBuilder(datasets.ArrowBasedBuilder):
 
     def __init__(self, **keywords: Any) -> None:
         self._keywords = dict(keywords)
+        self._preparation: tuple[tuple[Any, ...], dict[str, Any]] = (), {}
         stock = {name: keywords.pop(name) for name in _STOCK_KEYWORDS & keywords.keys()}
         config_name = keywords.pop("config_name", None) or "default"
         source = _source(keywords.pop("data_dir", None), keywords.pop("data_files", None))
@@ -74,15 +75,16 @@ class LoadableBuilder(datasets.ArrowBasedBuilder):
             super()._download_and_prepare(*args, **kwargs)
         for split in [name for name, split in self.info.splits.items() if not split.num_examples]:
             del self.info.splits[split]
-        self._load.check_outcome(self.cache_dir, any_row=bool(self.info.splits))
+        self._load.check_outcome(self.cache_dir, self._output_dir, any_row=bool(self.info.splits))
 
     def download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
+        self._preparation = args, kwargs
         super().download_and_prepare(*args, **kwargs)
-        self._load.warn_of_rejects(self.cache_dir)
+        self._load.warn_of_rejects(self._output_dir)
 
     def as_dataset(self, split: Any = None, **kwargs: Any) -> Any:
         if builder := self._with_other_splits(split):
-            builder.download_and_prepare()
+            builder.download_and_prepare(*self._preparation[0], **self._preparation[1])
             return builder.as_dataset(split, **kwargs)
         return super().as_dataset(split, **kwargs)
 

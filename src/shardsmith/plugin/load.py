@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from ..builder import Builder
 
 _PARTS_PER_SPLIT = 128
+_REJECT_LIST = "rejects.jsonl"
 
 
 class LoadError(ShardsmithError, DatasetGenerationError):
@@ -58,6 +59,7 @@ class Load:
         atexit.register(_remove_spool, spool, os.getpid())
         self._listings = list_corpus(job, spool)
         self._listed = sum(map(len, self._listings))
+        self._tolerated = tolerated(self._settings.max_rejects, self._listed)
         self._is_caching = False
         self._rejects_by_part: dict[str, int] = {}
         self._warned_of = 0
@@ -82,6 +84,10 @@ class Load:
         encode = partial(to_batch, features=self.features)
         try:
             for part in parts:
+                if not part.records.spool.exists():
+                    raise ShardsmithError(
+                        "This stream ended with the process that made it. Call load_dataset again."
+                    )
                 lines = []
                 for block in plan_blocks(part.records, self.features):
                     for batch in self._pipeline.batches(block):
@@ -102,19 +108,23 @@ class Load:
         finally:
             self._is_caching = False
 
-    def check_outcome(self, cache: str, *, any_row: bool) -> None:
+    def check_outcome(self, cache: str, folder: str, *, any_row: bool) -> None:
+        """The list of rejects moves into `folder`, which becomes the cache, so that the two never part."""
         path = _gather_rejects(cache)
         if not any_row:
             raise LoadError(no_survivor(path, self._listed))
+        _replace(Path(folder, _REJECT_LIST), path.read_bytes())
+        shutil.rmtree(path.parent)
 
-    def warn_of_rejects(self, cache: str) -> None:
+    def warn_of_rejects(self, folder: str) -> None:
         """The cache serves any `on_error` and `max_rejects`, so they are applied here, on every load."""
-        path = _gather_rejects(cache)
+        path = Path(folder, _REJECT_LIST)
         with open(path, "rb") as lines:
             count = sum(1 for _ in lines)
         if count and self._settings.on_error == "fail":
             raise LoadError(f'{describe_rejects(path, self._listed)} Mend them, or pass on_error="skip".')
-        self._check_limit(count, cache)
+        if count > self._tolerated:
+            raise LoadError(too_many_rejects(path, self._listed, self._settings.max_rejects))
         if count:
             warnings.warn(describe_rejects(path, self._listed), stacklevel=2)
 
@@ -123,7 +133,10 @@ class Load:
             _replace(_rejects_folder(cache) / f"{part.name}.part", b"".join(lines))
             self._rejects_by_part[part.name] = len(lines)
         count = sum(self._rejects_by_part.values())
-        self._check_limit(count, cache)
+        if count > self._tolerated:
+            raise LoadError(
+                too_many_rejects(_gather_rejects(cache), self._listed, self._settings.max_rejects)
+            )
         # A stream has no moment at which it is done, so it warns whenever the count has doubled.
         if (
             not self._is_caching
@@ -133,20 +146,16 @@ class Load:
             self._warned_of = count
             warnings.warn(f"So far {describe_rejects(_gather_rejects(cache), self._listed)}", stacklevel=2)
 
-    def _check_limit(self, rejected: int, cache: str) -> None:
-        if rejected > tolerated(limit := self._settings.max_rejects, self._listed):
-            raise LoadError(too_many_rejects(_gather_rejects(cache), self._listed, limit))
-
 
 def _rejects_folder(cache: str) -> Path:
-    # Beside the cache, which `datasets` deletes on an error.
+    # Beside the cache, which a stream does not have and `datasets` deletes on an error.
     return Path(f"{cache}.rejects")
 
 
 def _gather_rejects(cache: str) -> Path:
     folder = _rejects_folder(cache)
-    _replace(folder / "rejects.jsonl", b"".join(map(Path.read_bytes, sorted(folder.glob("*.part")))))
-    return folder / "rejects.jsonl"
+    _replace(folder / _REJECT_LIST, b"".join(map(Path.read_bytes, sorted(folder.glob("*.part")))))
+    return folder / _REJECT_LIST
 
 
 def _replace(path: Path, content: bytes) -> None:

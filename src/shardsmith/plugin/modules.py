@@ -41,19 +41,22 @@ def script_module(script: Path, data_dir: Any, cache_dir: Any) -> DatasetModule:
 
 
 def _likely_inputs(script: Path, data_dir: Any, cache: Path) -> Iterator[str]:
-    """A plain `datasets` script does not say what it reads: take `data_dir`, and the paths in its text."""
+    """A plain script does not say what it reads: take `data_dir`, its folder and the paths in its text."""
     places = [local_path(data_dir)] if data_dir else []
+    if script.parent.name == script.stem:
+        places.append(script.parent)
     for text in sorted(set(scripts.literals(script))):
         place = os.path.normpath(os.path.join(script.parent, text))
         if text.strip("./") and os.path.exists(place) and not script.is_relative_to(place):
             places.append(Path(place))
+    seen = {os.path.realpath(cache)}
     for start in places:
         if not start.is_dir():
             yield str(start)
-        for folder, subfolders, files in os.walk(start):
-            subfolders[:] = sorted(
-                name
-                for name in subfolders
-                if not name.startswith((".", "__pycache__")) and Path(folder, name) != cache
-            )
+        for folder, subfolders, files in os.walk(start, followlinks=True):
+            if (real := os.path.realpath(folder)) in seen:
+                subfolders.clear()
+                continue
+            seen.add(real)
+            subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__pycache__")))
             yield from (os.path.join(folder, name) for name in sorted(files))

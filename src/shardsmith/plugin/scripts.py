@@ -23,6 +23,8 @@ _PACKAGE = "shardsmith.plugin.script_"
 _NAME = re.compile(re.escape(_PACKAGE) + r"([0-9a-f]+)_[0-9a-f]+(?:\.(.+))?")
 _BUILDER_BASES = {"ArrowBasedBuilder", "Builder", "DatasetBuilder", "GeneratorBasedBuilder"}
 
+_provided: dict[str, tuple[str, bytes]] = {}
+
 
 def locate(path: str, *, only_builders: bool = False) -> Path | None:
     """The local script that `path` names: itself, `path.py`, or the folder's script of the same name."""
@@ -54,6 +56,23 @@ def literals(script: Path) -> Iterator[str]:
     for node in _nodes(script):
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             yield node.value
+
+
+def loaded_sources() -> dict[str, tuple[str, bytes]]:
+    """The path and code of each script module in this process, for a machine that lacks the files."""
+    files = {
+        name: getattr(module, "__file__", None)
+        for name, module in list(sys.modules.items())
+        if _NAME.fullmatch(name)
+    }
+    return {
+        name: (file, Path(file).read_bytes()) for name, file in files.items() if file and os.path.isfile(file)
+    }
+
+
+def provide(sources: dict[str, tuple[str, bytes]]) -> None:
+    """Let this process import the modules of another's `loaded_sources`."""
+    _provided.update(sources)
 
 
 def install_importer() -> None:
@@ -97,6 +116,9 @@ class _ScriptFinder:
         if not (found := _NAME.fullmatch(name)):
             return None
         script, member = Path(os.fsdecode(bytes.fromhex(found[1]))), found[2]
+        if name in _provided:
+            file_name = _provided[name][0]
+            return spec_from_file_location(name, file_name, loader=_ScriptLoader(name, file_name))
         if member is None:
             package = ModuleSpec(name, None, is_package=True)
             package.submodule_search_locations = [str(script.parent)]
@@ -104,11 +126,18 @@ class _ScriptFinder:
         base = script.parent.joinpath(*member.split("."))
         files = [script] if member == _module_name(script) else [base / "__init__.py", Path(f"{base}.py")]
         for file in filter(Path.is_file, files):
-            return spec_from_file_location(name, file, loader=_UncachedLoader(name, str(file)))
+            return spec_from_file_location(name, file, loader=_ScriptLoader(name, str(file)))
         return None
 
 
-class _UncachedLoader(SourceFileLoader):
+class _ScriptLoader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        from .datasets3 import adapt_builders
+
+        super().exec_module(module)
+        adapt_builders(module)
+
     def get_code(self, fullname: str) -> CodeType:
         # Cached bytecode misses an edit that keeps the size within the same second.
-        return self.source_to_code(self.get_data(self.path), self.path)
+        source = _provided[fullname][1] if fullname in _provided else self.get_data(self.path)
+        return self.source_to_code(source, self.path)
