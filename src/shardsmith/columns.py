@@ -48,10 +48,23 @@ def approximate_bytes(value: Any) -> int:
 def as_array(value: Any, feature: Any) -> np.ndarray:
     """`value` in the feature's dtype. Unlike `datasets`, this refuses a wrong shape."""
     array = np.ascontiguousarray(value, dtype=feature.dtype)
-    sizes = zip(array.shape, feature.shape, strict=False)
-    if array.ndim != len(feature.shape) or any(wanted not in (None, size) for size, wanted in sizes):
+    if not has_shape(array, feature):
         raise ValueError(f"an array has shape {array.shape}, and its feature {feature.shape}")
     return array
+
+
+def has_shape(array: np.ndarray, feature: Any) -> bool:
+    sizes = zip(array.shape, feature.shape, strict=False)
+    return array.ndim == len(feature.shape) and all(wanted in (None, size) for size, wanted in sizes)
+
+
+def array_column(joined: np.ndarray, starts: Any, mask: pa.Array | None = None) -> pa.Array:
+    """The nested lists in which row `i` is `joined[starts[i] : starts[i + 1]]`, sharing `joined`'s memory."""
+    nested = pa.array(joined.reshape(-1))
+    for axis in range(joined.ndim - 1, 0, -1):
+        offsets = np.arange(math.prod(joined.shape[:axis]) + 1) * joined.shape[axis]
+        nested = pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), nested)
+    return pa.ListArray.from_arrays(pa.array(starts, pa.int32()), nested, mask=mask)
 
 
 def value_at(column: pa.Array, position: int, feature: Any) -> Any:
@@ -98,11 +111,4 @@ def _to_array(values: list[Any], feature: Any, arrow_type: pa.DataType) -> pa.Ar
 def _nested_lists(values: list[Any], feature: Any, mask: pa.Array | None) -> pa.Array:
     nothing = np.empty((0, *feature.shape[1:]), feature.dtype)
     arrays = [nothing if value is None else as_array(value, feature) for value in values]
-    joined = np.concatenate([nothing, *arrays])
-    nested = pa.array(joined.reshape(-1))
-    for axis in range(joined.ndim - 1, 0, -1):
-        offsets = np.arange(math.prod(joined.shape[:axis]) + 1) * joined.shape[axis]
-        nested = pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), nested)
-    return pa.ListArray.from_arrays(
-        pa.array([0, *accumulate(map(len, arrays))], pa.int32()), nested, mask=mask
-    )
+    return array_column(np.concatenate([nothing, *arrays]), [0, *accumulate(map(len, arrays))], mask)

@@ -1,9 +1,14 @@
 """The base class of processors."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import numpy as np
 from datasets import Features
 
+from .columns import ARRAY_FEATURES, LIST_FEATURES, has_shape
+from .errors import Reject
+from .inputs.npy import parse_npy
 from .record import Media, Record
 
 
@@ -11,13 +16,17 @@ class Processor:
     """Turns one record into one sample, or raises `Reject` or `Filtered`.
 
     The same record and options must give the same sample. This base class is `--processor none`: it keeps
-    every column, and stores media files as they are.
+    every column, and stores media files as they are. A `.npy` file in a column that is declared as an array
+    becomes that array.
     """
 
     version: ClassVar[int] = 1
     """Raise it when samples change for a reason outside the processor's own file."""
     libraries: ClassVar[tuple[str, ...]] = ()
     """Installed distributions whose versions shape the samples."""
+
+    builder_columns: Mapping[str, Any] = {}
+    """What the builder declares. The engine sets it before `prepare`."""
 
     def prepare(self) -> None:
         """Check the options and load what `process` needs. It runs once; workers get a pickled copy."""
@@ -31,7 +40,8 @@ class Processor:
         return columns
 
     def process(self, record: Record) -> dict[str, Any]:
-        return {name: _embed_media(value) for name, value in record.fields.items()}
+        columns = self.builder_columns
+        return {name: _embed_media(value, columns.get(name)) for name, value in record.fields.items()}
 
     def estimate_bytes(self, record: Record) -> int:
         """About how large the sample is once compressed, judged without opening media. It sizes shards."""
@@ -42,14 +52,28 @@ class Processor:
         return {}
 
 
-def _embed_media(value: Any) -> Any:
+def _embed_media(value: Any, feature: Any) -> Any:
     if isinstance(value, Media):
-        return value.stored(value.read())
+        is_array = isinstance(feature, ARRAY_FEATURES)
+        return _load_array(value, feature) if is_array else value.stored(value.read())
     if isinstance(value, list | tuple):
-        return [_embed_media(item) for item in value]
+        item_feature = feature.feature if isinstance(feature, LIST_FEATURES) else None
+        return [_embed_media(item, item_feature) for item in value]
     if isinstance(value, dict):
-        return {name: _embed_media(item) for name, item in value.items()}
+        parts = feature if isinstance(feature, dict) else {}
+        return {name: _embed_media(item, parts.get(name)) for name, item in value.items()}
     return value
+
+
+def _load_array(media: Media, feature: Any) -> np.ndarray:
+    """The file's array, in C order and this machine's byte order. No value is ever converted."""
+    array = parse_npy(media.read(), media.name)
+    if not has_shape(array, feature):
+        shape = ", ".join("any" if size is None else str(size) for size in feature.shape)
+        raise Reject("wrong_shape", f"{media.name} has the shape {array.shape}, and the rest ({shape})")
+    if array.dtype.newbyteorder("=") != np.dtype(feature.dtype):
+        raise Reject("wrong_dtype", f"{media.name} holds {array.dtype.name}, and the rest {feature.dtype}")
+    return np.ascontiguousarray(array, feature.dtype)
 
 
 def _size(value: Any) -> int:

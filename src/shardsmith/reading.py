@@ -1,15 +1,14 @@
 """Reads a built dataset by position or key, the same from every format."""
 
-import operator
 import os
-from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from io import BytesIO
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, SupportsIndex, overload
+from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -18,84 +17,75 @@ from datasets import Features
 from .columns import LIST_FEATURES, MEDIA_FEATURES, Sample, value_at
 from .errors import ShardsmithError, suggest
 from .formats import FORMATS, format_named
-from .formats.base import Block, ShardReader
+from .formats.base import Block, SampleReader, ShardReader
+from .formats.mmpt_folder import MmptRows, mmpt_splits
 from .index import read_index
-from .manifest import INDEX, MANIFEST_PATH, REJECTS, Manifest, StoredFile
+from .manifest import INDEX, MANIFEST_PATH, REJECTS, STATE_FOLDER, Manifest, Receipt, StoredFile
 from .options import local_path
 from .record import Media
 from .registry import installed
+from .rows import OPEN_SHARDS, Rows, locate
 
-_OPEN_SHARDS = 256
+_VALIDATION = ("validation", "val", "valid", "dev")
 
 
-def read(out: str | os.PathLike[str], split: str = "train", *, decode: bool = True) -> "Rows":
-    """The rows of one split of the dataset in `out`. With `decode=False`, media stay bytes."""
-    return Rows(local_path(out), split, decode)
+def read(out: str | os.PathLike[str], split: str = "train", *, decode: bool = True) -> Rows:
+    """The rows of one split of the dataset in `out`. With `decode=False`, media stay bytes.
+
+    `out` may also be a folder of MMPT's shards, whatever wrote them.
+    """
+    folder = local_path(out)
+    if not (folder / STATE_FOLDER).exists():
+        for shards in filter(mmpt_splits, [folder, folder / "data"]):
+            if (shards.parent / STATE_FOLDER).is_dir():
+                # Raises if these shards are those of a build that has not finished.
+                Manifest.of(shards.parent)
+            return MmptRows(shards, split)
+    return _BuiltRows(folder, split, decode)
 
 
 @dataclass(frozen=True)
 class _OpenShard:
     reader: ShardReader
+    sample_reader: SampleReader | None
     blocks: list[Block]
     starts: list[int]
 
 
-class Rows(Sequence[Sample]):
-    """A split: `len(rows)`, `rows[i]`, `rows.get(key)` and iteration. It serves as a PyTorch dataset."""
-
+class _BuiltRows(Rows):
     def __init__(self, out: Path, split: str, decode: bool) -> None:
-        self._out, self._split, self._decode = out, split, decode
+        self._out, self._decode = out, decode
         self._manifest_stamp = self._stamp()
         self._manifest = Manifest.of(out)
-        if split not in self._manifest.splits:
-            raise ShardsmithError(f"{out} has no split {split}. {suggest(split, self._manifest.splits)}")
-        if self._manifest.format not in FORMATS:
-            raise ShardsmithError(f"{out} is in the format {self._manifest.format}. Upgrade shardsmith.")
+        split, self._shards = split_shards(out, self._manifest, split)
         self._features = Features.from_dict(self._manifest.features)
-        self._shards = [receipt for receipt in self._manifest.splits[split] if receipt.rows]
-        self._starts = [0, *accumulate(receipt.rows for receipt in self._shards)]
+        super().__init__(out, split, (receipt.rows for receipt in self._shards))
 
-    def __len__(self) -> int:
-        return self._starts[-1]
+    def _row(self, shard: int, at: int) -> Sample:
+        return finish_row(self._stored_row(shard, at), self._features, self._manifest.padded, self._decode)
 
-    @overload
-    def __getitem__(self, position: SupportsIndex) -> Sample: ...
-    @overload
-    def __getitem__(self, position: slice) -> list[Sample]: ...
-    def __getitem__(self, position: SupportsIndex | slice) -> Sample | list[Sample]:
-        if isinstance(position, slice):
-            return [self[at] for at in range(len(self))[position]]
-        at = operator.index(position)
-        if not -len(self) <= at < len(self):
-            raise IndexError(f"There is no row {at}: {self._split} has {len(self)}.")
-        shard, at = _locate(self._starts, at % len(self))
-        block, at = _locate(self._open_shard(shard).starts, at)
-        return self._row(self._read_block(shard, block), at)
+    def _stored_row(self, shard: int, at: int) -> Sample:
+        opened = self._open_shard(shard)
+        if opened.sample_reader:
+            return opened.sample_reader.read_sample(at)
+        block, at = locate(opened.starts, at)
+        batch = self._read_block(shard, block)
+        return {name: value_at(batch[name], at, feature) for name, feature in self._features.items()}
 
-    def __iter__(self) -> Iterator[Sample]:
-        return (self[at] for at in range(len(self)))
-
-    def get(self, key: str, default: Any = None) -> Any:
-        """The row with this key, or `default`."""
+    def _get(self, key: str) -> Sample | None:
         hashes, positions = self._key_hashes
-        for at in positions[hashes.searchsorted(hash(key)) : hashes.searchsorted(hash(key), "right")]:
-            if (row := self[at])["key"] == key:
-                return row
-        return default
-
-    def __repr__(self) -> str:
-        return f"<{len(self):,} rows of {self._split} in {self._out}>"
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Open files and string hashes hold only in this process.
-        local = ("_open_shard", "_read_block", "_key_hashes")
-        return {name: value for name, value in vars(self).items() if name not in local}
+        # A key is its name with some characters percent-encoded. The row with that very key comes first.
+        for name, spell in ((unquote(key), str), (key, unquote)):
+            for at in positions[hashes.searchsorted(hash(name)) : hashes.searchsorted(hash(name), "right")]:
+                if spell((row := self[at])["key"]) == key:
+                    return row
+        return None
 
     @cached_property
     def _key_hashes(self) -> tuple[np.ndarray, np.ndarray]:
         indexes = (read_index(self._checked_path(receipt.files[INDEX])) for receipt in self._shards)
         keys = (key for index in indexes for _, keys in index for key in keys)
-        hashes = np.fromiter(map(hash, keys), np.int64, len(self))
+        hashes = np.fromiter(map(hash, map(unquote, keys)), np.int64, len(self))
         self._check_not_rebuilt()
         positions = hashes.argsort()
         return hashes[positions], positions
@@ -109,9 +99,11 @@ class Rows(Sequence[Sample]):
             files = {role: pa.memory_map(str(paths[role])) for role in paths.keys() - {INDEX, REJECTS}}
             blocks = [block for block, _ in read_index(paths[INDEX])]
             self._check_not_rebuilt()
-            return _OpenShard(shard_format.reader(files), blocks, [0, *accumulate(b.rows for b in blocks)])
+            reader = shard_format.reader(files)
+            starts = [0, *accumulate(block.rows for block in blocks)]
+            return _OpenShard(reader, reader if isinstance(reader, SampleReader) else None, blocks, starts)
 
-        return lru_cache(_OPEN_SHARDS)(open_shard)
+        return lru_cache(OPEN_SHARDS)(open_shard)
 
     @cached_property
     def _read_block(self) -> Callable[[int, int], pa.RecordBatch]:
@@ -135,38 +127,42 @@ class Rows(Sequence[Sample]):
         if self._stamp() != self._manifest_stamp and Manifest.of(self._out) != self._manifest:
             raise ShardsmithError(f"{self._out} was rebuilt while it was being read. Open it again.")
 
-    def _row(self, batch: pa.RecordBatch, at: int) -> Sample:
-        row = {
-            name: self._with_media(value_at(batch[name], at, feature), feature)
-            for name, feature in self._features.items()
-        }
-        for name, padded in self._manifest.padded.items():
-            frames, fill = row.pop(padded["frames"]), row.pop(padded["fill"])
-            row[name] = np.full((frames.shape[1], padded["length"]), fill, frames.dtype)
-            row[name][:, : len(frames)] = frames.T
-        return row
 
-    def _with_media(self, value: Any, feature: Any) -> Any:
-        if value is None:
-            return None
-        if isinstance(feature, MEDIA_FEATURES):
-            return (
-                _decoder(type(feature).__name__)(value["bytes"], feature) if self._decode else value["bytes"]
-            )
-        if isinstance(feature, dict):
-            return {name: self._with_media(value[name], part) for name, part in feature.items()}
-        if isinstance(feature, LIST_FEATURES) and value and isinstance(value[0], dict | list):
-            return [self._with_media(item, feature.feature) for item in value]
-        return value
+def split_shards(out: Path, manifest: Manifest, split: str) -> tuple[str, list[Receipt]]:
+    """The split's name in the manifest, and its shards that have rows."""
+    spellings = [split, *_VALIDATION] if split in _VALIDATION else [split]
+    names = [name for name in spellings if name in manifest.splits]
+    if not names:
+        raise ShardsmithError(f"{out} has no split {split}. {suggest(split, manifest.splits)}")
+    if manifest.format not in FORMATS:
+        raise ShardsmithError(f"{out} is in the format {manifest.format}. Upgrade shardsmith.")
+    return names[0], [receipt for receipt in manifest.splits[names[0]] if receipt.rows]
 
 
-def _locate(starts: list[int], position: int) -> tuple[int, int]:
-    part = bisect_right(starts, position) - 1
-    return part, position - starts[part]
+def finish_row(stored: Sample, features: Features, padded: Mapping[str, Any], decode: bool) -> Sample:
+    """A stored row as users get it: media decoded or as bytes, and compact arrays padded again."""
+    row = {name: _with_media(stored[name], feature, decode) for name, feature in features.items()}
+    for name, compact in padded.items():
+        frames, fill = row.pop(compact["frames"]), row.pop(compact["fill"])
+        row[name] = np.full((frames.shape[1], compact["length"]), fill, frames.dtype)
+        row[name][:, : len(frames)] = frames.T
+    return row
+
+
+def _with_media(value: Any, feature: Any, decode: bool) -> Any:
+    if value is None:
+        return None
+    if isinstance(feature, MEDIA_FEATURES):
+        return media_decoder(type(feature).__name__)(value["bytes"], feature) if decode else value["bytes"]
+    if isinstance(feature, dict):
+        return {name: _with_media(value[name], part, decode) for name, part in feature.items()}
+    if isinstance(feature, LIST_FEATURES) and value and isinstance(value[0], dict | list):
+        return [_with_media(item, feature.feature, decode) for item in value]
+    return value
 
 
 @cache
-def _decoder(feature_type: str) -> Callable[[bytes, Any], Any]:
+def media_decoder(feature_type: str) -> Callable[[bytes, Any], Any]:
     if feature_type == "Image":
         return _decode_image
     point = installed("decoders").get(feature_type)
@@ -178,4 +174,4 @@ def _decode_image(content: bytes, feature: Any) -> Any:
 
     image = PIL.Image.open(BytesIO(content))
     image.load()
-    return image
+    return image.convert(feature.mode) if feature.mode and feature.mode != image.mode else image

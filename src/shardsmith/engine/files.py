@@ -15,10 +15,11 @@ class HashedFile:
         self.path = path
         self._file = open(path, "wb")  # noqa: SIM115
         self._hash = hashlib.sha256()
-        self._size = self._written_back = 0
+        self._size = self._written_back = self._head_size = 0
 
     def write(self, content: bytes) -> None:
-        self._hash.update(content)
+        if not self._head_size:
+            self._hash.update(content)
         self._size += self._file.write(content)
         if self._size - self._written_back >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
             # Starts the disk on these bytes now, so that the closing fsync has little to wait for.
@@ -26,14 +27,29 @@ class HashedFile:
             os.posix_fadvise(self._file.fileno(), self._written_back, length, os.POSIX_FADV_DONTNEED)
             self._written_back = self._size
 
+    def reserve_head(self, size: int) -> None:
+        if self._size:
+            raise ValueError(f"{self.path.name} has content already, so it is too late for a head")
+        self._head_size = size
+        self.write(bytes(size))
+
+    def fill_head(self, content: bytes) -> None:
+        if len(content) != self._head_size:
+            raise ValueError(f"{self.path.name} has room for a head of {self._head_size}, not {len(content)}")
+        self._file.seek(0)
+        self._file.write(content)
+        self._file.seek(self._size)
+
     def tell(self) -> int:
         return self._size
 
     def finish(self) -> str:
         """Make the file durable, and give its SHA-256."""
         self._file.flush()
+        # A hash starts at the first byte, so a file whose head came last is read back while the disk works.
+        digest = sha256_of(self.path) if self._head_size else self._hash.hexdigest()
         os.fsync(self._file.fileno())
-        return self._hash.hexdigest()
+        return digest
 
     def close(self) -> None:
         self._file.close()

@@ -2,7 +2,9 @@
 
 import json
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain, islice
@@ -14,6 +16,7 @@ from ..formats import format_named
 from ..manifest import Manifest, Receipt
 from ..options import assign, local_path
 from ..registry import detect_builder, find_builder
+from .handover import encoded_by_workers
 from .job import Job, existing_source
 from .listing import list_corpus
 from .plan import PlannedShard, plan_blocks, plan_shards
@@ -21,8 +24,8 @@ from .progress import while_building
 from .publish import block_stock_readers, list_rejects_of_failure, placed, publish, with_dataset_files
 from .rejects import no_survivor, tolerated, too_many_rejects
 from .settings import BuildSettings
-from .shards import EncodedBlock, encode_blocks, encode_to_file, take_blocks, write_shard
-from .workers import ordered_map, usable_cores
+from .shards import EncodedBlock, WrittenShard, encode_blocks, write_shard
+from .workers import keep_freed_memory, usable_cores
 from .workspace import Workspace, open_workspace
 
 
@@ -39,15 +42,21 @@ def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options
         raise UsageError("Pass --shard-size or --shard-samples, not both.")
     corpus = existing_source(source)
     name, builder_class = find_builder(settings.builder) if settings.builder else detect_builder(corpus)
+    destination = settings.destination()
     try:
-        with open_workspace(local_path(out), beside_other_files=settings.overwrite) as workspace:
+        with open_workspace(
+            local_path(out),
+            beside_other_files=settings.overwrite,
+            hide_own_files=format_named(settings.format).hides_own_files,
+        ) as workspace:
             job = Job.assemble(name, builder_class.without_cache(), corpus, settings, options)
-            return _Build(job, settings, workspace).run()
+            summary = _Build(job, settings, workspace).run()
     except OSError as error:
         cause = " ".join([str(error).rstrip(".") + ".", *getattr(error, "__notes__", [])])
         raise ShardsmithError(
             f"The build of {out} stopped: {cause} Mend that, and run the same command again to continue."
         ) from error
+    return {**summary, "push": destination.push(local_path(out))} if destination else summary
 
 
 class _Build:
@@ -80,8 +89,8 @@ class _Build:
 
         manifest = with_dataset_files(self.workspace, self._manifest(), self.format)
         publish(self.workspace, manifest, self.format)
-        built = sum(self._receipt(shard).rows > 0 for shard in to_build)
-        total = sum(receipt.rows > 0 for receipt in manifest.receipts())
+        built = sum(self._receipt(shard).parts for shard in to_build)
+        total = sum(receipt.parts for receipt in manifest.receipts())
         return {**manifest.summary(), "shards_built": built, "shards_reused": total - built}
 
     def _build(self, shards: list[PlannedShard]) -> None:
@@ -89,9 +98,11 @@ class _Build:
         with ExitStack() as stack:
             blocks = self._encoded_blocks(shards, stack)
             bar = stack.enter_context(while_building(self.listed, self.listed - remaining, self.rejected))
+            rejected = self.rejected
 
             def blocks_of(shard: PlannedShard) -> Iterator[EncodedBlock]:
-                rows, rejected = len(shard.records), self.rejected
+                nonlocal rejected
+                rows = len(shard.records)
                 while rows > 0:
                     block = next(blocks)
                     rows -= (count := len(block.keys) + len(block.dropped))
@@ -100,23 +111,31 @@ class _Build:
                     bar.update(count)
                     yield block
 
+            # A shard is synced and staged while the next one is written. An error waits for that to end.
+            keeper = stack.enter_context(ThreadPoolExecutor(1))
+            keeping: deque[Future[None]] = deque()
             for shard in shards:
-                receipt = write_shard(shard, blocks_of(shard), self.format, self.workspace.scratch_path)
-                self.workspace.stage(receipt)
-                self._account(receipt)
-                self._check_rejects()
+                written = write_shard(shard, blocks_of(shard), self.format, self.workspace.scratch)
+                keeping.append(keeper.submit(self._keep, written))
+                is_last = shard is shards[-1] or rejected > tolerated(self.settings.max_rejects, self.listed)
+                while len(keeping) > (0 if is_last else 1):
+                    keeping.popleft().result()
+
+    def _keep(self, written: WrittenShard) -> None:
+        self.workspace.stage(receipt := written.seal(self.workspace.scratch_path))
+        self._account(receipt)
+        self._check_rejects()
 
     def _encoded_blocks(self, shards: Iterable[PlannedShard], stack: ExitStack) -> Iterator[EncodedBlock]:
         pipeline = self.job.pipeline
         tasks = (task for shard in shards for task in plan_blocks(shard.records, pipeline.features))
         first = list(islice(tasks, self.settings.num_proc or usable_cores()))
+        encode = partial(encode_blocks, pipeline, self.format)
+        keep_freed_memory()
         if len(first) == 1:
-            return chain.from_iterable(
-                encode_blocks(pipeline, self.format, task) for task in chain(first, tasks)
-            )
-        encode = partial(encode_to_file, pipeline, self.format, self.workspace.scratch)
-        files = stack.enter_context(ordered_map(encode, chain(first, tasks), workers=len(first)))
-        return chain.from_iterable(map(take_blocks, files))
+            return chain.from_iterable(map(encode, chain(first, tasks)))
+        scratch = self.workspace.scratch
+        return stack.enter_context(encoded_by_workers(encode, chain(first, tasks), len(first), scratch))
 
     def _receipt(self, shard: PlannedShard) -> Receipt:
         return self.receipts[shard.fingerprint]

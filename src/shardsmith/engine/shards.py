@@ -1,11 +1,9 @@
 """Builds a shard: workers encode its blocks, and one writer joins them and leaves a receipt."""
 
-import pickle
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,7 @@ from ..errors import Dropped, Reject
 from ..formats.base import Format, ShardWriter
 from ..index import index_line
 from ..manifest import INDEX, REJECTS, Receipt, StoredFile
-from .files import HashedFile
+from .files import HashedFile, move
 from .listing import Listing
 from .plan import PlannedShard
 from .rejects import reject_line
@@ -34,25 +32,29 @@ def encode_blocks(pipeline: Pipeline, shard_format: Format, records: Listing) ->
         yield EncodedBlock(content, [sample["key"] for sample in batch.samples], batch.bytes, batch.dropped)
 
 
-def encode_to_file(pipeline: Pipeline, shard_format: Format, scratch: Path, records: Listing) -> Path:
-    """A worker's task. Blocks wait for their turn in a file, so that a slow one ahead costs no memory."""
-    with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as file:
-        for block in encode_blocks(pipeline, shard_format, records):
-            pickle.dump(block, file, pickle.HIGHEST_PROTOCOL)
-    return Path(file.name)
+@dataclass(frozen=True)
+class WrittenShard:
+    """A shard whose files are complete, but still open and not yet durable."""
 
+    counts: Receipt
+    files: dict[str, HashedFile]
+    open_files: ExitStack
 
-def take_blocks(path: Path) -> Iterator[EncodedBlock]:
-    with open(path, "rb") as file:
-        while file.peek(1):
-            yield pickle.load(file)
-    path.unlink()
+    def seal(self, path_of: Callable[[str], Path]) -> Receipt:
+        """Make each file durable, and move it to `path_of(role)`."""
+        with self.open_files:
+            stored = {
+                role: StoredFile(path_of(role).name, file.tell(), file.finish())
+                for role, file in self.files.items()
+            }
+        for role, file in self.files.items():
+            move(file.path, path_of(role))
+        return replace(self.counts, files=stored)
 
 
 def write_shard(
-    shard: PlannedShard, blocks: Iterable[EncodedBlock], shard_format: Format, path_of: Callable[[str], Path]
-) -> Receipt:
-    """Write each of the shard's files to `path_of(role)`."""
+    shard: PlannedShard, blocks: Iterable[EncodedBlock], shard_format: Format, scratch: Path
+) -> WrittenShard:
     rows = arrow_bytes = 0
     rejected: Counter[str] = Counter()
     filtered: Counter[str] = Counter()
@@ -62,7 +64,8 @@ def write_shard(
 
         def file_for(role: str) -> HashedFile:
             if role not in files:
-                files[role] = open_files.enter_context(closing(HashedFile(path_of(role))))
+                path = scratch / f"{shard.fingerprint}.{role}"
+                files[role] = open_files.enter_context(closing(HashedFile(path)))
             return files[role]
 
         for block in blocks:
@@ -77,9 +80,9 @@ def write_shard(
                 (rejected if isinstance(dropped, Reject) else filtered)[dropped.reason] += 1
         if writer:
             writer.finish()
-        stored = {
-            role: StoredFile(file.path.name, file.tell(), file.finish()) for role, file in files.items()
-        }
-    if rows + rejected.total() + filtered.total() != len(shard.records):
-        raise RuntimeError(f"A shard of {shard.records.split} lost count of its rows. Please report this.")
-    return Receipt(shard.fingerprint, rows, arrow_bytes, dict(rejected), dict(filtered), stored)
+        if rows + rejected.total() + filtered.total() != len(shard.records):
+            raise RuntimeError(
+                f"A shard of {shard.records.split} lost count of its rows. Please report this."
+            )
+        counts = Receipt(shard.fingerprint, rows, arrow_bytes, dict(rejected), dict(filtered), {})
+        return WrittenShard(counts, files, open_files.pop_all())

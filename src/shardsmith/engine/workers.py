@@ -38,6 +38,14 @@ def usable_cores() -> int:
     return cores
 
 
+def keep_freed_memory() -> None:
+    """Stop glibc from giving each block's memory back to the system, only to fault it in again for the next.
+
+    It keeps twice the size of the largest allocation that it has seen freed. Forked workers inherit that.
+    """
+    bytes(16 << 20)
+
+
 @contextmanager
 def ordered_map(function: Callable[[T], R], tasks: Iterable[T], workers: int) -> Iterator[Iterator[R]]:
     """The results, in the order of `tasks`."""

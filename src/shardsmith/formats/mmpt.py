@@ -1,0 +1,197 @@
+"""The sharded tensors of fairseq's MMPT, under its own names in the folder `data`.
+
+MMPT's files hold neither keys nor text. So that `read` gives the same rows as from any other format, every
+column but the features is also kept in a small Arrow file, out of MMPT's sight.
+"""
+
+import math
+import os
+import pickle
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from io import BytesIO
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from datasets import Features
+
+from ..columns import ARRAY_FEATURES, Sample, array_column, as_array, to_batch
+from ..errors import ShardsmithError
+from ..index import read_index
+from ..manifest import DATA, INDEX, STATE_FOLDER, Manifest, Receipt
+from .base import Block, Format, Sink
+from .mmpt_names import FEATURES, META, NO_TOKEN, TIMES, TOKENS, mmpt_split, tensor_file, video_id
+
+_CAPTION_COLUMNS = {"start", "end", "token_ids"}
+_CAPTION_TOKENS = 32
+_OTHER_COLUMNS = "columns"
+# MMPT runs on Python 3.7 too.
+_PICKLE_PROTOCOL = 4
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    """Items of any length, joined on their first axis."""
+
+    dtype: np.dtype
+    row_shape: tuple[int, ...]
+
+    def header(self, rows: int) -> bytes:
+        """As `np.save` writes it, which leaves room for any number of rows: its length never changes."""
+        fields = {"descr": self.dtype.str, "fortran_order": False, "shape": (rows, *self.row_shape)}
+        np.lib.format.write_array_header_1_0(file := BytesIO(), fields)
+        return file.getvalue()
+
+
+@dataclass(frozen=True)
+class _EncodedBlock:
+    items: dict[str, list[np.ndarray]]
+    """By tensor. They are not joined, which would copy them."""
+    other_columns: pa.Buffer
+
+
+class MmptFormat(Format):
+    extension = ".npy"
+    compresses = False
+    shard_samples = 4096
+    opens_in_datasets = False
+
+    def __init__(self, features: Features, recipe: Mapping[str, Any]) -> None:
+        super().__init__(features, recipe)
+        array = features.get("features")
+        if not isinstance(array, ARRAY_FEATURES):
+            raise ShardsmithError(
+                "The mmpt format needs a column of arrays called features, as the builder video_features "
+                "gives. Pass another --format."
+            )
+        self._others = Features({name: feature for name, feature in features.items() if name != "features"})
+        self._tensors = {FEATURES: _Tensor(np.dtype(array.dtype), tuple(array.shape[1:]))}
+        self._caption_prefix = _caption_prefix(recipe["options"])
+        if features.keys() >= _CAPTION_COLUMNS:
+            self._tensors[TIMES] = _Tensor(np.dtype(np.float32), (2,))
+            self._tensors[TOKENS] = _Tensor(np.dtype(np.int32), (_CAPTION_TOKENS,))
+        elif recipe["options"].get("captions"):
+            raise ShardsmithError(
+                "MMPT's captions are token ids. Pass --tokenizer, such as google-bert/bert-base-uncased."
+            )
+
+    def shard_path(self, split: str, number: int, role: str) -> str:
+        if role == _OTHER_COLUMNS:
+            return f"{STATE_FOLDER}/columns/{split}-{number:05d}.arrow"
+        tensor, _, part = role.rpartition("_")
+        prefix = "" if tensor == FEATURES else self._caption_prefix
+        return f"data/{prefix}{tensor_file(mmpt_split(split), number, tensor, part)}"
+
+    def shard_glob(self, split: str) -> str:
+        return f"data/{mmpt_split(split)}_[0-9]*_data.npy"
+
+    def card_text(self, manifest: Manifest) -> str:
+        return (
+            "The folder `data` holds MMPT's sharded tensors: give it to MMPT as `vfeat_dir`. "
+            "`SPLIT_ids.txt` there lists the videos that were written."
+        )
+
+    def write_dataset_files(
+        self, manifest: Manifest, locate: Callable[[Receipt, str], Path], folder: Path
+    ) -> None:
+        (data := folder / "data").mkdir()
+        for split, receipts in manifest.splits.items():
+            indexes = [read_index(locate(receipt, INDEX)) for receipt in receipts if receipt.rows]
+            shards = [[video_id(key) for _, keys in index for key in keys] for index in indexes]
+            name = mmpt_split(split)
+            if (meta := data / f"{name}{META}").exists():
+                raise ShardsmithError(f"MMPT calls two of the splits {name}. Give {split} another name.")
+            meta.write_bytes(pickle.dumps(dict(enumerate(shards)), _PICKLE_PROTOCOL))
+            # MMPT takes its samples from a list, and fails on an id that was rejected.
+            lines = "".join(f"{video}\n" for videos in shards for video in videos)
+            (data / f"{name}_ids.txt").write_bytes(lines.encode(errors="surrogateescape"))
+
+    def encode(self, samples: Sequence[Sample]) -> _EncodedBlock:
+        for sample in samples:
+            # An id that its key does not tell should stop the build now, not at its end.
+            video_id(sample["key"])
+        items = {FEATURES: [as_array(sample["features"], self.features["features"]) for sample in samples]}
+        if TOKENS in self._tensors:
+            items[TIMES] = list(map(_times, samples))
+            items[TOKENS] = list(map(_padded_tokens, samples))
+        return _EncodedBlock(items, to_batch(samples, self._others).serialize())
+
+    def writer(self, create: Callable[[str], Sink]) -> "_Writer":
+        return _Writer(create, self._tensors, self._others.arrow_schema)
+
+    def reader(self, files: Mapping[str, pa.NativeFile]) -> "_Reader":
+        return _Reader(files, self._tensors[FEATURES], self.features.arrow_schema)
+
+
+def _caption_prefix(options: Mapping[str, Any]) -> str:
+    """Such as `raw_caption.bert-base-uncased.`. A builder of the user's may have neither option."""
+    stem = os.path.splitext(str(options.get("captions") or "captions").removesuffix(".gz"))[0]
+    names = [stem, str(options.get("tokenizer") or "tokens")]
+    return "".join(re.split(r"[/\\:]", name)[-1] + "." for name in names)
+
+
+def _times(sample: Sample) -> np.ndarray:
+    clips = zip(sample["start"], sample["end"], sample["token_ids"], strict=True)
+    return np.array([clip[:2] for clip in clips], np.float32).reshape(-1, 2)
+
+
+def _padded_tokens(sample: Sample) -> np.ndarray:
+    padded = np.full((len(sample["token_ids"]), _CAPTION_TOKENS), NO_TOKEN, np.int32)
+    for row, tokens in zip(padded, sample["token_ids"], strict=True):
+        row[: len(tokens)] = tokens[:_CAPTION_TOKENS]
+    return padded
+
+
+def _role(tensor: str, part: str) -> str:
+    return f"{tensor}_{part}" if tensor else part
+
+
+class _Writer:
+    def __init__(self, create: Callable[[str], Sink], tensors: dict[str, _Tensor], others: pa.Schema) -> None:
+        self._create, self._tensors = create, tensors
+        self._data = {name: create(_role(name, DATA)) for name in tensors}
+        self._lengths: dict[str, list[int]] = {name: [] for name in tensors}
+        for name, tensor in tensors.items():
+            self._data[name].reserve_head(len(tensor.header(0)))
+        self._others = create(_OTHER_COLUMNS)
+        self._others.write(others.serialize())
+
+    def append(self, encoded: _EncodedBlock) -> tuple[int, int]:
+        offset = self._data[FEATURES].tell()
+        for name, items in encoded.items.items():
+            self._lengths[name] += map(len, items)
+            for item in items:
+                self._data[name].write(pa.py_buffer(item.reshape(-1).view(np.uint8)))
+        self._others.write(encoded.other_columns)
+        return offset, self._data[FEATURES].tell() - offset
+
+    def finish(self) -> None:
+        for name, lengths in self._lengths.items():
+            self._data[name].fill_head(self._tensors[name].header(sum(lengths)))
+            np.save(file := BytesIO(), np.cumsum([0, *lengths], dtype=np.int64))
+            self._create(_role(name, "starts")).write(file.getvalue())
+
+
+class _Reader:
+    def __init__(self, files: Mapping[str, pa.NativeFile], tensor: _Tensor, schema: pa.Schema) -> None:
+        self._data, self._tensor, self._schema = files[DATA], tensor, schema
+        self._starts = np.load(BytesIO(files["starts"].read()))
+        self._others = list(pa.ipc.open_stream(files[_OTHER_COLUMNS]))
+        self._first_items = [0, *accumulate(map(len, self._others))]
+
+    def read_block(self, block: Block) -> pa.RecordBatch:
+        first = self._first_items[block.number]
+        starts = self._starts[first : first + block.rows + 1] - self._starts[first]
+        content = self._data.get_stream(block.offset, block.size).read_buffer(block.size)
+        shape = (starts[-1], *self._tensor.row_shape)
+        joined = np.frombuffer(content, self._tensor.dtype, math.prod(shape)).reshape(shape)
+        arrays = pa.ExtensionArray.from_storage(
+            self._schema.field("features").type, array_column(joined, starts)
+        )
+        others = self._others[block.number]
+        columns = [arrays if name == "features" else others[name] for name in self._schema.names]
+        return pa.RecordBatch.from_arrays(columns, schema=self._schema)
