@@ -1,8 +1,8 @@
 """Shortens the check of a baseline JPEG to the parts that can fail it.
 
 libjpeg refuses such a file for its header, for data that runs out before a marker, or for a marker that does
-not belong. Whatever else lies in the coded data, it makes pixels of. So when the first marker after the header
-is the end of the image, the header alone gets the same verdict as the file, in a tenth of the time.
+not belong. Whatever else lies in the coded data, it makes pixels of. So when the first marker after the
+header is the end of the image, the header alone gets the same verdict as the file, far sooner.
 """
 
 import numpy as np
@@ -15,7 +15,7 @@ _RESTART, _RESTART_MASK = 0xD0, 0xF8
 
 
 def without_coded_data(content: bytes) -> bytes:
-    """The header and the end mark of a whole, single-scan baseline JPEG. Any other file comes back as it is."""
+    """The header and the end mark of a whole, single-scan baseline JPEG. Any other file stays as it is."""
     start = _coded_data_start(content)
     if not start:
         return content

@@ -116,10 +116,9 @@ def test_clutter_is_ignored_and_other_files_get_a_notice(build, out, caplog):
     ]
     assert nouns(build(["cat/1.jpg", *clutter])["train"]) == {"cat_1": "cat"}
     assert not caplog.text and not rejects(out)
-    assert nouns(build(["cat/1.xml", "notes/a.txt", "backup.tar.gz"])["train"]) == {"cat_1": "cat"}
-    assert (
-        "1 with .xml" in caplog.text and "notes, backup.tar.gz" in caplog.text and label_names(out) == ["cat"]
-    )
+    assert len(build(["cat/1.xml", "dog/1.jpg", "notes/a.txt", "backup.tar.gz"])["train"]) == 2
+    assert "1 with .xml" in caplog.text and "notes, backup.tar.gz" in caplog.text
+    assert label_names(out) == ["cat", "dog"]
 
 
 def test_no_image_is_lost_silently(build, corpus, out, caplog):
@@ -306,8 +305,8 @@ def test_validation_labels_are_never_guessed(build, out):
 def test_a_folder_without_classes_is_not_claimed(build, corpus):
     with pytest.raises(ShardsmithError, match="holds no classes"):
         build(["1.jpg", "2.jpg"], builder="image_folder")
-    write_tree(corpus, {"shard-0.tar": tar_of({"a.jpg": plain(), "a.cls": b"1"})})
-    assert ImageFolder.detect(corpus) == ImageFolder.detect(corpus / "shard-0.tar") == 0
+    write_tree(corpus, {"train.tar": tar_of({"a.jpg": plain(), "a.cls": b"1"})})
+    assert ImageFolder.detect(corpus) == ImageFolder.detect(corpus / "train.tar") == 0
 
 
 def test_detection_looks_at_a_bounded_part_of_the_tree(corpus, monkeypatch):

@@ -30,7 +30,9 @@ def verdict(reader, content):
 
 def damaged(content, chance):
     at = chance.randrange(len(content))
-    patch = chance.choice([chance.randbytes(1), chance.randbytes(30), b"\xff" + chance.randbytes(1), bytes(200), b""])
+    patch = chance.choice(
+        [chance.randbytes(1), chance.randbytes(30), b"\xff" + chance.randbytes(1), bytes(200), b""]
+    )
     return content[:at] + patch + content[at + chance.choice([0, len(patch), 100]) :]
 
 

@@ -79,10 +79,9 @@ def test_a_failed_download_gives_the_remedy(corpus, out, server):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["-o", "out", "-m", "local[*]"], "needs the Spark engine"),
-        (["-o", "hdfs:///imagenet"], "cannot write to hdfs://"),
         (["-o", "file://relative/path"], "not an absolute path"),
+        (["-o", "out", "--storage-options", "anon"], "takes a JSON object"),
     ],
 )
-def test_what_this_release_cannot_do_is_said_at_once(corpus, server, arguments, message):
-    assert message in compat("-i", corpus, *arguments, status=1) and not server.asked
+def test_wrong_usage_is_said_before_any_download(corpus, server, arguments, message):
+    assert message in compat("-i", corpus, *arguments, status=2) and not server.asked

@@ -72,7 +72,7 @@ def list_corpus(job: Job, folder: Path) -> list[Listing]:
     """Each wanted split that has rows, in its final order. The spool files go in `folder`."""
     media = _MediaTally()
     listings = []
-    for number, split in enumerate(_wanted_splits(job)):
+    for number, split in enumerate(wanted := _wanted_splits(job)):
         listing = _list_split(job, split, folder / f"records-{number}", media)
         if job.seed is not None:
             listing = listing[_permutation(len(listing), job.seed)[: job.settings.limit]]
@@ -81,7 +81,13 @@ def list_corpus(job: Job, folder: Path) -> list[Listing]:
         else:
             logger.warning("Split %s has no rows, so it is left out.", split)
     if not listings:
-        raise ShardsmithError(f"{job.builder.source} lists no rows. Check that it is the corpus's folder.")
+        others = [split for split in job.builder.other_splits() if split not in wanted]
+        remedy = (
+            f"Pass --split with one of: {', '.join(others)}."
+            if others
+            else "Check that it is the corpus's folder."
+        )
+        raise ShardsmithError(f"{job.builder.source} lists no rows. {remedy}")
     if media.first_missing and not media.any_found:
         raise ShardsmithError(
             f"None of the media files that {job.builder.source} names was found. The first was looked for at "

@@ -17,6 +17,7 @@ from datasets import Features, Image, Value
 
 from ..columns import Sample, to_batch
 from ..errors import ShardsmithError
+from ..locations import open_random_access
 from ..manifest import DATA, Manifest, Receipt
 from .base import Block, Format, Sink
 from .parquet_splicing import RowGroup, Splicer, read_footer, take_row_group
@@ -83,9 +84,7 @@ class PetastormFormat(Format):
         unischema = imagenet_unischema(".jpeg" if self._keeps_jpeg else ".png")
         for split, receipts in manifest.splits.items():
             row_groups = {
-                PurePosixPath(shard.files[DATA].path).name: pq.read_metadata(
-                    locate(shard, DATA)
-                ).num_row_groups
+                PurePosixPath(shard.files[DATA].path).name: _count_row_groups(locate(shard, DATA))
                 for shard in receipts
                 if shard.rows
             }
@@ -126,6 +125,11 @@ class PetastormFormat(Format):
 
 def split_folder(split: str) -> str:
     return "" if split == "train" else f"_{split}/"
+
+
+def _count_row_groups(path: Path) -> int:
+    with open_random_access(path) as file:
+        return int(pq.read_metadata(file).num_row_groups)
 
 
 class _Reader:

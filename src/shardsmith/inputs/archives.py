@@ -5,9 +5,10 @@ import posixpath
 import tarfile
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 from ..errors import Reject, ShardsmithError
+from ..locations import open_stream
 from ..record import Media
 
 _COMPRESSED = (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd")
@@ -28,7 +29,7 @@ class TarMember(Media):
     def read(self) -> bytes:
         if not self.size:
             raise Reject("empty_media", f"{self.name} is empty")
-        with open(self.path, "rb") as file:
+        with open_stream(self.path) as file:
             file.seek(self.offset)
             content = file.read(self.size)
         if len(content) < self.size:
@@ -41,11 +42,11 @@ class TarMember(Media):
 
 def list_tar(tar: Media) -> Iterator[tuple[str, Media]]:
     """Each file in `tar`, which may itself lie in a tar. Only headers are read."""
-    with open(tar.path, "rb", buffering=0) as file:
+    with open_stream(tar.path) as file:
         yield from list_open_tar(file, tar)
 
 
-def list_open_tar(file: BinaryIO, tar: Media) -> Iterator[tuple[str, Media]]:
+def list_open_tar(file: IO[bytes], tar: Media) -> Iterator[tuple[str, Media]]:
     """As `list_tar`, given the open file at `tar.path`."""
     start = tar.offset if isinstance(tar, TarMember) else 0
     end = start + tar.size
@@ -59,7 +60,7 @@ def list_open_tar(file: BinaryIO, tar: Media) -> Iterator[tuple[str, Media]]:
             return
 
 
-def _members(file: BinaryIO, tar: Media, start: int, end: int) -> Generator[tuple[str, Media], None, int]:
+def _members(file: IO[bytes], tar: Media, start: int, end: int) -> Generator[tuple[str, Media], None, int]:
     """Returns where the last member ends."""
     earlier: dict[str, tuple[int, int]] = {}
     file.seek(start)
@@ -93,7 +94,7 @@ def _link_target(entry: tarfile.TarInfo) -> str:
     return posixpath.normpath(posixpath.join(folder, entry.linkname)).lstrip("/")
 
 
-def _after_end_mark(file: BinaryIO, tar: Media, at: int, end: int) -> int:
+def _after_end_mark(file: IO[bytes], tar: Media, at: int, end: int) -> int:
     """`tarfile` takes a cut or damaged header for the end, so the zeros that mark a true end are checked."""
     file.seek(at)
     tail = file.read(max(0, min(end - at, _MAX_PADDING + 1)))
