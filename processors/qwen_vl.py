@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from io import BytesIO
 from typing import Any
 
 from datasets import Audio, Features, Image, List, Value
+from PIL.Image import Image as Picture
 from PIL.Image import Resampling
 
 from shardsmith import Filtered, Media, Option, Processor, Record, Reject, ShardsmithError, UsageError
@@ -19,6 +21,8 @@ from .video_timeline import Timeline
 
 # The model merges two by two patches into a token.
 _PATCHES_PER_SIDE = 2
+# A row holds up to 768 frames, and their codec has dropped the finest detail already.
+_IMAGE_QUALITY, _FRAME_QUALITY = 95, 90
 # Typical of web corpora. They only size shards, so a wrong guess costs no more than an odd size.
 _BYTES_PER_PIXEL = {"auto": 0.3, "jpeg": 0.3, "png": 1.6}
 _VIDEO_BYTES_PER_SECOND = 150_000
@@ -65,6 +69,9 @@ class QwenVl(Processor):
     max_frames = _count(2, f"With --fps, the most frames of a video. [default: {DEFAULT_MAX_FRAMES}]")
     max_visual_tokens = _count(0, "Filter out rows whose images and videos take more tokens.")
 
+    _is_unpacked_later = False
+    """Set by a format that stores raw pixels, for which compressing a PNG is wasted time."""
+
     def prepare(self) -> None:
         if self.nframes and (self.fps or self.min_frames or self.max_frames):
             raise UsageError("Pass --nframes, or --fps with --min-frames and --max-frames, not both.")
@@ -79,7 +86,6 @@ class QwenVl(Processor):
             self.min_frames or DEFAULT_MIN_FRAMES,
             self.max_frames or max(DEFAULT_MAX_FRAMES, self.min_frames or 0),
         )
-        self._frame_encoding = "png" if self.image_encoding == "png" else "jpeg"
 
     def features(self, columns: Features) -> Features:
         if missing := {"images", "videos", "audios"} - columns.keys():
@@ -131,6 +137,15 @@ class QwenVl(Processor):
             )
         return tokens + more
 
+    def _encode(self, picture: Picture, encoding: str, quality: int) -> bytes:
+        if encoding == "png" and self._is_unpacked_later:
+            picture.save(file := BytesIO(), "PPM")
+            return file.getvalue()
+        return encode_image(picture, encoding, quality)
+
+    def _encode_frame(self, picture: Picture) -> bytes:
+        return self._encode(picture, "png" if self.image_encoding == "png" else "jpeg", _FRAME_QUALITY)
+
     def _image(self, media: Media, tokens: int) -> tuple[dict[str, Any], int]:
         content, encoding = media.read(), self.image_encoding
         if encoding == "auto":
@@ -144,7 +159,7 @@ class QwenVl(Processor):
         image = decode_image(content, media.name)
         size = self._sizing.of_image(image.size, media.name)
         total = self._add_tokens(tokens, self._sizing.tokens(size))
-        return _unnamed(encode_image(image.resize(size, Resampling.BICUBIC), encoding)), total
+        return _unnamed(self._encode(image.resize(size, Resampling.BICUBIC), encoding, _IMAGE_QUALITY)), total
 
     def _video(self, video: dict[str, Any], tokens: int) -> tuple[dict[str, Any], int]:
         if file := video["file"]:
@@ -163,7 +178,7 @@ class QwenVl(Processor):
                 maker = PictureMaker(frame)
                 size = self._sizing.of_frames(maker.size, len(indices), name)
                 tokens = self._add_tokens(tokens, self._sizing.tokens(size, len(indices)))
-            encoded.append(encode_image(maker.picture(frame, size), self._frame_encoding))
+            encoded.append(self._encode_frame(maker.picture(frame, size)))
         stored = dict(zip(distinct, encoded, strict=True))
         video = {
             "frames": [_unnamed(stored[index]) for index in indices],
@@ -184,7 +199,7 @@ class QwenVl(Processor):
             if size is None:
                 size = self._sizing.of_frames(image.size, len(indices), media.name)
                 tokens = self._add_tokens(tokens, self._sizing.tokens(size, len(indices)))
-            encoded.append(encode_image(image.resize(size, Resampling.BICUBIC), self._frame_encoding))
+            encoded.append(self._encode_frame(image.resize(size, Resampling.BICUBIC)))
         # Files carry no times, so they get the rate that the model assumes.
         video = {
             "frames": [_unnamed(encoded[index]) for index in indices],

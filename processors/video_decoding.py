@@ -9,9 +9,11 @@ from itertools import chain, islice
 from typing import BinaryIO, TypeVar
 
 import av
+import numpy as np
 
 from shardsmith import Media, Reject, ShardsmithError
 
+from .codecs import names_its_codec
 from .video_headers import is_cut
 from .video_timeline import PacketTable, Timeline, packets_of
 
@@ -22,6 +24,7 @@ _NO_OTHER_INPUTS = {"protocol_whitelist": "none"}
 # Containers whose index leads straight to a key frame. In the others, packets are read and dropped.
 _INDEXED = ("mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm")
 _PACKETS_WORTH_A_SEEK = 100
+_AMPLE_BYTES = 256 << 20
 
 Frames = Callable[[Sequence[int]], Iterator[av.VideoFrame]]
 """Gives the frames at indices that rise strictly."""
@@ -52,8 +55,13 @@ class _Unexpected(Exception):
 class _Video:
     def __init__(self, file: BinaryIO, name: str) -> None:
         self._file, self._name = file, name
-        with self._open() as (container, stream):
-            self.packets = PacketTable(container, stream)
+        try:
+            with self._open() as (container, stream):
+                self.packets = PacketTable(container, stream)
+        except av.error.MemoryError:
+            # FFmpeg says this of an absurd size in a header too. If memory is truly short, this raises.
+            np.empty(_AMPLE_BYTES, np.uint8)
+            raise Reject("bad_video", f"{name} has a damaged header") from None
         if self.packets.ends_in_part:
             raise _cut(name)
         self._set_timeline(self.packets.timeline())
@@ -131,6 +139,10 @@ class _Video:
                 stream.disposition
             ):
                 raise Reject("bad_video", f"{self._name} has no video stream")
+            if not stream.codec_context:
+                if names_its_codec(container, "Video"):
+                    raise _no_decoder(self._name)
+                raise Reject("bad_video", f"{self._name} has a header that names no known codec")
             for other in container.streams:
                 if other.index != stream.index:
                     other.discard = av.stream.Discard.all
@@ -160,10 +172,7 @@ def _rejecting(name: str) -> Iterator[None]:
     try:
         yield
     except av.error.DecoderNotFoundError:
-        raise ShardsmithError(
-            f"The installed PyAV has no decoder for the codec of {name}. "
-            "Install a PyAV that has it, or convert or remove the file."
-        ) from None
+        raise _no_decoder(name) from None
     except MemoryError:
         raise
     except (av.FFmpegError, OSError) as error:
@@ -171,6 +180,13 @@ def _rejecting(name: str) -> Iterator[None]:
         if not isinstance(error, av.FFmpegError) and error.errno != errno.EINVAL:
             raise
         raise Reject("bad_video", f"{name} is not a video that decodes ({error.strerror})") from None
+
+
+def _no_decoder(name: str) -> ShardsmithError:
+    return ShardsmithError(
+        f"The installed PyAV has no decoder for the codec of {name}. "
+        "Install a PyAV that has it, or convert or remove the file."
+    )
 
 
 def _cut(name: str) -> Reject:

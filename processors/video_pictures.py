@@ -19,6 +19,12 @@ _TURNS = {
     (0, -1, -1, 0): Image.Transpose.TRANSVERSE,
 }
 _SIDEWAYS = [turn for corner, turn in _TURNS.items() if corner[0] == 0]
+# For these, FFmpeg's way straight to RGB planes gives the same values as by packed RGB, ten times as fast.
+# It works on 16 columns at a time, and can leave a remainder unwritten.
+_DIRECT_FORMATS, _DIRECT_COLUMNS = ("yuv420p", "yuvj420p"), 16
+# Colour matrices by their numbers in H.273. FFmpeg refuses the others, which are mostly an encoder's slip.
+_KNOWN_MATRICES = (0, 1, 2, 4, 5, 6, 7, 9)
+_UNSPECIFIED, _BT2020, _BT2020_CONSTANT = 2, 9, 10
 
 
 class PictureMaker:
@@ -32,10 +38,15 @@ class PictureMaker:
         self._to_rgb, self._to_planes, self._scaler = (VideoReformatter() for _ in range(3))
 
     def picture(self, frame: av.VideoFrame, size: Size) -> Image.Image:
+        if frame.interlaced_frame:
+            frame = _as_progressive(frame)
+        if frame.colorspace not in _KNOWN_MATRICES:
+            frame.colorspace = _BT2020 if frame.colorspace == _BT2020_CONSTANT else _UNSPECIFIED
         # Scaling before the conversion to RGB is no faster, and in fine colour it is 10 levels away from
-        # what models are fed. Plane by plane is three times as fast as Pillow's bicubic, and within 1.
-        rgb = self._to_rgb.reformat(frame, format="rgb24", threads=1)
-        planes = self._to_planes.reformat(rgb, format="gbrp", threads=1).planes
+        # what models are fed. Plane by plane is within about 1, and far faster than Pillow's bicubic.
+        if frame.format.name not in _DIRECT_FORMATS or frame.width % _DIRECT_COLUMNS or frame.height % 2:
+            frame = self._to_rgb.reformat(frame, format="rgb24", threads=1)
+        planes = self._to_planes.reformat(frame, format="gbrp", threads=1).planes
         green, blue, red = (self._scaled(plane, self._turned(size)) for plane in planes)
         picture = Image.merge("RGB", (red, green, blue))
         return picture if self._turn is None else picture.transpose(self._turn)
@@ -52,6 +63,16 @@ class PictureMaker:
 def _rows(plane: av.video.plane.VideoPlane) -> np.ndarray:
     """With the padding at the end of each."""
     return np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, -1)
+
+
+def _as_progressive(frame: av.VideoFrame) -> av.VideoFrame:
+    """The same pixels without the flag, which training's readers ignore and PyAV cannot clear."""
+    copy = av.VideoFrame(frame.width, frame.height, frame.format.name)
+    copy.colorspace, copy.color_range = frame.colorspace, frame.color_range
+    for source, target in zip(frame.planes, copy.planes, strict=True):
+        length = min(source.line_size, target.line_size)
+        _rows(target)[:, :length] = _rows(source)[:, :length]
+    return copy
 
 
 def _turn_of(frame: av.VideoFrame) -> Image.Transpose | None:

@@ -108,8 +108,13 @@ class PacketTable:
 def packets_of(
     container: av.container.InputContainer, stream: av.VideoStream
 ) -> Iterator["av.Packet[av.VideoStream]"]:
-    # An empty packet would tell the decoder that the stream has ended.
-    return (packet for packet in container.demux(stream) if packet.size)
+    for packet in container.demux(stream):
+        # An empty packet would tell the decoder that the stream has ended.
+        if packet.size:
+            yield packet
+        elif packet.pos is None and packet.dts is None:
+            # PyAV's own end mark. Past it, PyAV stumbles over any stream that appeared after the header.
+            return
 
 
 def _describe(packet: "av.Packet[av.VideoStream]") -> tuple[int, int, int, bool, bool, bool]:

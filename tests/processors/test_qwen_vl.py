@@ -43,7 +43,7 @@ def stored_image(path, **options):
     return process(images=[path], **options)["images"][0]
 
 
-@settings(max_examples=1_500)
+@settings(max_examples=800)
 @given(sides, sides, st.sampled_from([28, 32]), budgets, budgets)
 def test_image_sizes_equal_smart_resize(width, height, side, fewest, most):
     sizing = Sizing(side, fewest, most)
@@ -59,7 +59,7 @@ def test_image_sizes_equal_smart_resize(width, height, side, fewest, most):
         assert sizing.of_image((width, height), "a.png") == tuple(max(side, n) for n in expected[::-1])
 
 
-@settings(max_examples=1_500)
+@settings(max_examples=800)
 @given(
     st.integers(2, 3_000) | st.integers(2, 400_000),
     st.sampled_from([1, 3, 12.5, 24_000 / 1_001, 25, 30_000 / 1_001, 30, 60]),

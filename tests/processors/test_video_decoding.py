@@ -21,10 +21,11 @@ from support.video import (
     write_video,
 )
 
-from shardsmith import Media, Reject
+from shardsmith import Media, Reject, ShardsmithError
 from shardsmith.processors import video_decoding
 from shardsmith.processors.video_decoding import read_video
 from shardsmith.processors.video_headers import is_cut
+from shardsmith.processors.video_pictures import PictureMaker
 
 SMALL = {"min_pixels": 84 * 56}
 X265 = "log-level=none:pools=none:keyint=24:bframes=3:b-adapt=0"
@@ -36,6 +37,7 @@ KINDS = {
     "fragments.mp4": {"muxer": {"movflags": "frag_keyframe+empty_moov"}},
     "open-gop.mp4": {"options": OPEN_GOP},
     "intra-refresh.mp4": {"options": {"preset": "veryfast", "x264-params": "keyint=24:intra-refresh=1"}},
+    "interlaced.mkv": {"options": {**X264, "x264-params": X264["x264-params"] + ":interlaced=1"}},
     "10-bit.mp4": {"pixel_format": "yuv420p10le"},
     "longer-sound.mkv": {"sound_seconds": 12},
     "open-gop.mkv": {"options": OPEN_GOP},
@@ -83,7 +85,8 @@ def video_of(path, **options):
     return process(videos=[path], **SMALL, **options)["videos"][0]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+# PyAV converts interlaced colour field by field, and torchcodec does not. The test below has that kind.
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "interlaced.mkv"])
 def test_every_codec_and_container_gives_the_frames_of_fetch_video(made, kind):
     video, indices = assert_like_fetch_video(made(kind), nframes=14, **SMALL)
     assert numbers_in(video) == indices
@@ -198,6 +201,17 @@ def test_a_recording_that_starts_between_key_frames_starts_at_the_first_whole_fr
     assert video["timestamps"] == pytest.approx([(number - 24) / RATE for number in numbers], abs=1e-3)
 
 
+@pytest.mark.parametrize("matrix", [0, 3, 8, 14])
+def test_a_senseless_colour_tag_is_ignored(tmp_path, matrix):
+    plain = write_video(tmp_path / "plain.h264", 4)
+    with av.open(plain) as container:
+        stream = container.streams.video[0]
+        retag = av.BitStreamFilterContext(f"h264_metadata=matrix_coefficients={matrix}", stream)
+        packets = [bytes(tagged) for packet in container.demux(stream) for tagged in retag.filter(packet)]
+    (path := tmp_path / "tagged.h264").write_bytes(b"".join(packets))
+    assert path.read_bytes() != plain.read_bytes() and video_of(path) == video_of(plain)
+
+
 def test_frames_that_change_size_all_get_the_first_ones(tmp_path):
     parts = [write_video(tmp_path / "a.h264", 10, size=size).read_bytes() for size in [(96, 64), (192, 96)]]
     (path := tmp_path / "joined.h264").write_bytes(b"".join(parts))
@@ -269,6 +283,34 @@ def test_what_is_no_video_is_rejected(tmp_path):
         reject_of(videos=[path]).reason for path in (junk, sound, playlist, empty, tmp_path / "no.mp4")
     ]
     assert reasons == ["bad_video", "bad_video", "bad_video", "empty_media", "missing_media"]
+
+
+def test_an_absurd_size_in_the_header_is_a_reject_and_no_lack_of_memory(made, tmp_path):
+    for table in (b"stss", b"stts"):
+        content = bytearray(made("h264.mp4").read_bytes())
+        # The top byte of its number of entries.
+        content[content.rindex(table) + 8] = 0x7F
+        (path := tmp_path / "a.mp4").write_bytes(content)
+        assert reject_of(videos=[path]).reason == "bad_video"
+
+
+def test_a_missing_decoder_fails_the_build_and_an_unknown_codec_is_a_reject(made, tmp_path):
+    if "evc" in av.codecs_available:
+        pytest.skip("this PyAV decodes EVC")
+    before, _, after = made("h264.mp4").read_bytes().rpartition(b"avc1")
+    (path := tmp_path / "a.mp4").write_bytes(before + b"evc1" + after)
+    with pytest.raises(ShardsmithError, match=r"no decoder for the codec of a\.mp4"):
+        process(videos=[path])
+    path.write_bytes(before + b"????" + after)
+    assert reject_of(videos=[path]).reason == "bad_video"
+
+
+@pytest.mark.parametrize("pixel_format", ["yuv420p", "yuvj420p"])
+def test_every_column_is_converted_at_any_width(pixel_format):
+    for width in range(16, 82):
+        frame = av.VideoFrame.from_ndarray(drawn(5, (width, 32))).reformat(format=pixel_format)
+        picture = PictureMaker(frame).picture(frame, (width, 32))
+        np.testing.assert_array_equal(picture, frame.to_ndarray(format="rgb24"))
 
 
 @given(st.sampled_from(list(KINDS)), st.randoms(use_true_random=True))
