@@ -14,6 +14,7 @@ from shardsmith.errors import ShardsmithError, UsageError
 from .build import build
 from .compat import compat
 from .info import info
+from .mix import mix
 from .push import push
 
 
@@ -31,7 +32,7 @@ class _Commands(click.Group):
             raise click.ClickException("Interrupted. Run the same command again to continue.") from None
 
 
-@click.group(cls=_Commands, commands=[build, info, push, compat], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Commands, commands=[build, info, push, mix, compat], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(shardsmith.__version__, prog_name="shardsmith")
 def commands() -> None:
     """Turn raw corpora into training-ready Hugging Face datasets."""

@@ -7,9 +7,14 @@ import click
 
 import shardsmith
 from shardsmith import registry
+from shardsmith.locations import parse_storage_options
 from shardsmith.options import Option, declared, flag
 
 _FINDERS = {"builder": registry.find_builder, "processor": registry.find_processor}
+
+storage_options_flag = click.option(
+    "--storage-options", type=parse_storage_options, metavar="JSON", help="What fsspec needs to open a URL."
+)
 
 
 class CommandWithDeclaredOptions(click.Command):

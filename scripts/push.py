@@ -7,6 +7,7 @@ import click
 
 import shardsmith
 
+from .flags import storage_options_flag
 from .summary import describe_push
 
 
@@ -16,6 +17,7 @@ from .summary import describe_push
 @click.option("--private/--public", default=None, help="Who can see a new repo. [default: private]")
 @click.option("--revision", metavar="BRANCH", help="It is created if need be. [default: main]")
 @click.option("--config-name", default="default", metavar="NAME", help="The repo's other configs are kept.")
+@storage_options_flag
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 def push(out: str, repo: str, as_json: bool, **options: Any) -> None:
     """Upload the dataset in OUT to REPO, such as user/name, on the Hugging Face Hub.

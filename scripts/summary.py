@@ -5,6 +5,8 @@ import os
 from collections import Counter
 from typing import Any
 
+from shardsmith.locations import is_url
+
 _COUNTS = ("rows", "rejected", "filtered", "shards")
 _STOCK_FORMATS = ("parquet", "arrow", "webdataset")
 
@@ -27,7 +29,11 @@ def describe_dataset(summary: dict[str, Any], out: str) -> str:
         lines.append(f"Rejected: {rejected}. See {_reject_list(out)}")
     if filtered := _reasons(splits, "filtered_by_reason"):
         lines.append(f"Filtered: {filtered}")
-    loader = "datasets.load_dataset" if summary["format"] in _STOCK_FORMATS else "shardsmith.read"
+    loader = (
+        "datasets.load_dataset"
+        if summary["format"] in _STOCK_FORMATS and not is_url(out)
+        else "shardsmith.read"
+    )
     lines.append(f"Load it with: {loader}({json.dumps(_as_folder(out), ensure_ascii=False)})")
     return "\n".join(lines)
 
@@ -52,7 +58,7 @@ def _reject_list(out: str) -> str:
 
 def _as_folder(out: str) -> str:
     """`load_dataset` takes a bare `parquet` or `arrow` for its own loader, and does not expand `~`."""
-    path = os.path.expanduser(out)
+    path = os.path.expanduser(out.removeprefix("file://"))
     loaders = {
         "arrow",
         "audiofolder",

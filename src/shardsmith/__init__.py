@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from .builder import Builder
     from .engine.run import build
     from .hub.upload import push
-    from .manifest import info
+    from .mixing.mix import Mix
+    from .opening import info
     from .options import Option
     from .processor import Processor
     from .reading import read
@@ -25,6 +26,7 @@ __all__ = [
     "Builder",
     "Filtered",
     "Media",
+    "Mix",
     "Option",
     "Processor",
     "Record",
@@ -40,11 +42,12 @@ __all__ = [
 _MODULE_OF = {
     "Builder": "builder",
     "Media": "record",
+    "Mix": "mixing.mix",
     "Option": "options",
     "Processor": "processor",
     "Record": "record",
     "build": "engine.run",
-    "info": "manifest",
+    "info": "opening",
     "push": "hub.upload",
     "read": "reading",
 }

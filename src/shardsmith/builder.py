@@ -7,18 +7,21 @@ from __future__ import annotations
 
 import abc
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from datasets import Features
 
-from .errors import Reject
+from .errors import Filtered, Reject
 from .inputs.archives import list_tar
+from .inputs.class_tree import ClassTree
+from .inputs.folders import entries, peek
 from .inputs.json_files import find_json, has_json
 from .inputs.json_rows import JsonRow, read_json_members, read_json_rows
 from .inputs.json_values import json_text, read_json
 from .inputs.media import MediaFinder, media_folder
+from .inputs.pickles import parse_npz, parse_pickle
 from .inputs.remote import download_media
 from .inputs.table import Table
 from .inputs.text import encoding_name, label, read_lines
@@ -28,6 +31,10 @@ from .record import Media, Record
 
 if TYPE_CHECKING:
     from pathlib import Path
+
+    import numpy as np
+
+    from .inputs.captions import Captions
 
 
 class Builder(LoadableBuilder):
@@ -64,7 +71,7 @@ class Builder(LoadableBuilder):
         return []
 
     @abc.abstractmethod
-    def records(self, split: str) -> Iterator[Record | Reject]:
+    def records(self, split: str) -> Iterator[Record | Reject | Filtered]:
         """Every row of `split`, in an order that is the same on each call."""
 
     def read_table(
@@ -115,6 +122,58 @@ class Builder(LoadableBuilder):
     def list_tar(self, tar: Path | Media) -> Iterator[tuple[str, Media]]:
         """Each file in a tar, with its path there. Nothing is unpacked, and `tar` may be one of them."""
         return list_tar(tar if isinstance(tar, Media) else Media.at(str(tar), self.label(tar)))
+
+    @staticmethod
+    def tar_suffixes(source: Path) -> set[str]:
+        """For `detect`: the suffixes of the first members of the first WebDataset tar in `source`."""
+        from .inputs.tar_files import first_suffixes
+
+        return first_suffixes(source)
+
+    def find_tars(self) -> dict[str, list[Path]]:
+        """The tars in the source, by the split that their folder or name says."""
+        from .inputs.tar_files import tars_by_split
+
+        return tars_by_split(self.source)
+
+    def tar_samples(self, tars: Sequence[Path]) -> Iterator[Record | Reject]:
+        """The WebDataset samples in `tars`, which may be compressed. Their fields are `Media` by suffix."""
+        from .inputs.tar_index import indexed_records
+
+        return indexed_records(tars, self.label)
+
+    @staticmethod
+    def load_member(media: Media) -> Any:
+        """A tar member as text, a number, JSON, arrays or plain pickled data, by its name. Raises Reject."""
+        from .inputs.tar_values import load_member
+
+        return load_member(media)
+
+    @staticmethod
+    def parse_pickle(content: bytes, name: str) -> Any:
+        """A pickle of NumPy arrays and plain containers. Anything else raises `Reject`, and is not run."""
+        return parse_pickle(content, name)
+
+    @staticmethod
+    def parse_npz(content: bytes, name: str, wanted: Collection[str] | None = None) -> dict[str, np.ndarray]:
+        """The arrays of an `.npz` file, or the `wanted` ones. Its pickles are loaded as by `parse_pickle`."""
+        return parse_npz(content, name, wanted)
+
+    @staticmethod
+    def read_class_tree(source: Path, encoding: str | None = None) -> ClassTree:
+        """Images in a folder or tar for each class: their splits, classes and names. It reads on demand."""
+        return ClassTree(source, encoding)
+
+    def read_captions(self, path: Path, tokenizer: str | None = None) -> Captions:
+        """A JSON file of id to timed captions, with `columns()` and `add_to(records, split)`."""
+        from .inputs.captions import Captions
+
+        return Captions(path, self.encoding, tokenizer)
+
+    @staticmethod
+    def list_folder(folder: Path, most: int | None = None) -> Sequence[tuple[str, bool]]:
+        """The sorted names in a folder, without clutter, and whether each is a folder; or `most` of them."""
+        return entries(folder) if most is None else peek(folder, most)
 
     def find_media(self, reference: str, *folders: Path) -> Media:
         """The file that `reference` names, looked for in `--media-root` and then in `folders`.

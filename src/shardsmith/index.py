@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from .formats.base import Block
+from .locations import open_stream
 
 
 def index_line(offset: int, size: int, keys: Sequence[str]) -> bytes:
@@ -12,7 +13,7 @@ def index_line(offset: int, size: int, keys: Sequence[str]) -> bytes:
 
 
 def read_index(path: Path) -> Iterator[tuple[Block, list[str]]]:
-    with open(path, "rb") as lines:
+    with open_stream(path) as lines:
         for number, line in enumerate(lines):
             entry = json.loads(line)
             yield Block(number, len(entry["keys"]), entry["offset"], entry["size"]), entry["keys"]

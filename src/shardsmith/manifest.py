@@ -1,7 +1,6 @@
 """The manifest: the receipts of a dataset's finished shards. A dataset exists when its manifest does."""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
@@ -129,11 +128,6 @@ class Manifest:
             "columns": list(self.features),
             "splits": {name: _split_summary(receipts) for name, receipts in self.splits.items()},
         }
-
-
-def info(out: str | os.PathLike[str]) -> dict[str, Any]:
-    """What `shardsmith info --json` prints about the dataset in `out`."""
-    return Manifest.of(Path(out).expanduser()).summary()
 
 
 def _split_summary(receipts: list[Receipt]) -> dict[str, Any]:

@@ -60,7 +60,9 @@ class Option(Generic[T]):
         try:
             value = self._parse(given)
         except (TypeError, ValueError) as error:
-            raise UsageError(f"{flag(self.name)} cannot be {given!r}: {error}.") from None
+            # Storage options may hold a secret.
+            shown = "that" if self.metavar == "JSON" else repr(given)
+            raise UsageError(f"{flag(self.name)} cannot be {shown}: {error}.") from None
         if self.choices and value not in self.choices:
             raise UsageError(f"{flag(self.name)} cannot be {given!r}. {suggest(str(value), self.choices)}")
         return value
@@ -91,8 +93,8 @@ def describe(target: object) -> dict[str, Any]:
 def _publishable(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_publishable(item) for item in value]
-    if isinstance(value, Path) or (isinstance(value, str) and os.path.isabs(value)):
-        return Path(value).name
+    if hasattr(value, "parts") or (isinstance(value, str) and os.path.isabs(value)):
+        return Path(str(value)).name
     return value if isinstance(value, str | int | float | None) else str(value)
 
 

@@ -20,28 +20,34 @@ from .formats import FORMATS, format_named
 from .formats.base import Block, SampleReader, ShardReader
 from .formats.mmpt_folder import MmptRows, mmpt_splits
 from .index import read_index
+from .locations import filesystem, is_remote, open_random_access, reconnected
 from .manifest import INDEX, MANIFEST_PATH, REJECTS, STATE_FOLDER, Manifest, Receipt, StoredFile
-from .options import local_path
-from .record import Media
+from .opening import opened
 from .registry import installed
 from .rows import OPEN_SHARDS, Rows, locate
 
 _VALIDATION = ("validation", "val", "valid", "dev")
 
 
-def read(out: str | os.PathLike[str], split: str = "train", *, decode: bool = True) -> Rows:
+def read(
+    out: str | os.PathLike[str],
+    split: str = "train",
+    *,
+    decode: bool = True,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Rows:
     """The rows of one split of the dataset in `out`. With `decode=False`, media stay bytes.
 
-    `out` may also be a folder of MMPT's shards, whatever wrote them.
+    `out` may be a URL. It may also be a local folder of MMPT's shards, whatever wrote them.
     """
-    folder = local_path(out)
-    if not (folder / STATE_FOLDER).exists():
-        for shards in filter(mmpt_splits, [folder, folder / "data"]):
-            if (shards.parent / STATE_FOLDER).is_dir():
-                # Raises if these shards are those of a build that has not finished.
-                Manifest.of(shards.parent)
-            return MmptRows(shards, split)
-    return _BuiltRows(folder, split, decode)
+    with opened(out, storage_options) as folder:
+        if not is_remote(folder) and not (folder / STATE_FOLDER).exists():
+            for shards in filter(mmpt_splits, [folder, folder / "data"]):
+                if (shards.parent / STATE_FOLDER).is_dir():
+                    # Raises if these shards are those of a build that has not finished.
+                    Manifest.of(shards.parent)
+                return MmptRows(shards, split)
+        return _BuiltRows(folder, split, decode)
 
 
 @dataclass(frozen=True)
@@ -65,10 +71,10 @@ class _BuiltRows(Rows):
         return finish_row(self._stored_row(shard, at), self._features, self._manifest.padded, self._decode)
 
     def _stored_row(self, shard: int, at: int) -> Sample:
-        opened = self._open_shard(shard)
-        if opened.sample_reader:
-            return opened.sample_reader.read_sample(at)
-        block, at = locate(opened.starts, at)
+        found = self._open_shard(shard)
+        if found.sample_reader:
+            return found.sample_reader.read_sample(at)
+        block, at = locate(found.starts, at)
         batch = self._read_block(shard, block)
         return {name: value_at(batch[name], at, feature) for name, feature in self._features.items()}
 
@@ -96,7 +102,7 @@ class _BuiltRows(Rows):
 
         def open_shard(number: int) -> _OpenShard:
             paths = {role: self._checked_path(file) for role, file in self._shards[number].files.items()}
-            files = {role: pa.memory_map(str(paths[role])) for role in paths.keys() - {INDEX, REJECTS}}
+            files = {role: open_random_access(paths[role]) for role in paths.keys() - {INDEX, REJECTS}}
             blocks = [block for block, _ in read_index(paths[INDEX])]
             self._check_not_rebuilt()
             reader = shard_format.reader(files)
@@ -108,23 +114,31 @@ class _BuiltRows(Rows):
     @cached_property
     def _read_block(self) -> Callable[[int, int], pa.RecordBatch]:
         def read_block(shard: int, block: int) -> pa.RecordBatch:
-            opened = self._open_shard(shard)
-            return opened.reader.read_block(opened.blocks[block])
+            found = self._open_shard(shard)
+            return found.reader.read_block(found.blocks[block])
 
         return lru_cache(2)(read_block)
 
     def _checked_path(self, file: StoredFile) -> Path:
-        path = self._out / file.path
+        path = reconnected(self._out) / file.path
         if not path.is_file() or path.stat().st_size != file.bytes:
             self._check_not_rebuilt()
             raise ShardsmithError(f"{path} is missing or cut. Run the build again to repair it.")
         return path
 
-    def _stamp(self) -> tuple[int, int] | None:
-        return Media.at(str(self._out / MANIFEST_PATH), MANIFEST_PATH).stamp
+    def _stamp(self) -> object:
+        """Changes whenever the manifest is written, which saves reading it again each time."""
+        path = self._out / MANIFEST_PATH
+        try:
+            if not is_remote(path):
+                return (status := path.stat()).st_mtime_ns, status.st_ctime_ns
+            remote, name = filesystem(path)
+            return remote.ukey(name)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
 
     def _check_not_rebuilt(self) -> None:
-        if self._stamp() != self._manifest_stamp and Manifest.of(self._out) != self._manifest:
+        if self._stamp() != self._manifest_stamp and Manifest.of(reconnected(self._out)) != self._manifest:
             raise ShardsmithError(f"{self._out} was rebuilt while it was being read. Open it again.")
 
 

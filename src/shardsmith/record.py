@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .errors import Reject
+from .locations import is_url
+from .remote_files import fetch, remote_entry
 
 # A path from another machine may lead into a folder that this user cannot enter, such as /root.
 _NO_SUCH_FILE = {errno.EACCES, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP}
@@ -26,6 +28,14 @@ class Media:
 
     @classmethod
     def at(cls, path: str, name: str) -> "Media":
+        if is_url(path):
+            entry = remote_entry(path)
+            # A store has one version mark where a disk has two times.
+            return (
+                cls(entry.path, name, entry.size, (entry.version, 0))
+                if entry and entry.version is not None
+                else cls(path, name)
+            )
         try:
             status = os.stat(path)
         except ValueError:
@@ -53,14 +63,16 @@ class Media:
         """The file's bytes. A missing, empty or forbidden file rejects the row; a failing disk does not."""
         if not self.found:
             raise Reject("missing_media", f"{self.name} does not exist")
-        try:
-            with open(self.path, "rb", buffering=0) as file:
-                content = file.read()
-        except PermissionError:
-            raise Reject("unreadable_media", f"{self.name} cannot be read: permission denied") from None
-        if not content:
+        if not (content := fetch(self.path) if is_url(self.path) else self._read_local()):
             raise Reject("empty_media", f"{self.name} is empty")
         return content
+
+    def _read_local(self) -> bytes:
+        try:
+            with open(self.path, "rb", buffering=0) as file:
+                return file.read()
+        except PermissionError:
+            raise Reject("unreadable_media", f"{self.name} cannot be read: permission denied") from None
 
     def stored(self, content: bytes) -> dict[str, Any]:
         """`content` under this file's name, as `datasets` stores audio and images."""

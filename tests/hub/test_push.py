@@ -71,6 +71,7 @@ def test_stock_datasets_loads_what_was_pushed_and_a_second_push_commits_nothing(
     summary = shardsmith.push(build(out, range(9), shard_samples=4, format=format), "numbers")
     assert (summary["repo_id"], summary["commits"], hub.repos[REPO].private) == (REPO, 2, True)
     assert loaded() == loaded(streaming=True) == list(range(9))
+    assert [row["n"] for row in shardsmith.read(f"hf://datasets/{REPO}")] == list(range(9))
     assert sorted(hub.objects.values()) == sorted(path.read_bytes() for path in out.glob("data/train/*"))
     build(out, range(9), shard_samples=4, format=format, overwrite=True)
     assert shardsmith.push(out, REPO)["commits"] == 0 and len(hub.repos[REPO].log) == 2
@@ -138,6 +139,7 @@ def test_other_configs_files_and_prose_are_kept(hub, out):
     shardsmith.push(build(out, [2]), REPO, config_name="hi")
     shardsmith.push(build(out, [3]), REPO)
     assert (loaded("theirs"), loaded("hi"), loaded()) == ([7], [2], [3])
+    assert shardsmith.read(f"hf://datasets/{REPO}/__shards__/hi")[0]["n"] == 2
     card = repo.files()["README.md"].decode()
     assert "license: mit" in card and "Please cite us." in card and f'load_dataset("{REPO}", "hi")' in card
     assert repo.files()[beside] == b"mine" and beside.removesuffix(".notes") not in repo.files()

@@ -2,10 +2,15 @@
 
 import hashlib
 import os
+import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
+from ..locations import filesystem, is_remote
+
 _WRITE_BACK_BYTES = 16 << 20
+_STORES_WITHOUT_FOLDERS = ("s3://", "s3a://", "gs://", "gcs://", "az://", "abfs://")
 
 
 class HashedFile:
@@ -56,7 +61,7 @@ class HashedFile:
 
 
 def write_atomically(path: Path, pieces: Iterable[bytes], scratch: Path) -> None:
-    """Replace `path`, unless it has this content already. `scratch` is a folder on the same disk."""
+    """Replace `path`, unless it has this content already. The draft is made in `scratch`."""
     draft = scratch / "draft"
     with open(draft, "wb") as file:
         file.writelines(pieces)
@@ -69,13 +74,67 @@ def write_atomically(path: Path, pieces: Iterable[bytes], scratch: Path) -> None
 
 
 def move(source: Path, destination: Path) -> None:
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    os.replace(source, destination)
+    """Atomic on a disk. In a store it is a copy and a delete, so for a moment both exist."""
+    if is_remote(destination):
+        copy(source, destination)
+        delete(source)
+    else:
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        os.replace(source, destination)
+
+
+def copy(source: Path, destination: Path) -> None:
+    """Into a store, from this machine or from that store."""
+    remote, name = filesystem(destination)
+    make_folder(destination.parent)
+    if is_remote(source):
+        remote.cp_file(filesystem(source)[1], name)
+    else:
+        remote.put_file(str(source), name)
+
+
+def delete(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        if is_remote(path):
+            remote, name = filesystem(path)
+            remote.rm_file(name)
+        else:
+            path.unlink()
+
+
+def delete_folder(folder: Path) -> None:
+    """For our own leftovers, which the next build clears if this fails."""
+    if not is_remote(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+        return
+    remote, name = filesystem(folder)
+    with suppress(OSError):
+        remote.rm(name, recursive=True)
+
+
+def remove_if_empty(folder: Path) -> None:
+    # A UPath would remove it with all that it holds.
+    if not is_remote(folder):
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def make_folder(folder: Path) -> None:
+    # An object store has no folders, and s3fs would take this as leave to create a mistyped bucket.
+    if not str(folder).startswith(_STORES_WITHOUT_FOLDERS):
+        folder.mkdir(parents=True, exist_ok=True)
+
+
+def names_in(folder: Path) -> set[str]:
+    try:
+        return {path.name for path in folder.iterdir()}
+    except (FileNotFoundError, NotADirectoryError):
+        return set()
 
 
 def sync(path: Path) -> None:
     """Make a file's content, or a folder's names, durable."""
-    if os.name != "posix":
+    if os.name != "posix" or is_remote(path):
         return
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -85,5 +144,5 @@ def sync(path: Path) -> None:
 
 
 def sha256_of(path: Path) -> str:
-    with open(path, "rb") as file:
+    with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

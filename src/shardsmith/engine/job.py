@@ -16,10 +16,12 @@ from datasets.fingerprint import Hasher
 
 from .. import __version__
 from ..errors import ShardsmithError, UsageError, suggest
-from ..options import assign, declared, describe, flag, local_path
+from ..locations import location
+from ..options import assign, declared, describe, flag
 from ..plugin import scripts
 from ..processor import Processor
 from ..registry import find_processor
+from ..remote_files import forget_listings
 from .samples import Pipeline
 from .settings import BUILDERS_CHOICE, RowSettings
 
@@ -77,12 +79,13 @@ class Job:
         exact_options = {option: repr(getattr(processor, option)) for option in declared(processor_class)}
         code = [processor.version, _code_digest(processor_class), processor.fingerprint()]
         fingerprint = digest([recipe, exact_options, code, features.to_dict()])
-        pipeline = Pipeline(processor, features, stop_at_reject=settings.on_error == "fail")
+        pipeline = Pipeline(processor, features, settings.on_error == "fail", settings.storage_options)
         return cls(builder, settings, seed, pipeline, recipe, fingerprint)
 
 
 def existing_source(source: Any) -> Path:
-    if not (path := local_path(source)).exists():
+    forget_listings()
+    if not (path := location(source)).exists():
         raise ShardsmithError(f"{source} does not exist. Name the corpus's folder or annotation file.")
     return path
 

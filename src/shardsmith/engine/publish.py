@@ -1,17 +1,16 @@
 """Makes the finished shards the dataset. Stopped at any step, OUT is the old one, the new one or an error."""
 
-import os
-import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from ..card import render_card, unfinished_card
 from ..errors import ShardsmithError
 from ..formats.base import Format
+from ..locations import for_each
 from ..manifest import INDEX, REJECTS, STATE_FOLDER, Manifest, Receipt, StoredFile
-from .files import move, sha256_of, sync, write_atomically
+from .files import delete, delete_folder, move, names_in, remove_if_empty, sha256_of, sync, write_atomically
 from .job import digest
 from .workspace import CARD, CARD_HEADER, HIDING_PREFIX, REJECT_LIST, Workspace
 
@@ -51,7 +50,9 @@ def with_dataset_files(workspace: Workspace, manifest: Manifest, shard_format: F
             move(path, workspace.scratch_path(role))
         if not files:
             return manifest
-        workspace.stage(receipt := Receipt(fingerprint, 0, 0, {}, {}, files, notes or {}))
+        workspace.stage(
+            receipt := Receipt(fingerprint, 0, 0, {}, {}, files, notes or {}), workspace.scratch_path
+        )
     return replace(manifest, dataset_files=receipt)
 
 
@@ -65,7 +66,7 @@ def list_rejects_of_failure(workspace: Workspace, receipts: Iterable[Receipt]) -
     is_published = workspace.manifest_path.exists()
     path = workspace.state / _FAILED_REJECT_LIST if is_published else workspace.reject_list_path
     lists = (workspace.locate(receipt, REJECTS) for receipt in receipts if receipt.rejected)
-    write_atomically(path, map(Path.read_bytes, lists), workspace.scratch)
+    write_atomically(path, (part.read_bytes() for part in lists), workspace.scratch)
     return path
 
 
@@ -82,19 +83,18 @@ def publish(workspace: Workspace, manifest: Manifest, shard_format: Format) -> N
         _clear_old_places(workspace, manifest)
         workspace.write(workspace.unpublished_path, manifest.to_json())
         moves = list(_staged_files(workspace, manifest))
-        for staged, final in moves:
-            move(staged, final)
+        for_each(out, lambda paths: move(*paths), moves)
         for folder in {final.parent for _, final in moves}:
             sync(folder)
 
     lists = (out / receipt.files[REJECTS].path for receipt in manifest.receipts() if receipt.rejected)
-    write_atomically(workspace.reject_list_path, map(Path.read_bytes, lists), workspace.scratch)
+    write_atomically(workspace.reject_list_path, (part.read_bytes() for part in lists), workspace.scratch)
     _write_card(workspace, card)
     if workspace.unpublished_path.exists():
         move(workspace.unpublished_path, workspace.manifest_path)
         sync(workspace.state)
-    shutil.rmtree(workspace.staging, ignore_errors=True)
-    (workspace.state / _FAILED_REJECT_LIST).unlink(missing_ok=True)
+    delete_folder(workspace.staging)
+    delete(workspace.state / _FAILED_REJECT_LIST)
 
 
 def _current_card(workspace: Workspace) -> str:
@@ -118,24 +118,25 @@ def _write_card(workspace: Workspace, card: str) -> None:
             workspace.out / CARD_HEADER, card.removeprefix("---\n").partition("\n---\n")[0] + "\n"
         )
     if other := _card_of_other_format(workspace):
-        other.with_name(other.name.replace(CARD, REJECT_LIST)).unlink(missing_ok=True)
+        delete(other.with_name(other.name.replace(CARD, REJECT_LIST)))
         if not workspace.hides_own_files:
-            (workspace.out / CARD_HEADER).unlink(missing_ok=True)
-        other.unlink()
+            delete(workspace.out / CARD_HEADER)
+        delete(other)
 
 
 def _staged_files(workspace: Workspace, manifest: Manifest) -> Iterator[tuple[Path, Path]]:
     for receipt in manifest.receipts():
         for role, file in receipt.files.items():
-            if (staged := workspace.staged_path(receipt.fingerprint, role)).exists():
-                yield staged, workspace.out / file.path
+            if workspace.is_staged(receipt.fingerprint, role):
+                yield workspace.staged_path(receipt.fingerprint, role), workspace.out / file.path
 
 
 def _check_nothing_foreign_is_replaced(workspace: Workspace, manifest: Manifest) -> None:
     ours = {file.path for receipt in workspace.recorded_receipts() for file in receipt.files.values()}
+    names = cache(names_in)
     for receipt in manifest.receipts():
         for file in receipt.data_files():
-            if file.path not in ours and os.path.lexists(workspace.out / file.path):
+            if file.path not in ours and (path := workspace.out / file.path).name in names(path.parent):
                 raise ShardsmithError(
                     f"{workspace.out / file.path} is not in the manifest, so it is not replaced. "
                     "Move it away, and run the same command again."
@@ -149,16 +150,16 @@ def _clear_old_places(workspace: Workspace, manifest: Manifest) -> None:
         for receipt in manifest.receipts()
         for role, file in receipt.files.items()
     }
-    for receipt in workspace.recorded_receipts():
+
+    def clear(receipt: Receipt) -> None:
         for role, file in receipt.files.items():
             old, new_place = workspace.out / file.path, new_places.get((receipt.fingerprint, role))
             if new_place == file.path:
                 continue
-            staged = workspace.staged_path(receipt.fingerprint, role)
-            if new_place and old.exists() and not staged.exists():
-                move(old, staged)
+            if new_place and not workspace.is_staged(receipt.fingerprint, role) and old.exists():
+                workspace.stage_file(old, receipt.fingerprint, role)
             else:
-                old.unlink(missing_ok=True)
-            with suppress(OSError):
-                for folder in Path(file.path).parents[:-1]:
-                    (workspace.out / folder).rmdir()
+                delete(old)
+            remove_if_empty(old.parent)
+
+    for_each(workspace.out, clear, workspace.recorded_receipts())

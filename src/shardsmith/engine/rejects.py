@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from ..errors import Reject
+from ..locations import open_stream
 from .settings import RejectLimit
 
 # A share means little in a small corpus.
@@ -28,7 +29,7 @@ def describe_rejects(path: Path, listed: int) -> str:
     """How many rows the list at `path` holds, why, and its first."""
     reasons: Counter[str] = Counter()
     first = ""
-    with open(path, "rb") as lines:
+    with open_stream(path) as lines:
         for reject in map(json.loads, lines):
             reasons[reject["reason"]] += 1
             first = first or f"{reject['source']}: {reject['detail'] or reject['reason']}"

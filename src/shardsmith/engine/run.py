@@ -3,28 +3,30 @@
 import json
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from ..errors import Reject, ShardsmithError, UsageError
+from ..errors import Reject, ShardsmithError
 from ..formats import format_named
+from ..locations import for_each, location, using_storage_options
 from ..manifest import Manifest, Receipt
-from ..options import assign, local_path
+from ..options import assign
 from ..registry import detect_builder, find_builder
 from .handover import encoded_by_workers
 from .job import Job, existing_source
 from .listing import list_corpus
 from .plan import PlannedShard, plan_blocks, plan_shards
-from .progress import while_building
+from .progress import Bar, while_building
 from .publish import block_stock_readers, list_rejects_of_failure, placed, publish, with_dataset_files
 from .rejects import no_survivor, tolerated, too_many_rejects
 from .settings import BuildSettings
 from .shards import EncodedBlock, WrittenShard, encode_blocks, write_shard
+from .spark import built_on_spark
 from .workers import keep_freed_memory, usable_cores
 from .workspace import Workspace, open_workspace
 
@@ -38,25 +40,27 @@ def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options
     if options.get("shuffle", 0) is None:
         options["shuffle"] = "none"
     assign(settings, options)
-    if settings.shard_size and settings.shard_samples:
-        raise UsageError("Pass --shard-size or --shard-samples, not both.")
-    corpus = existing_source(source)
-    name, builder_class = find_builder(settings.builder) if settings.builder else detect_builder(corpus)
-    destination = settings.destination()
-    try:
-        with open_workspace(
-            local_path(out),
-            beside_other_files=settings.overwrite,
-            hide_own_files=format_named(settings.format).hides_own_files,
-        ) as workspace:
+    settings.check()
+    with _explaining_storage_errors(out), using_storage_options(settings.storage_options):
+        corpus, folder = existing_source(source), location(out)
+        name, builder_class = find_builder(settings.builder) if settings.builder else detect_builder(corpus)
+        destination = settings.destination()
+        hides = format_named(settings.format).hides_own_files
+        with open_workspace(folder, beside_other_files=settings.overwrite, hide_own_files=hides) as workspace:
             job = Job.assemble(name, builder_class.without_cache(), corpus, settings, options)
             summary = _Build(job, settings, workspace).run()
+        return {**summary, "push": destination.push(folder)} if destination else summary
+
+
+@contextmanager
+def _explaining_storage_errors(out: object) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         cause = " ".join([str(error).rstrip(".") + ".", *getattr(error, "__notes__", [])])
         raise ShardsmithError(
             f"The build of {out} stopped: {cause} Mend that, and run the same command again to continue."
         ) from error
-    return {**summary, "push": destination.push(local_path(out))} if destination else summary
 
 
 class _Build:
@@ -72,8 +76,9 @@ class _Build:
 
     def run(self) -> dict[str, Any]:
         to_build = []
-        for shard in self.shards:
-            receipt = self.workspace.finished(shard.fingerprint, published_too=not self.settings.overwrite)
+        finished = partial(self.workspace.finished, published_too=not self.settings.overwrite)
+        receipts = for_each(self.workspace.out, finished, (shard.fingerprint for shard in self.shards))
+        for shard, receipt in zip(self.shards, receipts, strict=True):
             # With --on-error fail, a shard that has rejects is built again, and stops at the first.
             if receipt and not (receipt.rejected and self.settings.on_error == "fail"):
                 self._account(receipt)
@@ -83,7 +88,7 @@ class _Build:
             block_stock_readers(self.workspace)
         self._check_rejects()
         if to_build:
-            self._build(to_build)
+            (self._build_on_spark if self.settings.engine == "spark" else self._build_locally)(to_build)
         if not any(receipt.rows for receipt in self.receipts.values()):
             raise ShardsmithError(no_survivor(self._list_rejects(), self.listed))
 
@@ -93,11 +98,29 @@ class _Build:
         total = sum(receipt.parts for receipt in manifest.receipts())
         return {**manifest.summary(), "shards_built": built, "shards_reused": total - built}
 
-    def _build(self, shards: list[PlannedShard]) -> None:
-        remaining = sum(len(shard.records) for shard in shards)
+    def _progress(self, to_build: list[PlannedShard]) -> Bar:
+        return while_building(
+            self.listed, self.listed - sum(len(shard.records) for shard in to_build), self.rejected
+        )
+
+    def _build_on_spark(self, shards: list[PlannedShard]) -> None:
+        folder, master, cores = self.workspace.shared_scratch, self.settings.master, self.settings.num_proc
+        rows = {shard.fingerprint: len(shard.records) for shard in shards}
+        with (
+            built_on_spark(shards, self.job.pipeline, self.format, folder, master, cores) as receipts,
+            self._progress(shards) as bar,
+        ):
+            for receipt in receipts:
+                self._keep(
+                    receipt, {role: folder / file.path for role, file in receipt.files.items()}.__getitem__
+                )
+                bar.show_rejects(self.rejected)
+                bar.update(rows[receipt.fingerprint])
+
+    def _build_locally(self, shards: list[PlannedShard]) -> None:
         with ExitStack() as stack:
             blocks = self._encoded_blocks(shards, stack)
-            bar = stack.enter_context(while_building(self.listed, self.listed - remaining, self.rejected))
+            bar = stack.enter_context(self._progress(shards))
             rejected = self.rejected
 
             def blocks_of(shard: PlannedShard) -> Iterator[EncodedBlock]:
@@ -116,13 +139,16 @@ class _Build:
             keeping: deque[Future[None]] = deque()
             for shard in shards:
                 written = write_shard(shard, blocks_of(shard), self.format, self.workspace.scratch)
-                keeping.append(keeper.submit(self._keep, written))
+                keeping.append(keeper.submit(self._seal_and_keep, written))
                 is_last = shard is shards[-1] or rejected > tolerated(self.settings.max_rejects, self.listed)
                 while len(keeping) > (0 if is_last else 1):
                     keeping.popleft().result()
 
-    def _keep(self, written: WrittenShard) -> None:
-        self.workspace.stage(receipt := written.seal(self.workspace.scratch_path))
+    def _seal_and_keep(self, written: WrittenShard) -> None:
+        self._keep(written.seal(self.workspace.scratch_path), self.workspace.scratch_path)
+
+    def _keep(self, receipt: Receipt, path_of: Callable[[str], Path]) -> None:
+        self.workspace.stage(receipt, path_of)
         self._account(receipt)
         self._check_rejects()
 

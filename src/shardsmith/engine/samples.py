@@ -2,10 +2,10 @@
 
 import os
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from datasets import Features
@@ -13,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 from ..columns import Sample, approximate_bytes, to_batch
 from ..errors import Dropped, Reject, ShardsmithError
+from ..locations import using_storage_options
 from ..processor import Processor
 from ..record import Record
 
@@ -39,6 +40,7 @@ class Pipeline:
     processor: Processor
     features: Features
     stop_at_reject: bool
+    storage_options: Mapping[str, Any] | None = None
 
     def batches(self, rows: Iterable[Record | Dropped]) -> Iterator[Batch]:
         remaining = iter(rows)
@@ -67,7 +69,7 @@ class Pipeline:
     def _next_batch(self, rows: Iterator[Record | Dropped]) -> Batch:
         batch = Batch()
         # There is a process for each core already, and BLAS may round differently on more threads.
-        with _thread_pools().limit(limits=1):
+        with _thread_pools().limit(limits=1), using_storage_options(self.storage_options):
             for row in rows:
                 outcome = self._process(row) if isinstance(row, Record) else row
                 if not isinstance(outcome, Dropped):

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import UsageError
 from ..formats import FORMATS, format_named
+from ..locations import parse_storage_options
 from ..options import Option, boolean, flag, positive_int
+from .spark_session import check_spark_is_installed
 
 if TYPE_CHECKING:
     from ..hub.upload import Destination
@@ -96,6 +98,12 @@ class RowSettings:
         parse=RejectLimit.parse,
         metavar="SHARE|N",
     )
+    storage_options: Option[Mapping[str, Any] | None] = Option(
+        None,
+        "What fsspec needs to open SOURCE and OUT, if URLs.",
+        parse=parse_storage_options,
+        metavar="JSON",
+    )
 
     def processor_defaults(self) -> Mapping[str, Any]:
         return {}
@@ -116,10 +124,22 @@ class BuildSettings(RowSettings):
         None, "Rows listed for each shard, instead of --shard-size.", parse=positive_int, metavar="N"
     )
     overwrite = Option(False, "Reuse no published shard, and accept an OUT that holds other files.")
+    engine = Option("local", "Where shards are built.", choices=["local", "spark"])
+    master: Option[str | None] = Option(
+        None, "Spark's master. [default: the running session's]", metavar="URL"
+    )
     push_to_hub: Option[str | None] = Option(None, "Upload the result to this repo.", metavar="REPO")
     private = _Visibility()
     revision: Option[str | None] = Option(None, "The branch to push to. [default: main]", metavar="BRANCH")
     config_name = Option("default", "The config to push as.", metavar="NAME")
+
+    def check(self) -> None:
+        if self.shard_size and self.shard_samples:
+            raise UsageError("Pass --shard-size or --shard-samples, not both.")
+        if self.master and self.engine != "spark":
+            raise UsageError("--master applies only with --engine spark.")
+        if self.engine == "spark":
+            check_spark_is_installed()
 
     def destination(self) -> "Destination | None":
         """Where to push to, checked now so that a wrong token does not show only after a long build."""

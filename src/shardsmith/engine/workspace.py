@@ -5,41 +5,47 @@ gives. That manifest is `manifest.json`, or `unpublished.json` while files are b
 """
 
 import json
-import os
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from ..errors import ShardsmithError
+from ..locations import is_remote
 from ..manifest import MANIFEST_PATH, STATE_FOLDER, Manifest, Receipt, StoredFile
-from .files import move, sha256_of, write_atomically
+from .files import delete_folder, make_folder, move, names_in, remove_if_empty, sha256_of, write_atomically
+from .locks import locked
 
 CARD = "README.md"
 REJECT_LIST = "rejects.jsonl"
 HIDING_PREFIX = "_"
 CARD_HEADER = ".huggingface.yaml"
 """Where `datasets` looks for the card's header when there is no README.md."""
+_SCRATCH, _LOCK = "scratch", "lock"
 _OWN_NAMES = {CARD, REJECT_LIST, "data"}
 _OWN_HIDDEN_NAMES = {HIDING_PREFIX + CARD, HIDING_PREFIX + REJECT_LIST, CARD_HEADER}
 _HARMLESS = {".DS_Store", ".git", ".gitattributes", ".gitkeep", "Thumbs.db", "lost+found"}
 
 
 class Workspace:
-    def __init__(self, out: Path, hide_own_files: bool = False) -> None:
+    def __init__(self, out: Path, scratch: Path, hide_own_files: bool) -> None:
         self.out = out
         self.hides_own_files = hide_own_files
         prefix = HIDING_PREFIX if hide_own_files else ""
         self.card_path, self.reject_list_path = out / (prefix + CARD), out / (prefix + REJECT_LIST)
         self.state = out / STATE_FOLDER
-        self.scratch = self.state / "scratch"
+        self.scratch = scratch
+        """On this machine."""
+        self.shared_scratch = self.state / _SCRATCH
+        """In OUT, for executors. If OUT is local the two are one."""
         self.staging = self.state / "staged"
         self.manifest_path = out / MANIFEST_PATH
         self.unpublished_path = self.state / "unpublished.json"
-        self._record_path = next(filter(Path.is_file, [self.manifest_path, self.unpublished_path]), None)
+        self._record_path = next(
+            (path for path in (self.manifest_path, self.unpublished_path) if path.is_file()), None
+        )
+        self._staged_names = names_in(self.staging)
         self.on_record = Manifest.load(self._record_path) if self._record_path else None
         self._recorded = {receipt.fingerprint: receipt for receipt in self.recorded_receipts()}
 
@@ -49,21 +55,28 @@ class Workspace:
     def staged_path(self, fingerprint: str, role: str) -> Path:
         return self.staging / f"{fingerprint}.{role}"
 
+    def is_staged(self, fingerprint: str, role: str) -> bool:
+        return self.staged_path(fingerprint, role).name in self._staged_names
+
+    def stage_file(self, path: Path, fingerprint: str, role: str) -> None:
+        move(path, staged := self.staged_path(fingerprint, role))
+        self._staged_names.add(staged.name)
+
     def scratch_path(self, role: str) -> Path:
         return self.scratch / f"shard.{role}"
 
-    def stage(self, receipt: Receipt) -> None:
-        """Keep a shard that was written to `scratch_path`. The receipt comes last, and is the commit."""
+    def stage(self, receipt: Receipt, path_of: Callable[[str], Path]) -> None:
+        """Keep the shard whose files are at `path_of(role)`. The receipt comes last, and is the commit."""
         for role in receipt.files:
-            move(self.scratch_path(role), self.staged_path(receipt.fingerprint, role))
+            self.stage_file(path_of(role), receipt.fingerprint, role)
         self.write(self._receipt_path(receipt.fingerprint), json.dumps(asdict(receipt)))
 
     def finished(self, fingerprint: str, *, published_too: bool) -> Receipt | None:
         """The receipt of this shard, if an earlier run finished it and its files are intact."""
         candidates = []
-        with suppress(FileNotFoundError, KeyError, TypeError, ValueError):
-            path = self._receipt_path(fingerprint)
-            candidates.append((Receipt.from_dict(json.loads(path.read_bytes())), path))
+        if (path := self._receipt_path(fingerprint)).name in self._staged_names:
+            with suppress(KeyError, TypeError, ValueError):
+                candidates.append((Receipt.from_dict(json.loads(path.read_bytes())), path))
         reusable = published_too or self._record_path != self.manifest_path
         if self._record_path and reusable and fingerprint in self._recorded:
             candidates.append((self._recorded[fingerprint], self._record_path))
@@ -75,7 +88,7 @@ class Workspace:
     def locate(self, receipt: Receipt, role: str) -> Path:
         staged = self.staged_path(receipt.fingerprint, role)
         recorded = self._recorded.get(receipt.fingerprint)
-        if staged.exists() or not recorded or role not in recorded.files:
+        if staged.name in self._staged_names or not recorded or role not in recorded.files:
             return staged
         return self.out / recorded.files[role].path
 
@@ -90,7 +103,12 @@ def _intact(path: Path, file: StoredFile, record: Path) -> bool:
     if not path.is_file() or (status := path.stat()).st_size != file.bytes:
         return False
     # A file that was not touched after its receipt need not be read again.
-    return status.st_ctime_ns <= record.stat().st_ctime_ns or sha256_of(path) == file.sha256
+    if is_remote(path):
+        # A store tells the time in whole seconds.
+        is_untouched = status.st_mtime < record.stat().st_mtime
+    else:
+        is_untouched = status.st_ctime_ns <= record.stat().st_ctime_ns
+    return is_untouched or sha256_of(path) == file.sha256
 
 
 @contextmanager
@@ -102,38 +120,31 @@ def open_workspace(
     is_new = not out.exists()
     if not is_new and not state.is_dir():
         _check_free(out, beside_other_files, hide_own_files)
-    state.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(state / "lock")
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise ShardsmithError(
-            f"Another build is writing to {out}. Wait for it, or choose another OUT."
-        ) from None
-    try:
-        workspace = Workspace(out, hide_own_files)
-        shutil.rmtree(workspace.scratch, ignore_errors=True)
-        workspace.scratch.mkdir(exist_ok=True)
-        try:
-            yield workspace
-        finally:
-            shutil.rmtree(workspace.scratch, ignore_errors=True)
-    finally:
-        # A build that stopped before it had anything to keep leaves no trace.
-        has_card = (out / CARD).exists() or (out / (HIDING_PREFIX + CARD)).exists()
-        nothing_kept = os.listdir(state) in ([], ["lock"]) and not has_card
-        if nothing_kept:
-            shutil.rmtree(state, ignore_errors=True)
-        lock.release()
-        if nothing_kept and is_new:
-            with suppress(OSError):
-                out.rmdir()
+    make_folder(state)
+    with ExitStack() as cleanup:
+        if is_new:
+            cleanup.callback(remove_if_empty, out)
+        cleanup.enter_context(locked(state / _LOCK, out))
+        cleanup.callback(_leave_no_trace_of_a_false_start, out)
+        delete_folder(scratch := state / _SCRATCH)
+        make_folder(scratch)
+        cleanup.callback(delete_folder, scratch)
+        if is_remote(out):
+            scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="shardsmith-")))
+        yield Workspace(out, scratch, hide_own_files)
+
+
+def _leave_no_trace_of_a_false_start(out: Path) -> None:
+    # This also runs after the storage has failed, and must not hide that error.
+    with suppress(OSError):
+        if names_in(out / STATE_FOLDER) <= {_LOCK} and not names_in(out) & {CARD, HIDING_PREFIX + CARD}:
+            delete_folder(out / STATE_FOLDER)
 
 
 def _check_free(out: Path, beside_other_files: bool, hide_own_files: bool) -> None:
     if not out.is_dir():
         raise ShardsmithError(f"{out} is a file. OUT must be a folder.")
-    names = sorted(set(os.listdir(out)) - _HARMLESS)
+    names = sorted(names_in(out) - _HARMLESS)
     own = _OWN_NAMES | _OWN_HIDDEN_NAMES if hide_own_files else _OWN_NAMES
     if in_the_way := [name for name in names if name in own]:
         raise ShardsmithError(

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import yaml
 
+from ..locations import open_stream
 from ..manifest import StoredFile
 
 CRUDE_DATASET = {"__module__": "megatron.energon", "__class__": "CrudeWebdataset"}
@@ -58,7 +59,7 @@ class Tar:
 
     def samples(self) -> Iterator[list[tuple[str, dict[str, list[int]]]]]:
         """Each sample's key and its members' places, some at a time."""
-        with open(self.members, "rb") as file:
+        with open_stream(self.members) as file:
             lines = islice(file, self.first, self.first + self.count)
             while some := b",".join(islice(lines, _ROWS_AT_ONCE)):
                 yield json.loads(b"[%b]" % some)
@@ -101,7 +102,7 @@ def _write_index(database: sqlite3.Connection, tars: Sequence[Tar]) -> list[str]
         database.execute("INSERT INTO shared SELECT key FROM listed GROUP BY key HAVING count(*) > 1")
     suffixes: set[str] = set()
     for tar_id, tar in enumerate(tars):
-        offsets, done = np.fromfile(tar.offsets, "<u8"), 0
+        offsets, done = np.frombuffer(tar.offsets.read_bytes(), "<u8"), 0
         for samples in tar.samples():
             starts = offsets[done : done + len(samples) + 1].tolist()
             rows, parts = [], []

@@ -68,7 +68,8 @@ class ParquetFormat(Format):
 
 class _Reader:
     def __init__(self, file: pa.NativeFile) -> None:
-        self._file = pq.ParquetFile(file)
+        # Buffering makes one request of a remote row group's columns.
+        self._file = pq.ParquetFile(file, pre_buffer=not isinstance(file, pa.MemoryMappedFile))
 
     def read_block(self, block: Block) -> pa.RecordBatch:
         # Without threads, because training reads in forked workers, one to a core.

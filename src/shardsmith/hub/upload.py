@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,9 @@ from ..card import render_card
 from ..card_text import CardText
 from ..errors import ShardsmithError, UsageError
 from ..formats import format_named
+from ..locations import is_remote, open_stream
 from ..manifest import MANIFEST_PATH, Manifest, StoredFile
-from ..options import local_path
+from ..opening import opened
 from .repo import Repo
 from .repo_card import loader_of, loaders_of_other_configs, merged_card, with_found_files_kept
 from .version import Version, config_folder, listed_paths
@@ -33,14 +34,16 @@ def push(
     revision: str | None = None,
     config_name: str = "default",
     token: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Upload the dataset in `out` to the Hub, sending only what the repo lacks.
 
     A new repo is private unless `private=False`. Returns what `shardsmith push --json` prints.
     """
-    # A wrong OUT is reported before a repo is created for it.
-    Manifest.of(folder := local_path(out))
-    return Destination(repo_id, private, revision, config_name, token).push(folder)
+    with opened(out, storage_options) as folder:
+        # A wrong OUT is reported before a repo is created for it.
+        Manifest.of(folder)
+        return Destination(repo_id, private, revision, config_name, token).push(folder)
 
 
 class Destination:
@@ -145,7 +148,11 @@ def _local_card(out: Path, manifest: Manifest) -> CardText:
 
 def _addition(out: Path, file: StoredFile, version: Version) -> CommitOperationAdd:
     path = out / file.path
-    addition = CommitOperationAdd(version.path_of(file), path) if path.is_file() else None
+    addition = (
+        CommitOperationAdd(version.path_of(file), open_stream(path) if is_remote(path) else path)
+        if path.is_file()
+        else None
+    )
     if not addition or addition.upload_info.sha256.hex() != file.sha256:
         raise ShardsmithError(
             f"{path} is missing or damaged. Run the build again to repair it, and then push."

@@ -12,8 +12,8 @@ from posixpath import dirname
 
 from ..errors import ShardsmithError
 from ..manifest import MANIFEST_PATH, REJECTS, Manifest, Receipt, StoredFile
+from ..opening import PUSHED_FOLDER
 
-_ROOT = "__shards__"
 _MOST_FILES_IN_A_FOLDER = 10_000
 _MOST_FILES_IN_A_REPO = 100_000
 
@@ -50,7 +50,7 @@ class Version:
 
 
 def config_folder(config: str) -> str:
-    return f"{_ROOT}/{config}"
+    return f"{PUSHED_FOLDER}/{config}"
 
 
 def listed_paths(manifest: str) -> set[str]:

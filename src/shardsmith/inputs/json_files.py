@@ -1,12 +1,13 @@
 """Finds the JSON files of a corpus among its other files."""
 
-import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from ..errors import ShardsmithError
+from .folders import peek
 from .text import open_text
 
 _JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.gz)?\Z", re.IGNORECASE)
@@ -61,22 +62,13 @@ def _candidates(source: Path) -> Iterator[list[Path]]:
     for _ in range(_DEEPEST + 1):
         files: list[Path] = []
         inner: list[Path] = []
-        for entries in map(_visible_entries, folders):
-            files += [
-                Path(entry) for entry in entries if _JSON_NAME.search(entry.name) and not entry.is_dir()
-            ]
-            subfolders = [Path(entry) for entry in entries if entry.is_dir()]
+        for folder in folders:
+            found = peek(folder, sys.maxsize)
+            files += [folder / name for name, is_folder in found if _JSON_NAME.search(name) and not is_folder]
+            subfolders = [folder / name for name, is_folder in found if is_folder]
             inner += subfolders if len(subfolders) <= _MOST_SUBFOLDERS else []
         yield sorted(files, key=lambda path: _natural(path.relative_to(source).as_posix()))
         folders = inner
-
-
-def _visible_entries(folder: Path) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            return [entry for entry in entries if not entry.name.startswith((".", "__MACOSX"))]
-    except (NotADirectoryError, PermissionError):
-        return []
 
 
 def _natural(name: str) -> tuple[list[str | int], str]:

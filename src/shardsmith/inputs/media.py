@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from ..options import local_path
+from ..locations import location
 from ..record import Media
 from .inline import from_bare_base64, from_data_url
 from .remote import from_url
@@ -19,14 +19,14 @@ _FILE_URL = re.compile(r"file:(//(localhost(?=/))?)?(/(?=[A-Za-z]:))?", re.IGNOR
 
 
 def media_folder(value: Any) -> Path:
-    if not (folder := local_path(value)).is_dir():
+    if not (folder := location(value)).is_dir():
         raise ValueError("there is no such folder")
     return folder
 
 
 class MediaFinder:
     def __init__(self, source: Path, roots: Sequence[Path]) -> None:
-        self._corpus = os.path.join(source if source.is_dir() else source.parent, "")
+        self._corpus = os.path.join(str(source if source.is_dir() else source.parent), "")
         self._roots = tuple(roots)
 
     def find(self, reference: str, folders: Sequence[Path]) -> Media:
@@ -36,7 +36,7 @@ class MediaFinder:
         if len(reference) > _LONGEST_PATH:
             return from_bare_base64(reference) or Media(reference[:100], f"{reference[:100]}...")
         first_tried = None
-        for path, relative in _candidates(reference, (*self._roots, *folders) or (Path(self._corpus),)):
+        for path, relative in _candidates(reference, (*self._roots, *folders) or (location(self._corpus),)):
             name = path.removeprefix(self._corpus) if path.startswith(self._corpus) else relative
             media = Media.at(path, name)
             if media.found:
@@ -51,14 +51,14 @@ def _candidates(reference: str, folders: Sequence[Path]) -> Iterator[tuple[str, 
     for spelling in _spellings(reference):
         if not _ABSOLUTE.match(spelling):
             for folder in folders:
-                yield os.path.join(folder, spelling), spelling
+                yield os.path.join(str(folder), spelling), spelling
             continue
         parts = spelling.split("/")
         yield spelling, parts[-1]
         # The corpus has moved since its paths were written: look for ever shorter tails.
         for start in range(1, len(parts)):
             for folder in folders:
-                yield os.path.join(folder, *parts[start:]), "/".join(parts[start:])
+                yield os.path.join(str(folder), *parts[start:]), "/".join(parts[start:])
 
 
 def _spellings(reference: str) -> Iterator[str]:

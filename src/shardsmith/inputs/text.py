@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from ..errors import ShardsmithError
+from ..locations import open_stream
 
 # UTF-32 comes first because its little-endian mark starts with UTF-16's.
 _MARKS = [
@@ -38,13 +39,13 @@ def encoding_name(value: Any) -> str:
 def label(path: Path, source: Path) -> str:
     """`path` from the corpus's folder on, so that nothing stored names a place on this machine."""
     folder = source if source.is_dir() else source.parent
-    return Path(os.path.relpath(path, folder.parent)).as_posix()
+    return Path(os.path.relpath(str(path), str(folder.parent))).as_posix()
 
 
 @contextmanager
 def open_text(path: Path, name: str, encoding: str | None) -> Iterator[IO[str]]:
     """`path` as text with `\\n` line ends. A byte-order mark wins over `encoding`."""
-    with open(path, "rb") as file:
+    with cast(io.BufferedReader, open_stream(path)) as file:
         content: Any = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
         try:
             chosen = _choose_encoding(content.peek(1024)[:1024], encoding)

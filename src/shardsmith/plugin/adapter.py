@@ -41,6 +41,8 @@ class LoadableBuilder(datasets.ArrowBasedBuilder):
         config_name = keywords.pop("config_name", None) or "default"
         source = _source(keywords.pop("data_dir", None), keywords.pop("data_files", None))
         keywords.pop("trust_remote_code", None)
+        # A copy, because `datasets` adds its own to what it is given.
+        keywords["storage_options"] = dict(stock.get("storage_options") or {})
         if self.config_option and config_name != "default":
             if keywords.get(self.config_option) not in (None, config_name):
                 raise UsageError(f"The config name and {self.config_option} differ. Pass only one.")

@@ -25,6 +25,7 @@ from ..engine.plan import plan_blocks
 from ..engine.rejects import describe_rejects, no_survivor, reject_line, tolerated, too_many_rejects
 from ..engine.settings import RowSettings
 from ..errors import Reject, ShardsmithError
+from ..locations import using_storage_options
 from ..options import assign
 
 if TYPE_CHECKING:
@@ -51,13 +52,14 @@ class Load:
         options = {"split" if option == "splits" else option: value for option, value in options.items()}
         self._settings = RowSettings()
         assign(self._settings, options)
-        job = Job.assemble(name, builder, existing_source(source), self._settings, options)
-        self._pipeline, self._job_fingerprint = job.pipeline, job.fingerprint
-        self.features = job.pipeline.features
         # A streaming dataset reads the listing for as long as it, or a copy of it, is in use.
         spool = Path(tempfile.mkdtemp(prefix="shardsmith-"))
         atexit.register(_remove_spool, spool, os.getpid())
-        self._listings = list_corpus(job, spool)
+        with using_storage_options(self._settings.storage_options):
+            job = Job.assemble(name, builder, existing_source(source), self._settings, options)
+            self._listings = list_corpus(job, spool)
+        self._pipeline, self._job_fingerprint = job.pipeline, job.fingerprint
+        self.features = job.pipeline.features
         self._listed = sum(map(len, self._listings))
         self._tolerated = tolerated(self._settings.max_rejects, self._listed)
         self._is_caching = False
