@@ -1,0 +1,1 @@
+"""Training side: sources mixed by weight, exactly resumable."""

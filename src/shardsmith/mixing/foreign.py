@@ -1,0 +1,117 @@
+"""Other people's tars as a source. A sample has a field for each suffix, as in `webdataset`."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+from datasets import Audio, Image
+
+from ..columns import Sample
+from ..errors import Reject, ShardsmithError
+from ..formats.tar_members import RECORD
+from ..inputs.tar_index import Expansion, Places, StampedFile, index_tars
+from ..inputs.tar_values import member_value
+from ..locations import is_remote
+from ..reading import media_decoder
+from ..rows import locate
+from .order import Shape
+from .ranges import Located, OpenFiles, RangeReader, changed
+
+_MEDIA = {
+    # A grey or CMYK photo is a photo like the rest, but a PNG may be a mask or a depth map.
+    **dict.fromkeys(["jpg", "jpeg"], Image(mode="RGB")),
+    **dict.fromkeys(["png", "webp", "gif", "bmp", "tif", "tiff", "ppm", "pgm", "pbm", "avif"], Image()),
+    **dict.fromkeys(["wav", "flac", "mp3", "ogg", "opus", "m4a", "aac"], Audio()),
+}
+# Members are read in one piece unless this much lies between them, on average.
+_MAX_GAP = 8 * RECORD
+_decode_json = json.JSONDecoder().raw_decode
+
+_Note = tuple[StampedFile, str, int, Places, int | None]
+
+
+class ForeignTars:
+    def __init__(self, name: str, tars: Sequence[Path], expansion: Expansion | None, decode: bool) -> None:
+        self._expansion, self._decode = expansion, decode
+        indexes = index_tars(tars, expansion)
+        if rejects := [(index.tar, *reject) for index in indexes for reject in index.rejects]:
+            tar, _, detail, key = rejects[0]
+            warning = "Source %s: %s left out when it was indexed. The first is %s in %s: %s."
+            count = f"{len(rejects):,} entries were" if rejects[1:] else "1 entry was"
+            logging.getLogger("shardsmith").warning(warning, name, count, key, tar, detail)
+        self._indexes = [index for index in indexes if len(index)]
+        self._starts = [0, *accumulate(map(len, self._indexes))]
+        self.shape = Shape(self._starts[-1])
+        prints = "".join(index.fingerprint for index in self._indexes)
+        self.fingerprint = hashlib.sha256(prints.encode()).hexdigest()
+
+    def reader(self, files: OpenFiles) -> RangeReader:
+        has_remote = any(is_remote(index.content.path) for index in self._indexes)
+        return RangeReader(partial(self._locate, files), self._restore, files, has_remote)
+
+    def _locate(self, files: OpenFiles, row: int) -> Located:
+        number, at = locate(self._starts, row)
+        index = self._indexes[number]
+        start, stop = index.line_starts[at : at + 2].tolist()
+        (key, part, places), _ = _decode_json(files.read(index.file, start, stop - start).decode())
+        # With the header before it, which shows whether the tar is still the one that was indexed.
+        first, end = min(places.values())[0] - RECORD, sum(max(places.values()))
+        if end - first <= sum(size + _MAX_GAP for _, size in places.values()):
+            return index.content, [(first, end - first)], (index.tar, key, part, places, first)
+        ranges = [(offset - RECORD, size + RECORD) for offset, size in places.values()]
+        return index.content, ranges, (index.tar, key, part, places, None)
+
+    def _restore(self, note: _Note, pieces: list[bytes]) -> Sample:
+        tar, key, part, places, first = note
+        contents = {}
+        for number, (suffix, (offset, size)) in enumerate(places.items()):
+            piece, at = (pieces[number], RECORD) if first is None else (pieces[0], offset - first)
+            if not _states_size(piece[at - RECORD + 124 : at - RECORD + 136], size):
+                raise changed(tar)
+            contents[suffix] = piece[at : at + size]
+        try:
+            if self._expansion is not None:
+                return {"key": key, **self._expansion.load(key, contents, part)}
+            if self._decode:
+                contents = {
+                    suffix: _decoder(suffix)(content, f"{key}.{suffix}")
+                    for suffix, content in contents.items()
+                }
+        except Reject as reject:
+            raise ShardsmithError(
+                f"In {tar}, {reject}. Leave such samples out with `shardsmith build`, or pass decode=False."
+            ) from None
+        if "key" in contents:
+            contents["_key"] = contents.pop("key")
+        return {"key": key, **contents}
+
+
+def _states_size(field: bytes, size: int) -> bool:
+    """Whether a header's size field has this value. One of 8 GB or more is written in other ways."""
+    return (
+        field[:11] == b"%011o" % size
+        or size >= 8**11
+        or field.strip(b" \0").lstrip(b"0") in (b"%o" % size, b"")
+    )
+
+
+@lru_cache(1024)
+def _decoder(suffix: str) -> Callable[[bytes, str], Any]:
+    if (feature := _MEDIA.get(suffix.rpartition(".")[2])) is None:
+        return member_value
+    decode = media_decoder(type(feature).__name__)
+
+    def decoded(content: bytes, name: str) -> Any:
+        try:
+            return decode(content, feature)
+        except MemoryError:
+            raise
+        except Exception as error:  # Pillow has no one error for a damaged file.
+            raise Reject("bad_media", f"{name} cannot be decoded ({error})") from None
+
+    return decoded

@@ -1,0 +1,109 @@
+"""`shardsmith.Mix`."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from ..errors import ShardsmithError, UsageError
+from .checkpoint import Cursor, whole_number
+from .feed import Feed
+from .order import Order
+from .sources import as_sources, open_source
+
+if TYPE_CHECKING:
+    from .loader import MixLoader
+
+
+class Mix:
+    """Draws samples from several sources by weight, in an order that depends only on the settings.
+
+    A source is `(place, weight)`, a place alone, or a dict of `path`, `weight`, `name`, `split` and
+    `storage_options`. A place is a built dataset, or other people's tars: a file, folder, glob, brace
+    pattern or list, local or a URL. `epoch_size` counts the samples of all ranks together.
+
+    `transform(sample)` runs with the global generators of Python, NumPy and torch seeded from the sample's
+    position. If it has a parameter `rng`, it is also given a NumPy generator that is.
+    """
+
+    def __init__(
+        self,
+        sources: Any,
+        epoch_size: int = 100_000,
+        seed: int = 0,
+        transform: Callable[..., Any] | None = None,
+        decode: bool = True,
+    ) -> None:
+        listed = as_sources(sources)
+        self._epoch_size = whole_number("epoch_size", epoch_size, len(listed))
+        seed = whole_number("seed", seed)
+        if transform is not None and not callable(transform):
+            raise UsageError(f"transform takes a function of a sample, not {transform!r}.")
+        total = sum(source.exact_weight for source in listed)
+        self._feed = Feed(
+            [str(source.name) for source in listed],
+            [open_source(source, decode) for source in listed],
+            [source.exact_weight / total for source in listed],
+            seed,
+            transform,
+        )
+        self._cursor = Cursor(self._feed, self._epoch_size, 1)
+
+    def __len__(self) -> int:
+        return self._epoch_size
+
+    def __iter__(self) -> Iterator[Any]:
+        """One epoch, in this process. Iterating again gives the next."""
+        batches = self._feed.batches(self._order, self._cursor.begin(), range(1))
+        for (sample,) in self._cursor.counted(batches):
+            yield sample
+
+    def set_epoch(self, epoch: int) -> None:
+        self._cursor.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place of this mix's own iteration. Each loader has its own."""
+        return self._cursor.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._cursor.load_state_dict(state)
+
+    def loader(
+        self,
+        batch_size: int = 32,
+        num_workers: int = 2,
+        rank: int | None = None,
+        world_size: int | None = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        **options: Any,
+    ) -> "MixLoader":
+        """A PyTorch DataLoader of this rank's batches. `options` are DataLoader's, such as `pin_memory`.
+
+        `batch_size` is per rank. A `rank` or `world_size` of None is asked of `torch.distributed`.
+        """
+        try:
+            from .loader import MixLoader
+        except ModuleNotFoundError as error:
+            if error.name != "torch":
+                raise
+            raise ShardsmithError("A loader needs PyTorch: pip install 'shardsmith[torch]'.") from None
+        return MixLoader(
+            self._feed, self._epoch_size, batch_size, num_workers, rank, world_size, collate_fn, options
+        )
+
+    def summary(self) -> list[dict[str, Any]]:
+        """What `shardsmith mix` prints about each source."""
+        feed = self._feed
+        return [
+            {"name": name, "size": (size := store.shape.rows), "share": float(share)}
+            | {"samples_per_epoch": count, "passes_per_epoch": count / size}
+            for name, store, share, count in zip(
+                feed.names, feed.stores, feed.shares, self._order.epoch_counts(), strict=True
+            )
+        ]
+
+    def __repr__(self) -> str:
+        return f"<Mix of {', '.join(self._feed.names)}: {self._epoch_size:,} samples an epoch>"
+
+    @cached_property
+    def _order(self) -> Order:
+        return self._feed.order(1, self._epoch_size)
