@@ -1,9 +1,15 @@
+import json
+import os
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import fsspec
 import pytest
 from click.testing import CliRunner
-from support.images import CLASS_INDEX, GOLDFISH, TENCH, write_tree
+from support.images import CLASS_INDEX, GOLDFISH, TENCH, plain, tar_of, write_tree
+from support.outputs import cli, published_bytes
+from support.s3 import s3_server
 
 import shardsmith
 from shardsmith.scripts import compat_petastorm
@@ -85,3 +91,33 @@ def test_a_failed_download_gives_the_remedy(corpus, out, server):
 )
 def test_wrong_usage_is_said_before_any_download(corpus, server, arguments, message):
     assert message in compat("-i", corpus, *arguments, status=2) and not server.asked
+
+
+@pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed")
+def test_a_master_builds_the_same_bytes_on_spark(corpus, tmp_path, out):
+    names = write_tree(tmp_path, {"names.json": CLASS_INDEX}) / "names.json"
+    common = ["-i", corpus, "--class-names", names]
+    loopback = {**os.environ, "SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost"}
+    cli("compat", "petastorm-imagenet", *common, "-o", f"file://{out}", "-m", "local[1]", env=loopback)
+    compat(*common, "-o", tmp_path / "local")
+    assert published_bytes(out) == published_bytes(tmp_path / "local")
+
+
+def test_the_official_tars_are_read_in_place_on_object_storage(tmp_path, out, server):
+    files = {
+        "ILSVRC2012_img_train.tar": tar_of({f"{TENCH}.tar": tar_of({"1.JPEG": plain()})}),
+        "ILSVRC2012_img_val.tar": tar_of({"ILSVRC2012_val_00000001.JPEG": plain("blue")}),
+        "devkit/data/ILSVRC2012_validation_ground_truth.txt": b"1",
+        "devkit/data/map_clsloc.txt": f"{TENCH} 1 tench".encode(),
+        "imagenet_class_index.json": CLASS_INDEX.encode(),
+    }
+    compat("-i", write_tree(tmp_path / "downloads", files), "-o", out)
+    with s3_server() as options:
+        s3 = fsspec.filesystem("s3", use_listings_cache=False, **options)
+        s3.pipe({f"bucket/downloads/{name}": content for name, content in files.items()})
+        printed = compat(
+            "-i", "s3://bucket/downloads", "-o", "s3://bucket/out", "--storage-options", json.dumps(options)
+        )
+        local = published_bytes(out)
+        assert {name: s3.cat_file(f"bucket/out/{name}") for name in local} == local
+    assert "for validation: s3://bucket/out/_validation" in printed and not server.asked
