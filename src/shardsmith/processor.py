@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
-from datasets import Features
+from datasets import Features, Value
 
 from .columns import ARRAY_FEATURES, LIST_FEATURES, has_shape
 from .errors import Reject
@@ -54,8 +54,10 @@ class Processor:
 
 def _embed_media(value: Any, feature: Any) -> Any:
     if isinstance(value, Media):
-        is_array = isinstance(feature, ARRAY_FEATURES)
-        return _load_array(value, feature) if is_array else value.stored(value.read())
+        if isinstance(feature, ARRAY_FEATURES):
+            return _load_array(value, feature)
+        is_binary = isinstance(feature, Value) and feature.dtype in ("binary", "large_binary")
+        return value.read() if is_binary else value.stored(value.read())
     if isinstance(value, list | tuple):
         item_feature = feature.feature if isinstance(feature, LIST_FEATURES) else None
         return [_embed_media(item, item_feature) for item in value]

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_st
 from support.features import BERT, assert_same_array, bert_folder, ragged, write_captions, write_features
 from support.outputs import cli, python, rejects
+from support.rows import build_rows
 
 import shardsmith
 from shardsmith import ShardsmithError
@@ -257,3 +258,17 @@ def test_real_corpora(real_data, out):
     assert [(reject["key"], reject["reason"]) for reject in rejects(out)] == [
         ("women_long_jump_vggish", "wrong_shape")
     ]
+
+
+def test_the_default_processor_loads_arrays_at_any_depth_and_keeps_binary_files(corpus, out):
+    array = ragged(2)["v001"]
+    path = write_features(corpus, {"a": array}) / "features/a.npy"
+    media = shardsmith.Media.at(str(path), "a.npy")
+    columns = {
+        "views": datasets.List({"rgb": datasets.Array2D((None, 4), "float16")}),
+        "raw": datasets.Value("binary"),
+    }
+    build_rows(out, columns, {"train": [{"views": [{"rgb": media}], "raw": media}]}, format="arrow")
+    (row,) = shardsmith.read(out)
+    assert_same_array(row["views"][0]["rgb"], array)
+    assert row["raw"] == path.read_bytes()
