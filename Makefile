@@ -2,6 +2,7 @@
 PYTHON ?= python3
 DEV := .venv
 DEMO := .venv-demo
+BENCHMARKS ?= speech vision_language large_json tars images image_listing video_features spark mix
 
 .PHONY: demo test lint bench
 
@@ -9,7 +10,7 @@ demo: $(DEMO)/.installed
 	$(DEMO)/bin/python examples/demo.py demo-output
 
 test: lint
-	$(DEV)/bin/pytest
+	$(DEV)/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: $(DEV)/.installed
 	$(DEV)/bin/ruff check .
@@ -18,7 +19,7 @@ lint: $(DEV)/.installed
 
 bench: $(DEV)/.installed
 	$(DEV)/bin/pip install --quiet --editable ".[dev,bench]"
-	$(DEV)/bin/python benchmarks/speech.py
+	@status=0; for name in $(BENCHMARKS); do echo "== $$name"; $(DEV)/bin/python benchmarks/$$name.py || status=1; done; exit $$status
 
 $(DEV)/.installed: EXTRAS := [dev]
 $(DEV)/.installed $(DEMO)/.installed: pyproject.toml

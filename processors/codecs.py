@@ -9,7 +9,7 @@ def names_its_codec(container: av.container.InputContainer, kind: str) -> bool:
     level = av.logging.get_level()
     av.logging.set_level(av.logging.INFO)
     try:
-        described = container.dumps_format()
+        described: str = container.dumps_format()  # type: ignore[attr-defined]
     finally:
         av.logging.set_level(level)
     return not described.partition(f": {kind}: ")[2].startswith("none")

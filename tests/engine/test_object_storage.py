@@ -25,8 +25,6 @@ from support.speech import common_voice
 import shardsmith
 from shardsmith import ShardsmithError
 
-pytestmark = pytest.mark.xdist_group("s3")
-
 
 @pytest.fixture(scope="module")
 def options():

@@ -3,23 +3,23 @@
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import threading
 import time
 from pathlib import Path
 
+import fsspec
 import psutil
 import pytest
 from support import notes
 from support.notes import write_notes
-from support.outputs import cli, published_bytes, rejects
+from support.outputs import assert_same_rows, cli, published_bytes, rejects
+from support.s3 import s3_server
 from support.speech import common_voice
 
 import shardsmith
 from shardsmith import ShardsmithError
-
-# One JVM serves them all, so they stay in one process.
-pytestmark = pytest.mark.xdist_group("spark")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -60,6 +60,27 @@ def test_the_command_starts_its_own_session_for_a_real_job(tmp_path, out, tiny):
     assert "8/8" in done.stderr and "1 rejected" in done.stderr
     shardsmith.build(source, tmp_path / "local", model=tiny, num_proc=1)
     assert published_bytes(out) == published_bytes(tmp_path / "local")
+
+
+def test_under_spark_submit(tmp_path, out):
+    import pyspark
+
+    job = "import sys, shardsmith; shardsmith.build(*sys.argv[1:3], builder=sys.argv[3], engine='spark')"
+    (tmp_path / "job.py").write_text(job)
+    home = Path(pyspark.__file__).parent
+    submit = [
+        home / "bin/spark-submit",
+        "--master",
+        "local[1]",
+        "--conf",
+        "spark.ui.enabled=false",
+        tmp_path / "job.py",
+    ]
+    environment = {**os.environ, "SPARK_HOME": str(home), "PYSPARK_PYTHON": sys.executable}
+    arguments = [write_notes(tmp_path / "notes", 3), out, notes.__file__]
+    done = subprocess.run([*submit, *arguments], env=environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert len(shardsmith.read(out)) == 3
 
 
 def test_without_java_the_message_says_what_to_install(tmp_path, out):
@@ -116,6 +137,21 @@ def test_a_script_reaches_executors_that_cannot_read_its_file(cluster, tmp_path,
         patch.setattr(shardsmith.plugin.scripts, "loaded_sources", take_and_delete)
         shardsmith.build(write_notes(tmp_path / "notes", ["a"]), out, builder=script, engine="spark")
     assert shardsmith.read(out)[0]["text"] == "a!"
+
+
+def test_executors_read_from_and_write_to_object_storage(cluster, tmp_path):
+    with s3_server() as options:
+        fsspec.filesystem("s3", **options).put(
+            str(write_notes(tmp_path / "notes", 5)), "bucket/notes", recursive=True
+        )
+        settings = {"builder": notes.__file__, "shard_samples": 3, "shuffle": 0}
+        shardsmith.build(
+            "s3://bucket/notes", "s3://bucket/out", engine="spark", storage_options=options, **settings
+        )
+        shardsmith.build(tmp_path / "notes", tmp_path / "local", **settings)
+        assert_same_rows(
+            shardsmith.read("s3://bucket/out", storage_options=options), shardsmith.read(tmp_path / "local")
+        )
 
 
 def test_failures_read_as_they_do_locally_and_leave_the_session_usable(cluster, tmp_path, out):
