@@ -1,0 +1,111 @@
+"""A Lightning data module over `Mix`."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+# Lightning comes under two names, and a Trainer of one refuses the data modules of the other.
+_BASES: list[Any] = []
+for _package in ("lightning.pytorch", "pytorch_lightning"):
+    with suppress(ModuleNotFoundError):
+        _BASES.append(import_module(_package).LightningDataModule)
+if not _BASES:
+    raise ModuleNotFoundError("MixDataModule needs Lightning: pip install 'shardsmith[lightning]'")
+
+from .evaluation import EvaluationDataset, evaluation_loader  # noqa: E402
+from .mix_config import read_config  # noqa: E402
+from .mixing.mix import Mix  # noqa: E402
+
+__all__ = ["MixDataModule"]
+
+_DEFAULT_BATCH_SIZE = 32
+
+
+class MixDataModule(*_BASES):  # type: ignore[misc]
+    """Sources mixed by weight for training, and one loader for each evaluation set.
+
+    `cfg` is HSMR's data configuration or a list of `Mix` sources: a YAML file, a dictionary, a list or an
+    OmegaConf node. `epoch_size` counts the samples of all ranks together. It and `seed` default to the
+    configuration's, else to 100,000 and 0. `transform` takes the place of the training crop. Other keywords,
+    such as `batch_size` and `num_workers`, go to every loader in place of the configuration's.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        cfg: Any,
+        epoch_size: int | None = None,
+        *,
+        seed: int | None = None,
+        transform: Callable[..., Any] | None = None,
+        **loader_options: Any,
+    ) -> None:
+        super().__init__()
+        self.name, self.cfg = name, cfg
+        self._config = read_config(cfg, epoch_size, seed)
+        self._transform, self._loader_options = transform, loader_options
+        self._train_loader: Any = None
+        self._place: dict[str, Any] = {}
+        # An evaluation set may have fewer people than there are ranks.
+        self.allow_zero_length_dataloader_with_multiple_devices = True
+
+    @cached_property
+    def mix(self) -> Mix:
+        return self._config.mix(self._transform)
+
+    @cached_property
+    def eval_datasets(self) -> dict[str, EvaluationDataset]:
+        crop = self._config.evaluation_crop
+        return {source.name: EvaluationDataset(source, crop) for source in self._config.evaluation_sources}
+
+    def train_dataloader(self) -> Any:
+        self._train_loader = self.mix.loader(**self._options(self._config.train_loader))
+        if self._place:
+            self._train_loader.load_state_dict(self._place)
+            self._place = {}
+            if self.trainer is not None:
+                _mend_progress(self.trainer.fit_loop)
+        return self._train_loader
+
+    def val_dataloader(self) -> Any:
+        return self.test_dataloader()
+
+    def test_dataloader(self) -> Any:
+        """The loaders by name, in the order of `dataloader_idx`. Each has its `name` and `kp_list`."""
+        options = self._options(self._config.evaluation_loader)
+        return {name: evaluation_loader(dataset, **options) for name, dataset in self.eval_datasets.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._place if self._train_loader is None else dict(self._train_loader.state_dict())
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        # Evaluating a checkpoint must not move the place of a later `fit`.
+        if self.trainer is None or self.trainer.state.fn == "fit":
+            self._place, self._train_loader = dict(state_dict), None
+
+    def _options(self, configured: dict[str, Any]) -> dict[str, Any]:
+        options = {"batch_size": _DEFAULT_BATCH_SIZE, **configured, **self._loader_options}
+        # Training batches are always whole and shuffled, and evaluation never drops or reorders a person.
+        unused = ["drop_last", "shuffle"]
+        if not options.get("num_workers"):
+            unused += ["prefetch_factor", "persistent_workers", "multiprocessing_context"]
+        return {name: value for name, value in options.items() if name not in unused}
+
+
+def _mend_progress(loop: Any) -> None:
+    """Make a checkpoint that was saved after an epoch's end hooks resume at the next batch.
+
+    Lightning runs them also when `max_steps` or `should_stop` cuts an epoch short, and would skip its rest.
+    """
+    epochs, batches = loop.epoch_progress, loop.epoch_loop.batch_progress
+    if epochs.total.processed < epochs.total.started or not batches.current.ready:
+        return
+    if batches.is_last_batch:
+        # With `max_steps` it would count on from here, and end the next epoch after one batch.
+        batches.reset_on_run()
+        return
+    for count in (epochs.total, epochs.current):
+        count.processed = count.completed = count.started - 1
+    loop.restarting = True
