@@ -3,7 +3,7 @@
 from io import BytesIO
 from typing import Literal
 
-from . import video_headers
+from . import container_headers
 from .mp3 import skip_tags
 
 # A program that writes to a pipe cannot go back to fill in the size, and leaves zero or a huge number.
@@ -17,7 +17,7 @@ def is_cut(content: bytes) -> bool:
         return _chunk_is_cut(content, b"data", "little")
     if content.startswith(b"FORM") and content[8:11] == b"AIF":
         return _chunk_is_cut(content, b"SSND", "big")
-    return video_headers.is_cut(BytesIO(content))
+    return container_headers.is_cut(BytesIO(content))
 
 
 def is_piped_rf64(content: bytes) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from shardsmith import Media, Reject, ShardsmithError
 
 from .codecs import names_its_codec
-from .video_headers import is_cut
+from .container_headers import is_cut
 from .video_timeline import PacketTable, Timeline, packets_of
 
 T = TypeVar("T")

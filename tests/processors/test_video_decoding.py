@@ -23,8 +23,8 @@ from support.video import (
 
 from shardsmith import Media, Reject, ShardsmithError
 from shardsmith.processors import video_decoding
+from shardsmith.processors.container_headers import is_cut
 from shardsmith.processors.video_decoding import read_video
-from shardsmith.processors.video_headers import is_cut
 from shardsmith.processors.video_pictures import PictureMaker
 
 SMALL = {"min_pixels": 84 * 56}
