@@ -15,16 +15,20 @@ from itertools import islice
 
 import numpy as np
 import pytest
+import yaml
+from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.mixes import built, names, numbered_tars, picture, write_tar
 from support.outputs import assert_same_rows, cli, python
+from support.people import hsmr_config
 
 import shardsmith
 from shardsmith import Mix, Reject, ShardsmithError, UsageError
 from shardsmith.inputs import tar_index
 from shardsmith.mixing import feed, order, ranges
 from shardsmith.mixing.sources import Source
+from shardsmith.scripts.mix import mix as mix_command
 
 FORMATS = ["parquet", "arrow", "webdataset"]
 
@@ -295,5 +299,11 @@ def test_the_command_shows_sizes_shares_and_passes(places, tmp_path):
         [str(places["six"]), "6", "25.00%", "30", "5.00"],
     ]
     config.write_text(json.dumps(sources))
-    shown = json.loads(cli("mix", config, "--json", "--epoch-size", 24).stdout)
+    shown = json.loads(CliRunner().invoke(mix_command, [str(config), "--json", "--epoch-size", "24"]).stdout)
     assert shown["epoch_size"] == 24 and shown["sources"][1]["passes_per_epoch"] == 1
+
+
+def test_the_command_counts_people_in_hsmrs_configuration(tmp_path):
+    (config := tmp_path / "data.yaml").write_text(yaml.safe_dump(hsmr_config(tmp_path)))
+    shown = json.loads(CliRunner().invoke(mix_command, [str(config), "--json"]).stdout)["sources"]
+    assert [(source["size"], source["samples_per_epoch"]) for source in shown] == [(24, 75_000), (8, 25_000)]

@@ -150,5 +150,4 @@ def test_the_order_of_version_1_never_changes():
         digests.append(
             hashlib.sha256(str([draws.sources.tolist(), draws.rows.tolist()]).encode()).hexdigest()[:12]
         )
-    print(digests)
-    assert digests == ["?"]
+    assert digests == ["c34f14a59d88", "0370b0940c17", "f262af1b2ac8", "1780c39acb49"]
