@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import abc
 import logging
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -21,10 +21,10 @@ from .inputs.json_files import find_json, has_json
 from .inputs.json_rows import JsonRow, read_json_members, read_json_rows
 from .inputs.json_values import json_text, read_json
 from .inputs.media import MediaFinder, media_folder
-from .inputs.pickles import parse_npz, parse_pickle
 from .inputs.remote import download_media
 from .inputs.table import Table
 from .inputs.text import encoding_name, label, read_lines
+from .limits import Limits
 from .options import Option
 from .plugin.adapter import LoadableBuilder
 from .record import Media, Record
@@ -32,9 +32,8 @@ from .record import Media, Record
 if TYPE_CHECKING:
     from pathlib import Path
 
-    import numpy as np
-
     from .inputs.captions import Captions
+    from .inputs.people import PeopleFiles
 
 
 class Builder(LoadableBuilder):
@@ -52,6 +51,8 @@ class Builder(LoadableBuilder):
 
     source: Path
     """The folder or annotation file that the user named, as an absolute path."""
+    limits = Limits()
+    """The user's `--max-record-bytes` and the like."""
 
     @classmethod
     def detect(cls, source: Path) -> int:
@@ -150,14 +151,11 @@ class Builder(LoadableBuilder):
         return load_member(media)
 
     @staticmethod
-    def parse_pickle(content: bytes, name: str) -> Any:
-        """A pickle of NumPy arrays and plain containers. Anything else raises `Reject`, and is not run."""
-        return parse_pickle(content, name)
+    def read_people(source: Path) -> PeopleFiles:
+        """HSMR's or 4D-Humans's tars, or an evaluation `.npz` file. It reads on demand."""
+        from .inputs.people import PeopleFiles
 
-    @staticmethod
-    def parse_npz(content: bytes, name: str, wanted: Collection[str] | None = None) -> dict[str, np.ndarray]:
-        """The arrays of an `.npz` file, or the `wanted` ones. Its pickles are loaded as by `parse_pickle`."""
-        return parse_npz(content, name, wanted)
+        return PeopleFiles(source)
 
     @staticmethod
     def read_class_tree(source: Path, encoding: str | None = None) -> ClassTree:

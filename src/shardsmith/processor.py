@@ -9,6 +9,7 @@ from datasets import Features, Value
 from .columns import ARRAY_FEATURES, LIST_FEATURES, has_shape
 from .errors import Reject
 from .inputs.npy import parse_npy
+from .limits import Limits
 from .record import Media, Record
 
 
@@ -27,6 +28,8 @@ class Processor:
 
     builder_columns: Mapping[str, Any] = {}
     """What the builder declares. The engine sets it before `prepare`."""
+    limits = Limits()
+    """The user's `--max-image-pixels` and the like. The engine sets it before `prepare`."""
 
     def prepare(self) -> None:
         """Check the options and load what `process` needs. It runs once; workers get a pickled copy."""

@@ -90,3 +90,5 @@ class Record:
     """A value for each of the builder's columns: what JSON holds, with `Media` at any depth."""
     source: str = ""
     """Where it is written down, such as `hi/train.tsv line 812`."""
+    speaker: str = ""
+    """Who speaks in it, if the corpus says. It is no column: the report finds leaks between splits by it."""

@@ -16,6 +16,7 @@ from datasets.fingerprint import Hasher
 
 from .. import __version__
 from ..errors import ShardsmithError, UsageError, suggest
+from ..limits import using_limits
 from ..locations import location
 from ..options import assign, declared, describe, flag
 from ..plugin import scripts
@@ -51,13 +52,15 @@ class Job:
             options, [settings, builder, processor], f"builder {name} and processor {processor_name}"
         )
         builder.source = source
+        builder.limits = processor.limits = limits = settings.limits()
         assign(builder, options)
         for attribute, value in settings.processor_defaults().items():
             if hasattr(processor, attribute):
                 setattr(processor, attribute, value)
         assign(processor, options)
         # The corpus is looked at first, so that a wrong path is reported before a model is fetched.
-        columns = Features(builder.columns())
+        with using_limits(limits):
+            columns = Features(builder.columns())
         processor.builder_columns = columns
         processor.prepare()
         features = Features({"key": Value("string"), **processor.features(columns)})
@@ -78,7 +81,7 @@ class Job:
         # What the card leaves out of a path still tells two builds apart.
         exact_options = {option: repr(getattr(processor, option)) for option in declared(processor_class)}
         code = [processor.version, _code_digest(processor_class), processor.fingerprint()]
-        fingerprint = digest([recipe, exact_options, code, features.to_dict()])
+        fingerprint = digest([recipe, exact_options, limits.values(), code, features.to_dict()])
         pipeline = Pipeline(processor, features, settings.on_error == "fail", settings.storage_options)
         return cls(builder, settings, seed, pipeline, recipe, fingerprint)
 

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 
 from ..errors import Dropped, Reject, ShardsmithError, UsageError, suggest
+from ..limits import using_limits
 from ..record import Media, Record
 from .keys import count_repeats, key_hash, safe_key, unique_key
 from .progress import while_listing
@@ -73,7 +74,8 @@ def list_corpus(job: Job, folder: Path) -> list[Listing]:
     media = _MediaTally()
     listings = []
     for number, split in enumerate(wanted := _wanted_splits(job)):
-        listing = _list_split(job, split, folder / f"records-{number}", media)
+        with using_limits(job.builder.limits):
+            listing = _list_split(job, split, folder / f"records-{number}", media)
         if job.seed is not None:
             listing = listing[_permutation(len(listing), job.seed)[: job.settings.limit]]
         if len(listing):
@@ -138,7 +140,7 @@ class _Spool:
     def add(self, row: Record | Dropped) -> int:
         """Gives the row's offset."""
         offset = self._size
-        self._pickler.dump((row.key, row.fields, row.source) if isinstance(row, Record) else row)
+        self._pickler.dump((row.key, row.fields, row.source, row.speaker) if isinstance(row, Record) else row)
         self._pickler.memo = {}
         return offset
 
@@ -162,9 +164,9 @@ def _list_split(job: Job, split: str, path: Path, media: _MediaTally) -> Listing
             if isinstance(row, Record):
                 key = safe_key(str(position if row.key in ("", None) else row.key))
                 if key is not row.key or not row.source:
-                    row = Record(key, row.fields, row.source or f"{split} row {position + 1}")
+                    row = Record(key, row.fields, row.source or f"{split} row {position + 1}", row.speaker)
                 try:
-                    content = to_json([key, ascii(row.source), dict(row.fields)]).encode()
+                    content = to_json([key, ascii(row.source), ascii(row.speaker), dict(row.fields)]).encode()
                 except UnicodeEncodeError:
                     row = Reject("bad_text", "the text holds half of a character", key=key, source=row.source)
             if isinstance(row, Record):

@@ -13,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 from ..columns import Sample, approximate_bytes, to_batch
 from ..errors import Dropped, Reject, ShardsmithError
+from ..limits import using_limits
 from ..locations import using_storage_options
 from ..processor import Processor
 from ..record import Record
@@ -69,7 +70,11 @@ class Pipeline:
     def _next_batch(self, rows: Iterator[Record | Dropped]) -> Batch:
         batch = Batch()
         # There is a process for each core already, and BLAS may round differently on more threads.
-        with _thread_pools().limit(limits=1), using_storage_options(self.storage_options):
+        with (
+            _thread_pools().limit(limits=1),
+            using_storage_options(self.storage_options),
+            using_limits(self.processor.limits),
+        ):
             for row in rows:
                 outcome = self._process(row) if isinstance(row, Record) else row
                 if not isinstance(outcome, Dropped):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import UsageError
 from ..formats import FORMATS, format_named
+from ..limits import Limits, byte_size
 from ..locations import parse_storage_options
 from ..options import Option, boolean, flag, positive_int
 from .spark_session import check_spark_is_installed
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from ..hub.upload import Destination
 
 BUILDERS_CHOICE = "auto"
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,11 @@ class RejectLimit:
         return f"{self.amount:g}%" if self.is_percent else f"{self.amount:.0f}"
 
 
-def byte_size(value: Any) -> int:
-    match = re.fullmatch(r"(\d+\.?\d*) *(|[kmgt]|[kmg]i)b?", str(value).strip().lower())
-    if not match or (size := int(float(match[1]) * _UNITS[match[2]])) < 1:
-        raise ValueError("it takes a size such as 500MB or 1GiB")
-    return size
+def _seconds_or_none(value: Any) -> float:
+    seconds = math.inf if str(value).lower() == "none" else float(value)
+    if not seconds > 0:
+        raise ValueError("it takes a number of seconds above 0, or none")
+    return seconds
 
 
 def _seed(value: Any) -> int | str:
@@ -70,7 +70,7 @@ class _Visibility(Option[bool | None]):
         self.is_flag, self.opposite_flag = True, "--public"
 
 
-class RowSettings:
+class RowSettings(Limits):
     """Which rows there are. `load_dataset` takes these too."""
 
     processor: Option[Any] = Option(
@@ -124,6 +124,13 @@ class BuildSettings(RowSettings):
         None, "Rows listed for each shard, instead of --shard-size.", parse=positive_int, metavar="N"
     )
     overwrite = Option(False, "Reuse no published shard, and accept an OUT that holds other files.")
+    dry_run = Option(False, "Process a small sample and print estimates. Write nothing.")
+    sample_timeout: Option[float | None] = Option(
+        None,
+        "Reject a row that takes longer. [default: 120, and 10 more for each MB of its media]",
+        parse=_seconds_or_none,
+        metavar="SECONDS|none",
+    )
     engine = Option("local", "Where shards are built.", choices=["local", "spark"])
     master: Option[str | None] = Option(
         None, "Spark's master. [default: the running session's]", metavar="URL"
