@@ -92,7 +92,7 @@ class PersonCrop(Processor):
             raise ShardsmithError(
                 f"PersonCrop takes the people builder's rows, and {sample.get('key', 'this one')} has no "
                 f"{missing[0]}. Build with --builder people and no --processor, or give the tars to Mix as "
-                "Source(urls, expansion=People.expansion())."
+                '{"path": TARS, "people": True}.'
             )
         change = Augmentation()
         if self._augmentation:

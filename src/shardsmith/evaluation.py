@@ -10,10 +10,10 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 from .errors import Reject, ShardsmithError
 from .inputs.media import MediaFinder
+from .inputs.people_annotations import MALFORMED, EvaluationSet
 from .mix_config import EvaluationSource
 from .mixing.loader import collate
 from .options import local_path
-from .registry import find_builder
 
 
 class EvaluationDataset:
@@ -29,7 +29,7 @@ class EvaluationDataset:
             raise ShardsmithError(f"{file} does not exist. Mend the dataset_file of {self.name}.")
         if not self._root.is_dir():
             raise ShardsmithError(f"{self._root} is not a folder. Mend the img_root of {self.name}.")
-        self._people = find_builder("people")[1].evaluation_set(file.read_bytes(), str(file))
+        self._people = EvaluationSet(file.read_bytes(), str(file))
         self._finder = MediaFinder(self._root, [])
 
     def __len__(self) -> int:
@@ -43,7 +43,7 @@ class EvaluationDataset:
             person = self._people[at]
             image = self._finder.find(person["imgname"], [self._root])
             sample = self._crop.evaluation_sample({**person, "image": image})
-        except (Reject, ValueError) as error:
+        except (Reject, *MALFORMED) as error:
             # Leaving it out would change the score without a word.
             raise ShardsmithError(f"{self.name} row {at}: {error}. Check the file and img_root.") from None
         return {**sample, "imgname": image.path, "key": str(at), "source": self.name}

@@ -12,8 +12,8 @@ import yaml
 from .errors import ShardsmithError, UsageError, suggest
 from .locations import location
 from .mixing.mix import Mix
-from .mixing.sources import Source, is_built
-from .registry import find_builder, find_processor
+from .mixing.sources import Source, is_built, people_expansion
+from .registry import find_processor
 
 DEFAULT_EPOCH_SIZE = 100_000
 _PLAIN_KEYS = ("sources", "epoch_size", "seed", "dataloader")
@@ -85,7 +85,7 @@ def _from_hsmr(content: dict[str, Any], order: dict[str, Any]) -> MixConfig:
         own = {name: options.pop(name) for name in ("border_mode", "bbox_shape") if name in options}
         augm = _section(content["augm"], "augm") if content.get("augm") is not None else None
         training_crop = crop(**look, **own, augm=augm)  # type: ignore[call-arg]
-        expansion = find_builder("people")[1].expansion(**options)
+        expansion = people_expansion(options)
     return MixConfig(
         [
             _source(entry, at, expansion)

@@ -10,7 +10,6 @@ from support.people import HEIGHT, WIDTH, evaluation_set, members, npz, person, 
 import shardsmith
 from shardsmith import Mix, ShardsmithError, UsageError
 from shardsmith.builders.people import People
-from shardsmith.mixing.sources import Source
 from shardsmith.processors.person_crop import PersonCrop
 
 MASKS = np.random.default_rng(0).random((3, HEIGHT, WIDTH)) < 0.5
@@ -81,12 +80,12 @@ def test_load_dataset_takes_the_builder(tars):
         ),
     ],
 )
-def test_the_flags_of_each_side(changes, options, flags):
-    contents = members([person(**changes)])
-    row = People.expansion(**options).load("k", contents, 0)
+def test_the_flags_of_each_side(tmp_path, changes, options, flags):
+    tar = write_tar(tmp_path / "a.tar", {"a": members([person(**changes)])})
+    (row,) = Mix([{"path": tar, "people": options}], 1)
     names = [f"{side}has_{name}" for side in ("", "flip_") for name in ("body_pose", "betas")]
     assert [row[name] for name in names] == flags
-    regular = People.expansion(**options, betas_reg=True).load("k", contents, 0)
+    (regular,) = Mix([{"path": tar, "people": {**options, "betas_reg": True}}], 1)
     assert [regular[name] for name in names] == [flags[0], 1, flags[2], 1]
     assert [regular["betas"].any(), regular["flip_betas"].any()] == flags[1::2]
 
@@ -124,9 +123,9 @@ def test_filters_at_their_edges_in_a_build_and_in_a_mix(tmp_path, out):
     assert np.count_nonzero(rows[0]["keypoints_2d"][:, 2]) == 5
     once = dict.fromkeys(["few_keypoints", "high_reprojection_loss", "small_box", "no_people"], 1)
     assert filtered(out) == {**once, "no_pose": 2, "excluded_key": 2}
-    mixed = Mix([Source(tar, expansion=People.expansion(**options))], epoch_size=5)
+    mixed = Mix([{"path": tar, "people": options}], epoch_size=5)
     assert sorted(sample["key"] for sample in mixed) == [row["key"] for row in rows]
-    unfiltered = Mix([Source(tar, expansion=People.expansion(filter_num_kp=0))])
+    unfiltered = Mix([{"path": tar, "people": {"filter_num_kp": 0}}])
     assert unfiltered.summary()[0]["size"] == 15
 
 
@@ -173,7 +172,7 @@ def test_training_from_tars_equals_training_from_a_build_and_is_fresh_each_pass(
             for row in rows
         }
 
-    direct = Source(tars, expansion=People.expansion())
+    direct = {"path": tars, "people": True}
     for decode in (True, False):
         np.testing.assert_equal(by_person(out, decode), by_person(direct, decode))
     first, again = (list(Mix([direct], epoch_size=12, transform=crop)) for _ in range(2))
@@ -247,5 +246,5 @@ def test_wrong_use(tmp_path, out):
         built(tmp_path, out)
     for options in ({"filter_kp": 1}, {"filter_num_kp": -1}):
         with pytest.raises(UsageError, match=r"filter.num.kp"):
-            People.expansion(**options)
+            Mix([{"path": tmp_path, "people": options}])
     assert not People.detect(write_tar(tmp_path / "other.tar", {"a": {"jpg": picture(), "cls": b"1"}}))

@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from support.people import HEIGHT, WIDTH, person, picture
 
 from shardsmith import Reject, ShardsmithError, UsageError
-from shardsmith.builders.people import People
+from shardsmith.inputs.people_annotations import person_in
 from shardsmith.processors.person_augmentation import checked_settings, draw_augmentation
 from shardsmith.processors.person_body import region_box
 from shardsmith.processors.person_crop import PersonCrop
@@ -32,7 +32,7 @@ def twins(pairs, length):
 
 
 def row(entry=None, **changes):
-    annotations = People.without_cache().person(entry or person())
+    annotations = person_in(entry or person())
     return {**annotations, "image": picture(), "mask": None, "imgname": "a/b", "pid": 1, **changes}
 
 
@@ -245,7 +245,7 @@ def test_bad_rows_are_named():
         PersonCrop()(row(image=picture()[:900]))
     with pytest.raises(Reject, match=r"size \(160, 120\), and its mask \(3, 2\)"):
         PersonCrop()(row(mask=np.ones((2, 3))))
-    with pytest.raises(ShardsmithError, match=r"People.expansion\(\)"):
+    with pytest.raises(ShardsmithError, match='"people": True'):
         PersonCrop()({"key": "a", "jpg": b"", "data.pyd": []})
 
 

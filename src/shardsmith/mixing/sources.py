@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -11,16 +11,16 @@ from typing import Any
 from ..errors import ShardsmithError, UsageError, suggest
 from ..inputs.tar_files import public_name, tars_matching
 from ..inputs.tar_index import Expansion
+from ..limits import Limits, using_limits
 from ..locations import is_url, using_storage_options
 from ..manifest import MANIFEST_PATH, STATE_FOLDER
 from ..opening import opened
+from ..options import assign, declared
 from .built import open_built
 from .foreign import ForeignTars
 from .store import Store
 
-__all__ = ["Expansion", "Source", "as_sources", "is_built", "open_source"]
-
-_FIELDS = ("path", "urls", "weight", "name", "split", "storage_options")
+_FIELDS = ("path", "urls", "weight", "name", "split", "storage_options", "people", *declared(Limits))
 _NAMES_TARS = re.compile(r"[{*?]|\.(tar(\.\w+)?|tgz)\Z")
 
 
@@ -33,6 +33,7 @@ class Source:
     split: str = "train"
     expansion: Expansion | None = None
     storage_options: Mapping[str, Any] | None = None
+    limits: Limits = field(default_factory=Limits)
 
     @property
     def exact_weight(self) -> Fraction:
@@ -68,16 +69,36 @@ def _as_source(item: Any) -> Source:
     if isinstance(item, Source):
         return item
     if isinstance(item, Mapping):
-        for field in item.keys() - set(_FIELDS):
-            raise UsageError(f"A source has no field {field}. {suggest(str(field), _FIELDS)}")
-        fields = dict(item)
-        return Source(fields.pop("path", None) or fields.pop("urls", None), **fields)
+        return _from_fields(item)
     if isinstance(item, list | tuple) and len(item) == 2:
         # YAML reads 1e-3 as text.
         is_weight = not _is_location(item[1]) or str(item[1]).strip("0123456789.eE+-") == ""
         if is_weight:
             return Source(item[0], item[1])
     return Source(item)
+
+
+def _from_fields(fields: Mapping[str, Any]) -> Source:
+    for name in fields.keys() - set(_FIELDS):
+        raise UsageError(f"A source has no field {name}. {suggest(str(name), _FIELDS)}")
+    assign(limits := Limits(), fields)
+    return Source(
+        fields.get("path") or fields.get("urls"),
+        expansion=people_expansion(fields.get("people")),
+        limits=limits,
+        **{name: fields[name] for name in ("weight", "name", "split", "storage_options") if name in fields},
+    )
+
+
+def people_expansion(options: Any) -> Expansion | None:
+    if options is None or options is False:
+        return None
+    if options is not True and not isinstance(options, Mapping):
+        raise UsageError(f"people takes True or the people builder's options, not {options!r}.")
+    # Imported here, because it loads a builder.
+    from .people import PeopleInTars
+
+    return PeopleInTars({} if options is True else options)
 
 
 def _is_location(value: Any) -> bool:
@@ -92,7 +113,7 @@ def _places(source: Source) -> list[Any]:
 def open_source(source: Source, decode: bool) -> Store:
     name = str(source.name)
     try:
-        with using_storage_options(source.storage_options):
+        with using_storage_options(source.storage_options), using_limits(source.limits):
             store = _open(source, name, decode)
     except OSError as error:
         raise ShardsmithError(f"{name} cannot be read or indexed: {error}") from error
@@ -105,7 +126,7 @@ def _open(source: Source, name: str, decode: bool) -> Store:
     places = _places(source)
     if len(places) == 1 and (out := _built_folder(places[0], source.storage_options)):
         if source.expansion is not None:
-            raise UsageError(f"{name} is a built dataset, and only other people's tars can be expanded.")
+            raise UsageError(f"{name} is a built dataset. Leave out `people`, which is for raw tars.")
         return open_built(out, source.split, decode)
     if source.split != "train":
         raise UsageError(f"{name} is not a built dataset, so it has no splits. Name that split's tars.")

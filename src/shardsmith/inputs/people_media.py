@@ -1,0 +1,87 @@
+"""A person's image and mask, checked when they are read and otherwise left as they are."""
+
+from dataclasses import dataclass
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+
+from ..errors import Reject
+from ..record import Media
+from .pickles import parse_npz
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Checked(Media):
+    """An image that must decode. It is never turned or resized, which would move it from its keypoints."""
+
+    file: Media
+
+    @classmethod
+    def of(cls, file: Media) -> "Checked":
+        return cls(file.path, file.name, file.size, file.stamp, file=file)
+
+    def read(self) -> bytes:
+        content = self.file.read()
+        _checked_size(content, self.name)
+        return content
+
+    def stored(self, content: bytes) -> dict[str, Any]:
+        return self.file.stored(content)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Mask(Media):
+    """One person's mask out of an image's detections, as a PNG."""
+
+    detections: Media
+    image: Media
+    number: int
+
+    @classmethod
+    def of(cls, file: Media, image: Media, person: dict[str, Any]) -> "Mask":
+        number = mask_number(person)
+        name = f"mask {number} in {file.name}"
+        return cls(
+            f"mask{number}.png", name, file.size, file.stamp, detections=file, image=image, number=number
+        )
+
+    def read(self) -> bytes:
+        import PIL.Image
+
+        mask = PIL.Image.fromarray(mask_in(self.detections.read(), self.detections.name, self.number))
+        if mask.size != (size := _checked_size(self.image.read(), self.image.name)):
+            raise Reject("bad_mask", f"{self.name} has the size {mask.size}, and its image {size}")
+        mask.save(file := BytesIO(), "PNG")
+        return file.getvalue()
+
+
+def _checked_size(content: bytes, name: str) -> tuple[int, int]:
+    import PIL.Image
+
+    try:
+        image = PIL.Image.open(BytesIO(content), formats=("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP"))
+        size = image.size
+        # All of a JPEG is still read, at a fraction of the cost.
+        image.draft("L", (1, 1))
+        image.load()
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's parsers raise nearly every kind
+        cause = "is not an image" if isinstance(error, PIL.UnidentifiedImageError) else f"is damaged: {error}"
+        raise Reject("bad_image", f"{name} {cause}") from None
+    return size
+
+
+def mask_number(person: dict[str, Any]) -> int:
+    if (number := person["extra_info"].get("detection_npz_idx")) is None:
+        raise ValueError("its extra_info has no detection_npz_idx, to pick its mask by")
+    return int(np.asarray(number).item())
+
+
+def mask_in(content: bytes, name: str, number: int) -> np.ndarray:
+    masks = parse_npz(content, name, ["masks"]).get("masks", np.empty(0))
+    if masks.ndim != 3 or masks.dtype.kind not in "biuf" or not -len(masks) <= number < len(masks):
+        raise Reject("bad_mask", f"{name} has no mask {number}")
+    mask: np.ndarray = masks[number] >= 1
+    return mask
