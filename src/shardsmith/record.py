@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from .errors import Reject
+from .limits import current_limits
 from .locations import is_url
+from .media_reads import watched
 from .remote_files import fetch, remote_entry
 
 # A path from another machine may lead into a folder that this user cannot enter, such as /root.
@@ -25,6 +27,11 @@ class Media:
     size: int = 0
     stamp: tuple[int, int] | None = None
     """Its modification and change times, or None if there is no such file."""
+
+    def __init_subclass__(cls) -> None:
+        # A dataclass with slots is made twice, the second time from the first one's methods.
+        if (read := vars(cls).get("read")) and not hasattr(read, "__wrapped__"):
+            cls.read = watched(read)  # type: ignore[method-assign,assignment]
 
     @classmethod
     def at(cls, path: str, name: str) -> "Media":
@@ -59,10 +66,12 @@ class Media:
         # `read` is what rejects a missing, empty or forbidden file.
         return self.path if self.size and os.access(self.path, os.R_OK) else None
 
+    @watched
     def read(self) -> bytes:
         """The file's bytes. A missing, empty or forbidden file rejects the row; a failing disk does not."""
         if not self.found:
             raise Reject("missing_media", f"{self.name} does not exist")
+        current_limits().check("max_record_bytes", self.size, self.name)
         if not (content := fetch(self.path) if is_url(self.path) else self._read_local()):
             raise Reject("empty_media", f"{self.name} is empty")
         return content
