@@ -1,15 +1,17 @@
 """Mixing three sources: Shardsmith against `webdataset` on tars and `interleave_datasets` on Parquet.
 
 Everything is read from the page cache. A run is one pass over all the photos, start-up included.
+For a short run: `--photos 6000 --rounds 1 --only undecoded`.
 """
 
 import argparse
 import multiprocessing
 import os
+import shutil
 import statistics
-import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,18 +25,19 @@ import psutil
 import torch
 import webdataset as wds
 from images import make_corpus
-from measure import report
+from measure import arguments, prepared, report
 
 import shardsmith
 
 WEIGHTS = {"a": 3, "b": 2, "c": 1}
 BATCH, PER_TAR = 64, 500
+Targets = list[tuple[str, float, str, float]]
 
 
 def make_inputs(folder: Path, count: int) -> None:
     """Tars sorted by class and written by `webdataset`, each source as large as its weight says."""
-    photos = sorted(make_corpus(folder / "photos", count, 90).rglob("*.JPEG"))
-    remaining = iter(photos)
+    make_corpus(folder / "photos", count, 90)
+    remaining = iter(sorted((folder / "photos").rglob("*.JPEG")))
     for name, weight in WEIGHTS.items():
         (folder / name).mkdir()
         with wds.ShardWriter(f"{folder}/{name}/%03d.tar", maxcount=PER_TAR, verbose=0) as tars:
@@ -42,7 +45,6 @@ def make_inputs(folder: Path, count: int) -> None:
                 tars.write({"__key__": path.stem, "jpg": path.read_bytes(), "cls": int(path.parent.name[1:])})
                 path.unlink()
         shardsmith.build(folder / name, folder / f"{name}-parquet")
-    (folder / "made").touch()
 
 
 def ours(folder: Path, count: int, suffix: str = "", **options: Any) -> shardsmith.Mix:
@@ -91,7 +93,7 @@ def rates(runs: Mapping[str, Callable[[], Iterable[int]]], rounds: int) -> dict[
     return {name: statistics.median(own) for name, own in measured.items()}
 
 
-def undecoded(folder: Path, count: int, rounds: int) -> list[tuple[str, float, str, float]]:
+def undecoded(folder: Path, count: int, rounds: int) -> Targets:
     runs = {
         "tars, shardsmith": lambda: (1 for _ in ours(folder, count, decode=False)),
         "tars, webdataset": lambda: (1 for _ in theirs(folder)),
@@ -100,7 +102,7 @@ def undecoded(folder: Path, count: int, rounds: int) -> list[tuple[str, float, s
     return [("undecoded speed over webdataset", mine / peer, ">=", 5)]
 
 
-def decoded(folder: Path, count: int, rounds: int) -> list[tuple[str, float, str, float]]:
+def decoded(folder: Path, count: int, rounds: int) -> Targets:
     def peer_loader() -> Any:
         pipeline = theirs(folder).compose(wds.decode("pil"), wds.map(width_and_class))
         return torch.utils.data.DataLoader(pipeline, BATCH, num_workers=2)
@@ -115,7 +117,7 @@ def decoded(folder: Path, count: int, rounds: int) -> list[tuple[str, float, str
     return [("decoded speed over webdataset", mine / peer, ">=", 1.2)]
 
 
-def parquet(folder: Path, count: int, rounds: int) -> list[tuple[str, float, str, float]]:
+def parquet(folder: Path, count: int, rounds: int) -> Targets:
     # Its copy as Arrow is made before the clock starts.
     interleaved(folder, streaming=False)
     runs = {
@@ -123,11 +125,22 @@ def parquet(folder: Path, count: int, rounds: int) -> list[tuple[str, float, str
         "Parquet, interleave_datasets, streaming": lambda: (1 for _ in interleaved(folder, True)),
         "its Arrow cache, interleave_datasets": lambda: (1 for _ in interleaved(folder, False)),
     }
-    rates(runs, rounds)
+    mine, streaming, cached = rates(runs, rounds).values()
+    print(f"Parquet speed: {mine / streaming:.2f} times its streaming, {mine / cached:.2f} times its cache")
     return []
 
 
-def resuming(folder: Path, count: int, rounds: int) -> list[tuple[str, float, str, float]]:
+def indexing(folder: Path, count: int, rounds: int) -> Targets:
+    """What the first use of the tars costs. Every other part finds them indexed."""
+    shutil.rmtree(Path(datasets.config.HF_DATASETS_CACHE, "shardsmith-tars"), ignore_errors=True)
+    for use in ("first", "next"):
+        started = time.perf_counter()
+        ours(folder, count)
+        print(f"opening the tars, {use} time: {time.perf_counter() - started:.2f} s")
+    return []
+
+
+def resuming(folder: Path, count: int, rounds: int) -> Targets:
     results = []
     for kind, suffix in (("tars", ""), ("Parquet", "-parquet")):
         mix = ours(folder, 20_000_000, suffix, decode=False)
@@ -140,68 +153,75 @@ def resuming(folder: Path, count: int, rounds: int) -> list[tuple[str, float, st
                 list(islice(loader, 4))
                 own.append(time.perf_counter() - started)
         start, resume = map(statistics.median, seconds.values())
-        print(
-            f"{kind}, four batches: {start * 1000:.1f} ms from 0, {resume * 1000:.1f} ms from sample 10 million"
-        )
+        print(f"{kind}, four batches: {start * 1e3:.1f} ms from 0, {resume * 1e3:.1f} ms from 10 million")
         # A tenth is the noise of timings this short.
         results.append((f"time to resume over time to start, {kind}", resume / start, "<=", 1.1))
     return results
 
 
-def variety(folder: Path, count: int, rounds: int) -> list[tuple[str, float, str, float]]:
-    def classes(labels: list[int]) -> float:
-        return statistics.mean(
-            len(set(labels[at : at + BATCH])) for at in range(0, len(labels) - BATCH, BATCH)
-        )
+def variety(folder: Path, count: int, rounds: int) -> Targets:
+    """On the largest source, whose tars and Parquet are both sorted by class."""
 
-    tars = sorted(str(tar) for name in WEIGHTS for tar in (folder / name).glob("*.tar"))
-    mix = shardsmith.Mix([(tars, 1)], count, decode=False)
-    labels = [int(label) for batch in mix.loader(BATCH, 0) for label in batch["cls"]]
-    peer = classes([int(sample["cls"]) for sample in wds.WebDataset(tars, shardshuffle=100).shuffle(4000)])
-    full = classes(np.random.default_rng(0).permutation(labels).tolist())
-    print(
-        f"classes in a batch: shardsmith {classes(labels):.1f}, full shuffle {full:.1f}, webdataset {peer:.1f}"
-    )
-    return [("class variety over webdataset", classes(labels) / peer, ">=", 1)]
+    def from_mix(name: str, field: str, seed: int) -> list[int]:
+        mix = shardsmith.Mix([folder / name], size, seed, decode=False)
+        return [int(label) for batch in mix.loader(BATCH, 0) for label in batch[field]]
+
+    def from_webdataset(seed: int) -> list[int]:
+        tars = sorted(map(str, (folder / "a").glob("*.tar")))
+        samples = wds.WebDataset(tars, shardshuffle=100, seed=seed).shuffle(4000, seed=seed)
+        return [int(sample["cls"]) for sample in samples]
+
+    size = len(labels := from_webdataset(0))
+    orders: dict[str, Callable[[int], Any]] = {
+        "shardsmith, tars": partial(from_mix, "a", "cls"),
+        "webdataset": from_webdataset,
+        "full shuffle": lambda seed: np.random.default_rng(seed).permutation(labels),
+        "shardsmith, Parquet": partial(from_mix, "a-parquet", "label"),
+    }
+    classes = {}
+    for name, order in orders.items():
+        batches = (np.reshape(order(seed)[: size // BATCH * BATCH], (-1, BATCH)) for seed in range(rounds))
+        classes[name] = statistics.mean(len(set(batch)) for own in batches for batch in own.tolist())
+        print(f"{name:44} {classes[name]:8.1f} of {len(set(labels))} classes in a batch of {BATCH}")
+    return [("class variety over webdataset", classes["shardsmith, tars"] / classes["webdataset"], ">=", 1)]
 
 
-def memory(folder: Path, count: int, rounds: int) -> list[tuple[str, float, str, float]]:
+def memory(folder: Path, count: int, rounds: int) -> Targets:
     def measure(suffix: str) -> None:
         sources = [folder / f"{name}{suffix}" for name in ("a", "b")] * 5
         before = psutil.Process().memory_info().rss
-        mix = shardsmith.Mix(sources, 2 * count, decode=False)
+        mix = shardsmith.Mix(sources, 3 * count, decode=False)
         peak = max(mix.loader(BATCH, 2, collate_fn=lambda _: psutil.Process().memory_info().rss))
         kind = "Parquet" if suffix else "tars"
         print(f"a worker with 10 sources of {kind}: {peak / 1e6:,.0f} MB, forked from {before / 1e6:,.0f} MB")
 
     for suffix in ("", "-parquet"):
-        (process := multiprocessing.get_context("fork").Process(target=measure, args=[suffix])).start()
-        process.join()
+        in_child(measure, suffix)
     return []
+
+
+def in_child(function: Callable[..., None], *values: Any) -> None:
+    """So that what it allocates does not stay in this process."""
+    (child := multiprocessing.get_context("fork").Process(target=function, args=values)).start()
+    child.join()
+    if child.exitcode:
+        raise SystemExit(f"{function.__name__} failed.")
 
 
 def main() -> None:
     # Memory comes first, while this process is still small.
-    parts = {part.__name__: part for part in (memory, undecoded, decoded, resuming, variety, parquet)}
+    every_part = (memory, indexing, undecoded, decoded, resuming, variety, parquet)
+    parts = {part.__name__: part for part in every_part}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--photos", type=int, default=12_000)
+    parser.add_argument("--photos", type=int, default=12_000, help="6,000 or more")
     parser.add_argument("--only", choices=list(parts), action="append")
-    parser.add_argument("--inputs", type=Path, help="a folder that keeps the sources between runs")
-    arguments = parser.parse_args()
+    given = arguments(parser)
     datasets.disable_progress_bars()
-    with tempfile.TemporaryDirectory() as work:
-        folder = arguments.inputs or Path(work)
-        datasets.config.HF_DATASETS_CACHE = folder / "cache"
-        if not (folder / "made").exists():
-            maker = multiprocessing.get_context("fork").Process(
-                target=make_inputs, args=[folder, arguments.photos]
-            )
-            maker.start()
-            maker.join()
-        chosen = [parts[name] for name in arguments.only or parts]
-        results = [result for part in chosen for result in part(folder, arguments.photos, arguments.rounds)]
-    report(results)
+    datasets.config.HF_DATASETS_CACHE = given.work / "mix-cache"
+    folder = prepared(given.work / "mix", partial(in_child, make_inputs), given.photos)
+    if not given.prepare:
+        chosen = [parts[name] for name in given.only or parts]
+        report([target for part in chosen for target in part(folder, given.photos, given.rounds)])
 
 
 if __name__ == "__main__":

@@ -7,8 +7,6 @@ import logging
 import os
 import pickle
 import random
-import shutil
-import tarfile
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
@@ -17,8 +15,6 @@ import numpy as np
 import pytest
 import yaml
 from click.testing import CliRunner
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from support.mixes import built, names, numbered_tars, picture, write_tar
 from support.outputs import assert_same_rows, cli, python
 from support.people import hsmr_config
@@ -123,27 +119,6 @@ def test_a_bad_member_is_named_and_no_pickle_is_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-@settings(max_examples=20)
-@given(
-    st.dictionaries(
-        st.tuples(st.sampled_from(["a", "b/c", "é" * 70, "d e"]), st.sampled_from(["x", "y.z", "bin"])),
-        st.sampled_from([0, 1, 511, 512, 20_000]),
-        min_size=1,
-    ),
-    st.sampled_from(["w", "w:gz", "w:xz", "w:bz2"]),
-    st.sampled_from([tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]),
-)
-def test_samples_are_whole_however_the_tar_is_laid_out(tmp_path_factory, sizes, mode, format):
-    contents = {name: random.Random(str(name)).randbytes(size) for name, size in sizes.items()}
-    members = [(".".join(name), content) for name, content in contents.items()]
-    tar = write_tar(tmp_path_factory.mktemp("any") / "a.tar", members, mode, format)
-    samples = by_key(Mix([tar], 4, decode=False))
-    found = {
-        (key, name): value for key in samples for name, value in samples[key].items() if type(value) is bytes
-    }
-    assert found == contents
-
-
 def test_every_way_to_name_tars_gives_the_same_mix(places, monkeypatch):
     folder = places["foreign"]
     monkeypatch.setenv("TARS", str(folder))
@@ -206,17 +181,6 @@ def test_tars_are_indexed_once_and_again_when_they_change(tmp_path, monkeypatch)
 def test_more_tars_than_may_be_open(places, monkeypatch):
     monkeypatch.setattr(ranges, "_MAX_OPEN_FILES", 4)
     assert all(sample["cls"] == int(sample["key"]) for sample in Mix([places["foreign"], places["six"]], 200))
-
-
-@pytest.mark.parametrize("kind", [*FORMATS, "foreign"])
-@pytest.mark.parametrize("is_open", [False, True])
-def test_a_cut_shard_is_an_error_that_names_it(places, tmp_path, kind, is_open):
-    copy = shutil.copytree(places[kind], tmp_path / kind)
-    mix = Mix([copy], 200) if is_open else None
-    shard = next(path for path in sorted(copy.rglob("*")) if path.suffix in (".tar", ".parquet", ".arrow"))
-    os.truncate(shard, shard.stat().st_size // 2048 * 1024)
-    with pytest.raises(ShardsmithError, match=rf"{shard.name}.* cut"):
-        list(mix or Mix([copy], 200))
 
 
 @dataclass

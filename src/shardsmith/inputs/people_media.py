@@ -5,10 +5,12 @@ from io import BytesIO
 from typing import Any
 
 import numpy as np
+import PIL.Image
 
 from ..errors import Reject
 from ..record import Media
 from .pickles import parse_npz
+from .tar_images import checked_size
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -23,7 +25,7 @@ class Checked(Media):
 
     def read(self) -> bytes:
         content = self.file.read()
-        _checked_size(content, self.name)
+        checked_size(content, self.name)
         return content
 
     def stored(self, content: bytes) -> dict[str, Any]:
@@ -47,30 +49,11 @@ class Mask(Media):
         )
 
     def read(self) -> bytes:
-        import PIL.Image
-
         mask = PIL.Image.fromarray(mask_in(self.detections.read(), self.detections.name, self.number))
-        if mask.size != (size := _checked_size(self.image.read(), self.image.name)):
+        if mask.size != (size := checked_size(self.image.read(), self.image.name)):
             raise Reject("bad_mask", f"{self.name} has the size {mask.size}, and its image {size}")
         mask.save(file := BytesIO(), "PNG")
         return file.getvalue()
-
-
-def _checked_size(content: bytes, name: str) -> tuple[int, int]:
-    import PIL.Image
-
-    try:
-        image = PIL.Image.open(BytesIO(content), formats=("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP"))
-        size = image.size
-        # All of a JPEG is still read, at a fraction of the cost.
-        image.draft("L", (1, 1))
-        image.load()
-    except MemoryError:
-        raise
-    except Exception as error:  # Pillow's parsers raise nearly every kind
-        cause = "is not an image" if isinstance(error, PIL.UnidentifiedImageError) else f"is damaged: {error}"
-        raise Reject("bad_image", f"{name} {cause}") from None
-    return size
 
 
 def mask_number(person: dict[str, Any]) -> int:

@@ -21,7 +21,10 @@ from ..errors import ShardsmithError, UsageError
 from ..locations import filesystem, is_remote, location, open_stream
 
 _TAR = re.compile(r"\.(tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz)\Z", re.IGNORECASE)
-_CLUTTER = re.compile(r"(\A|/)(\.|__MACOSX(/|\Z)|Thumbs\.db\Z|desktop\.ini\Z)|\A__[^/]*__(/|\Z)")
+# A hidden file is clutter, but samples may well lie under `../` or `.cache/`.
+_CLUTTER = re.compile(
+    r"(\A|/)((\.[^/]*|Thumbs\.db|desktop\.ini)\Z|(__MACOSX|\.ipynb_checkpoints|\.git)(/|\Z))|\A__[^/]*__(/|\Z)"
+)
 _SPLIT = re.compile(r"(?<![a-z])(train|val|dev|test)(?:ing|id|idation)?(?![a-z])")
 _SPLIT_OF = {"train": "train", "val": "validation", "dev": "validation", "test": "test"}
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {

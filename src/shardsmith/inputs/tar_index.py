@@ -22,14 +22,17 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from ..errors import Filtered, Reject, ShardsmithError
+from ..limits import current_limits, using_limits
 from ..locations import filesystem, for_each, is_remote, open_stream
 from ..record import Media, Record
 from .archives import TarMember, list_open_tar
 from .tar_files import DAMAGED_STREAM, decompressed, key_and_suffix, public_name
 
-_VERSION = 1
+_VERSION = 2
 _MAX_PROCESSES = 32
 _CHUNK = 4 << 20
+# A compressed shard may be of any size. Only one that also grows this many times over is past the limit.
+_USUAL_GROWTH = 100
 # This much of each end of a tar goes into its fingerprint.
 _PROBE = 1 << 16
 _VERSION_FIELDS = (
@@ -157,12 +160,14 @@ class _Entry:
 
     def __init__(self, tar: StampedFile, expansion: Expansion | None, wants_copy: bool) -> None:
         self._tar, self._expansion, self._wants_copy = tar, expansion, wants_copy
+        self._limits = current_limits()
         # One name can mean a bucket on either of two servers.
         server = getattr(tar.path, "storage_options", {}).get("endpoint_url")
         self._folder = Path(config.HF_DATASETS_CACHE, "shardsmith-tars", _digest([str(tar), server]))
         self._version = _digest([_VERSION, tar.size, tar.stamp])
         self._copy = self._folder / f"{self._version}.tar"
-        recipe = _digest([wants_copy, None if expansion is None else expansion.fingerprint])
+        expanded = None if expansion is None else expansion.fingerprint
+        recipe = _digest([wants_copy, expanded, self._limits.max_record_bytes])
         self._index = self._folder / f"{self._version}.{recipe}.index"
 
     def is_made(self) -> bool:
@@ -175,6 +180,7 @@ class _Entry:
         summary = self._summary()
         starts = np.fromfile(self._index, "<i8", summary["samples"] + 1, offset=summary["lines_end"])
         content = StampedFile.at(self._copy) if summary["is_copied"] else self._tar
+        self._check_unpacked(content.size)
         file = StampedFile.at(self._index)
         return TarIndex(self._tar, content, file, starts, summary["fingerprint"], summary["rejects"])
 
@@ -188,7 +194,7 @@ class _Entry:
     def make(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         # The ranks of a training job all arrive at once.
-        with FileLock(self._folder.with_suffix(".lock")), ExitStack() as files:
+        with FileLock(self._folder.with_suffix(".lock")), using_limits(self._limits), ExitStack() as files:
             if self.is_made():
                 return
             file = files.enter_context(open_stream(self._tar.path))
@@ -208,7 +214,16 @@ class _Entry:
                 raise ShardsmithError(f"{self._tar} is cut or damaged ({error}). Fetch it again.") from None
 
         with _whole_or_absent(self._copy) as copy:
-            copy.writelines(iter(chunk, b""))
+            for content in iter(chunk, b""):
+                self._check_unpacked(copy.tell() + len(content))
+                copy.write(content)
+
+    def _check_unpacked(self, size: int) -> None:
+        if size > max(self._limits.max_unpacked_bytes, _USUAL_GROWTH * self._tar.size):
+            raise ShardsmithError(
+                f"{self._limits.exceeded('max_unpacked_bytes', str(self._tar))}, and to over {_USUAL_GROWTH} "
+                "times its own size. If it is sound, unpack it or raise the limit."
+            )
 
     def _write_index(self, file: BinaryIO, index: BinaryIO, is_copied: bool) -> None:
         size = self._copy.stat().st_size if is_copied else self._tar.size
@@ -279,10 +294,16 @@ def _samples(file: BinaryIO, tar: Media) -> tuple[list[tuple[str, Places]], list
             last[suffix] = member.offset, member.size
         else:
             last[suffix], broken[id(last)] = (0, 0), path
+    whole, limits = [], current_limits()
     for key, places in samples:
         if id(places) in broken:
             rejects.append(["missing_media", f"{broken[id(places)]} links to a file outside the tar", key])
-    return [sample for sample in samples if id(sample[1]) not in broken], rejects
+        elif sum(size for _, size in places.values()) > limits.max_record_bytes:
+            reject = limits.exceeded("max_record_bytes", "the sample")
+            rejects.append([reject.reason, reject.detail, key])
+        else:
+            whole.append((key, places))
+    return whole, rejects
 
 
 @contextmanager

@@ -8,11 +8,13 @@ from io import BytesIO
 from typing import Any
 
 from ..errors import Reject
+from ..limits import current_limits
 from ..record import Media
+from .json_values import parse_json
 from .npy import parse_npy
 from .pickles import parse_npz, parse_pickle
 
-_MAX_UNPACKED = 1 << 30
+_PLAIN_JSON = json.JSONDecoder()
 
 
 def load_member(media: Media) -> Any:
@@ -24,24 +26,25 @@ def member_value(content: bytes, name: str) -> Any:
     stem, _, extension = name.rpartition(".")
     try:
         if extension == "gz":
-            return member_value(_unpacked(content), stem)
+            return member_value(_unpacked(content, name), stem)
         if extension == "npy":
             return parse_npy(content, name).copy()
         if extension == "npz":
             return {key: array.copy() for key, array in parse_npz(content, name).items()}
         if extension in ("pyd", "pkl", "pickle"):
             return parse_pickle(content, name)
+        if extension in ("json", "jsn"):
+            return parse_json(content.decode(json.detect_encoding(content)), name, _PLAIN_JSON)
         return _PARSERS.get(extension, bytes)(content)
     except (ValueError, EOFError, RecursionError, gzip.BadGzipFile, zlib.error) as error:
         raise Reject("bad_member", f"{name} cannot be read as {extension}: {error}") from None
 
 
-def _unpacked(content: bytes) -> bytes:
+def _unpacked(content: bytes, name: str) -> bytes:
     file, chunks, size = gzip.GzipFile(fileobj=BytesIO(content)), [], 0
     while chunk := file.read(1 << 20):
         chunks.append(chunk)
-        if (size := size + len(chunk)) > _MAX_UNPACKED:
-            raise ValueError(f"it unpacks to more than {_MAX_UNPACKED:,} bytes")
+        current_limits().check("max_unpacked_bytes", size := size + len(chunk), name)
     return b"".join(chunks)
 
 
@@ -55,5 +58,4 @@ def _class(content: bytes) -> int | str:
 _PARSERS: dict[str, Callable[[bytes], Any]] = {
     **dict.fromkeys(["txt", "text", "transcript", "caption"], lambda content: content.decode("utf-8-sig")),
     **dict.fromkeys(["cls", "cls2", "class", "index", "inx", "id"], _class),
-    **dict.fromkeys(["json", "jsn"], json.loads),
 }

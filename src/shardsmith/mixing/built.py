@@ -23,7 +23,7 @@ from ..formats.webdataset_layout import Layout
 from ..index import read_index
 from ..inputs.tar_index import StampedFile
 from ..locations import for_each, is_remote, open_random_access
-from ..manifest import DATA, INDEX, REJECTS, Manifest, Receipt, StoredFile
+from ..manifest import DATA, INDEX, LOCAL_ROLES, Manifest, Receipt, StoredFile
 from ..reading import finish_row, split_shards
 from ..rows import locate
 from .order import Shape
@@ -44,9 +44,8 @@ class _Built:
         self.features = Features.from_dict(manifest.features)
         self._padded, self._decode = manifest.padded, decode
         self.shards = for_each(out, partial(_checked_files, out), receipts)
-        digests = (
-            file.sha256 for shard in receipts for role, file in sorted(shard.files.items()) if role != REJECTS
-        )
+        files = (item for shard in receipts for item in sorted(shard.files.items()))
+        digests = (file.sha256 for role, file in files if role not in LOCAL_ROLES)
         self.fingerprint = hashlib.sha256("".join(digests).encode()).hexdigest()
 
     def finish(self, stored: Sample) -> Sample:
@@ -60,7 +59,7 @@ def _checked_files(out: Path, receipt: Receipt) -> dict[str, StampedFile]:
             raise ShardsmithError(f"{out / stored.path} is missing or cut. Run the build again to repair it.")
         return file
 
-    return {role: checked(stored) for role, stored in receipt.files.items() if role != REJECTS}
+    return {role: checked(stored) for role, stored in receipt.files.items() if role not in LOCAL_ROLES}
 
 
 def _has_arrays(feature: Any) -> bool:
@@ -164,11 +163,11 @@ class _BlockReader:
         shard, block = self._store.blocks[number]
         try:
             batch = self._open_shard(shard).read_block(block)
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, EOFError, OSError) as error:
             files = self._store.shards[shard]
             raise ShardsmithError(
                 f"A block of {files.get(DATA, files[INDEX])} cannot be read ({error}). "
-                "If it is damaged, run the build again to repair it."
+                "If it is cut or damaged, run the build again to repair it."
             ) from error
         rows = self._wanted.pop(number)
         places = np.array(rows) - self._store.starts[number]

@@ -9,25 +9,28 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from datasets import Audio, Image
+from datasets import Audio
 
 from ..columns import Sample
 from ..errors import Reject, ShardsmithError
 from ..formats.tar_members import RECORD
+from ..inputs.tar_images import decoded_image
 from ..inputs.tar_index import Expansion, Places, StampedFile, index_tars
 from ..inputs.tar_values import member_value
+from ..limits import current_limits, using_limits
 from ..locations import is_remote
 from ..reading import media_decoder
 from ..rows import locate
 from .order import Shape
 from .ranges import Located, OpenFiles, RangeReader, changed
 
-_MEDIA = {
+_IMAGE_MODES: dict[str, str | None] = {
     # A grey or CMYK photo is a photo like the rest, but a PNG may be a mask or a depth map.
-    **dict.fromkeys(["jpg", "jpeg"], Image(mode="RGB")),
-    **dict.fromkeys(["png", "webp", "gif", "bmp", "tif", "tiff", "ppm", "pgm", "pbm", "avif"], Image()),
-    **dict.fromkeys(["wav", "flac", "mp3", "ogg", "opus", "m4a", "aac"], Audio()),
+    **dict.fromkeys(["jpg", "jpeg"], "RGB"),
+    **dict.fromkeys(["png", "webp", "gif", "bmp", "tif", "tiff", "ppm", "pgm", "pbm", "avif"]),
 }
+_AUDIO = ("wav", "flac", "mp3", "ogg", "opus", "m4a", "aac")
+_BASE_256 = 0x80
 # Members are read in one piece unless this much lies between them, on average.
 _MAX_GAP = 8 * RECORD
 _decode_json = json.JSONDecoder().raw_decode
@@ -37,7 +40,7 @@ _Note = tuple[StampedFile, str, int, Places, int | None]
 
 class ForeignTars:
     def __init__(self, name: str, tars: Sequence[Path], expansion: Expansion | None, decode: bool) -> None:
-        self._expansion, self._decode = expansion, decode
+        self._expansion, self._decode, self._limits = expansion, decode, current_limits()
         indexes = index_tars(tars, expansion)
         if rejects := [(index.tar, *reject) for index in indexes for reject in index.rejects]:
             tar, _, detail, key = rejects[0]
@@ -74,44 +77,43 @@ class ForeignTars:
             if not _states_size(piece[at - RECORD + 124 : at - RECORD + 136], size):
                 raise changed(tar)
             contents[suffix] = piece[at : at + size]
-        try:
-            if self._expansion is not None:
-                return {"key": key, **self._expansion.load(key, contents, part)}
-            if self._decode:
-                contents = {
-                    suffix: _decoder(suffix)(content, f"{key}.{suffix}")
-                    for suffix, content in contents.items()
-                }
-        except Reject as reject:
-            raise ShardsmithError(
-                f"In {tar}, {reject}. Leave such samples out with `shardsmith build`, or pass decode=False."
-            ) from None
-        if "key" in contents:
+        if self._decode or self._expansion is not None:
+            contents = self._decoded(tar, key, part, contents)
+        if self._expansion is None and "key" in contents:
             contents["_key"] = contents.pop("key")
         return {"key": key, **contents}
 
+    def _decoded(self, tar: StampedFile, key: str, part: int, contents: dict[str, bytes]) -> Sample:
+        try:
+            with using_limits(self._limits):
+                if self._expansion is not None:
+                    return self._expansion.load(key, contents, part)
+                return {suffix: _decoder(suffix)(own, f"{key}.{suffix}") for suffix, own in contents.items()}
+        except Reject as reject:
+            other_way = "pass decode=False" if self._expansion is None else f"add {key} to exclude_keys"
+            raise ShardsmithError(
+                f"In {tar}, {reject}. Leave such samples out with `shardsmith build`, or {other_way}."
+            ) from None
+
 
 def _states_size(field: bytes, size: int) -> bool:
-    """Whether a header's size field has this value. One of 8 GB or more is written in other ways."""
-    return (
-        field[:11] == b"%011o" % size
-        or size >= 8**11
-        or field.strip(b" \0").lstrip(b"0") in (b"%o" % size, b"")
-    )
+    """Whether a header's size field has this value, or a 0 that an extended header overrides."""
+    if field[:11] == b"%011o" % size or field[0] == _BASE_256:
+        return True
+    digits = field.strip(b" \0")
+    return bool(digits) and digits.lstrip(b"0") in (b"%o" % size, b"")
 
 
 @lru_cache(1024)
 def _decoder(suffix: str) -> Callable[[bytes, str], Any]:
-    if (feature := _MEDIA.get(suffix.rpartition(".")[2])) is None:
-        return member_value
-    decode = media_decoder(type(feature).__name__)
+    extension = suffix.rpartition(".")[2]
+    if extension in _IMAGE_MODES:
+        return partial(decoded_image, mode=_IMAGE_MODES[extension])
+    return _decoded_audio if extension in _AUDIO else member_value
 
-    def decoded(content: bytes, name: str) -> Any:
-        try:
-            return decode(content, feature)
-        except MemoryError:
-            raise
-        except Exception as error:  # Pillow has no one error for a damaged file.
-            raise Reject("bad_media", f"{name} cannot be decoded ({error})") from None
 
-    return decoded
+def _decoded_audio(content: bytes, name: str) -> Any:
+    try:
+        return media_decoder("Audio")(content, Audio())
+    except (Reject, ShardsmithError, ValueError) as error:
+        raise Reject("bad_audio", f"{name} cannot be decoded ({error})") from None

@@ -8,10 +8,12 @@ from typing import Any
 
 from ..builder import Builder
 from ..errors import Reject, UsageError, suggest
+from ..image_sizes import image_size
 from ..inputs.people import DETECTIONS, IMAGES, PEOPLE, people_in
 from ..inputs.people_annotations import Person, person_in
 from ..inputs.people_media import mask_in, mask_number
 from ..inputs.pickles import parse_pickle
+from ..limits import current_limits
 from ..options import declared
 from ..record import Record
 from ..registry import find_builder
@@ -52,6 +54,8 @@ class PeopleInTars:
         person = person_in(parse_pickle(contents[PEOPLE], f"{key}.{PEOPLE}")[part])
         self._rules.clean(person)
         image = next(contents[suffix] for suffix in IMAGES if suffix in contents)
+        if size := image_size(image):
+            current_limits().check("max_image_pixels", size[0] * size[1], f"the image of {key}")
         mask = None
         if DETECTIONS in contents:
             mask = mask_in(contents[DETECTIONS], f"{key}.{DETECTIONS}", mask_number(person))
