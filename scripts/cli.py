@@ -13,12 +13,20 @@ from shardsmith.errors import ShardsmithError, UsageError
 
 from .build import build
 from .compat import compat
+from .completion import completion
+from .demo import demo
 from .info import info
+from .list import list_installed
 from .mix import mix
 from .push import push
 
 
 class _Commands(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """In the order of use, and each with its whole first sentence."""
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, one.get_short_help_str(200)) for name, one in self.commands.items()])
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -32,10 +40,21 @@ class _Commands(click.Group):
             raise click.ClickException("Interrupted. Run the same command again to continue.") from None
 
 
-@click.group(cls=_Commands, commands=[build, info, push, mix, compat], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    commands=[demo, build, info, push, mix, list_installed, compat, completion],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
 @click.version_option(shardsmith.__version__, prog_name="shardsmith")
 def commands() -> None:
-    """Turn raw corpora into training-ready Hugging Face datasets."""
+    """Turn raw corpora into training-ready Hugging Face datasets.
+
+    \b
+    Examples:
+      shardsmith demo
+      shardsmith build cv-corpus-17.0/hi out --model openai/whisper-small
+      shardsmith info out
+    """
 
 
 def main() -> None:

@@ -9,17 +9,23 @@ import shardsmith
 from shardsmith.errors import UsageError
 from shardsmith.locations import is_remote, location, parse_storage_options, using_storage_options
 
+from .flags import PATH
 from .summary import describe_dataset
 
 KERAS_CLASS_INDEX = "https://s3.amazonaws.com/deep-learning-models/image-models/imagenet_class_index.json"
 
 
 @click.command()
-@click.option("-i", "--input-path", required=True, metavar="DIR", help="The folder of nXXXXXXXX folders.")
-@click.option("-o", "--output-url", required=True, metavar="URL", help="Where to write: a URL or a path.")
+@click.option(
+    "-i", "--input-path", type=PATH, required=True, metavar="DIR", help="The folder of nXXXXXXXX folders."
+)
+@click.option(
+    "-o", "--output-url", type=PATH, required=True, metavar="URL", help="Where to write: a URL or a path."
+)
 @click.option("-m", "--master", metavar="MASTER", help="Build on this Spark master, such as local[*].")
 @click.option(
     "--class-names",
+    type=PATH,
     metavar="FILE|URL",
     help="imagenet_class_index.json or LOC_synset_mapping.txt. [default: one beside DIR, else Keras's]",
 )

@@ -1,16 +1,22 @@
-"""Turns the options of the engine, builders and processors into flags."""
+"""Turns the options of the engine, builders and processors into flags, with their help and completion."""
 
+from collections.abc import Iterator
+from difflib import get_close_matches
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
-import shardsmith
-from shardsmith import registry
 from shardsmith.locations import parse_storage_options
-from shardsmith.options import Option, declared, flag
+from shardsmith.options import flag
 
-_FINDERS = {"builder": registry.find_builder, "processor": registry.find_processor}
+from .catalog import FINDERS, Flag, Section, installed_sections, section_of
+from .catalog_cache import remembered_sections
+
+PATH = click.Path(readable=False)
+"""Text that completes as a path. It is not checked, since it may be a URL."""
 
 storage_options_flag = click.option(
     "--storage-options", type=parse_storage_options, metavar="JSON", help="What fsspec needs to open a URL."
@@ -24,38 +30,58 @@ class CommandWithDeclaredOptions(click.Command):
     """
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.meta[__name__] = {title: list(map(_to_flag, options)) for title, options in _groups(args).items()}
-        return super().parse_args(ctx, args)
+        # Completion parses resiliently.
+        every = remembered_sections() if ctx.resilient_parsing else installed_sections()
+        named = list(_named_sections(every, args, ctx.resilient_parsing))
+        kinds = {section.kind for section in named}
+        # Naming a processor leaves every builder possible. Naming a builder settles the processor too.
+        applicable = [section for section in every if section.kind not in kinds] + named
+        # The others' flags are still parsed, so that the engine can say whose they are.
+        parsed = applicable if ctx.resilient_parsing else every + named
+        flags = {one.name: one for section in parsed for one in section.flags}
+        options = [_to_option(one, partial(_values, one, applicable, every)) for one in flags.values()]
+        ctx.meta[__name__] = named or every, options
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            raise click.UsageError(_no_such_flag(error.option_name, applicable), ctx) from None
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
-        flags = {option.name: option for group in ctx.meta.get(__name__, {}).values() for option in group}
-        return [*flags.values(), *super().get_params(ctx)]
+        _, options = ctx.meta.get(__name__, ([], []))
+        return [*options, *super().get_params(ctx)]
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        groups = dict(ctx.meta[__name__])
         own = [param for param in super().get_params(ctx) if isinstance(param, click.Option)]
-        groups["Options"] = [*groups["Options"], *own]
-        for title, options in groups.items():
-            if rows := [row for option in options if (row := option.get_help_record(ctx))]:
-                with formatter.section(title):
-                    formatter.write_dl(rows)
+        for section in ctx.meta[__name__][0]:
+            options = [*map(_to_option, section.flags), *(own if section.name == "Other options" else [])]
+            rows = [row for option in options if (row := option.get_help_record(ctx))]
+            with formatter.section(click.style(section.title, bold=True)):
+                default = section.default_processor and f" Its processor is {section.default_processor}."
+                if about := (section.summary + default).strip():
+                    formatter.write_text(about)
+                if rows:
+                    # One width for all sections, so that the eye can run down the page.
+                    formatter.write_dl([(name.ljust(_FLAG_WIDTH), text) for name, text in rows], _FLAG_WIDTH)
 
 
-def _groups(args: list[str]) -> dict[str, list[Option[Any]]]:
-    from shardsmith.engine.settings import BuildSettings
+_FLAG_WIDTH = 28
 
-    common = [*declared(BuildSettings).values(), *declared(shardsmith.Builder).values()]
-    groups = {"Options": common}
-    named = {kind: _values_of(f"--{kind}", args) for kind in _FINDERS}
-    if named["builder"] and not named["processor"]:
-        named["processor"] = [registry.find_builder(named["builder"][-1])[1].default_processor]
-    for kind, find in _FINDERS.items():
-        # One that the user names comes last, so that its form of a shared flag wins.
-        for wanted in [*registry.working(f"{kind}s"), *named[kind]]:
-            name, owner = find(wanted)
-            groups.pop(title := f"Options of the {kind} {name}", None)
-            groups[title] = [option for option in declared(owner).values() if option not in common]
-    return groups
+
+def _named_sections(every: list[Section], args: list[str], is_completing: bool) -> Iterator[Section]:
+    known = {(section.kind, section.name): section for section in every}
+    default: Any = None
+    for kind in FINDERS:
+        if not (wanted := [default, *_values_of(f"--{kind}", args)][-1]):
+            continue
+        if (kind, wanted) in known:
+            default = (section := known[kind, wanted]).default_processor
+            yield section
+        elif not is_completing:  # a key press must not run a script
+            yield section_of(kind, wanted)
+            # It may be a class, which the section knows only by name.
+            default = getattr(FINDERS[kind](wanted)[1], "default_processor", None)
+        elif wanted == "none":
+            yield Section(kind, wanted, [])
 
 
 def _values_of(name: str, args: list[str]) -> list[str]:
@@ -63,13 +89,44 @@ def _values_of(name: str, args: list[str]) -> list[str]:
     return joined + [value for argument, value in pairwise(args) if argument == name]
 
 
-def _to_flag(option: Option[Any]) -> click.Option:
-    name = flag(option.name)
-    if option.is_flag:
-        spelling = f"{name}/{option.opposite_flag}" if option.opposite_flag else name
-        return click.Option([spelling, option.name], is_flag=True, default=None, help=option.help)
-    default = "" if option.default in (None, ()) else f" [default: {option.default}]"
-    metavar = option.metavar or "|".join(option.choices) or "VALUE"
+def _to_option(one: Flag, complete: Any = None) -> click.Option:
+    if one.metavar is None:
+        spelling = "/".join(filter(None, [flag(one.name), one.opposite]))
+        return click.Option([spelling, one.name], is_flag=True, default=None, help=one.help)
+    names = [flag(one.name), one.name]
     return click.Option(
-        [name, option.name], multiple=option.multiple, metavar=metavar, help=option.help + default
+        names, multiple=one.multiple, metavar=one.metavar, help=one.help, shell_complete=complete
     )
+
+
+def _values(
+    one: Flag, applicable: list[Section], every: list[Section], _: object, __: object, start: str
+) -> list[CompletionItem]:
+    """What may follow a flag: its choices or the installed names, or else a path if it takes one."""
+    namesakes = [other for section in applicable for other in section.flags if other.name == one.name]
+    helps = {choice: "" for other in namesakes for choice in other.choices}
+    helps |= {section.name: section.summary for section in every if section.kind == one.name}
+    if one.name == "processor" or "|none" in (one.metavar or ""):
+        helps["none"] = ""
+    if found := [CompletionItem(word, help=help) for word, help in helps.items() if word.startswith(start)]:
+        return found
+    if one.metavar == "DIR":
+        return [CompletionItem(start, "dir")]
+    takes_path = any(word in (one.metavar or "") for word in ("FILE", "SCRIPT", "PATH"))
+    return [CompletionItem(start, "file")] if takes_path or start.startswith((".", "/", "~")) else []
+
+
+def _no_such_flag(wrong: str, sections: list[Section]) -> str:
+    owners: dict[str, list[str]] = {"--json": [], "--help": []}
+    for section in sections:
+        for name in [name for one in section.flags for name in (flag(one.name), one.opposite) if name]:
+            owners.setdefault(name, [])
+            if section.kind != "engine":
+                owners[name].append(f"the {section.kind} {section.name}")
+    # Without their dashes, which would make any two short flags look alike.
+    nearest = get_close_matches(wrong.lstrip("-").lower(), [name.lstrip("-") for name in owners], n=1)
+    begun = [name for name in owners if name.startswith(wrong) and len(wrong) > 3]
+    if not (meant := begun[:1] or [f"--{name}" for name in nearest]):
+        return f"There is no option {wrong}."
+    whose = f", an option of {' and of '.join(owners[meant[0]])}" if owners[meant[0]] else ""
+    return f"There is no option {wrong}. Did you mean {meant[0]}{whose}?"

@@ -7,12 +7,12 @@ import click
 
 import shardsmith
 
-from .flags import storage_options_flag
+from .flags import PATH, storage_options_flag
 from .summary import describe_dataset
 
 
 @click.command()
-@click.argument("out")
+@click.argument("out", type=PATH)
 @storage_options_flag
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def info(out: str, as_json: bool, storage_options: dict[str, Any] | None) -> None:

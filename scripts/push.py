@@ -7,12 +7,12 @@ import click
 
 import shardsmith
 
-from .flags import storage_options_flag
+from .flags import PATH, storage_options_flag
 from .summary import describe_push
 
 
 @click.command()
-@click.argument("out")
+@click.argument("out", type=PATH)
 @click.argument("repo")
 @click.option("--private/--public", default=None, help="Who can see a new repo. [default: private]")
 @click.option("--revision", metavar="BRANCH", help="It is created if need be. [default: main]")

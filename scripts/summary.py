@@ -3,6 +3,7 @@
 import json
 import os
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from shardsmith.locations import is_url
@@ -15,13 +16,13 @@ def describe_dataset(summary: dict[str, Any], out: str) -> str:
     splits = summary["splits"]
     table = [["split", *_COUNTS, "size"]]
     table += [
-        [name, *(f"{split[c]:,}" for c in _COUNTS), _size(split["bytes"])] for name, split in splits.items()
+        [name, *(f"{split[c]:,}" for c in _COUNTS), size_text(split["bytes"])]
+        for name, split in splits.items()
     ]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = [
         f"{out}: {summary['format']}, builder {summary['builder']}, processor {summary['processor']}",
         "",
-        *("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table),
+        *table_lines(table),
         "",
         f"Columns: {', '.join(summary['columns'])}",
     ]
@@ -44,10 +45,16 @@ def describe_push(push: dict[str, Any]) -> str:
         arguments.append(json.dumps(push["config_name"]))
     if push["revision"] != "main":
         arguments.append(f"revision={json.dumps(push['revision'])}")
-    sent = f"Pushed {push['files_uploaded']:,} files ({_size(push['bytes_uploaded'])}) to {push['url']}"
+    sent = f"Pushed {push['files_uploaded']:,} files ({size_text(push['bytes_uploaded'])}) to {push['url']}"
     unchanged = f"{push['url']} has this dataset already."
     load = f"Load it with: datasets.load_dataset({', '.join(arguments)})"
     return f"{sent if push['commits'] else unchanged}\n{load}"
+
+
+def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Names to the left, and the numbers after them to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
 
 
 def _reject_list(out: str) -> str:
@@ -79,7 +86,7 @@ def _reasons(splits: dict[str, Any], field: str) -> str:
     return ", ".join(f"{reason} {count:,}" for reason, count in total.most_common())
 
 
-def _size(count: float) -> str:
+def size_text(count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if count < 999.95:
             return f"{count:.{0 if unit == 'B' else 1}f} {unit}"

@@ -5,12 +5,15 @@ from __future__ import annotations
 import inspect
 import logging
 import os
+from collections.abc import Iterable
+from difflib import get_close_matches
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .errors import ShardsmithError, UsageError, suggest
+from .options import declared, flag
 from .plugin import scripts
 
 if TYPE_CHECKING:
@@ -60,6 +63,24 @@ def detect_builder(source: Path) -> tuple[str, type[Builder]]:
             "or with the path of your own script."
         )
     return find_builder(best)
+
+
+def explain_unknown_option(name: str, known: Iterable[str], parts: str) -> str:
+    """Why `name` is none of the `known` options of a job's `parts`: it is another's, or it is mistyped."""
+    problem = f"{flag(name)} is not an option with {parts}."
+    owners = [
+        (kind, owner)
+        for kind in ("builder", "processor")
+        for owner, found in working(f"{kind}s").items()
+        if name in declared(found)
+    ]
+    if not owners:
+        return f"{problem} {suggest(flag(name), map(flag, known))}"
+    whose = " and ".join(f"the {kind} {owner}" for kind, owner in owners)
+    remedy = " or ".join(f"--{kind} {owner}" for kind, owner in owners)
+    nearest = get_close_matches(name, list(known), n=1, cutoff=0.7)
+    instead = f" Or did you mean {flag(nearest[0])}?" if nearest else ""
+    return f"{problem} It belongs to {whose}: leave it out, or pass {remedy}.{instead}"
 
 
 def _find(kind: str, wanted: Any, base: type[T]) -> tuple[str, type[T]]:
