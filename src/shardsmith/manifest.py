@@ -17,6 +17,13 @@ MANIFEST_PATH = f"{STATE_FOLDER}/manifest.json"
 DATA = "data"
 INDEX = "index"
 REJECTS = "rejects"
+STATISTICS = "statistics"
+LOCAL_ROLES = frozenset({REJECTS, STATISTICS})
+"""No row is read from these, and they are never pushed: they tell of the source and its speakers."""
+
+
+class DamagedManifest(ShardsmithError):
+    """Unlike one from a newer release, a build may replace it."""
 
 
 def part_role(role: str, part: int) -> str:
@@ -66,7 +73,7 @@ class Receipt:
         return [
             file
             for role, file in self.files.items()
-            if role not in (INDEX, REJECTS) and not file.path.startswith(f"{STATE_FOLDER}/")
+            if role not in (INDEX, *LOCAL_ROLES) and not file.path.startswith(f"{STATE_FOLDER}/")
         ]
 
 
@@ -99,9 +106,7 @@ class Manifest:
             shared = stored["dataset_files"] and Receipt.from_dict(stored["dataset_files"])
             return cls(**{**stored, "splits": splits, "dataset_files": shared})
         except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise ShardsmithError(
-                f"{path} is damaged ({error}). Restore it, or build into a new folder."
-            ) from None
+            raise DamagedManifest(f"{path} is damaged ({error}). Run the build again to repair it.") from None
 
     @classmethod
     def of(cls, out: Path) -> "Manifest":

@@ -43,6 +43,7 @@ class Processor:
         return columns
 
     def process(self, record: Record) -> dict[str, Any]:
+        self.limits.check("max_record_bytes", _size(dict(record.fields)), "the row with its media")
         columns = self.builder_columns
         return {name: _embed_media(value, columns.get(name)) for name, value in record.fields.items()}
 

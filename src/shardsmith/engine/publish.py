@@ -9,7 +9,7 @@ from ..card import render_card, unfinished_card
 from ..errors import ShardsmithError
 from ..formats.base import Format
 from ..locations import for_each
-from ..manifest import INDEX, REJECTS, STATE_FOLDER, Manifest, Receipt, StoredFile
+from ..manifest import INDEX, REJECTS, STATE_FOLDER, STATISTICS, Manifest, Receipt, StoredFile
 from .files import delete, delete_folder, move, names_in, remove_if_empty, sha256_of, sync, write_atomically
 from .job import digest
 from .workspace import CARD, CARD_HEADER, HIDING_PREFIX, REJECT_LIST, Workspace
@@ -23,6 +23,7 @@ def placed(split: str, receipts: Iterable[Receipt], shard_format: Format) -> Ite
     for receipt in receipts:
         own = {
             INDEX: f"{STATE_FOLDER}/index/{split}-{number:05d}.jsonl",
+            STATISTICS: f"{STATE_FOLDER}/statistics/{split}-{number:05d}.arrows",
             REJECTS: f"{STATE_FOLDER}/rejects/{receipt.fingerprint}.jsonl",
         }
         files = {

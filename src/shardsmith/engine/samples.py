@@ -15,8 +15,10 @@ from ..columns import Sample, approximate_bytes, to_batch
 from ..errors import Dropped, Reject, ShardsmithError
 from ..limits import using_limits
 from ..locations import using_storage_options
+from ..media_reads import watching_reads
 from ..processor import Processor
 from ..record import Record
+from .statistics import Gatherer
 
 T = TypeVar("T")
 
@@ -43,9 +45,9 @@ class Pipeline:
     stop_at_reject: bool
     storage_options: Mapping[str, Any] | None = None
 
-    def batches(self, rows: Iterable[Record | Dropped]) -> Iterator[Batch]:
+    def batches(self, rows: Iterable[Record | Dropped], gatherer: Gatherer | None = None) -> Iterator[Batch]:
         remaining = iter(rows)
-        while (batch := self._next_batch(remaining)).samples or batch.dropped:
+        while (batch := self._next_batch(remaining, gatherer)).samples or batch.dropped:
             yield batch
 
     def encode(self, encoder: Callable[[Sequence[Sample]], T], samples: Sequence[Sample]) -> T:
@@ -67,19 +69,25 @@ class Pipeline:
                 "Mend the builder or processor that declares it."
             ) from None
 
-    def _next_batch(self, rows: Iterator[Record | Dropped]) -> Batch:
+    def _next_batch(self, rows: Iterator[Record | Dropped], gatherer: Gatherer | None) -> Batch:
         batch = Batch()
         # There is a process for each core already, and BLAS may round differently on more threads.
         with (
             _thread_pools().limit(limits=1),
             using_storage_options(self.storage_options),
             using_limits(self.processor.limits),
+            watching_reads() as reads,
         ):
             for row in rows:
+                reads.clear()
                 outcome = self._process(row) if isinstance(row, Record) else row
                 if not isinstance(outcome, Dropped):
-                    batch.samples.append(outcome)
-                    batch.bytes += approximate_bytes(outcome)
+                    assert isinstance(row, Record)
+                    sample, size = outcome
+                    batch.samples.append(sample)
+                    batch.bytes += size
+                    if gatherer:
+                        gatherer.note(row, sample, reads)
                 elif self.stop_at_reject and isinstance(outcome, Reject):
                     raise ShardsmithError(f"{outcome}. Mend the row, or leave it out with --on-error skip.")
                 else:
@@ -88,9 +96,11 @@ class Pipeline:
                     break
         return batch
 
-    def _process(self, record: Record) -> Sample | Dropped:
+    def _process(self, record: Record) -> tuple[Sample, int] | Dropped:
+        """The sample and its size, or why there is none."""
         try:
             sample = {**self.processor.process(record), "key": record.key}
+            self.processor.limits.check("max_record_bytes", size := approximate_bytes(sample), "the sample")
         except Dropped as dropped:
             # A fresh one, because the traceback would keep the decoded media alive.
             return type(dropped)(dropped.reason, dropped.detail, key=record.key, source=record.source)
@@ -106,7 +116,7 @@ class Pipeline:
                 f"{record.source}: the sample has the columns {sorted(sample)}, but {sorted(self.features)} "
                 "are declared. Mend the builder's columns() or the processor's features()."
             )
-        return sample
+        return sample, size
 
 
 @cache

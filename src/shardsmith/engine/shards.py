@@ -7,15 +7,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from ..errors import Dropped, Reject
 from ..formats.base import Format, ShardWriter
 from ..index import index_line
-from ..manifest import INDEX, REJECTS, Receipt, StoredFile
+from ..manifest import INDEX, REJECTS, STATISTICS, Receipt, StoredFile
 from .files import HashedFile, move
 from .listing import Listing
 from .plan import PlannedShard
 from .rejects import reject_line
 from .samples import Pipeline
+from .statistics import Gatherer, StatisticsWriter
 
 
 @dataclass(frozen=True)
@@ -24,12 +27,16 @@ class EncodedBlock:
     keys: list[str]
     arrow_bytes: int
     dropped: list[Dropped]
+    statistics: pa.RecordBatch | None = None
 
 
 def encode_blocks(pipeline: Pipeline, shard_format: Format, records: Listing) -> Iterator[EncodedBlock]:
-    for batch in pipeline.batches(records):
+    gatherer = Gatherer(pipeline.features, pipeline.processor.builder_columns)
+    for batch in pipeline.batches(records, gatherer):
         content = pipeline.encode(shard_format.encode, batch.samples) if batch.samples else None
-        yield EncodedBlock(content, [sample["key"] for sample in batch.samples], batch.bytes, batch.dropped)
+        statistics = gatherer.take(batch.samples) if batch.samples else None
+        keys = [sample["key"] for sample in batch.samples]
+        yield EncodedBlock(content, keys, batch.bytes, batch.dropped, statistics)
 
 
 @dataclass(frozen=True)
@@ -68,10 +75,12 @@ def write_shard(
                 files[role] = open_files.enter_context(closing(HashedFile(path)))
             return files[role]
 
+        statistics = StatisticsWriter(lambda content: file_for(STATISTICS).write(content))
         for block in blocks:
             if block.keys:
                 writer = writer or shard_format.writer(file_for)
                 file_for(INDEX).write(index_line(*writer.append(block.content), block.keys))
+                statistics.append(block.statistics)
                 rows += len(block.keys)
                 arrow_bytes += block.arrow_bytes
             for dropped in block.dropped:
@@ -80,6 +89,7 @@ def write_shard(
                 (rejected if isinstance(dropped, Reject) else filtered)[dropped.reason] += 1
         if writer:
             writer.finish()
+            statistics.flush()
         if rows + rejected.total() + filtered.total() != len(shard.records):
             raise RuntimeError(
                 f"A shard of {shard.records.split} lost count of its rows. Please report this."

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from posixpath import dirname
 
 from ..errors import ShardsmithError
-from ..manifest import MANIFEST_PATH, REJECTS, Manifest, Receipt, StoredFile
+from ..manifest import LOCAL_ROLES, MANIFEST_PATH, Manifest, Receipt, StoredFile
 from ..opening import PUSHED_FOLDER
 
 _MOST_FILES_IN_A_FOLDER = 10_000
@@ -65,7 +65,6 @@ def listed_paths(manifest: str) -> set[str]:
 
 
 def _shareable(receipt: Receipt) -> Receipt:
-    """Without the reject list, and without the fingerprint, which follows this machine's file times."""
-    return replace(
-        receipt, fingerprint="", files={role: f for role, f in receipt.files.items() if role != REJECTS}
-    )
+    """Without the local files, and without the fingerprint, which follows this machine's file times."""
+    files = {role: file for role, file in receipt.files.items() if role not in LOCAL_ROLES}
+    return replace(receipt, fingerprint="", files=files)
