@@ -1,0 +1,205 @@
+"""How one row is shown. The names and types of its columns decide; what none claims is listed as text."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from datasets import Audio, ClassLabel, Image, Video
+
+from ..columns import LIST_FEATURES, MEDIA_FEATURES, Sample
+from . import pictures
+from .charts import number
+from .pictures import Picture
+from .recordings import Sound, preview_sound, preview_video
+
+_IMAGE_SIDE, _FRAME_SIDE = 360, 200
+_MOST_ITEMS, _MOST_FRAMES, _MOST_TURNS, _MOST_FIELDS = 4, 6, 8, 24
+_LONGEST_TEXT, _LONGEST_VALUE = 600, 160
+_SMALLEST_DRAWN = 8
+_TEXT_COLUMNS = ("text", "txt", "sentence", "caption", "transcript", "transcription")
+_TAG = re.compile(r"<(image|video|audio)>")
+
+
+@dataclass
+class Exhibit:
+    """An image, a sound, an array or a video's frames."""
+
+    column: str
+    pictures: list[Picture] = field(default_factory=list)
+    sound: Sound | None = None
+    note: str = ""
+    is_video: bool = False
+
+    @property
+    def bytes(self) -> int:
+        parts = [*self.pictures, self.sound] if self.sound else self.pictures
+        return sum(len(part.address) for part in parts)
+
+
+@dataclass(frozen=True)
+class Turn:
+    role: str
+    text: str
+    exhibits: list[Exhibit]
+
+
+@dataclass
+class Card:
+    key: str
+    split: str
+    exhibits: list[Exhibit] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+    turns: list[Turn] = field(default_factory=list)
+    more: str = ""
+    """What was left out of `texts` or `turns`."""
+    fields: list[tuple[str, str]] = field(default_factory=list)
+
+    def all_exhibits(self) -> list[Exhibit]:
+        return [*self.exhibits, *(exhibit for turn in self.turns for exhibit in turn.exhibits)]
+
+
+def shortened(text: str, length: int = _LONGEST_VALUE) -> str:
+    return text if len(text) <= length else text[:length].rstrip() + "…"
+
+
+def card_of(row: Sample, features: Mapping[str, Any], split: str) -> Card:
+    """`row` holds its media as bytes."""
+    card = Card(row["key"], split)
+    values = {name: value for name, value in row.items() if name != "key" and not _is_empty(value)}
+    for column, value in values.items():
+        feature = features.get(column)
+        if exhibits := _exhibits(column, value, feature):
+            card.exhibits += exhibits
+        elif isinstance(feature, ClassLabel):
+            card.labels.append(shortened(feature.names[value]) if value >= 0 else "no label")
+        elif column in _TEXT_COLUMNS and isinstance(value, str):
+            card.texts.append(shortened(value, _LONGEST_TEXT))
+        elif column in _TEXT_COLUMNS and _is_list_of(value, str | None):
+            card.texts += [shortened(text or "") for text in value[:_MOST_ITEMS]]
+            card.more = _more(len(value) - _MOST_ITEMS, "caption")
+        elif not (column == "messages" and _is_conversation(value)):
+            card.fields.append((column, _described(value)))
+    if _is_conversation(messages := values.get("messages", ())):
+        card.turns = [_turn(message, card.exhibits) for message in messages[:_MOST_TURNS]]
+        card.more = _more(len(messages) - _MOST_TURNS, "turn")
+    if any(exhibit.column == "input_features" for exhibit in card.exhibits):
+        # One spectrogram is enough, and it is the one that the model sees.
+        for exhibit in filter(lambda exhibit: exhibit.sound, card.exhibits):
+            exhibit.pictures = []
+        card.exhibits.sort(key=lambda exhibit: exhibit.column != "input_features")
+    card.texts = [text for text in card.texts if text not in card.labels]
+    del card.fields[_MOST_FIELDS:]
+    return card
+
+
+def _turn(message: Sample, unplaced: list[Exhibit]) -> Turn:
+    """Takes the media that its tags stand for out of `unplaced`."""
+    placed = []
+
+    def place(tag: re.Match[str]) -> str:
+        waiting = [at for at, exhibit in enumerate(unplaced) if exhibit.column == f"{tag[1]}s"]
+        if not waiting:
+            return tag[0]
+        placed.append(unplaced.pop(waiting[0]))
+        # Left in, its Latin letters would also set a right-to-left turn from the left.
+        return ""
+
+    text = _TAG.sub(place, message["content"] or "").strip()
+    return Turn(shortened(message["role"] or ""), shortened(text, _LONGEST_TEXT), placed)
+
+
+def _exhibits(column: str, value: Any, feature: Any) -> list[Exhibit]:
+    if _is_empty(value):
+        return []
+    if isinstance(feature, MEDIA_FEATURES):
+        return [_guarded(column, lambda: _of_file(column, value, feature))]
+    if isinstance(value, np.ndarray):
+        is_drawn = value.dtype.kind in "biuf" and (min(value.shape[:2]) >= _SMALLEST_DRAWN or value.ndim > 2)
+        is_drawn |= column == "features"
+        return [_guarded(column, lambda: Exhibit(column, [_of_array(column, value)]))] if is_drawn else []
+    if column == "input_values" and _is_list_of(value, float):
+        return [Exhibit(column, [pictures.of_sound(np.array(value), f"{column}, {len(value):,} samples")])]
+    if isinstance(feature, dict) and isinstance(getattr(feature.get("frames"), "feature", None), Image):
+        if value["frames"]:
+            return [_guarded(column, lambda: _of_frames(column, value))]
+    if isinstance(feature, dict):
+        return [found for name, part in feature.items() for found in _exhibits(column, value[name], part)]
+    if isinstance(feature, LIST_FEATURES):
+        found = [one for item in value[:_MOST_ITEMS] for one in _exhibits(column, item, feature.feature)]
+        if found and len(value) > _MOST_ITEMS:
+            return [*found[:_MOST_ITEMS], Exhibit(column, note=_more(len(value) - _MOST_ITEMS, "file"))]
+        return found
+    return []
+
+
+def _guarded(column: str, make: Callable[[], Exhibit]) -> Exhibit:
+    try:
+        return make()
+    except Exception as error:  # `--processor none` stores files unchecked, and decoders raise many kinds
+        return Exhibit(column, note=f"This file cannot be shown ({type(error).__name__}).")
+
+
+def _of_file(column: str, content: bytes, feature: Any) -> Exhibit:
+    if isinstance(feature, Audio):
+        sound = preview_sound(content)
+        return Exhibit(column, [sound.spectrogram], sound)
+    if isinstance(feature, Video):
+        return Exhibit(column, preview_video(content, _MOST_FRAMES, _FRAME_SIDE), is_video=True)
+    return Exhibit(column, [pictures.of_file(content, _IMAGE_SIDE)])
+
+
+def _of_frames(column: str, video: Sample) -> Exhibit:
+    frames, times = video["frames"], video.get("timestamps") or []
+    chosen = np.linspace(0, len(frames) - 1, min(len(frames), _MOST_FRAMES)).round().astype(int)
+    captions = [f"{times[at]:.1f} s" if len(times) == len(frames) else f"frame {at + 1}" for at in chosen]
+    shown = [
+        pictures.of_file(frames[at], _FRAME_SIDE, text) for at, text in zip(chosen, captions, strict=True)
+    ]
+    note = f"{len(shown)} of {len(frames):,} frames" if len(shown) < len(frames) else ""
+    return Exhibit(column, shown, note=note, is_video=True)
+
+
+def _of_array(column: str, array: np.ndarray) -> Picture:
+    caption = f"{column}, {_described(array)}"
+    if column == "input_features" and array.ndim == 2:
+        # Most extractors put time first. Whisper's has it last.
+        is_time_last = len(array) in (80, 128) and array.shape[1] > 2 * len(array)
+        return pictures.of_mels(array if is_time_last else array.T, caption)
+    return pictures.of_array(array, _IMAGE_SIDE, caption)
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"{' × '.join(map(str, value.shape))} {value.dtype}"
+    if isinstance(value, bytes):
+        return f"{len(value):,} bytes"
+    if isinstance(value, float) and np.isfinite(value):
+        return number(value)
+    if isinstance(value, list) and len(value) > _MOST_ITEMS:
+        return shortened(f"{len(value):,} values: {', '.join(map(_described, value[:_MOST_ITEMS]))}, …")
+    if isinstance(value, list):
+        return shortened(f"[{', '.join(map(_described, value))}]")
+    if isinstance(value, dict):
+        return shortened(", ".join(f"{name}: {_described(part)}" for name, part in value.items()))
+    return shortened(str(value))
+
+
+def _more(count: int, noun: str) -> str:
+    return f"and {count:,} more {noun}{'s' * (count > 1)}" if count > 0 else ""
+
+
+def _is_empty(value: Any) -> bool:
+    return value is None or (isinstance(value, str | list) and not value)
+
+
+def _is_list_of(value: Any, kind: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, kind) for item in value)
+
+
+def _is_conversation(value: Any) -> bool:
+    return _is_list_of(value, dict) and all(
+        isinstance(message.get(part, 0), str | None) for message in value for part in ("role", "content")
+    )

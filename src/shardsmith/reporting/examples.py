@@ -1,0 +1,121 @@
+"""Fetches the few rows, keys and rejects that the page shows."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import accumulate
+from pathlib import Path
+
+from datasets import Features
+
+from ..errors import ShardsmithError
+from ..index import read_index
+from ..locations import for_each, open_stream
+from ..manifest import INDEX, REJECTS, Manifest, Receipt
+from ..reading import read, split_shards
+from ..rows import locate
+from .cards import Card, card_of
+
+_CARDS, _FEWEST_CARDS_OF_A_SPLIT, _MOST_SPLITS = 24, 4, 12
+_GALLERY_BYTES = 4_000_000
+_EXAMPLES_OF_A_REASON = 5
+
+Place = tuple[str, int]
+
+
+@dataclass
+class Reason:
+    name: str
+    is_reject: bool
+    counts: Counter[str] = field(default_factory=Counter)
+    """By split."""
+    examples: list[dict[str, str]] = field(default_factory=list)
+
+
+class Examples:
+    def __init__(self, out: Path, manifest: Manifest) -> None:
+        self._out, self._manifest = out, manifest
+        self._features = Features.from_dict(manifest.features)
+        self._rows = {
+            split: read(out, split, decode=False)
+            for split, shards in manifest.splits.items()
+            if any(shard.rows for shard in shards)
+        }
+
+    def card(self, split: str, position: int) -> Card:
+        return card_of(self._rows[split][position], self._features, split)
+
+    def gallery(self) -> dict[str, list[Card]]:
+        """Rows from all over each split, until the split's share of the page is used up."""
+        splits = list(self._rows)[:_MOST_SPLITS]
+        gallery: dict[str, list[Card]] = {split: [] for split in splits}
+        largest = max(splits, key=lambda split: len(self._rows[split]))
+        for split in splits:
+            wanted = _CARDS // min(len(splits), 2) if split == largest else _FEWEST_CARDS_OF_A_SPLIT
+            room = _GALLERY_BYTES // len(splits)
+            count = min(wanted, rows := len(self._rows[split]))
+            for step in range(count):
+                gallery[split].append(card := self.card(split, (2 * step + 1) * rows // (2 * count)))
+                if (room := room - sum(exhibit.bytes for exhibit in card.all_exhibits())) < 0:
+                    break
+        return gallery
+
+    def keys(self, places: Iterable[Place]) -> dict[Place, str]:
+        """From the indexes, which are far smaller than the rows."""
+        by_split: dict[str, set[int]] = defaultdict(set)
+        for split, position in places:
+            by_split[split].add(position)
+        keys = {}
+        for split, positions in by_split.items():
+            keys |= {(split, position): key for position, key in self._keys_in(split, positions).items()}
+        return keys
+
+    def _keys_in(self, split: str, positions: set[int]) -> dict[int, str]:
+        _, shards = split_shards(self._out, self._manifest, split)
+        starts = [0, *accumulate(shard.rows for shard in shards)]
+        by_shard: dict[int, list[int]] = defaultdict(list)
+        for position in sorted(positions, reverse=True):
+            by_shard[locate(starts, position)[0]].append(position)
+
+        def look_up(shard: int) -> dict[int, str]:
+            found, first, wanted = {}, starts[shard], by_shard[shard]
+            for _, keys in read_index(self._out / shards[shard].files[INDEX].path):
+                while wanted and wanted[-1] < first + len(keys):
+                    found[position] = keys[(position := wanted.pop()) - first]
+                if not wanted:
+                    break
+                first += len(keys)
+            return found
+
+        return {at: key for found in for_each(self._out, look_up, by_shard) for at, key in found.items()}
+
+    def reasons(self) -> list[Reason]:
+        """Why rows were rejected, and then why they were filtered, the commonest first."""
+        reasons: dict[tuple[str, bool], Reason] = {}
+        for split, shards in self._manifest.splits.items():
+            for shard in shards:
+                for is_reject, counts in ((True, shard.rejected), (False, shard.filtered)):
+                    for name, count in counts.items():
+                        reasons.setdefault((name, is_reject), Reason(name, is_reject)).counts[split] += count
+                self._add_examples(shard, [reasons[name, True] for name in shard.rejected])
+        return sorted(reasons.values(), key=lambda one: (not one.is_reject, -one.counts.total(), one.name))
+
+    def _add_examples(self, shard: Receipt, reasons: list[Reason]) -> None:
+        lists = {reason.name: reason.examples for reason in reasons}
+        room = {name: _EXAMPLES_OF_A_REASON - len(examples) for name, examples in lists.items()}
+        wanted = sum(min(count, shard.rejected[name]) for name, count in room.items())
+        if not wanted or REJECTS not in shard.files:
+            return
+        path = self._out / shard.files[REJECTS].path
+        try:
+            with open_stream(path) as lines:
+                for reject in map(json.loads, lines):
+                    if len(examples := lists[reject["reason"]]) < _EXAMPLES_OF_A_REASON:
+                        examples.append(reject)
+                        if not (wanted := wanted - 1):
+                            break
+        except (FileNotFoundError, KeyError, TypeError, ValueError):
+            raise ShardsmithError(
+                f"{path} is missing or damaged. Run the build again to repair it."
+            ) from None

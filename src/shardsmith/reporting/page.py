@@ -1,0 +1,119 @@
+"""`shardsmith report`: one HTML page about a dataset, which needs nothing but itself."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from datasets import ClassLabel, Features, Value
+
+from ..columns import ARRAY_FEATURES, LIST_FEATURES
+from ..errors import ShardsmithError
+from ..formats import format_named
+from ..locations import is_remote, location
+from ..manifest import Manifest
+from ..opening import opened
+from ..row_statistics import SPEAKER
+from .cards import Card, shortened
+from .charts import balances, histograms, number
+from .examples import Examples
+from .overlaps import COPIES, LEAKS, VARIANTS, Finding
+from .tally import tally
+
+_GROUPS_WITH_A_PREVIEW = 4
+# HTML has no way to write these.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def write_report(
+    out: str | os.PathLike[str],
+    file: str | os.PathLike[str] | None = None,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Path:
+    """Gives the page's place."""
+    with opened(out, storage_options) as folder:
+        manifest, named = Manifest.of(folder), location(out)
+        page = _templates().get_template("page.html").render(_context(folder, manifest), name=named.name)
+        path = location(file) if file else _usual_place(named, manifest)
+        try:
+            if not is_remote(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(_CONTROLS.sub("\ufffd", page).encode())
+        except OSError as error:
+            cause = error.strerror or error
+            raise ShardsmithError(f"{path} cannot be written: {cause}. Name another file with -o.") from None
+    return path
+
+
+def _usual_place(out: Path, manifest: Manifest) -> Path:
+    if is_remote(out):
+        return Path(f"{out.name}-report.html").absolute()
+    return out / ("_report.html" if format_named(manifest.format).hides_own_files else "report.html")
+
+
+def _context(out: Path, manifest: Manifest) -> dict[str, Any]:
+    # First, since it checks that this release knows the format.
+    examples = Examples(out, manifest)
+    features, totals = Features.from_dict(manifest.features), tally(out, manifest)
+    findings = totals.findings if totals else {}
+    groups = [group for finding in findings.values() for group in finding.largest]
+    return {
+        "summary": manifest.summary(),
+        "recipe": manifest.recipe,
+        "columns": {name: _type_name(feature) for name, feature in features.items()},
+        "histograms": histograms(totals) if totals else [],
+        "balances": balances(totals, features) if totals else [],
+        "seconds": sum(own.total for own in totals.measures.get("duration", {}).values()) if totals else 0,
+        "findings": findings if totals else None,
+        "previews": _previews(examples, findings),
+        "keys": examples.keys(place for group in groups for place in group.examples),
+        "reasons": examples.reasons(),
+        "gallery": examples.gallery(),
+    }
+
+
+def _previews(examples: Examples, findings: Mapping[str, Finding]) -> dict[tuple[str, int], Card]:
+    """The first row of each of the largest groups."""
+    shown = (
+        finding.largest[:_GROUPS_WITH_A_PREVIEW] for kind, finding in findings.items() if kind != SPEAKER
+    )
+    return {
+        place: examples.card(*place)
+        for place in sorted({group.examples[0] for own in shown for group in own})
+    }
+
+
+def _type_name(feature: Any) -> str:
+    if isinstance(feature, Value):
+        return str(feature.dtype)
+    if isinstance(feature, ClassLabel):
+        return f"one of {feature.num_classes:,} classes"
+    if isinstance(feature, ARRAY_FEATURES):
+        return f"{' × '.join(str(size or 'n') for size in feature.shape)} {feature.dtype}"
+    if isinstance(feature, LIST_FEATURES):
+        return f"list of {_type_name(feature.feature)}"
+    return f"{{{', '.join(feature)}}}" if isinstance(feature, dict) else type(feature).__name__.lower()
+
+
+def _counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def _share(part: float, whole: float) -> str:
+    return "under 0.1%" if 0 < part < whole / 1000 else f"{round(100 * part / (whole or 1), 1):g}%"
+
+
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(number=number, counted=_counted, share=_share, shortened=shortened)
+    templates.globals.update(COPIES=COPIES, VARIANTS=VARIANTS, LEAKS=LEAKS, PREVIEWED=_GROUPS_WITH_A_PREVIEW)
+    return templates

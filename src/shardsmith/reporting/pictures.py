@@ -1,0 +1,98 @@
+"""Small pictures of images, sounds and arrays, as addresses that hold their own content."""
+
+from base64 import b64encode
+from dataclasses import dataclass
+from io import BytesIO
+
+import numpy as np
+import PIL.Image
+import PIL.ImageOps
+
+_WIDEST_MAP, _TALLEST_MAP = 480, 128
+# From dark to light at an even pace, so that it reads in grey and with any colour vision.
+_COLOURS = [(12, 10, 38), (62, 24, 112), (142, 40, 126), (218, 72, 100), (250, 150, 92), (253, 244, 190)]
+_PALETTE = np.column_stack(
+    [np.interp(np.linspace(0, 5, 256), range(6), channel) for channel in zip(*_COLOURS, strict=True)]
+).astype(np.uint8)
+_WINDOW, _FREQUENCY_BANDS, _DECADES_OF_POWER = 512, 96, 7
+
+
+@dataclass(frozen=True)
+class Picture:
+    address: str
+    width: int
+    height: int
+    caption: str
+    is_map: bool = False
+    """Of values, and so free to be stretched."""
+
+
+def data_address(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{b64encode(content).decode()}"
+
+
+def of_file(content: bytes, side: int, caption: str | None = None) -> Picture:
+    image: PIL.Image.Image = PIL.Image.open(BytesIO(content))
+    caption = caption or f"{image.width} × {image.height} {image.format}"
+    image.draft(None, (side, side))
+    image = PIL.ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):
+        image = PIL.Image.fromarray(_levels(np.asarray(image)))
+    return of_image(image.convert("RGBA" if image.has_transparency_data else "RGB"), side, caption)
+
+
+def of_image(image: PIL.Image.Image, side: int, caption: str) -> Picture:
+    image.thumbnail((side, side))
+    return Picture(_encoded(image), image.width, image.height, caption)
+
+
+def of_array(array: np.ndarray, side: int, caption: str) -> Picture:
+    """As an image if its last axes could be one, and else as a map with the first axis across."""
+    if array.ndim >= 3 and array.shape[-3] == 3 and min(array.shape[-2:]) > 4:
+        array = np.moveaxis(array, -3, -1)
+    if array.ndim >= 3 and array.shape[-1] == 3 and min(array.shape[-3:-1]) > 4:
+        pixels = array[(0,) * (array.ndim - 3)]
+        levels = pixels if pixels.dtype == np.uint8 else _levels(pixels)
+        return of_image(PIL.Image.fromarray(levels), side, caption)
+    return _map(array.reshape(len(array), -1).T, caption, clipped=1)
+
+
+def of_mels(mels: np.ndarray, caption: str) -> Picture:
+    """`mels` is (bands, frames). The padding at its end, which is one value throughout, is left out."""
+    sounding = np.flatnonzero((mels != mels[0, -1]).any(axis=0))
+    return _map(mels[::-1, : sounding[-1] + 1 if len(sounding) else None], caption)
+
+
+def of_sound(samples: np.ndarray, caption: str) -> Picture:
+    """Its spectrogram, with the low frequencies spread out as a mel scale does."""
+    samples = np.pad(np.nan_to_num(samples.astype(np.float64)), (0, max(0, _WINDOW - len(samples))))
+    windows = np.lib.stride_tricks.sliding_window_view(samples, _WINDOW)
+    windows = windows[:: max(_WINDOW // 8, len(windows) // _WIDEST_MAP)]
+    power = np.abs(np.fft.rfft(windows * np.hanning(_WINDOW))) ** 2
+    bands = (np.geomspace(24, 24 + _WINDOW // 2, _FREQUENCY_BANDS) - 24).round().astype(int)
+    loudness = np.log10(np.maximum.reduceat(power, bands, axis=1) + 1e-20)
+    return _map(np.maximum(loudness, loudness.max() - _DECADES_OF_POWER).T[::-1], caption)
+
+
+def _map(values: np.ndarray, caption: str, clipped: float = 0) -> Picture:
+    rows, columns = values.shape
+    values = values[:: max(1, rows // _TALLEST_MAP), :: max(1, columns // _WIDEST_MAP)]
+    image = PIL.Image.fromarray(_PALETTE[_levels(values, clipped)])
+    # A browser would blur a few cells as it enlarges them.
+    width, height = (size * max(1, 96 // size) for size in image.size)
+    image = image.resize((min(width, _WIDEST_MAP), min(height, _TALLEST_MAP)), PIL.Image.Resampling.BOX)
+    return Picture(_encoded(image), image.width, image.height, caption, is_map=True)
+
+
+def _levels(values: np.ndarray, clipped: float = 0) -> np.ndarray:
+    """Stretched over 0 to 255, but for `clipped` percent at each end."""
+    values = values.astype(np.float64)
+    finite = values[np.isfinite(values)]
+    low, high = np.percentile(finite, [clipped, 100 - clipped]) if len(finite) else (0, 0)
+    levels: np.ndarray = np.nan_to_num((values - low) / ((high - low) or 1)).clip(0, 1) * 255
+    return levels.astype(np.uint8)
+
+
+def _encoded(image: PIL.Image.Image) -> str:
+    image.save(file := BytesIO(), "WEBP", quality=72, method=2)
+    return data_address("image/webp", file.getvalue())

@@ -1,0 +1,62 @@
+"""Previews of stored sound and video files. Only a little of each is decoded, however long it is."""
+
+from dataclasses import dataclass
+from io import BytesIO
+
+import av
+import numpy as np
+
+from .pictures import Picture, data_address, of_image, of_sound
+
+_RATE, _BITS_PER_SECOND, _LONGEST_SECONDS = 16_000, 32_000, 30
+
+
+@dataclass(frozen=True)
+class Sound:
+    address: str
+    """An MP3 of its start, which every browser plays."""
+    spectrogram: Picture
+
+
+def preview_sound(content: bytes) -> Sound:
+    pieces, length, limit = [], 0, _RATE * _LONGEST_SECONDS
+    with _opened(content) as container:
+        stream = container.streams.audio[0]
+        caption = f"{stream.rate / 1000:g} kHz {container.format.name.partition(',')[0].upper()}"
+        resampler = av.AudioResampler("flt", "mono", _RATE)
+        for frame in container.decode(stream):
+            pieces += (new := [piece.to_ndarray()[0] for piece in resampler.resample(frame)])
+            if (length := length + sum(map(len, new))) > limit:
+                break
+        pieces += [piece.to_ndarray()[0] for piece in resampler.resample(None)]
+    samples = np.nan_to_num(np.concatenate(pieces)[:limit]).clip(-1, 1)
+    span = f"the first {_LONGEST_SECONDS} s" if length > limit else f"{len(samples) / _RATE:.1f} s"
+    return Sound(data_address("audio/mpeg", _mp3(samples)), of_sound(samples, f"{caption}, {span}"))
+
+
+def preview_video(content: bytes, count: int, side: int) -> list[Picture]:
+    """The key frames before `count` evenly spaced times."""
+    pictures: dict[float, Picture] = {}
+    with _opened(content) as container:
+        for step in range(count if container.duration else 1):
+            if step:
+                container.seek((container.duration or 0) * step // count)
+            if (frame := next(container.decode(video=0), None)) and (time := frame.time or 0) not in pictures:
+                image = frame.to_image().rotate(frame.rotation, expand=True)  # type: ignore[no-untyped-call]
+                pictures[time] = of_image(image, side, f"{time:.1f} s")
+    return list(pictures.values())
+
+
+def _opened(content: bytes) -> av.container.InputContainer:
+    # A playlist posing as a clip must not make FFmpeg open other files or addresses.
+    options = {"protocol_whitelist": "none"}
+    return av.open(BytesIO(content), "r", container_options=options, metadata_errors="ignore")
+
+
+def _mp3(samples: np.ndarray) -> bytes:
+    frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
+    frame.sample_rate, frame.pts = _RATE, 0
+    with av.open(file := BytesIO(), "w", "mp3") as container:
+        stream = container.add_stream("mp3", _RATE, layout="mono", bit_rate=_BITS_PER_SECOND)
+        container.mux(stream.encode(frame) + stream.encode(None))
+    return file.getvalue()

@@ -1,0 +1,115 @@
+"""Adds up the statistics of every shard in one pass."""
+
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..errors import ShardsmithError
+from ..locations import for_each, is_remote
+from ..manifest import STATISTICS, Manifest, Receipt
+from ..row_statistics import CLASS_PREFIX, MEASURE_PREFIX, read_statistics
+from .distribution import Distribution
+from .overlaps import Finding, Overlaps
+
+# A column with more different values than this holds no classes.
+_MOST_CLASSES = 100_000
+_ROWS_IN_A_BATCH = 1 << 16
+_FETCHED_AT_ONCE_BYTES = 32 << 20
+# Many conversations are about one image, and many people are in one photo.
+_COLUMNS_OF_SHARED_MEDIA = {"messages", "keypoints_2d"}
+
+
+@dataclass
+class Tally:
+    measures: dict[str, dict[str, Distribution]] = field(default_factory=dict)
+    """By measure and split."""
+    classes: dict[str, dict[str, Counter[str]]] = field(default_factory=dict)
+    """By column and split."""
+    findings: dict[str, Finding] = field(default_factory=dict)
+
+
+def tally(out: Path, manifest: Manifest) -> Tally | None:
+    """None if the dataset has no statistics, as after a push."""
+    shards = {
+        split: [shard for shard in receipts if shard.rows] for split, receipts in manifest.splits.items()
+    }
+    if not all(STATISTICS in shard.files for shard in chain(*shards.values())):
+        return None
+    split_rows = {split: sum(shard.rows for shard in own) for split, own in shards.items() if own}
+    shares_media = not _COLUMNS_OF_SHARED_MEDIA.isdisjoint(manifest.features)
+    result = Tally()
+    with tempfile.TemporaryFile() as spill:
+        overlaps = Overlaps(split_rows, spill, shares_media=shares_media)
+        for split, own in shards.items():
+            for batch in _joined(_batches(out, own)):
+                overlaps.add(batch)
+                _add(result, split, batch)
+        result.findings = overlaps.findings()
+    result.classes = {column: counts for column, counts in result.classes.items() if _holds_classes(counts)}
+    return result
+
+
+def _add(result: Tally, split: str, batch: pa.RecordBatch) -> None:
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        if name.startswith(MEASURE_PREFIX):
+            measure = result.measures.setdefault(name.removeprefix(MEASURE_PREFIX), defaultdict(Distribution))
+            measure[split].add(column.flatten().to_numpy())
+        elif name.startswith(CLASS_PREFIX):
+            counts = result.classes.setdefault(name.removeprefix(CLASS_PREFIX), defaultdict(Counter))
+            if _holds_classes(counts):
+                values, numbers = (part.to_pylist() for part in pc.value_counts(column.flatten()).flatten())
+                counts[split].update(dict(zip(values, numbers, strict=True)))
+
+
+def _holds_classes(counts: dict[str, Counter[str]]) -> bool:
+    return all(len(own) <= _MOST_CLASSES for own in counts.values())
+
+
+def _batches(out: Path, shards: list[Receipt]) -> Iterator[pa.RecordBatch]:
+    if not is_remote(out):
+        for shard in shards:
+            yield from _checked_batches(out, shard)
+        return
+    # Each request to a store mostly waits, so several small files are fetched at once.
+    largest = max((shard.files[STATISTICS].bytes for shard in shards), default=1)
+    step = max(1, _FETCHED_AT_ONCE_BYTES // largest)
+    for at in range(0, len(shards), step):
+        yield from chain(
+            *for_each(out, lambda shard: [*_checked_batches(out, shard)], shards[at : at + step])
+        )
+
+
+def _checked_batches(out: Path, shard: Receipt) -> Iterator[pa.RecordBatch]:
+    path, rows = out / shard.files[STATISTICS].path, 0
+    damaged = ShardsmithError(f"{path} is missing or damaged. Run the build again to repair it.")
+    try:
+        for batch in read_statistics(path):
+            batch.validate(full=True)
+            if (rows := rows + len(batch)) > shard.rows:
+                break
+            yield batch
+    except (OSError, pa.ArrowException) as error:
+        # Arrow's own OSError, for a cut stream, has no number. Any other is the storage's.
+        if isinstance(error, OSError) and error.errno and not isinstance(error, FileNotFoundError):
+            raise
+        raise damaged from None
+    if rows != shard.rows:
+        raise damaged
+
+
+def _joined(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """So that many small shards cost no more than a few large ones."""
+    waiting, rows = [], 0
+    for batch in batches:
+        waiting.append(batch)
+        if (rows := rows + len(batch)) >= _ROWS_IN_A_BATCH:
+            yield pa.concat_batches(waiting)
+            waiting, rows = [], 0
+    if waiting:
+        yield pa.concat_batches(waiting)
