@@ -2,12 +2,14 @@
 PYTHON ?= python3
 DEV := .venv
 DEMO := .venv-demo
-BENCHMARKS ?= speech vision_language large_json tars images image_listing video_features spark mix
+BENCHMARKS ?= speech vision_language large_json tars images image_listing video_features spark mix limits
+# For every benchmark, such as BENCH_FLAGS="--rounds 1 --work /scratch/inputs".
+BENCH_FLAGS ?=
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint soak bench
 
 demo: $(DEMO)/.installed
-	$(DEMO)/bin/python examples/demo.py demo-output
+	$(DEMO)/bin/shardsmith demo
 
 test: lint
 	$(DEV)/bin/pytest --numprocesses 2 --dist loadfile
@@ -17,9 +19,12 @@ lint: $(DEV)/.installed
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/mypy
 
+soak: $(DEV)/.installed
+	SHARDSMITH_KILLS=50 $(DEV)/bin/pytest tests/engine/test_kills.py
+
 bench: $(DEV)/.installed
 	$(DEV)/bin/pip install --quiet --editable ".[dev,bench]"
-	@status=0; for name in $(BENCHMARKS); do echo "== $$name"; $(DEV)/bin/python benchmarks/$$name.py || status=1; done; exit $$status
+	@status=0; for name in $(BENCHMARKS); do echo "== $$name"; $(DEV)/bin/python benchmarks/$$name.py $(BENCH_FLAGS) || status=1; done; exit $$status
 
 $(DEV)/.installed: EXTRAS := [dev]
 $(DEV)/.installed $(DEMO)/.installed: pyproject.toml

@@ -3,10 +3,9 @@
 import argparse
 import os
 import sys
-import tempfile
 from pathlib import Path
 
-from measure import Command, alternate, report
+from measure import Command, alternate, arguments, prepared, report
 
 FILES_PER_CLASS = 1300
 IMAGENET_FILE_BYTES = 110_000
@@ -28,7 +27,7 @@ main()
 """
 
 
-def make_corpus(folder: Path, files: int) -> Path:
+def make_corpus(folder: Path, files: int) -> None:
     """Listing opens no file, so each is a hole of an ImageNet photo's size, which takes no disk."""
     for number in range(files):
         noun = f"n{number // FILES_PER_CLASS:08d}"
@@ -37,7 +36,6 @@ def make_corpus(folder: Path, files: int) -> Path:
         descriptor = os.open(f"{folder}/{noun}/{noun}_{number}.JPEG", os.O_CREAT | os.O_WRONLY)
         os.ftruncate(descriptor, IMAGENET_FILE_BYTES)
         os.close(descriptor)
-    return folder
 
 
 def list_and_plan(corpus: Path, files: int) -> Command:
@@ -46,29 +44,24 @@ def list_and_plan(corpus: Path, files: int) -> Command:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--corpora", type=Path, help="make the files here and keep them, for the next run")
-    arguments = parser.parse_args()
-
-    with tempfile.TemporaryDirectory() as folder:
-        work = Path(folder)
-        commands = {}
-        for files in (1, 130_000, 1_300_000):
-            corpus = (arguments.corpora or work) / str(files) / "train"
-            if not corpus.exists():
-                make_corpus(corpus, files)
-            commands[f"{files:,} files"] = list_and_plan(corpus, files)
-        start, small, large = alternate(commands, work, arguments.rounds).values()
+    parser.add_argument("--files", type=int, default=1_300_000)
+    given = arguments(parser)
+    sizes = (1, given.files // 10, given.files)
+    corpora = {files: prepared(given.work / "holes", make_corpus, files) for files in sizes}
+    if given.prepare:
+        return
+    commands = {f"{files:,} files": list_and_plan(corpus, files) for files, corpus in corpora.items()}
+    start, small, large = alternate(commands, given.work, given.rounds).values()
 
     # Starting Python costs the same at any size, and would hide growth that is worse than linear.
     net = (large.seconds - start.seconds) / (small.seconds - start.seconds)
-    print(f"Each file takes {(large.seconds - start.seconds) / 1.3:.1f} microseconds.")
+    print(f"Each file takes {(large.seconds - start.seconds) / given.files * 1e6:.1f} microseconds.")
     report(
         [
             ("time at ten times the files", large.seconds / small.seconds, "<=", 10),
             ("the same without start-up, allowing a fifth for noise", net, "<=", 12),
             ("memory at ten times the files", large.peak_bytes / small.peak_bytes, "<=", 10),
-            ("MB at 1.3 million files", large.peak_bytes / 1e6, "<=", 1000),
+            (f"MB at {given.files:,} files", large.peak_bytes / 1e6, "<=", 1000),
         ]
     )
 

@@ -1,22 +1,31 @@
-"""Class folders of photos: Shardsmith against re-encoding as PNG, and stock `imagefolder`, on two cores."""
+"""Class folders of photos: Shardsmith against PNG re-encoding, `imagefolder` and litdata, on two cores."""
 
 import argparse
 import io
 import random
 import sys
-import tempfile
 from pathlib import Path
 
-from measure import Command, alternate, real_data, report
+from measure import (
+    SHARDSMITH,
+    Command,
+    alternate,
+    arguments,
+    dry_run_target,
+    prepared,
+    real_data,
+    report,
+    require,
+)
 from PIL import Image, ImageOps
 
 PEERS = Path(__file__).with_name("images_peers.py")
 CLASSES, DISTINCT = 100, 200
-# The peer reads local files only, and would otherwise report each load to the Hub.
-OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
+# The peers read local files only. They must not report to the Hub, or look for newer releases.
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_UPDATE_DOWNLOAD_COUNTS": "0", "LITDATA_DISABLE_VERSION_CHECK": "1"}
 
 
-def make_corpus(folder: Path, count: int, quality: int) -> Path:
+def make_corpus(folder: Path, count: int, quality: int) -> None:
     """Crops of real photos at ImageNet's usual 500 x 375, each copy a file of its own."""
     paths = [*real_data().glob("images-odd/exif/*.jpg"), *real_data().glob("sharegpt-llamafactory/**/*.jpg")]
     sources = [ImageOps.exif_transpose(Image.open(path)).convert("RGB") for path in sorted(paths)]
@@ -33,13 +42,10 @@ def make_corpus(folder: Path, count: int, quality: int) -> Path:
         noun = f"n{number % CLASSES:08d}"
         (folder / noun).mkdir(parents=True, exist_ok=True)
         (folder / noun / f"{noun}_{number}.JPEG").write_bytes(photos[number % DISTINCT])
-    print(f"{count:,} photos of {sum(map(len, photos)) / DISTINCT / 1000:.0f} kB on average")
-    return folder
 
 
 def shardsmith(corpus: Path, *flags: str) -> Command:
-    command = Path(sys.executable).with_name("shardsmith")
-    return lambda out: [command, "build", corpus, out, "--num-proc", "2", *flags]
+    return lambda out: [SHARDSMITH, "build", corpus, out, "--num-proc", "2", *flags]
 
 
 def peer(name: str, corpus: Path) -> Command:
@@ -48,22 +54,27 @@ def peer(name: str, corpus: Path) -> Command:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--photos", type=int, default=10_000)
     parser.add_argument("--quality", type=int, default=90, help="of the photos, which sets their size")
-    arguments = parser.parse_args()
+    given = arguments(parser)
+    work = given.work
+    corpus = prepared(work / "photos", make_corpus, given.photos, given.quality)
+    if given.prepare:
+        return
+    require("litdata")
 
-    with tempfile.TemporaryDirectory() as folder:
-        work = Path(folder)
-        corpus = make_corpus(work / "photos", arguments.photos, arguments.quality)
-        stock = {
-            "imagefolder": peer("imagefolder", corpus),
-            "imagefolder, num_proc=2": peer("imagefolder_on_two", corpus),
-        }
-        commands = {"shardsmith": shardsmith(corpus), **stock}
-        runs = alternate(commands, work, arguments.rounds, dict.fromkeys(stock, OFFLINE))
-        # This one takes minutes, so it runs once, beside another run of ours.
-        slow = alternate({"decode and PNG": peer("png", corpus), "shardsmith": shardsmith(corpus)}, work, 1)
+    size = sum(path.stat().st_size for path in corpus.glob("*/*"))
+    print(f"{given.photos:,} photos of {size / given.photos / 1000:.0f} kB on average")
+    stock = {
+        "imagefolder": peer("imagefolder", corpus),
+        "imagefolder, num_proc=2": peer("imagefolder_on_two", corpus),
+    }
+    peers = {**stock, "litdata": peer("litdata", corpus), "litdata, checked": peer("litdata_checked", corpus)}
+    runs = alternate(
+        {"shardsmith": shardsmith(corpus), **peers}, work, given.rounds, dict.fromkeys(peers, OFFLINE)
+    )
+    # This one takes minutes, so it runs once, beside another run of ours.
+    slow = alternate({"decode and PNG": peer("png", corpus), "shardsmith": shardsmith(corpus)}, work, 1)
 
     best_stock = min(runs[name].seconds for name in stock)
     report(
@@ -75,6 +86,13 @@ def main() -> None:
                 10,
             ),
             ("speed over the faster imagefolder", best_stock / runs["shardsmith"].seconds, ">=", 1.5),
+            dry_run_target(shardsmith(corpus), work, runs["shardsmith"]),
+            (
+                "speed over litdata, which checks nothing",
+                runs["litdata"].seconds / runs["shardsmith"].seconds,
+                ">=",
+                1,
+            ),
         ]
     )
 

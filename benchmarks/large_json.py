@@ -3,13 +3,13 @@
 import argparse
 import json
 import random
-import sys
-import tempfile
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
-from measure import Command, alternate, report
+from measure import SHARDSMITH, Command, alternate, arguments, prepared, report
+
+FILES = {"array": "array.json", "lines": "lines.jsonl"}
 
 
 def rows(total_bytes: int, row_bytes: int) -> Iterator[str]:
@@ -28,20 +28,17 @@ def rows(total_bytes: int, row_bytes: int) -> Iterator[str]:
             return
 
 
-def make_files(folder: Path, total_bytes: int, row_bytes: int) -> tuple[dict[str, Path], int]:
+def make_files(folder: Path, megabytes: int, row_bytes: int) -> None:
     """The array is all on one line, which is the hardest form to stream."""
-    paths = {"array": folder / "array.json", "lines": folder / "lines.jsonl"}
-    with open(paths["array"], "w") as array, open(paths["lines"], "w") as lines:
-        for number, row in enumerate(rows(total_bytes, row_bytes)):
+    with open(folder / FILES["array"], "w") as array, open(folder / FILES["lines"], "w") as lines:
+        for number, row in enumerate(rows(megabytes * 10**6, row_bytes)):
             array.write(("," if number else "[") + row)
             lines.write(row + "\n")
         array.write("]")
-    return paths, number + 1
 
 
 def shardsmith(path: Path) -> Command:
-    command = Path(sys.executable).with_name("shardsmith")
-    return lambda out: [command, "build", path, out, "--num-proc", "2", "--on-error", "fail"]
+    return lambda out: [SHARDSMITH, "build", path, out, "--num-proc", "2", "--on-error", "fail"]
 
 
 def main() -> None:
@@ -50,13 +47,15 @@ def main() -> None:
     parser.add_argument(
         "--row-bytes", type=int, default=1_500, help="about LLaVA's; memory grows with the rows"
     )
-    parser.add_argument("--only", choices=["array", "lines"])
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        paths, written = make_files(Path(folder), arguments.megabytes * 10**6, arguments.row_bytes)
-        print(f"{written:,} rows in {arguments.megabytes:,} MB", flush=True)
-        commands = {form: shardsmith(path) for form, path in paths.items() if arguments.only in (None, form)}
-        runs = alternate(commands, Path(folder), rounds=1)
+    parser.add_argument("--only", choices=list(FILES))
+    given = arguments(parser, rounds=1)
+    folder = prepared(given.work / "json", make_files, given.megabytes, given.row_bytes)
+    if given.prepare:
+        return
+    with open(folder / FILES["lines"], "rb") as lines:
+        print(f"{sum(1 for _ in lines):,} rows in {given.megabytes:,} MB", flush=True)
+    commands = {form: shardsmith(folder / name) for form, name in FILES.items() if given.only in (None, form)}
+    runs = alternate(commands, given.work, given.rounds)
     report(
         [
             (f"MB in the largest process, {form}", run.peak_bytes / 1e6, "<=", 500)

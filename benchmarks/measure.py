@@ -1,15 +1,22 @@
 """Runs whole processes in turn, and measures their time and peak memory."""
 
+import argparse
+import atexit
+import json
 import os
 import platform
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
+
+SHARDSMITH = Path(sys.executable).with_name("shardsmith")
 
 
 @dataclass(frozen=True)
@@ -22,10 +29,45 @@ class Measurement:
 
 Command = Callable[[Path], Sequence[str | Path]]
 """The arguments that write to a given, new folder."""
+Target = tuple[str, float, str, float]
+"""What, its value, ">=" or "<=", and the target."""
+
+
+def arguments(parser: argparse.ArgumentParser, rounds: int = 3) -> argparse.Namespace:
+    """A script's own flags, and those that every script takes."""
+    parser.add_argument("--rounds", type=int, default=rounds)
+    parser.add_argument("--work", type=Path, help="a folder that keeps the inputs for the next run")
+    parser.add_argument("--prepare", action="store_true", help="only make the inputs, in --work")
+    parsed = parser.parse_args()
+    if parsed.prepare and not parsed.work:
+        parser.error("--prepare needs --work")
+    if not parsed.work:
+        parsed.work = Path(tempfile.mkdtemp())
+        atexit.register(shutil.rmtree, parsed.work, ignore_errors=True)
+    parsed.work = parsed.work.absolute()
+    parsed.work.mkdir(parents=True, exist_ok=True)
+    return parsed
+
+
+def prepared(folder: Path, make: Callable[..., object], *sizes: object) -> Path:
+    """The folder that `make(folder, *sizes)` fills, made once for those sizes and never left half done."""
+    folder = folder.with_name("-".join([folder.name, *map(str, sizes)]))
+    if not folder.exists():
+        shutil.rmtree(unfinished := folder.with_name(f"{folder.name}.part"), ignore_errors=True)
+        unfinished.mkdir()
+        make(unfinished, *sizes)
+        unfinished.rename(folder)
+    return folder
+
+
+def require(*modules: str) -> None:
+    if missing := [module for module in modules if not find_spec(module)]:
+        raise SystemExit(f'The peers need {", ".join(missing)}: pip install ".[dev,bench]", and FFmpeg.')
 
 
 def run_once(command: Command, work: Path, environment: Mapping[str, str] | None = None) -> Measurement:
-    out = work / "out"
+    # A stopped run may have left shards there, which a build would reuse.
+    shutil.rmtree(out := work / "out", ignore_errors=True)
     # Otherwise this run pays for writing back the last one's files.
     os.sync()
     with tempfile.TemporaryFile() as log:
@@ -70,8 +112,18 @@ def alternate(
     return results
 
 
-def report(targets: Sequence[tuple[str, float, str, float]]) -> None:
-    """Print each (what, value, ">=" or "<=", target), and exit with 1 if one is missed."""
+def dry_run_target(command: Command, work: Path, built: Measurement) -> Target:
+    """How far `--dry-run` is from the size that the same build has."""
+    done = subprocess.run([*command(work / "out"), "--dry-run", "--json"], stdout=subprocess.PIPE, check=True)
+    estimate = sum(split["bytes"] for split in json.loads(done.stdout)["splits"].values())
+    print(
+        f"--dry-run expects {estimate / 1e6:,.1f} MB, and the build wrote {built.output_bytes / 1e6:,.1f} MB."
+    )
+    return "error of the dry run's size", abs(estimate / built.output_bytes - 1), "<=", 0.25
+
+
+def report(targets: Sequence[Target]) -> None:
+    """Print each target, and exit with 1 if one is missed."""
     missed = 0
     for what, value, relation, target in targets:
         met = value >= target if relation == ">=" else value <= target

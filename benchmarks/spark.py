@@ -8,17 +8,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import psutil
 from datasets import Features, Value, disable_progress_bars
-from measure import report
+from measure import arguments, prepared, report
 from speech import MODEL, make_corpus
 
 import shardsmith
 
-CLIPS = 2_000
+SHARDS = 8
 
 
 class Numbers(shardsmith.Builder):
@@ -45,7 +46,7 @@ class StopAtFirstRow(shardsmith.Processor):
 def seconds_to_build(corpus: Path, **options: Any) -> float:
     with tempfile.TemporaryDirectory() as out:
         started = time.perf_counter()
-        shardsmith.build(corpus, out, model=MODEL, shard_samples=250, num_proc=2, **options)
+        shardsmith.build(corpus, out, model=MODEL, num_proc=2, **options)
         return time.perf_counter() - started
 
 
@@ -71,9 +72,12 @@ def main() -> None:
     from pyspark.sql import SparkSession
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--clips", type=int, default=2_000)
     parser.add_argument("--records", type=int, default=10_000_000)
-    arguments = parser.parse_args()
+    given = arguments(parser)
+    clips, corpus = given.clips, prepared(given.work / "speech", make_corpus, given.clips)
+    if given.prepare:
+        return
     disable_progress_bars()
     os.environ.update(
         SPARK_LOCAL_IP="127.0.0.1", SPARK_LOCAL_HOSTNAME="localhost", PYSPARK_PYTHON=sys.executable
@@ -81,17 +85,14 @@ def main() -> None:
     settings = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false"}
     session = SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings).getOrCreate()
     session.sparkContext.setLogLevel("OFF")
-    with tempfile.TemporaryDirectory() as folder:
-        corpus = make_corpus(Path(folder, "hi"), CLIPS)
-        # Start-up: the executors come up, and their Pythons import Shardsmith.
-        seconds_to_build(corpus, engine="spark", limit=500)
-        pairs = [
-            (seconds_to_build(corpus), seconds_to_build(corpus, engine="spark"))
-            for _ in range(arguments.rounds)
-        ]
-        local, spark = map(statistics.median, zip(*pairs, strict=True))
-        print(f"{CLIPS:,} clips: {CLIPS / local:.0f} a second locally, {CLIPS / spark:.0f} on Spark")
-        measure_plan(Path(folder), arguments.records)
+    build = partial(seconds_to_build, corpus, shard_samples=max(1, clips // SHARDS))
+    # Start-up: the executors come up, and their Pythons import Shardsmith.
+    build(engine="spark", limit=max(2, clips // 4))
+    pairs = [(build(), build(engine="spark")) for _ in range(given.rounds)]
+    local, spark = map(statistics.median, zip(*pairs, strict=True))
+    print(f"{clips:,} clips: {clips / local:.0f} a second locally, {clips / spark:.0f} on Spark", flush=True)
+    with tempfile.TemporaryDirectory(dir=given.work) as folder:
+        measure_plan(Path(folder), given.records)
     session.stop()
     report([("Spark's rate over the local engine's", local / spark, ">=", 0.8)])
 

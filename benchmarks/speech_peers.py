@@ -1,8 +1,10 @@
-"""What benchmarks/speech.py compares with: `python speech_peers.py recipe|floor CORPUS OUT MODEL`."""
+"""What benchmarks/speech.py compares with: `python speech_peers.py NAME CORPUS OUT MODEL`."""
 
 import csv
 import sys
-from multiprocessing import Pool
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import Pool, get_context
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +39,31 @@ def recipe(corpus: Path, out: Path, model: str) -> None:
     )
 
 
+def lhotse_cut(corpus: Path, row: dict[str, str]) -> Any:
+    from lhotse import Recording, SupervisionSegment
+
+    recording = Recording.from_file(corpus / "clips" / row["path"])
+    cut = recording.to_cut()
+    cut.supervisions = [SupervisionSegment(cut.id, recording.id, 0, cut.duration, text=row["sentence"])]
+    return cut
+
+
+def lhotse(corpus: Path, out: Path, model: str) -> None:
+    """Manifests, then `WhisperFbank`. It neither pads to 30 s nor tokenises: training does that later."""
+    from lhotse import CutSet, WhisperFbank
+
+    extractor = WhisperFbank()
+    # Its own pool spawns, so that each worker would import torch again.
+    with ProcessPoolExecutor(WORKERS, get_context("fork")) as pool:
+        cuts = CutSet.from_cuts(pool.map(partial(lhotse_cut, corpus), read_rows(corpus), chunksize=25))
+        cuts = cuts.resample(16000).compute_and_store_features(
+            extractor, out / "features", num_jobs=WORKERS, executor=pool, progress_bar=False
+        )
+    cuts.to_file(out / "cuts.jsonl.gz")
+    # It skips a clip that fails to load, which would pass for speed.
+    assert len(cuts) == len(read_rows(corpus))
+
+
 def decode_and_resample(path: Path) -> int:
     import soundfile
     import soxr
@@ -52,4 +79,4 @@ def floor(corpus: Path, out: Path, model: str) -> None:
 
 
 if __name__ == "__main__":
-    {"recipe": recipe, "floor": floor}[sys.argv[1]](Path(sys.argv[2]), Path(sys.argv[3]), sys.argv[4])
+    globals()[sys.argv[1]](Path(sys.argv[2]), Path(sys.argv[3]), sys.argv[4])

@@ -4,13 +4,12 @@ import argparse
 import random
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-from measure import alternate
-from vision_language import INPUTS, PEER_ENVIRONMENT, script, shardsmith
+from measure import alternate, arguments
+from vision_language import PEER_ENVIRONMENT, add_size_flags, corpus_of, script, shardsmith
 
 
 def writing(corpus: Path, work: Path, rounds: int) -> None:
@@ -51,18 +50,16 @@ def main() -> None:
         "read": (reading, "photos"),
     }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", choices=list(parts), action="append")
-    parser.add_argument("--inputs", type=Path, help="a folder that keeps the corpora between runs")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        for name in arguments.only or parts:
-            measure, inputs = parts[name]
-            corpus = (arguments.inputs or Path(folder)) / inputs
-            if not (corpus / "dataset.json").exists():
-                subprocess.run([sys.executable, INPUTS, inputs, corpus], check=True)
-            print(name)
-            measure(corpus, Path(folder), arguments.rounds)
+    add_size_flags(parser, "photos", "videos")
+    given = arguments(parser)
+    for name in given.only or parts:
+        measure, inputs = parts[name]
+        print(name)
+        corpus = corpus_of(inputs, given)
+        if not given.prepare:
+            with tempfile.TemporaryDirectory(dir=given.work) as folder:
+                measure(corpus, Path(folder), given.rounds)
 
 
 if __name__ == "__main__":

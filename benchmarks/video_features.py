@@ -2,11 +2,10 @@
 
 import argparse
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
-from measure import alternate, report
+from measure import SHARDSMITH, alternate, arguments, dry_run_target, prepared, report
 
 PEER = Path(__file__).with_name("video_features_peers.py")
 WIDTH = 512
@@ -14,42 +13,39 @@ WIDTH = 512
 MEAN_ROWS = 390
 
 
-def make_corpus(folder: Path, size: float, mean_rows: int) -> Path:
-    """`size` bytes of random float16 features, in files of ragged lengths."""
+def make_corpus(folder: Path, megabytes: int, mean_rows: int) -> None:
+    """Random float16 features, in files of ragged lengths."""
     random = np.random.default_rng(0)
     values = random.standard_normal((20 * mean_rows, WIDTH)).astype(np.float16)
     (folder / "features").mkdir(parents=True)
-    ids = []
+    ids, size = [], megabytes * 10**6
     while size > 0:
         start, rows = random.integers(18 * mean_rows), random.integers(1, 2 * mean_rows)
         ids.append(f"video{len(ids)}")
         np.save(folder / "features" / f"{ids[-1]}.npy", values[start : start + rows])
         size -= values[:rows].nbytes
     (folder / "train.lst").write_text("\n".join(ids) + "\n")
-    return folder
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--gigabytes", type=float, default=2)
+    parser.add_argument("--megabytes", type=int, default=2_000)
     parser.add_argument("--mean-rows", type=int, default=MEAN_ROWS)
-    arguments = parser.parse_args()
-
-    shardsmith = Path(sys.executable).with_name("shardsmith")
-    with tempfile.TemporaryDirectory() as folder:
-        work = Path(folder)
-        corpus = make_corpus(work / "corpus", arguments.gigabytes * 1e9, arguments.mean_rows)
-        commands = {
-            "shardsmith": lambda out: [shardsmith, "build", corpus, out, "--format=mmpt", "--num-proc=2"],
-            "numpy": lambda out: [sys.executable, PEER, corpus, out],
-        }
-        runs = alternate(commands, work, arguments.rounds)
+    given = arguments(parser, rounds=5)
+    corpus = prepared(given.work / "features", make_corpus, given.megabytes, given.mean_rows)
+    if given.prepare:
+        return
+    commands = {
+        "shardsmith": lambda out: [SHARDSMITH, "build", corpus, out, "--format=mmpt", "--num-proc=2"],
+        "numpy": lambda out: [sys.executable, PEER, corpus, out],
+    }
+    runs = alternate(commands, given.work, given.rounds)
     ours = runs["shardsmith"]
     report(
         [
             ("speed over NumPy's", runs["numpy"].seconds / ours.seconds, ">=", 1),
             ("MB in the largest process", ours.peak_bytes / 1e6, "<=", 300),
+            dry_run_target(commands["shardsmith"], given.work, ours),
         ]
     )
 

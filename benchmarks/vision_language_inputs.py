@@ -1,4 +1,4 @@
-"""Makes the corpora of benchmarks/vision_language.py: `python vision_language_inputs.py NAME FOLDER`."""
+"""Makes the corpora of benchmarks/vision_language.py: `python vision_language_inputs.py NAME FOLDER N`."""
 
 import json
 import random
@@ -11,9 +11,8 @@ import numpy as np
 from measure import real_data
 from PIL import Image, ImageOps
 
-PHOTOS = 5_000
 PHOTO_SIZES = [(500, 375), (500, 375), (375, 500), (500, 333), (500, 400)]
-VIDEOS, SECONDS, RATE = 10, 20, 30
+SECONDS, RATE = 20, 30
 CLIPS = [
     "sharegpt-llamafactory/data/mllm_demo_data/1.mp4",
     "sharegpt-llamafactory/data/mllm_demo_data/2.avi",
@@ -37,12 +36,12 @@ def write_annotations(folder: Path, kind: str, names: list[str]) -> None:
     (folder / "dataset.json").write_text(json.dumps(rows, indent=1), "utf-8")
 
 
-def photos(folder: Path) -> None:
+def photos(folder: Path, count: int) -> None:
     """Crops of real photographs, no two alike."""
     paths = [*sorted(real_data().glob("images-odd/exif/*.jpg")), real_data() / "images-odd/cmyk/ycck.jpg"]
     sources = [ImageOps.exif_transpose(Image.open(path)).convert("RGB") for path in paths]
     chance = random.Random(0)
-    names = [f"{number}.jpg" for number in range(PHOTOS)]
+    names = [f"{number}.jpg" for number in range(count)]
     for name in names:
         source, (width, height) = chance.choice(sources), chance.choice(PHOTO_SIZES)
         scale = min(source.width / width, source.height / height) * chance.uniform(0.75, 0.99)
@@ -75,18 +74,18 @@ def write_video(path: Path, seed: int) -> None:
         container.mux(stream.encode())
 
 
-def videos(folder: Path) -> None:
-    names = [f"{number}.mp4" for number in range(VIDEOS)]
+def videos(folder: Path, count: int) -> None:
+    names = [f"{number}.mp4" for number in range(count)]
     with Pool(2) as pool:
         pool.starmap(write_video, [(folder / name, seed) for seed, name in enumerate(names)])
     write_annotations(folder, "video", names)
 
 
-def long_video(folder: Path) -> None:
-    """Ten minutes: one of the short videos over and over."""
+def long_video(folder: Path, minutes: int) -> None:
+    """One of the short videos over and over."""
     write_video(short := folder / "short.mp4", 0)
     with av.open(folder / "long.mp4", "w") as container:
-        for turn in range(600 // SECONDS):
+        for turn in range(60 * minutes // SECONDS):
             with av.open(short) as part:
                 source = part.streams.video[0]
                 if not turn:
@@ -101,5 +100,4 @@ def long_video(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    Path(sys.argv[2]).mkdir(parents=True, exist_ok=True)
-    {"photos": photos, "videos": videos, "long": long_video}[sys.argv[1]](Path(sys.argv[2]))
+    {"photos": photos, "videos": videos, "long": long_video}[sys.argv[1]](Path(sys.argv[2]), int(sys.argv[3]))

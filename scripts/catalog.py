@@ -53,8 +53,8 @@ def section_of(kind: str, wanted: Any) -> Section:
 
 
 def summary_of(owner: type) -> str:
-    """The first line of its module's docstring."""
-    docstring = getattr(inspect.getmodule(owner), "__doc__", None) or ""
+    """The first line of its own docstring, or else of its module's."""
+    docstring = owner.__doc__ or getattr(inspect.getmodule(owner), "__doc__", None) or ""
     return docstring.strip().partition("\n")[0].replace("`", "")
 
 
