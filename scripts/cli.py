@@ -19,6 +19,7 @@ from .info import info
 from .list import list_installed
 from .mix import mix
 from .push import push
+from .verify import verify
 from .report import report
 
 
@@ -43,7 +44,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, build, info, report, push, mix, list_installed, compat, completion],
+    commands=[demo, build, info, verify, report, push, mix, list_installed, compat, completion],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(shardsmith.__version__, prog_name="shardsmith")

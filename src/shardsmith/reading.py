@@ -17,11 +17,11 @@ from datasets import Features
 from .columns import LIST_FEATURES, MEDIA_FEATURES, Sample, value_at
 from .errors import ShardsmithError, suggest
 from .formats import FORMATS, format_named
-from .formats.base import Block, SampleReader, ShardReader
+from .formats.base import Block, Format, SampleReader, ShardReader
 from .formats.mmpt_folder import MmptRows, mmpt_splits
 from .index import read_index
 from .locations import filesystem, is_remote, open_random_access, reconnected
-from .manifest import INDEX, MANIFEST_PATH, REJECTS, STATE_FOLDER, Manifest, Receipt, StoredFile
+from .manifest import INDEX, LOCAL_ROLES, MANIFEST_PATH, STATE_FOLDER, Manifest, Receipt, StoredFile
 from .opening import opened
 from .registry import installed
 from .rows import OPEN_SHARDS, Rows, locate
@@ -101,8 +101,9 @@ class _BuiltRows(Rows):
         shard_format = format_named(self._manifest.format)(self._features, self._manifest.recipe)
 
         def open_shard(number: int) -> _OpenShard:
-            paths = {role: self._checked_path(file) for role, file in self._shards[number].files.items()}
-            files = {role: open_random_access(paths[role]) for role in paths.keys() - {INDEX, REJECTS}}
+            stored = self._shards[number].files
+            paths = {role: self._checked_path(stored[role]) for role in stored.keys() - LOCAL_ROLES}
+            files = {role: open_random_access(paths[role]) for role in paths.keys() - {INDEX}}
             blocks = [block for block, _ in read_index(paths[INDEX])]
             self._check_not_rebuilt()
             reader = shard_format.reader(files)
@@ -148,9 +149,14 @@ def split_shards(out: Path, manifest: Manifest, split: str) -> tuple[str, list[R
     names = [name for name in spellings if name in manifest.splits]
     if not names:
         raise ShardsmithError(f"{out} has no split {split}. {suggest(split, manifest.splits)}")
+    stored_format(out, manifest)
+    return names[0], [receipt for receipt in manifest.splits[names[0]] if receipt.rows]
+
+
+def stored_format(out: Path, manifest: Manifest) -> type[Format]:
     if manifest.format not in FORMATS:
         raise ShardsmithError(f"{out} is in the format {manifest.format}. Upgrade shardsmith.")
-    return names[0], [receipt for receipt in manifest.splits[names[0]] if receipt.rows]
+    return format_named(manifest.format)
 
 
 def finish_row(stored: Sample, features: Features, padded: Mapping[str, Any], decode: bool) -> Sample:

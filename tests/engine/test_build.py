@@ -1,29 +1,14 @@
-"""Guarantees 1 and 2, and reuse."""
+"""Guarantees 1 and 2."""
 
 import os
 import shutil
 
 import datasets
 import pytest
-from support import notes
-from support.notes import write_notes
+from support.notes import build, texts, write_notes
 from support.outputs import published_bytes, rejects
 
-import shardsmith
 from shardsmith import Builder, Record, Reject, ShardsmithError
-
-
-def build(source, out, **options):
-    return shardsmith.build(source, out, **{"builder": notes.__file__, "num_proc": 1, **options})
-
-
-def texts(out, split="train"):
-    return [row["text"] for row in shardsmith.read(out, split)]
-
-
-@pytest.fixture
-def source(tmp_path):
-    return write_notes(tmp_path / "notes", 40)
 
 
 def test_every_row_is_written_rejected_or_filtered(tmp_path, out):
@@ -88,21 +73,6 @@ def test_on_error_fail_names_the_first_bad_row_even_in_a_finished_dataset(tmp_pa
     assert texts(out) == ["a"]
 
 
-def test_a_full_disk_is_a_failure_and_the_build_resumes(source, out, monkeypatch):
-    (source / "train/0035.txt").write_text("disk")
-    monkeypatch.setenv("NOTES_DISK_FULL", "1")
-    with pytest.raises(ShardsmithError, match=r"No space left on device.*0035\.txt"):
-        build(source, out, shard_samples=10, num_proc=2)
-    monkeypatch.delenv("NOTES_DISK_FULL")
-    summary = build(source, out, shard_samples=10)
-    assert (summary["shards_built"], summary["shards_reused"], rejects(out)) == (1, 3, [])
-
-
-def test_a_dead_worker_is_reported_with_its_rows(tmp_path, out):
-    with pytest.raises(ShardsmithError, match=r"worker process died \(exit code 3\).*0001\.txt"):
-        build(write_notes(tmp_path / "notes", ["a", "crash", "b"]), out, num_proc=2)
-
-
 def test_a_wrong_shape_is_reported_by_row_and_column(tmp_path, out):
     with pytest.raises(ShardsmithError, match="grid of row 0001 does not fit"):
         build(write_notes(tmp_path / "notes", ["a", "misshapen"]), out)
@@ -121,7 +91,6 @@ def test_a_builder_that_raises_a_reject_fails_instead_of_losing_rows(source, out
         build(source, out, builder=Careless)
 
 
-@pytest.mark.parametrize("format", ["parquet", "arrow"])
 def test_bytes_do_not_depend_on_workers_start_method_or_place(tmp_path, monkeypatch, format):
     source = write_notes(tmp_path / "notes", [f"note {n}" if n % 50 else "bad" for n in range(300)])
     build(source, tmp_path / "one", format=format)
@@ -158,64 +127,6 @@ def test_shuffle_is_a_seeded_permutation_and_limit_takes_the_first_rows(source, 
     assert sorted(orders["a"]) == sorted(orders["plain"])
 
 
-def test_unchanged_input_touches_nothing(source, out):
-    build(source, out, shard_samples=10)
-    stamps = {path: path.stat().st_ctime_ns for path in [*out.glob("data/*/*"), out / "README.md"]}
-    summary = build(source, out, shard_samples=10)
-    assert (summary["shards_built"], summary["shards_reused"]) == (0, 4)
-    assert stamps == {path: path.stat().st_ctime_ns for path in stamps}
-    assert build(source, out, shard_samples=10, overwrite=True)["shards_built"] == 4
-
-
-def test_an_edit_with_its_mtime_restored_rebuilds_one_shard_and_stock_sees_it(source, out, tmp_path):
-    build(source, out, shard_samples=10)
-    assert datasets.load_dataset(str(out), split="train")[12]["text"] == "note 12"
-    before = (path := source / "train/0012.txt").stat()
-    path.write_text("NOTE 12")
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert build(source, out, shard_samples=10)["shards_built"] == 1
-    assert datasets.load_dataset(str(out), split="train")[12]["text"] == "NOTE 12"
-    build(source, tmp_path / "fresh", shard_samples=10)
-    assert published_bytes(out) == published_bytes(tmp_path / "fresh")
-
-
-def test_kept_shards_are_renumbered_when_an_earlier_one_gains_rows(tmp_path, out):
-    source = write_notes(tmp_path / "notes", ["bad", "bad", "c", "d", "e", "f"])
-    build(source, out, shard_samples=2)
-    (source / "train/0000.txt").write_text("a")
-    assert build(source, out, shard_samples=2)["shards_reused"] == 2
-    assert datasets.load_dataset(str(out), split="train")["text"] == texts(out) == list("acdef")
-
-
-@pytest.mark.parametrize("change", [{"width": 2}, {"format": "arrow"}, {"split": "train", "limit": 5}])
-def test_changed_options_leave_nothing_stale(source, out, tmp_path, change):
-    write_notes(source, 3, "test")
-    build(source, out, shard_samples=7)
-    assert build(source, out, **change)["shards_reused"] == 0
-    build(source, tmp_path / "fresh", **change)
-    assert published_bytes(out) == published_bytes(tmp_path / "fresh")
-
-
-def test_editing_the_processor_rebuilds(source, out, tmp_path):
-    script = tmp_path / "mine.py"
-    shutil.copy(notes.__file__, script)
-    build(source, out, builder=script)
-    script.write_text(script.read_text().replace('{"text": text,', '{"text": text.upper(),'))
-    build(source, out, builder=script)
-    assert texts(out)[0] == "NOTE 0"
-
-
-@pytest.mark.parametrize("damage", [lambda old: old[:-9], lambda old: old[::-1]])
-def test_a_damaged_shard_is_built_again(source, out, damage):
-    build(source, out, shard_samples=10)
-    expected, shard = published_bytes(out), out / "data/train/train-00002.parquet"
-    while shard.stat().st_ctime_ns <= (out / ".shardsmith/manifest.json").stat().st_ctime_ns:
-        shard.touch()
-    shard.write_bytes(damage(shard.read_bytes()))
-    assert build(source, out, shard_samples=10)["shards_built"] == 1
-    assert published_bytes(out) == expected
-
-
 def test_a_split_with_no_survivor_is_counted_but_not_in_the_card(source, out):
     write_notes(source, ["bad"], "test")
     assert build(source, out)["splits"]["test"]["rejected"] == 1
@@ -232,22 +143,6 @@ def test_what_a_person_adds_to_the_card_survives_a_rebuild(source, out):
     build(source, out, limit=3)
     assert all(text in card.read_text() for text in ("license: cc0-1.0", "# Mine\n", "Cite me."))
     assert len(datasets.load_dataset(str(out), split="train")) == 3
-
-
-def test_other_peoples_files_are_never_replaced(source, out):
-    out.mkdir()
-    (out / "thesis.txt").write_text("mine")
-    with pytest.raises(ShardsmithError, match="not empty"):
-        build(source, out)
-    (out / "README.md").write_text("mine")
-    with pytest.raises(ShardsmithError, match="will not replace"):
-        build(source, out, overwrite=True)
-    (out / "README.md").unlink()
-    build(source, out, overwrite=True)
-    (out / "data/train/train-00001.parquet").write_text("mine")
-    with pytest.raises(ShardsmithError, match="not in the manifest"):
-        build(source, out, shard_samples=10)
-    assert (out / "thesis.txt").read_text() == (out / "data/train/train-00001.parquet").read_text() == "mine"
 
 
 def test_a_build_that_cannot_start_leaves_no_folder(source, out):

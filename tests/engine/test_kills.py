@@ -1,27 +1,46 @@
-"""Guarantee 3, with real processes and signals."""
+"""Guarantee 3, with real processes and signals. `make soak` sets SHARDSMITH_KILLS to 50."""
 
 import itertools
 import multiprocessing
 import os
+import random
 import shutil
 import signal
 import subprocess
 import time
+from contextlib import suppress
 
 import datasets
 import psutil
 import pytest
 from support import notes
-from support.notes import write_notes
-from support.outputs import COMMAND, cli, published_bytes
+from support.notes import build, stock_texts, texts, write_notes
+from support.outputs import COMMAND, published_bytes
 
-import shardsmith
 from shardsmith import ShardsmithError
+from shardsmith.engine.verify import verify
 
-OPTIONS = {"builder": notes.__file__, "shard_samples": 2, "num_proc": 1}
+KILLS = int(os.environ.get("SHARDSMITH_KILLS", 4))
 
 
-def build_until_step(source, out, step):
+def forked(function, *arguments):
+    """A process without a second of imports, so that every moment falls within the build."""
+    process = multiprocessing.get_context("fork").Process(target=function, args=arguments)
+    process.start()
+    return process
+
+
+def as_seen_by_both_readers(out):
+    seen = [None, None]
+    with suppress(ShardsmithError):
+        seen[0] = texts(out)
+    # `datasets` would take a folder that does not exist for a name on the Hub.
+    with suppress(FileNotFoundError, datasets.data_files.EmptyDatasetError):
+        seen[1] = stock_texts(out) if out.exists() else None
+    return seen
+
+
+def build_until_step(source, out, options, step):
     """Dies by SIGKILL just before its `step`th change to a file's name."""
     steps = itertools.count()
 
@@ -34,78 +53,111 @@ def build_until_step(source, out, step):
         return call
 
     os.replace, os.unlink = guarded(os.replace), guarded(os.unlink)
-    shardsmith.build(source, out, **OPTIONS)
+    build(source, out, **options)
 
 
-def as_seen_by_both_readers(out):
-    try:
-        ours = [row["text"] for row in shardsmith.read(out)]
-    except ShardsmithError:
-        ours = None
-    try:
-        # Streaming checks no split sizes, so it is the easier one to fool.
-        stock = [row["text"] for row in datasets.load_dataset(str(out), split="train", streaming=True)]
-    except (FileNotFoundError, datasets.data_files.EmptyDatasetError):
-        stock = None
-    return ours, stock
-
-
-@pytest.mark.parametrize("old", [None, ["bad", "bad", "c", "d", "x", "y", "z"]])
-def test_a_kill_at_every_step_shows_old_new_or_error_and_then_resumes(tmp_path, old):
-    source, new = tmp_path / "notes", ["a", "bad", "c", "d", "e"]
+@pytest.mark.parametrize("old", [None, ["bad", "bad", "c", "d", "x", "y", "z"]], ids=["first", "rebuild"])
+def test_a_kill_at_every_step_shows_old_new_or_error_and_then_resumes(tmp_path, old, format):
+    source, options = tmp_path / "notes", {"shard_samples": 2, "format": format}
     if old:
-        shardsmith.build(write_notes(source, old), tmp_path / "old", **OPTIONS)
+        build(write_notes(source, old), tmp_path / "old", **options)
         for path in sorted(source.glob("train/*"))[4:]:
             path.unlink()
         (source / "train/0000.txt").write_text("a")
         (source / "train/0004.txt").write_text("e")
     else:
-        write_notes(source, new)
-    shardsmith.build(source, tmp_path / "unbroken", **OPTIONS)
+        write_notes(source, ["a", "bad", "c", "d", "e"])
+    build(source, tmp_path / "unbroken", **options)
     allowed = [None, list("acde"), *([list("cdxyz")] if old else [])]
 
     reused = []
-    for step in itertools.count():
+    # The steps are the same in every format, but for the number of files.
+    for step in itertools.count(step=1 if format == "parquet" or KILLS >= 50 else 5):
         out = tmp_path / f"out{step}"
         if old:
             shutil.copytree(tmp_path / "old", out)
-        process = multiprocessing.get_context("fork").Process(
-            target=build_until_step, args=(source, out, step)
-        )
-        process.start()
-        process.join()
+        (process := forked(build_until_step, source, out, options, step)).join()
         if process.exitcode == 0:
             break
         assert process.exitcode == -signal.SIGKILL
         assert all(seen in allowed for seen in as_seen_by_both_readers(out)), step
-        reused.append(shardsmith.build(source, out, **OPTIONS)["shards_reused"])
+        reused.append(build(source, out, **options)["shards_reused"])
         assert published_bytes(out) == published_bytes(tmp_path / "unbroken"), step
     assert step > 15
     assert reused == sorted(reused) and reused[-1] == 3
 
 
-@pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
-def test_a_signal_to_the_parent_ends_the_workers_and_the_same_command_continues(tmp_path, out, sent):
-    arguments = ["build", write_notes(tmp_path / "notes", 2000), out, "--builder", notes.__file__]
-    arguments += ["--shard-samples", "100", "--num-proc", "2"]
+def build_in_own_group(source, out, options):
+    os.setpgid(0, 0)
+    build(source, out, **options)
+
+
+@pytest.mark.parametrize("is_rebuild", [False, True], ids=["first", "rebuild"])
+def test_killing_the_whole_group_at_random_moments(tmp_path, is_rebuild, format):
+    source, options = tmp_path / "notes", {"shard_samples": 12, "format": format, "num_proc": 2}
+    old = [f"old {n}" for n in range(130)]
+    build(write_notes(source, old), tmp_path / "old", **options)
+    # Some shards stay, some change and one goes.
+    for number in range(110, 130):
+        (source / f"train/{number:04d}.txt").unlink()
+    write_notes(source, new := [f"new {n}" if n % 9 else "bad" for n in range(70)])
+    allowed = [None, [text for text in new if text != "bad"] + old[70:110], *([old] if is_rebuild else [])]
+
+    def start(out):
+        if is_rebuild:
+            shutil.copytree(tmp_path / "old", out)
+        process = forked(build_in_own_group, source, out, options)
+        os.setpgid(process.pid, process.pid)
+        return process, time.monotonic()
+
+    process, started = start(tmp_path / "unbroken")
+    process.join()
+    duration, moments = time.monotonic() - started, random.Random(f"{format} {is_rebuild}")
+    kills = 0
+    for attempt in range(20 * KILLS):
+        process, _ = start(out := tmp_path / f"out{attempt}")
+        time.sleep(moments.uniform(0, duration))
+        os.killpg(process.pid, signal.SIGKILL)
+        process.join()
+        assert all(seen in allowed for seen in as_seen_by_both_readers(out)), attempt
+        build(source, out, **options)
+        assert published_bytes(out) == published_bytes(tmp_path / "unbroken"), attempt
+        assert not verify(str(out)).problems
+        if (kills := kills + (process.exitcode == -signal.SIGKILL)) == KILLS:
+            break
+    assert kills == KILLS
+
+
+@pytest.mark.parametrize(
+    ("sent", "to_group", "format"),
+    [
+        (signal.SIGKILL, False, "parquet"),
+        (signal.SIGTERM, False, "arrow"),
+        (signal.SIGINT, True, "webdataset"),
+    ],
+)
+def test_a_signal_ends_even_a_hung_worker_and_the_build_continues(tmp_path, out, sent, to_group, format):
+    source = write_notes(tmp_path / "notes", [*["fine"] * 20, "hang"])
+    arguments = ["build", source, out, "--builder", notes.__file__, "--format", format]
     process = subprocess.Popen(
-        [COMMAND, *arguments],
-        env={**os.environ, "NOTES_DELAY": "0.02"},
+        [COMMAND, *arguments, "--shard-samples", "10", "--num-proc", "2"],
         stderr=subprocess.PIPE,
         text=True,
+        process_group=0,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
-    while not list(out.glob(".shardsmith/staged/*.receipt")):
+    while len(list(out.glob(".shardsmith/staged/*.receipt"))) < 2:
         assert process.poll() is None
         time.sleep(0.01)
     with pytest.raises(ShardsmithError, match="Another build"):
-        shardsmith.build(tmp_path / "notes", out, **OPTIONS)
+        build(source, out)
     workers = psutil.Process(process.pid).children()
-    process.send_signal(sent)
-    # The pipe closes only when every worker has gone too.
-    message = process.communicate(timeout=60)[1]
+    (os.killpg if to_group else os.kill)(process.pid, sent)
+    # The pipe closes only when every worker has gone too, and the hung one would last ten minutes.
+    message = process.communicate(timeout=30)[1]
     assert len(workers) == 2 and process.returncode != 0
     assert sent == signal.SIGKILL or ("again to continue" in message and "Traceback" not in message)
-    assert as_seen_by_both_readers(out) == (None, None)
-    assert "reused 0 " not in cli(*arguments).stdout
-    assert len(shardsmith.read(out)) == 2000
+    assert as_seen_by_both_readers(out) == [None, None]
+    (source / "train/0020.txt").write_text("fine")
+    assert build(source, out, format=format, shard_samples=10)["shards_reused"] == 2
+    assert texts(out) == ["fine"] * 21

@@ -1,14 +1,35 @@
 """A builder and a processor that need no model: a row for each text file, whose content says what to do."""
 
+import ctypes
 import errno
+import faulthandler
 import os
+import signal
 import time
 from pathlib import Path
 
+import datasets
 import numpy as np
 from datasets import Array2D, Features, Value
 
+import shardsmith
 from shardsmith import Builder, Filtered, Option, Processor, Record, Reject
+
+FORMATS = ["parquet", "arrow", "webdataset"]
+
+
+def segfault():
+    faulthandler.disable()
+    ctypes.string_at(0)
+
+
+FATAL = {
+    "crash": segfault,
+    "exit": lambda: os._exit(3),
+    "killed": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    # In C and with the GIL in hand, where no Python handler or thread can step in.
+    "hang": lambda: ctypes.PyDLL(None).sleep(600),
+}
 
 
 class Notes(Builder):
@@ -42,8 +63,17 @@ class Grid(Processor):
             raise Filtered("unwanted")
         if text == "bug":
             raise KeyError("oops")
-        if text == "crash":
-            os._exit(3)
+        if text in FATAL:
+            FATAL[text]()
+        if text.startswith("once:") and not (mark := Path(text.removeprefix("once:"))).exists():
+            mark.touch()
+            FATAL["killed"]()
+        if text == "slow":
+            time.sleep(1.2)
+        if text == "poison":
+            self.is_poisoned = True
+        if text == "victim" and hasattr(self, "is_poisoned"):
+            FATAL["crash"]()
         if text == "disk" and os.environ.get("NOTES_DISK_FULL"):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         width = self.width + (text == "misshapen")
@@ -55,3 +85,17 @@ def write_notes(folder, texts, split="train"):
     for number, text in enumerate([f"note {n}" for n in range(texts)] if isinstance(texts, int) else texts):
         (folder / split / f"{number:04d}.txt").write_text(text)
     return folder
+
+
+def build(source, out, **options):
+    return shardsmith.build(source, out, **{"builder": __file__, "num_proc": 1, **options})
+
+
+def texts(out, split="train"):
+    return [row["text"] for row in shardsmith.read(out, split)]
+
+
+def stock_texts(out):
+    # Streaming checks no split sizes, so it is the easier one to fool.
+    rows = datasets.load_dataset(str(out), split="train", streaming=True)
+    return [row.get("json", row)["text"] for row in rows]

@@ -16,11 +16,11 @@ class Bar(tqdm):  # type: ignore[type-arg]
     # tqdm's monitor is a thread, and forking beside a thread is not safe.
     monitor_interval = 0
 
-    def __init__(self, iterable: Any = None, **options: Any) -> None:
+    def __init__(self, iterable: Any = None, unit: str = " rows", **options: Any) -> None:
         watched = sys.stderr.isatty() or "ipykernel" in sys.modules
         super().__init__(
             iterable,
-            unit=" rows",
+            unit=unit,
             miniters=1,
             mininterval=0.1 if watched else _SECONDS_BETWEEN_LOG_LINES,
             smoothing=0.05,

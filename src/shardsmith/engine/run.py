@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -17,7 +18,8 @@ from ..locations import for_each, location, using_storage_options
 from ..manifest import Manifest, Receipt
 from ..options import assign
 from ..registry import detect_builder, find_builder
-from .handover import encoded_by_workers
+from .fatal_rows import TIMEOUT
+from .handover import blocks_of, encoded_by_workers
 from .job import Job, existing_source
 from .listing import list_corpus
 from .plan import PlannedShard, plan_blocks, plan_shards
@@ -27,6 +29,7 @@ from .rejects import no_survivor, tolerated, too_many_rejects
 from .settings import BuildSettings
 from .shards import EncodedBlock, WrittenShard, encode_blocks, write_shard
 from .spark import built_on_spark
+from .strays import refuse_foreign_shards, set_strays_aside
 from .workers import keep_freed_memory, usable_cores
 from .workspace import Workspace, open_workspace
 
@@ -44,11 +47,15 @@ def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options
     with _explaining_storage_errors(out), using_storage_options(settings.storage_options):
         corpus, folder = existing_source(source), location(out)
         name, builder_class = find_builder(settings.builder) if settings.builder else detect_builder(corpus)
+        assemble = partial(Job.assemble, name, builder_class.without_cache(), corpus, settings, options)
+        if settings.dry_run:
+            from .dry_run import dry_run
+
+            return dry_run(assemble(), settings)
         destination = settings.destination()
         hides = format_named(settings.format).hides_own_files
         with open_workspace(folder, beside_other_files=settings.overwrite, hide_own_files=hides) as workspace:
-            job = Job.assemble(name, builder_class.without_cache(), corpus, settings, options)
-            summary = _Build(job, settings, workspace).run()
+            summary = _Build(assemble(), settings, workspace).run()
         return {**summary, "push": destination.push(folder)} if destination else summary
 
 
@@ -75,12 +82,12 @@ class _Build:
         self.rejected = 0
 
     def run(self) -> dict[str, Any]:
+        refuse_foreign_shards(self.workspace, self.format, self.plan)
         to_build = []
         finished = partial(self.workspace.finished, published_too=not self.settings.overwrite)
         receipts = for_each(self.workspace.out, finished, (shard.fingerprint for shard in self.shards))
         for shard, receipt in zip(self.shards, receipts, strict=True):
-            # With --on-error fail, a shard that has rejects is built again, and stops at the first.
-            if receipt and not (receipt.rejected and self.settings.on_error == "fail"):
+            if receipt and self._would_end_the_same(receipt):
                 self._account(receipt)
             else:
                 to_build.append(shard)
@@ -93,10 +100,21 @@ class _Build:
             raise ShardsmithError(no_survivor(self._list_rejects(), self.listed))
 
         manifest = with_dataset_files(self.workspace, self._manifest(), self.format)
+        set_strays_aside(self.workspace, manifest, self.format)
         publish(self.workspace, manifest, self.format)
+        self.workspace.forget_damage()
         built = sum(self._receipt(shard).parts for shard in to_build)
         total = sum(receipt.parts for receipt in manifest.receipts())
         return {**manifest.summary(), "shards_built": built, "shards_reused": total - built}
+
+    def _would_end_the_same(self, receipt: Receipt) -> bool:
+        """These two options are in no fingerprint, since they touch only shards that have rejects."""
+        if receipt.rejected and self.settings.on_error == "fail":
+            return False
+        return TIMEOUT not in receipt.rejected or receipt.notes == self._timeout_note()
+
+    def _timeout_note(self) -> dict[str, Any]:
+        return {"sample_timeout": str(self.settings.sample_timeout)}
 
     def _progress(self, to_build: list[PlannedShard]) -> Bar:
         return while_building(
@@ -104,10 +122,10 @@ class _Build:
         )
 
     def _build_on_spark(self, shards: list[PlannedShard]) -> None:
-        folder, master, cores = self.workspace.shared_scratch, self.settings.master, self.settings.num_proc
+        folder = self.workspace.shared_scratch
         rows = {shard.fingerprint: len(shard.records) for shard in shards}
         with (
-            built_on_spark(shards, self.job.pipeline, self.format, folder, master, cores) as receipts,
+            built_on_spark(shards, self.job.pipeline, self.format, folder, self.settings) as receipts,
             self._progress(shards) as bar,
         ):
             for receipt in receipts:
@@ -123,22 +141,19 @@ class _Build:
             bar = stack.enter_context(self._progress(shards))
             rejected = self.rejected
 
-            def blocks_of(shard: PlannedShard) -> Iterator[EncodedBlock]:
+            def count(block: EncodedBlock) -> EncodedBlock:
                 nonlocal rejected
-                rows = len(shard.records)
-                while rows > 0:
-                    block = next(blocks)
-                    rows -= (count := len(block.keys) + len(block.dropped))
-                    rejected += sum(isinstance(dropped, Reject) for dropped in block.dropped)
-                    bar.show_rejects(rejected)
-                    bar.update(count)
-                    yield block
+                rejected += sum(isinstance(dropped, Reject) for dropped in block.dropped)
+                bar.show_rejects(rejected)
+                bar.update(len(block.keys) + len(block.dropped))
+                return block
 
+            counted = map(count, blocks)
             # A shard is synced and staged while the next one is written. An error waits for that to end.
             keeper = stack.enter_context(ThreadPoolExecutor(1))
             keeping: deque[Future[None]] = deque()
             for shard in shards:
-                written = write_shard(shard, blocks_of(shard), self.format, self.workspace.scratch)
+                written = write_shard(shard, blocks_of(shard, counted), self.format, self.workspace.scratch)
                 keeping.append(keeper.submit(self._seal_and_keep, written))
                 is_last = shard is shards[-1] or rejected > tolerated(self.settings.max_rejects, self.listed)
                 while len(keeping) > (0 if is_last else 1):
@@ -148,6 +163,8 @@ class _Build:
         self._keep(written.seal(self.workspace.scratch_path), self.workspace.scratch_path)
 
     def _keep(self, receipt: Receipt, path_of: Callable[[str], Path]) -> None:
+        if TIMEOUT in receipt.rejected:
+            receipt = replace(receipt, notes=self._timeout_note())
         self.workspace.stage(receipt, path_of)
         self._account(receipt)
         self._check_rejects()
@@ -158,10 +175,10 @@ class _Build:
         first = list(islice(tasks, self.settings.num_proc or usable_cores()))
         encode = partial(encode_blocks, pipeline, self.format)
         keep_freed_memory()
-        if len(first) == 1:
-            return chain.from_iterable(map(encode, chain(first, tasks)))
-        scratch = self.workspace.scratch
-        return stack.enter_context(encoded_by_workers(encode, chain(first, tasks), len(first), scratch))
+        scratch, timeout = self.workspace.scratch, self.settings.sample_timeout
+        return stack.enter_context(
+            encoded_by_workers(encode, chain(first, tasks), len(first), scratch, timeout)
+        )
 
     def _receipt(self, shard: PlannedShard) -> Receipt:
         return self.receipts[shard.fingerprint]

@@ -13,7 +13,6 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +21,11 @@ from ..formats.base import Format
 from ..locations import for_each, is_remote, open_stream
 from ..manifest import Receipt
 from ..plugin import scripts
+from .handover import encoded_by_workers
 from .listing import Listing
 from .plan import PlannedShard, plan_blocks
 from .samples import Pipeline
+from .settings import BuildSettings
 from .shards import encode_blocks, write_shard
 from .spark_session import spark_context
 
@@ -38,6 +39,7 @@ class _Work:
     pipeline: Pipeline
     format: Format
     folder: Path
+    timeout: float | None
 
     def build(self, number: int) -> Receipt:
         task = self.folder / f"task-{number}"
@@ -49,8 +51,10 @@ class _Work:
         with tempfile.TemporaryDirectory(dir=None if is_remote(self.folder) else self.folder) as scratch:
             shard = _take_task(task, Path(scratch))
             encode = partial(encode_blocks, self.pipeline, self.format)
-            blocks = chain.from_iterable(map(encode, plan_blocks(shard.records, self.pipeline.features)))
-            written = write_shard(shard, blocks, self.format, Path(scratch))
+            tasks = plan_blocks(shard.records, self.pipeline.features)
+            # In a process of its own, or a decoder's crash would fail every attempt, and then the job.
+            with encoded_by_workers(encode, tasks, 1, Path(scratch), self.timeout) as blocks:
+                written = write_shard(shard, blocks, self.format, Path(scratch))
             return written.seal(lambda role: self.folder / f"{attempt}.{role}")
 
 
@@ -60,17 +64,15 @@ def built_on_spark(
     pipeline: Pipeline,
     shard_format: Format,
     folder: Path,
-    master: str | None,
-    cores: int | None,
+    settings: BuildSettings,
 ) -> Iterator[Iterator[Receipt]]:
     """Each shard's receipt as soon as it is finished. The paths in it are names in `folder`."""
     from pyspark import cloudpickle
 
     _hand_out(shards, folder)
-    with spark_context(master, cores) as context, ThreadPoolExecutor(1) as submitter:
-        work = context.broadcast(
-            (scripts.loaded_sources(), cloudpickle.dumps(_Work(pipeline, shard_format, folder)))
-        )
+    with spark_context(settings.master, settings.num_proc) as context, ThreadPoolExecutor(1) as submitter:
+        shared = _Work(pipeline, shard_format, folder, settings.sample_timeout)
+        work = context.broadcast((scripts.loaded_sources(), cloudpickle.dumps(shared)))
         # An accumulator reaches the driver when each task ends; a result only when all have.
         outcomes = context.accumulator([], _Lists())
         group = f"shardsmith-{uuid.uuid4().hex}"

@@ -1,26 +1,21 @@
-"""Maps a function over tasks on worker processes, in order.
+"""Maps a function over tasks on worker processes, in order, and outlives a worker that dies or hangs.
 
 `ProcessPoolExecutor` shares one queue among its workers, so it can hang when one is killed, and cannot say
 which task that one had. Here each worker has a pipe of its own, and a thread of ours that waits on it.
 """
 
 import math
-import multiprocessing
 import os
-import signal
-import sys
 import threading
-import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
-from multiprocessing.connection import Connection
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from ..errors import ShardsmithError
+from .worker import Casualty, Patience, Report, Worker
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -47,90 +42,84 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def ordered_map(function: Callable[[T], R], tasks: Iterable[T], workers: int) -> Iterator[Iterator[R]]:
-    """The results, in the order of `tasks`."""
-    with ExitStack() as cleanup:
-        threads = ThreadPoolExecutor(workers)
-        cleanup.callback(threads.shutdown, cancel_futures=True)
-        idle: SimpleQueue[_Worker] = SimpleQueue()
-        # All are forked before the first thread starts.
-        for _ in range(workers):
-            worker = _Worker(function)
-            cleanup.callback(worker.stop)
-            idle.put(worker)
+def ordered_map(
+    function: Callable[[T, Report], R],
+    tasks: Iterable[T],
+    workers: int,
+    patience: Patience,
+    recover: Callable[[T, Casualty, Callable[[T], R | Casualty]], R],
+) -> Iterator[Iterator[R]]:
+    """The results, in the order of `tasks`.
 
-        def call(task: T) -> Any:
-            worker = idle.get()
-            try:
-                return worker.call(task)
-            finally:
-                idle.put(worker)
+    `function` reports each step that it begins, and a step may take `patience(task, step)` seconds. When a
+    worker is lost, `recover(task, casualty, attempt)` gives the result. `attempt` runs any task on a new one.
+    """
+    pool = _Pool(function, patience)
 
-        def results() -> Iterator[R]:
-            pending: deque[Future[R]] = deque()
-            for task in tasks:
-                pending.append(threads.submit(call, task))
-                if len(pending) >= workers * _TASKS_AHEAD_PER_WORKER:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+    def result(task: T, future: Future[R | Casualty]) -> R:
+        if isinstance(outcome := future.result(), Casualty):
+            outcome = recover(task, outcome, pool.attempt)
+            pool.grow(1)
+        return outcome
 
+    def results() -> Iterator[R]:
+        pending: deque[tuple[T, Future[R | Casualty]]] = deque()
+        for task in tasks:
+            pending.append((task, pool.submit(task)))
+            if len(pending) >= workers * _TASKS_AHEAD_PER_WORKER:
+                yield result(*pending.popleft())
+        while pending:
+            yield result(*pending.popleft())
+
+    try:
+        pool.grow(workers)
         yield results()
+    finally:
+        pool.stop()
 
 
-def _start_method() -> str:
-    # Forking skips a second of imports in each worker, but only Linux's libraries survive it.
-    default = "fork" if sys.platform == "linux" else "spawn"
-    return os.environ.get("SHARDSMITH_START_METHOD") or multiprocessing.get_start_method(True) or default
+class _Pool:
+    """Only the caller's thread starts workers: a fork from another could copy a lock that the caller has."""
 
+    def __init__(self, function: Callable[[Any, Report], Any], patience: Patience) -> None:
+        self._function, self._patience = function, patience
+        self._queue: SimpleQueue[tuple[Any, Future[Any]] | None] = SimpleQueue()
+        self._serving: dict[Worker, threading.Thread] = {}
 
-class _Worker:
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        context: Any = multiprocessing.get_context(_start_method())
-        self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(function, theirs), daemon=True)
-        self._process.start()
-        theirs.close()
+    def grow(self, count: int) -> None:
+        self._serving = {worker: thread for worker, thread in self._serving.items() if thread.is_alive()}
+        # All are forked before the first thread starts.
+        for worker in [Worker(self._function, self._patience) for _ in range(count)]:
+            self._serving[worker] = threading.Thread(target=self._serve, args=(worker,), daemon=True)
+            self._serving[worker].start()
 
-    def call(self, task: Any) -> Any:
+    def submit(self, task: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        self._queue.put((task, future))
+        return future
+
+    def attempt(self, task: Any) -> Any:
+        worker = Worker(self._function, self._patience)
         try:
-            self._pipe.send(task)
-            result, error = self._pipe.recv()
-        except (EOFError, OSError):
-            self._process.join()
-            raise ShardsmithError(
-                f"A worker process died (exit code {self._process.exitcode}) on {task}. If memory ran out, "
-                "lower --num-proc. Run the same command again to continue."
-            ) from None
-        if error:
-            raise error
-        return result
+            return worker.call(task)
+        finally:
+            worker.stop()
 
     def stop(self) -> None:
-        self._process.kill()
-        self._process.join()
+        for worker in self._serving:
+            worker.stop()
+            self._queue.put(None)
+        for thread in self._serving.values():
+            if thread.is_alive():
+                thread.join()
 
-
-def _serve(function: Callable[[Any], Any], pipe: Connection) -> None:
-    # Ctrl-C reaches the whole group. The parent answers it, and ends the workers.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    with suppress(EOFError, ConnectionError):
-        while True:
-            task = pipe.recv()
-            reply: tuple[Any, Exception | None]
+    def _serve(self, worker: Worker) -> None:
+        while job := self._queue.get():
+            task, future = job
             try:
-                reply = function(task), None
-            except Exception as error:
-                if not isinstance(error, ShardsmithError | OSError):
-                    error.add_note(f"In a worker:\n{traceback.format_exc()}")
-                reply = None, error
-            pipe.send(reply)
-
-
-def _exit_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
+                future.set_result(outcome := worker.call(task))
+            except BaseException as error:
+                future.set_exception(error)
+            else:
+                if isinstance(outcome, Casualty):
+                    return

@@ -5,6 +5,7 @@ gives. That manifest is `manifest.json`, or `unpublished.json` while files are b
 """
 
 import json
+import logging
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,8 +14,17 @@ from pathlib import Path
 
 from ..errors import ShardsmithError
 from ..locations import is_remote
-from ..manifest import MANIFEST_PATH, STATE_FOLDER, Manifest, Receipt, StoredFile
-from .files import delete_folder, make_folder, move, names_in, remove_if_empty, sha256_of, write_atomically
+from ..manifest import MANIFEST_PATH, STATE_FOLDER, DamagedManifest, Manifest, Receipt, StoredFile
+from .files import (
+    delete,
+    delete_folder,
+    make_folder,
+    move,
+    names_in,
+    remove_if_empty,
+    sha256_of,
+    write_atomically,
+)
 from .locks import locked
 
 CARD = "README.md"
@@ -22,6 +32,9 @@ REJECT_LIST = "rejects.jsonl"
 HIDING_PREFIX = "_"
 CARD_HEADER = ".huggingface.yaml"
 """Where `datasets` looks for the card's header when there is no README.md."""
+DAMAGED = "damaged.json"
+"""The fingerprints of the shards in which `verify` found a fault."""
+SET_ASIDE = "_set_aside"
 _SCRATCH, _LOCK = "scratch", "lock"
 _OWN_NAMES = {CARD, REJECT_LIST, "data"}
 _OWN_HIDDEN_NAMES = {HIDING_PREFIX + CARD, HIDING_PREFIX + REJECT_LIST, CARD_HEADER}
@@ -46,8 +59,30 @@ class Workspace:
             (path for path in (self.manifest_path, self.unpublished_path) if path.is_file()), None
         )
         self._staged_names = names_in(self.staging)
-        self.on_record = Manifest.load(self._record_path) if self._record_path else None
+        self.on_record = self._load_record()
+        self.was_published = bool(self.on_record or names_in(self.state / "index"))
+        self._damaged = self._noted_damage()
         self._recorded = {receipt.fingerprint: receipt for receipt in self.recorded_receipts()}
+
+    def _load_record(self) -> Manifest | None:
+        if not self._record_path:
+            return None
+        try:
+            return Manifest.load(self._record_path)
+        except DamagedManifest:
+            logging.getLogger("shardsmith").warning("%s is damaged, so all is built anew.", self._record_path)
+            move(self._record_path, self.state / "damaged-manifest.json")
+            return None
+
+    def _noted_damage(self) -> set[str]:
+        try:
+            return set(json.loads((self.state / DAMAGED).read_bytes()))
+        except (FileNotFoundError, TypeError, ValueError):
+            return set()
+
+    def forget_damage(self) -> None:
+        if self._damaged:
+            delete(self.state / DAMAGED)
 
     def recorded_receipts(self) -> Iterator[Receipt]:
         return self.on_record.receipts() if self.on_record else iter(())
@@ -78,7 +113,12 @@ class Workspace:
             with suppress(KeyError, TypeError, ValueError):
                 candidates.append((Receipt.from_dict(json.loads(path.read_bytes())), path))
         reusable = published_too or self._record_path != self.manifest_path
-        if self._record_path and reusable and fingerprint in self._recorded:
+        if (
+            self._record_path
+            and reusable
+            and fingerprint in self._recorded
+            and fingerprint not in self._damaged
+        ):
             candidates.append((self._recorded[fingerprint], self._record_path))
         for receipt, record in candidates:
             if all(_intact(self.locate(receipt, role), file, record) for role, file in receipt.files.items()):

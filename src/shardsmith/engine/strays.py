@@ -1,0 +1,64 @@
+"""Files that readers would take for shards, though no manifest names them."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import count
+from pathlib import Path
+from posixpath import dirname
+
+from ..errors import ShardsmithError
+from ..formats.base import Format
+from ..manifest import Manifest, Receipt
+from .files import move, names_in
+from .workspace import SET_ASIDE, Workspace
+
+logger = logging.getLogger("shardsmith")
+
+
+def stray_shards(
+    out: Path, shard_format: Format, splits: Iterable[str], ours: Iterable[Receipt]
+) -> list[str]:
+    """Their paths within `out`."""
+    patterns = [*map(shard_format.shard_glob, splits), f"data/**/*{shard_format.extension}"]
+    start = len(str(out).rstrip("/")) + 1
+    found = {str(path)[start:].replace("\\", "/") for pattern in patterns for path in out.glob(pattern)}
+    return sorted(path for path in found - _paths(ours) if "/." not in f"/{path}" and (out / path).is_file())
+
+
+def refuse_foreign_shards(workspace: Workspace, shard_format: Format, splits: Iterable[str]) -> None:
+    """In a folder that was never our dataset, they are someone else's."""
+    if not workspace.was_published and (strays := stray_shards(workspace.out, shard_format, splits, [])):
+        raise ShardsmithError(
+            f"{workspace.out} holds {strays[0]}, which Shardsmith did not write and readers would take for "
+            "a shard. Choose an empty or new folder."
+        )
+
+
+def set_strays_aside(workspace: Workspace, manifest: Manifest, shard_format: Format) -> None:
+    """Out of the readers' way and ours. They are never deleted, since we may not have written them."""
+    if not workspace.was_published:
+        return
+    out, recorded = workspace.out, list(workspace.recorded_receipts())
+    strays = {*stray_shards(out, shard_format, manifest.splits, recorded), *_in_the_way(workspace, manifest)}
+    if strays:
+        taken = names_in(out / SET_ASIDE)
+        folder = out / SET_ASIDE / next(name for name in map(str, count(1)) if name not in taken)
+        for path in strays:
+            move(out / path, folder / path)
+        others = f" and {len(strays) - 1:,} more" if len(strays) > 1 else ""
+        logger.warning("Moved to %s, as no part of the dataset: %s%s.", folder, min(strays), others)
+
+
+def _in_the_way(workspace: Workspace, manifest: Manifest) -> Iterator[str]:
+    names, recorded = cache(names_in), _paths(workspace.recorded_receipts())
+    for receipt in manifest.receipts():
+        for file in receipt.data_files():
+            if file.path not in recorded and Path(file.path).name in names(
+                workspace.out / dirname(file.path)
+            ):
+                yield file.path
+
+
+def _paths(receipts: Iterable[Receipt]) -> set[str]:
+    return {file.path for receipt in receipts for file in receipt.files.values()}
