@@ -66,7 +66,7 @@ class CommonVoice(Builder):
             except ValueError:
                 yield Reject("malformed_row", "a vote count is not a number", key=key, source=row.source)
             else:
-                yield Record(key, fields, row.source)
+                yield Record(key, fields, row.source, row.get("client_id"))
 
     def _table(self, path: Path) -> Any:
         return self.read_table(path, ["path", "sentence"], aliases={"filename": "path", "text": "sentence"})

@@ -76,14 +76,8 @@ class ShareGpt(Builder):
 
     def _records_in(self, path: Path) -> Iterator[Record | Reject]:
         folders = tuple(path.parents)
-        for row in self.read_json_rows(path):
-            if isinstance(row, Reject):
-                yield row
-            elif wrapped := wrapped_rows(row.fields):
-                for number, fields in enumerate(wrapped, 1):
-                    yield self._record(fields, f"{row.source}, row {number}", folders)
-            else:
-                yield self._record(row.fields, row.source, folders)
+        for row in self.read_json_rows(path, TURN_LISTS):
+            yield row if isinstance(row, Reject) else self._record(row.fields, row.source, folders)
 
     def _record(self, row: Any, source: str, folders: tuple[Path, ...]) -> Record | Reject:
         identity = None
@@ -156,17 +150,6 @@ def keyword(text: str) -> str:
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else Builder.json_text(value)
-
-
-def wrapped_rows(fields: dict[str, Any]) -> list[Any]:
-    """The rows of a file such as `{"version": 1, "data": [...]}`."""
-    if any(name in fields for name in TURN_LISTS):
-        return []
-    lists = [value for value in fields.values() if isinstance(value, list)] or [list(fields.values())]
-    holding = [
-        rows for rows in lists if any(isinstance(row, dict) and row.keys() & TURN_LISTS for row in rows)
-    ]
-    return [row for rows in holding for row in rows]
 
 
 def read_turns(turns: Any) -> tuple[list[dict[str, str]], Slots, list[dict[str, Any]]]:

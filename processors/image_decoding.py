@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image, ImageFile, UnidentifiedImageError, features
 
-from shardsmith import Reject, ShardsmithError
+from shardsmith import Reject, ShardsmithError, current_limits
 
 from .image_jpeg import without_coded_data
 from .image_metadata import without_metadata
@@ -79,20 +79,23 @@ def _read(reader: Callable[[ImageFile.ImageFile, bytes, bool], T], content: byte
         raise Reject("empty_media", f"{name} is empty")
     # Some libraries switch this on for the whole process, and then a cut file decodes as grey.
     lenient, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, False
+    # Pillow checks each header, frame and embedded image, and raises at twice its setting.
+    limits, usual = current_limits(), Image.MAX_IMAGE_PIXELS
+    Image.MAX_IMAGE_PIXELS = limits.max_image_pixels / 2  # type: ignore[assignment]
     try:
         with warnings.catch_warnings(action="ignore"):
             return _read_despite_metadata(reader, content)
     except MemoryError:
         raise
-    except Image.DecompressionBombError as error:
-        raise Reject("image_too_large", f"{name} has too many pixels: {error}") from None
+    except Image.DecompressionBombError:
+        raise limits.exceeded("max_image_pixels", name) from None
     except UnidentifiedImageError:
         _check_codec(content, name)
         raise Reject("bad_image", f"{name} is not an image in a known format, or its header is cut") from None
     except Exception as error:  # Pillow's parsers raise nearly every kind
         raise Reject("bad_image", f"{name} is cut or damaged: {error}") from None
     finally:
-        ImageFile.LOAD_TRUNCATED_IMAGES = lenient
+        ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = lenient, usual
 
 
 def _read_despite_metadata(reader: Callable[[ImageFile.ImageFile, bytes, bool], T], content: bytes) -> T:
@@ -104,7 +107,7 @@ def _read_despite_metadata(reader: Callable[[ImageFile.ImageFile, bytes, bool], 
         for bare in without_metadata(content):
             try:
                 return reader(_open(bare), bare, False)
-            except MemoryError:
+            except (MemoryError, Image.DecompressionBombError):
                 raise
             except Exception:
                 continue

@@ -118,12 +118,16 @@ class QwenVl(Processor):
 
     def process(self, record: Record) -> dict[str, Any]:
         sample = dict(record.fields)
-        tokens = 0
+        tokens = size = 0
         for column, convert in (("images", self._image), ("videos", self._video)):
             sample[column] = []
             for source in record.fields[column]:
                 stored, tokens = convert(source, tokens)
                 sample[column].append(stored)
+                size += sum(len(picture["bytes"]) for picture in stored.get("frames", [stored]))
+                self.limits.check("max_record_bytes", size, "the row with its media")
+        size += sum(audio.size for audio in record.fields["audios"])
+        self.limits.check("max_record_bytes", size, "the row with its media")
         sample["audios"] = list(map(_checked_audio, record.fields["audios"]))
         sample["visual_tokens"] = tokens
         return sample

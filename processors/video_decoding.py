@@ -11,7 +11,7 @@ from typing import BinaryIO, TypeVar
 import av
 import numpy as np
 
-from shardsmith import Media, Reject, ShardsmithError
+from shardsmith import Media, Reject, ShardsmithError, current_limits
 
 from .codecs import names_its_codec
 from .container_headers import is_cut
@@ -54,9 +54,10 @@ class _Unexpected(Exception):
 
 class _Video:
     def __init__(self, file: BinaryIO, name: str) -> None:
-        self._file, self._name = file, name
+        self._file, self._name, self._limits = file, name, current_limits()
         try:
             with self._open() as (container, stream):
+                self._check_header(container, stream)
                 self.packets = PacketTable(container, stream)
         except av.error.MemoryError:
             # FFmpeg says this of an absurd size in a header too. If memory is truly short, this raises.
@@ -65,6 +66,18 @@ class _Video:
         if self.packets.ends_in_part:
             raise _cut(name)
         self._set_timeline(self.packets.timeline())
+
+    def _check_header(self, container: av.container.InputContainer, stream: av.VideoStream) -> None:
+        self._check_size(stream.codec_context)
+        # Elsewhere FFmpeg may guess a length from the bit rate. Matroska's includes the offset of its start.
+        if container.format.name in _INDEXED and container.duration:
+            seconds = (container.duration - max(0, container.start_time or 0)) / av.time_base
+            if stream.duration and stream.time_base:
+                seconds = min(seconds, float(stream.duration * stream.time_base))
+            self._limits.check("max_video_seconds", seconds, self._name)
+
+    def _check_size(self, picture: av.VideoCodecContext | av.VideoFrame) -> None:
+        self._limits.check("max_image_pixels", picture.width * picture.height, f"a frame of {self._name}")
 
     def decode_needed(self, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
         wanted = [self.packets.pts_of(index) for index in indices]
@@ -82,6 +95,7 @@ class _Video:
         with self._open() as (container, stream):
             for packet in chain(islice(packets_of(container, stream), self.packets.first_key, None), [None]):
                 for frame in stream.decode(packet):
+                    self._check_size(frame)
                     if frame.is_corrupt:
                         raise Reject("bad_video", f"{self._name} is cut or damaged at frame {len(decoded)}")
                     if len(decoded) in wanted:
@@ -103,6 +117,7 @@ class _Video:
                     if packet is not None and can_skip:
                         decoder.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
                     for frame in decoder.decode(packet):
+                        self._check_size(frame)
                         if frame.is_corrupt:
                             raise _Unexpected
                         yield frame
@@ -126,6 +141,7 @@ class _Video:
     def _set_timeline(self, timeline: Timeline) -> None:
         if not len(timeline):
             raise Reject("empty_media", f"{self._name} holds no frame")
+        self._limits.check("max_video_seconds", timeline.seconds[-1], self._name)
         self.timeline = timeline
 
     @contextmanager

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .builder import Builder
     from .engine.run import build
     from .hub.upload import push
+    from .limits import current_limits
     from .mixing.mix import Mix
     from .opening import info
     from .options import Option
@@ -34,6 +35,7 @@ __all__ = [
     "ShardsmithError",
     "UsageError",
     "build",
+    "current_limits",
     "info",
     "push",
     "read",
@@ -47,6 +49,7 @@ _MODULE_OF = {
     "Processor": "processor",
     "Record": "record",
     "build": "engine.run",
+    "current_limits": "limits",
     "info": "opening",
     "push": "hub.upload",
     "read": "reading",

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import abc
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -15,13 +15,16 @@ from datasets import Features
 
 from .errors import Filtered, Reject
 from .inputs.archives import list_tar
+from .inputs.audio_lists import AudioLists
 from .inputs.class_tree import ClassTree
 from .inputs.folders import entries, peek
 from .inputs.json_files import find_json, has_json
-from .inputs.json_rows import JsonRow, read_json_members, read_json_rows
-from .inputs.json_values import json_text, read_json
+from .inputs.json_rows import JsonRow, read_json, read_json_members, read_json_rows
+from .inputs.json_values import json_text
 from .inputs.media import MediaFinder, media_folder
 from .inputs.remote import download_media
+from .inputs.segments import cut
+from .inputs.split_names import Splits, group_by_split
 from .inputs.table import Table
 from .inputs.text import encoding_name, label, read_lines
 from .limits import Limits
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from .inputs.captions import Captions
+    from .inputs.hf_datasets import StockDataset
     from .inputs.people import PeopleFiles
 
 
@@ -41,6 +45,8 @@ class Builder(LoadableBuilder):
 
     default_processor: ClassVar[str] = "none"
     default_shuffle: ClassVar[int | None] = None
+    takes_hub_names: ClassVar[bool] = False
+    """Whether `owner/name`, if it is no local path, becomes the source `hf://datasets/owner/name`."""
 
     media_root: Option[tuple[Path, ...]] = Option(
         (), "A folder to look for media in. Repeatable.", parse=media_folder, multiple=True, metavar="DIR"
@@ -58,6 +64,10 @@ class Builder(LoadableBuilder):
     def detect(cls, source: Path) -> int:
         """How specifically `source` fits this builder: 0 for not at all, up to 100 for a named corpus."""
         return 0
+
+    def choose_processor(self) -> str:
+        """The processor if the user names none, for a builder that goes by what the corpus holds."""
+        return self.default_processor
 
     @abc.abstractmethod
     def columns(self) -> Features:
@@ -89,9 +99,13 @@ class Builder(LoadableBuilder):
         """The value in a small JSON file, whatever its encoding. `str` gives a number as it was written."""
         return read_json(path, self.label(path), self.encoding)
 
-    def read_json_rows(self, path: Path) -> Iterator[JsonRow | Reject]:
-        """The objects of a JSON array or of JSON Lines, streamed. Each has `fields` and a `source`."""
-        return read_json_rows(path, self.label(path), self.encoding)
+    def read_json_rows(self, path: Path, row_fields: Collection[str] = ()) -> Iterator[JsonRow | Reject]:
+        """The objects of a JSON array or of JSON Lines, streamed. Each has `fields` and a `source`.
+
+        `row_fields` are lower-case names of which a row has one. With them, rows inside `{"data": [...]}`
+        are found, and a broken row of an array is rejected alone.
+        """
+        return read_json_rows(path, self.label(path), self.encoding, row_fields)
 
     def read_json_members(self, path: Path) -> Iterator[tuple[str, Any]]:
         """The names and values in a file that is one JSON object, streamed."""
@@ -161,6 +175,32 @@ class Builder(LoadableBuilder):
     def read_class_tree(source: Path, encoding: str | None = None) -> ClassTree:
         """Images in a folder or tar for each class: their splits, classes and names. It reads on demand."""
         return ClassTree(source, encoding)
+
+    @staticmethod
+    def read_audio_lists(source: Path) -> AudioLists:
+        """Tables and manifests of audio files, whatever their columns are called. It reads on demand."""
+        return AudioLists(source)
+
+    @staticmethod
+    def read_hf_dataset(source: Path, config: str | None = None, revision: str | None = None) -> StockDataset:
+        """What stock `load_dataset` opens, as rows with `Media` for their files. It reads on demand."""
+        from .inputs.hf_datasets import StockDataset
+
+        return StockDataset(source, config, revision)
+
+    def group_by_split(self, places: Iterable[Path]) -> Splits:
+        """Files or folders in the source, by the split that their names say: `usual` ones and `others`."""
+        return group_by_split(places, self.source)
+
+    @staticmethod
+    def segment(
+        recording: Media, start: Any, *, end: Any = None, duration: Any = None, channel: int | None = None
+    ) -> Media:
+        """A stretch of a recording, which reads as a WAV file. Times are seconds, as numbers or as text.
+
+        With neither `end` nor `duration` it goes on to the recording's end. A bad time raises `Reject`.
+        """
+        return cut(recording, start, end, duration, channel)
 
     def read_captions(self, path: Path, tokenizer: str | None = None) -> Captions:
         """A JSON file of id to timed captions, with `columns()` and `add_to(records, split)`."""

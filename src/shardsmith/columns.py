@@ -34,9 +34,11 @@ def fixed_array_bytes(feature: Any) -> int:
 
 def approximate_bytes(value: Any) -> int:
     """About how much memory a sample, or a part of one, takes as Arrow."""
-    if isinstance(value, str | bytes):
+    if isinstance(value, str):
+        return len(value) if value.isascii() else len(value.encode(errors="surrogatepass"))
+    if isinstance(value, bytes | bytearray):
         return len(value)
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | memoryview):
         return value.nbytes
     if isinstance(value, dict):
         return sum(map(approximate_bytes, value.values()))

@@ -46,7 +46,7 @@ def _depth(value: Any) -> int:
 
 
 def _size_option(default: int, help: str, parse: Callable[[Any], int] = byte_size) -> Option[int]:
-    return Option(default, f"{help} [default: {default // 10**9}GB]", parse=parse, metavar="SIZE")
+    return Option(default, help, parse=parse, metavar="SIZE")
 
 
 class Limits:
@@ -86,6 +86,7 @@ _current: ContextVar[Limits] = ContextVar("limits")
 
 
 def current_limits() -> Limits:
+    """The limits of the running build, for a decoder that several processors share; else the defaults."""
     return _current.get(_DEFAULTS)
 
 

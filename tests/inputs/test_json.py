@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardsmith import Reject, ShardsmithError
-from shardsmith.inputs import json_rows
-from shardsmith.inputs.json_values import json_text, read_json
+from shardsmith.inputs import json_rows, json_window
+from shardsmith.inputs.json_rows import read_json
+from shardsmith.inputs.json_values import json_text
 
 ROWS = [
     {"id": "007", "text": 'é 你 \u2028 "}] 😀'},
@@ -38,7 +39,7 @@ def save(tmp_path_factory):
 
 
 def read(path, piece=1 << 18, encoding=None, reader=json_rows.read_json_rows):
-    with mock.patch.object(json_rows, "_PIECE", piece):
+    with mock.patch.object(json_window, "_PIECE", piece):
         return list(reader(path, "a.json", encoding))
 
 
@@ -182,11 +183,11 @@ def test_any_text_gives_the_same_rows_or_message_at_any_piece_size(save, text, p
 
 
 def test_another_encoding_is_asked_for_and_then_read(save):
-    path = save('{"a": 1}\n{"a": "café"}'.encode("cp1252"))
+    path = save('{"a": 1,\n"b": "café"}'.encode("cp1252"))
     for reader in (json_rows.read_json_rows, json_rows.read_json_members, read_json):
         with pytest.raises(ShardsmithError, match=r"a\.json line 2 .*--encoding"):
             read(path, reader=reader)
-    assert fields(read(path, encoding="cp1252")) == [{"a": 1}, {"a": "café"}]
+    assert fields(read(path, encoding="cp1252")) == [{"a": 1, "b": "café"}]
 
 
 def test_numbers_keep_their_spelling(save):

@@ -152,22 +152,24 @@ def test_redirects_are_followed_and_a_busy_server_is_asked_again(server, tmp_pat
     assert images(out) == [PICTURE] * 2
 
 
-def test_each_failure_is_a_named_reject_and_leaves_nothing_behind(server, tmp_path, out, monkeypatch):
-    monkeypatch.setattr(downloads, "MAX_BYTES", 100_000)
+def test_each_failure_is_a_named_reject_and_leaves_nothing_behind(server, tmp_path, out):
     expected = {
         "gone": ("HTTP 404", 1),
         "down": ("HTTP 503", 4),
         "cut": ("broke off", 4),
         "page": ("web page", 1),
         "empty": ("is empty", 1),
-        "large": ("larger than", 1),
-        "unannounced": ("larger than", 1),
-        "packed": ("larger than", 1),
+        "large": ("--max-download-bytes", 1),
+        "unannounced": ("--max-download-bytes", 1),
+        "packed": ("--max-download-bytes", 1),
         "circle": ("redirects without end", 21),
     }
-    build(corpus(tmp_path, [f"{server.url}/{name}/a.png" for name in expected]), out)
+    build(
+        corpus(tmp_path, [f"{server.url}/{name}/a.png" for name in expected]), out, max_download_bytes="100kB"
+    )
     for reject, (name, (problem, requests)) in zip(rejects(out), expected.items(), strict=True):
-        assert reject["reason"] == "download_failed" and problem in reject["detail"]
+        assert reject["reason"] == ("download_too_large" if "--" in problem else "download_failed")
+        assert problem in reject["detail"]
         assert server.asked[f"/{name}/a.png"] == requests
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import inspect
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -21,7 +22,7 @@ from ..locations import location
 from ..options import assign, declared, describe, flag
 from ..plugin import scripts
 from ..processor import Processor
-from ..registry import find_processor
+from ..registry import detect_builder, find_builder, find_processor, working
 from ..remote_files import forget_listings
 from .samples import Pipeline
 from .settings import BUILDERS_CHOICE, RowSettings
@@ -46,14 +47,16 @@ class Job:
         cls, name: str, builder: Builder, source: Path, settings: RowSettings, options: Mapping[str, Any]
     ) -> Job:
         """`settings` holds its share of `options` already."""
-        processor_name, processor_class = find_processor(settings.processor or builder.default_processor)
+        builder.source = source
+        builder.limits = limits = settings.limits()
+        assign(builder, options)
+        with using_limits(limits):
+            processor_name, processor_class = find_processor(settings.processor or builder.choose_processor())
         processor = processor_class()
         _check_names(
             options, [settings, builder, processor], f"builder {name} and processor {processor_name}"
         )
-        builder.source = source
-        builder.limits = processor.limits = limits = settings.limits()
-        assign(builder, options)
+        processor.limits = limits
         for attribute, value in settings.processor_defaults().items():
             if hasattr(processor, attribute):
                 setattr(processor, attribute, value)
@@ -86,8 +89,29 @@ class Job:
         return cls(builder, settings, seed, pipeline, recipe, fingerprint)
 
 
-def existing_source(source: Any) -> Path:
+def find_corpus(source: Any, wanted: Any) -> tuple[str, type[Builder], Path]:
+    """The builder that is `wanted`, or else the one that fits, and the source as it takes it."""
+    if not wanted and _is_hub_name(source):
+        wanted = next(
+            (name for name, builder in working("builders").items() if builder.takes_hub_names), None
+        )
+    if wanted:
+        name, builder = find_builder(wanted)
+        return name, builder, existing_source(source, hub_names=builder.takes_hub_names)
+    corpus = existing_source(source)
+    return *detect_builder(corpus), corpus
+
+
+def _is_hub_name(source: Any) -> bool:
+    """A name that starts with a local folder is a path, mistyped or not."""
+    found = isinstance(source, str) and re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", source, re.ASCII)
+    return bool(found and not Path(found[1]).exists())
+
+
+def existing_source(source: Any, *, hub_names: bool = False) -> Path:
     forget_listings()
+    if hub_names and _is_hub_name(source):
+        return location(f"hf://datasets/{source}")
     if not (path := location(source)).exists():
         raise ShardsmithError(f"{source} does not exist. Name the corpus's folder or annotation file.")
     return path

@@ -156,7 +156,7 @@ class _Spool:
 def _list_split(job: Job, split: str, path: Path, media: _MediaTally) -> Listing:
     to_json = json.JSONEncoder(ensure_ascii=False, default=media.identify).encode
     rows = islice(_rows(job, split), job.settings.limit if job.seed is None else None)
-    estimate_bytes = job.pipeline.processor.estimate_bytes
+    estimate_bytes, limits = job.pipeline.processor.estimate_bytes, job.builder.limits
     packed = bytearray()
     with open(path, "wb", buffering=1 << 20) as file:
         spool = _Spool(file)
@@ -169,6 +169,9 @@ def _list_split(job: Job, split: str, path: Path, media: _MediaTally) -> Listing
                     content = to_json([key, ascii(row.source), ascii(row.speaker), dict(row.fields)]).encode()
                 except UnicodeEncodeError:
                     row = Reject("bad_text", "the text holds half of a character", key=key, source=row.source)
+                else:
+                    if len(content) > limits.max_record_bytes:
+                        row = limits.exceeded("max_record_bytes", "the row", key=key, source=row.source)
             if isinstance(row, Record):
                 estimate = int(estimate_bytes(row))
             else:

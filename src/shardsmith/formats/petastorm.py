@@ -102,6 +102,10 @@ class PetastormFormat(Format):
             if image.mode == "RGB" and (is_png or (self._keeps_jpeg and image.format in ("JPEG", "MPO"))):
                 return content
             image.convert("RGB").save(file := BytesIO(), "PNG", compress_level=1)
+        except PIL.Image.DecompressionBombError:
+            raise ShardsmithError(
+                f"The image of row {sample['key']} has more pixels than Pillow opens. Pass --max-side."
+            ) from None
         except (OSError, SyntaxError, ValueError) as error:
             raise ShardsmithError(
                 f"The image of row {sample['key']} does not decode ({error}). Pass --processor image."

@@ -5,15 +5,19 @@ import posixpath
 import tarfile
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, Self
 
 from ..errors import Reject, ShardsmithError
+from ..limits import current_limits
 from ..locations import open_stream
 from ..record import Media
 
 _COMPRESSED = (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd")
 # Writers pad a tar to a whole record. More zeros than this are room that a download never filled.
 _MAX_PADDING = 4 << 20
+# `tarfile` reads these whole: they hold a long name or other attributes of the next member.
+_EXTENSIONS = b"LKxgX"
+_MAX_EXTENSION = 16 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +33,7 @@ class TarMember(Media):
     def read(self) -> bytes:
         if not self.size:
             raise Reject("empty_media", f"{self.name} is empty")
+        current_limits().check("max_record_bytes", self.size, self.name)
         with open_stream(self.path) as file:
             file.seek(self.offset)
             content = file.read(self.size)
@@ -60,14 +65,25 @@ def list_open_tar(file: IO[bytes], tar: Media) -> Iterator[tuple[str, Media]]:
             return
 
 
+class _Header(tarfile.TarInfo):
+    @classmethod
+    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
+        header = super().frombuf(buf, encoding, errors)
+        if header.size < 0 or (header.type in _EXTENSIONS and header.size > _MAX_EXTENSION):
+            raise ValueError(f"a header gives the size {header.size:,}")
+        return header
+
+
 def _members(file: IO[bytes], tar: Media, start: int, end: int) -> Generator[tuple[str, Media], None, int]:
     """Returns where the last member ends."""
     earlier: dict[str, tuple[int, int]] = {}
     file.seek(start)
     try:
-        with tarfile.TarFile(fileobj=file, encoding="utf-8") as archive:
-            for entry in archive:
-                if archive.offset > end:
+        with tarfile.TarFile(fileobj=file, encoding="utf-8", tarinfo=_Header) as archive:
+            while entry := archive.next():
+                # It would keep every header.
+                archive.members.clear()  # type: ignore[attr-defined]
+                if archive.offset > end or entry.size < 0:
                     raise _cut(tar, f"it ends inside {entry.name}")
                 if entry.isdir():
                     continue
@@ -85,7 +101,7 @@ def _members(file: IO[bytes], tar: Media, start: int, end: int) -> Generator[tup
                 offset, size = earlier[path]
                 yield path, TarMember(tar.path, name, size, tar.stamp, offset=offset)
             return archive.offset
-    except (tarfile.TarError, ValueError, OverflowError) as error:
+    except (tarfile.TarError, ValueError, OverflowError, RecursionError) as error:
         raise _cut(tar, str(error)) from None
 
 

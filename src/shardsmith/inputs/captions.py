@@ -14,8 +14,8 @@ from datasets import List, Value
 
 from ..errors import Reject
 from ..record import Record
-from .json_rows import read_json_members
-from .json_values import DECODER
+from .json_rows import read_json_members_or_rejects
+from .json_values import parse_json
 from .tokenizer import load_tokenizer
 
 # MMPT's limits for one caption. They apply to its token ids; its text is kept whole.
@@ -56,7 +56,7 @@ class Captions:
         """Finds a video's entry. HowTo100M's take many gigabytes, so they wait on disk."""
         with tempfile.TemporaryFile() as spool:
             places = {}
-            for video, entry in read_json_members(self._path, self._path.name, self._encoding):
+            for video, entry in read_json_members_or_rejects(self._path, self._path.name, self._encoding):
                 places[video] = spool.tell()
                 spool.write(pickle.dumps(_parse(entry), pickle.HIGHEST_PROTOCOL))
 
@@ -77,9 +77,11 @@ class Captions:
 
 def _parse(entry: Any) -> dict[str, list[Any]] | str:
     """A video's fields, or what is wrong with them."""
+    if isinstance(entry, Reject):
+        return entry.detail
     try:
         # MMPT keeps each video's captions as JSON text.
-        entry = DECODER.decode(entry) if isinstance(entry, str) else entry
+        entry = parse_json(entry, "their text") if isinstance(entry, str) else entry
         lists = [
             entry[name] for name in _PARTS if isinstance(entry, dict) and isinstance(entry.get(name), list)
         ]
@@ -89,7 +91,7 @@ def _parse(entry: Any) -> dict[str, list[Any]] | str:
         # pandas writes NaN for an empty caption.
         texts = [text if isinstance(text, str) else None for text in texts]
         return {"start": list(map(_seconds, starts)), "end": list(map(_seconds, ends)), "text": texts}
-    except (OverflowError, RecursionError, ValueError) as error:
+    except (OverflowError, Reject, ValueError) as error:
         return str(error)
 
 

@@ -20,9 +20,9 @@ import tenacity
 
 from .. import __version__
 from ..errors import Reject
+from ..limits import current_limits
 from ..record import Media
 
-MAX_BYTES = 2 * 10**9
 CONNECT_SECONDS = 10.0
 SILENCE_SECONDS = 30.0
 # A server that drips never falls silent. After SILENCE_SECONDS it has to keep up this average.
@@ -54,7 +54,8 @@ class Downloads:
     """Safe to use from several threads, and from several builds at once."""
 
     def __init__(self, cache: Path) -> None:
-        self._cache = cache
+        # Read here, because the threads that download do not share the caller's limits.
+        self._cache, self._limits = cache, current_limits()
         self._client = httpx2.Client(
             timeout=httpx2.Timeout(SILENCE_SECONDS, connect=CONNECT_SECONDS),
             headers={"User-Agent": f"shardsmith/{__version__}", "Accept-Encoding": "identity"},
@@ -79,13 +80,16 @@ class Downloads:
         path = self._cache / digest[:2] / digest[2:40] / _file_name(name)
         if not path.is_file():
             try:
-                self._download_patiently(url, name.split("/")[2], path)
+                self._download_patiently(url, name, path)
             except _DownloadError as error:
                 remedy = "; the next run tries again" if isinstance(error, _PassingError) else ""
                 raise Reject("download_failed", f"{name} {error}{remedy}") from None
-        return Media.at(str(path), name)
+        media = Media.at(str(path), name)
+        self._limits.check("max_download_bytes", media.size, name)
+        return media
 
-    def _download_patiently(self, url: str, host: str, path: Path) -> None:
+    def _download_patiently(self, url: str, name: str, path: Path) -> None:
+        host = name.split("/")[2]
         if self._unreachable[host] >= UNREACHABLE_IN_A_ROW:
             raise _PassingError("cannot be reached")
         retrying = tenacity.Retrying(
@@ -97,7 +101,7 @@ class Downloads:
         )
         failures = 0
         try:
-            retrying(self._download, url, path)
+            retrying(self._download, url, name, path)
         except _UnreachableError:
             failures = self._unreachable[host] + 1
             raise
@@ -112,12 +116,12 @@ class Downloads:
         if self._closed.is_set():
             raise _DownloadError("is no longer wanted")
 
-    def _download(self, url: str, path: Path) -> None:
+    def _download(self, url: str, name: str, path: Path) -> None:
         self._cache.mkdir(parents=True, exist_ok=True)
         draft = self._cache / f"{uuid.uuid4().hex}.part"
         try:
             with open(draft, "wb") as file:
-                self._receive(url, file)
+                self._receive(url, name, file)
                 file.flush()
                 # A file that a power cut left short would be trusted for ever.
                 os.fsync(file.fileno())
@@ -127,14 +131,16 @@ class Downloads:
         finally:
             draft.unlink(missing_ok=True)
 
-    def _receive(self, url: str, file: IO[bytes]) -> None:
+    def _receive(self, url: str, name: str, file: IO[bytes]) -> None:
         try:
             with self._get(url) as response:
                 _check_headers(response)
+                if (length := response.headers.get("Content-Length", "")).isdecimal():
+                    self._limits.check("max_download_bytes", int(length), name)
                 deadline = time.monotonic() + SILENCE_SECONDS
                 for piece in response.iter_bytes():
                     self._check_open()
-                    _check_size(file.tell() + len(piece))
+                    self._limits.check("max_download_bytes", file.tell() + len(piece), name)
                     file.write(piece)
                     if time.monotonic() > deadline + file.tell() / SLOWEST_BYTES_A_SECOND:
                         raise _PassingError("arrives too slowly")
@@ -180,13 +186,6 @@ def _check_headers(response: httpx2.Response) -> None:
     # A log-in or error page must not be cached in the picture's place.
     if response.headers.get("Content-Type", "").lower().startswith("text/html"):
         raise _DownloadError("is a web page, not a media file")
-    if (length := response.headers.get("Content-Length", "")).isdecimal():
-        _check_size(int(length))
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_BYTES:
-        raise _DownloadError(f"is larger than {MAX_BYTES:,} bytes; download it yourself and name it by path")
 
 
 def _seconds_to_wait(state: tenacity.RetryCallState) -> float:

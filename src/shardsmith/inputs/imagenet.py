@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from ..errors import Reject, ShardsmithError
 from .folders import is_clutter
-from .json_values import read_json
+from .json_rows import read_json
 from .table import Table
 from .text import label, read_lines
 

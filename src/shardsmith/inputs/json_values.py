@@ -1,11 +1,10 @@
 """JSON values whose numbers keep their spelling, so that the id 1.50 does not become 1.5."""
 
 import json
-from pathlib import Path
 from typing import Any, Self
 
-from ..errors import ShardsmithError
-from .text import UNDECODABLE, open_text, wrong_encoding
+from ..limits import current_limits
+from .json_brackets import is_deeper
 
 
 class SpelledNumber(float):
@@ -47,20 +46,12 @@ def json_text(value: Any) -> str:
     return repr(value) if isinstance(value, SpelledNumber) else _encode(value)
 
 
-def read_json(path: Path, name: str, encoding: str | None) -> Any:
-    """The one value in a file that is small enough to hold in memory."""
-    with open_text(path, name, encoding) as file:
-        text = file.read().lstrip("\ufeff")
-    if undecodable := UNDECODABLE.search(text):
-        raise wrong_encoding(name, text.count("\n", 0, undecodable.start()) + 1, encoding)
-    try:
-        return DECODER.decode(text)
-    except json.JSONDecodeError as error:
-        raise ShardsmithError(
-            f"{name} line {error.lineno} is not valid JSON ({complaint(error)}). Mend the file."
-        ) from None
-    except RecursionError:
-        raise ShardsmithError(f"{name} is nested too deeply to be read. Mend the file.") from None
+def parse_json(text: str, name: str, decoder: json.JSONDecoder = DECODER) -> Any:
+    """The one value in `text`. Raises `json.JSONDecodeError`, or `Reject` if it is nested too deeply."""
+    limits = current_limits()
+    if is_deeper(text, 0, len(text), limits.max_json_depth):
+        raise limits.exceeded("max_json_depth", name)
+    return decoder.decode(text)
 
 
 def complaint(error: json.JSONDecodeError) -> str:

@@ -13,7 +13,8 @@ from itertools import islice
 from pathlib import Path
 
 from ..errors import Reject, ShardsmithError
-from .text import read_lines
+from ..limits import current_limits
+from .text import read_lines_or_none
 
 _SEPARATORS = "\t,;|"
 _LINES_TO_SNIFF = 200
@@ -43,16 +44,25 @@ class Table:
     """
 
     def __init__(
-        self, path: Path, name: str, required: Sequence[str], aliases: Mapping[str, str], encoding: str | None
+        self,
+        path: Path,
+        name: str,
+        required: Sequence[str],
+        aliases: Mapping[str, str],
+        encoding: str | None,
+        header: str | None = None,
     ) -> None:
+        """`header`, such as `1|2|3`, stands in for the line that a file lacks."""
         self._path, self._name, self._encoding, self._aliases = path, name, encoding, aliases
-        head = list(islice(read_lines(path, name, encoding), _LINES_TO_SNIFF))
+        start = islice(read_lines_or_none(path, name, encoding), _LINES_TO_SNIFF)
+        head = [(0, header)] if header else []
+        head += [(number, line or "") for number, line in start]
         self._header_line, self._separator, self._header = self._find_header(head, required)
         self.columns = [column for column in self._header if column]
         if repeated := [column for column in self.columns if self.columns.count(column) > 1]:
             raise ShardsmithError(f"{name} has two columns called {repeated[0]}. Rename one.")
 
-        lines = [line for _, line in head[max(0, self._header_line - 1) :] if not self._is_blank(line)]
+        lines = [line for number, line in head if number >= self._header_line and not self._is_blank(line)]
         # With tabs and pipes, quotes around a whole field are usually part of the sentence.
         self._quotes_delimit = self._separator in ",;" or any(line.startswith('"') for line in lines[:1])
         self._widths = self._usual_widths(lines[1:], required)
@@ -74,21 +84,24 @@ class Table:
         return widths
 
     def __iter__(self) -> Iterator[Row | Reject]:
-        lines = islice(read_lines(self._path, self._name, self._encoding), self._header_line, None)
-        ahead: deque[tuple[int, str]] = deque()
+        lines = islice(read_lines_or_none(self._path, self._name, self._encoding), self._header_line, None)
+        ahead: deque[tuple[int, str | None]] = deque()
         while numbered := ahead.popleft() if ahead else next(lines, None):
             number, line = numbered
+            source = f"{self._name} line {number}"
+            if line is None:
+                yield current_limits().exceeded("max_record_bytes", "the row", source=source)
+                continue
             if self._is_blank(line):
                 continue
             cells = self._split(line)
             if line.count('"') % 2 and not (self._fits(cells) and not self._quotes_delimit):
                 ahead.extend(islice(lines, _MAX_LINES_IN_A_ROW - len(ahead)))
                 cells = self._continue_row(line, ahead) or cells
-            source = f"{self._name} line {number}"
             if not self._fits(cells):
                 detail = f"the row has {len(cells)} fields, and the header {len(self._header)}"
                 yield Reject("malformed_row", detail, source=source)
-            elif not self._is_header(cells):
+            elif not (self._header_line and self._is_header(cells)):
                 cells += [""] * (len(self._header) - len(cells))
                 named = {
                     column: cell.strip() for column, cell in zip(self._header, cells, strict=False) if column
@@ -113,7 +126,7 @@ class Table:
         return len(head), "\t", []
 
     def _column_name(self, cell: str) -> str:
-        name = re.sub(r"[\s-]+", "_", cell.strip().strip("\"'#").strip().lower())
+        name = column_name(cell)
         return self._aliases.get(name, name)
 
     def _is_blank(self, line: str) -> bool:
@@ -145,9 +158,11 @@ class Table:
             quoted[1].replace('""', '"') if quoted and (self._quotes_delimit or '""' in quoted[1]) else cell
         )
 
-    def _continue_row(self, line: str, ahead: deque[tuple[int, str]]) -> list[str] | None:
+    def _continue_row(self, line: str, ahead: deque[tuple[int, str | None]]) -> list[str] | None:
         """The cells of a row with line breaks inside quotes, whose further lines are taken from `ahead`."""
         for count, (_, following) in enumerate(ahead, 1):
+            if following is None:
+                return None
             if len(self._split(following)) >= len(self._header) and following.count('"') % 2 == 0:
                 return None
             line += "\n" + following
@@ -159,6 +174,11 @@ class Table:
                     ahead.popleft()
                 return cells
         return None
+
+
+def column_name(cell: str) -> str:
+    """A header's cell in `lower_snake_case`."""
+    return re.sub(r"[\s-]+", "_", cell.strip().strip("\"'#").strip().lower())
 
 
 def _split_quoted(text: str, separator: str) -> list[str] | None:
