@@ -8,29 +8,23 @@ from datasets import Array2D, Audio, Features, List, Value
 
 from shardsmith import Media, Option, Processor, Record, Reject, ShardsmithError, UsageError
 
+from .audio_clips import check_text, clip_of, likely_seconds
 from .audio_decoding import decode_audio
 from .whisper_collator import FRAMES_COLUMN, PADDING_COLUMN, WhisperCollator
 from .whisper_languages import language_code
-from .whisper_model import WhisperModel
+from .whisper_model import WhisperModel, model_name
 
 __all__ = ["Whisper", "WhisperCollator"]
 
-# Typical of speech corpora. They only size shards, so a wrong guess costs no more than an odd size.
-_FILE_BYTES_PER_SECOND = {".wav": 32_000, ".flac": 18_000}
-_LOSSY_BYTES_PER_SECOND = 6_000
+# It only sizes shards.
 _COMPRESSED_SHARE = 0.7
-
-
-def _model_name(value: Any) -> str:
-    path: str = os.path.expanduser(value)
-    return os.path.abspath(path) if os.path.isdir(path) else path
 
 
 class Whisper(Processor):
     libraries = ("av", "soxr", "tokenizers")
 
     model = Option(
-        "openai/whisper-large-v3", "A Hub name or a local folder.", parse=_model_name, metavar="NAME"
+        "openai/whisper-large-v3", "A Hub name or a local folder.", parse=model_name, metavar="NAME"
     )
     language: Option[str | None] = Option(
         None, "The language token, or none to leave it out. [default: the row's locale]", metavar="NAME"
@@ -77,21 +71,21 @@ class Whisper(Processor):
         return {"input_features": padded} if self.mel_storage == "compact" else {}
 
     def estimate_bytes(self, record: Record) -> int:
-        clip: Media = record.fields["audio"]
+        clip: Media | None = record.fields["audio"]
         mel = self._model.log_mel
-        file_rate = _FILE_BYTES_PER_SECOND.get(
-            os.path.splitext(clip.name)[1].lower(), _LOSSY_BYTES_PER_SECOND
-        )
-        frames = min(mel.frames, clip.size / file_rate * mel.rate / mel.hop)
-        return int(frames * mel.mels * 4 * _COMPRESSED_SHARE) + (clip.size if self.keep_audio else 0)
+        frames = min(mel.frames, likely_seconds(clip) * mel.rate / mel.hop)
+        return int(frames * mel.mels * 4 * _COMPRESSED_SHARE) + (clip.size if clip and self.keep_audio else 0)
 
     def process(self, record: Record) -> dict[str, Any]:
-        sample = dict(record.fields)
-        clip: Media = sample.pop("audio")
+        mel = self._model.log_mel
+        clip = clip_of(record, mel.seconds)
+        sample = {name: value for name, value in record.fields.items() if name != "audio"}
+        if sample.keys() - {"text", "language"}:
+            # The other columns may hold media.
+            sample = super().process(Record(record.key, sample))
         sample["language"] = sample.get("language") or (None if self.language == "none" else self.language)
         sample["labels"] = self._labels(sample["text"], self.language or sample["language"])
 
-        mel = self._model.log_mel
         content = clip.read()
         samples, rate = decode_audio(content, clip.name, mel.rate, mel.seconds)
         # Resampling can round a clip of exactly 30 s up by a sample.
@@ -107,9 +101,7 @@ class Whisper(Processor):
         return sample
 
     def _labels(self, text: str | None, language: str | None) -> list[int]:
-        if not text or text.isspace():
-            raise Reject("empty_text", "the sentence is empty")
-        words = self._model.tokenizer.encode(text, add_special_tokens=False).ids
+        words = self._model.tokenizer.encode(check_text(text), add_special_tokens=False).ids
         labels = [*self._prefix(language), *words, self._end]
         if len(labels) > (limit := self._model.max_labels):
             raise Reject("text_too_long", f"the sentence takes {len(labels)} tokens, and the model {limit}")

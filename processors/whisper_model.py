@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import (
     EntryNotFoundError,
     HfHubHTTPError,
@@ -25,6 +25,11 @@ from .log_mel import LogMel
 _ENGLISH_ONLY_VOCABULARY = 51864
 
 
+def model_name(value: Any) -> str:
+    path: str = os.path.expanduser(value)
+    return os.path.abspath(path) if os.path.isdir(path) else path
+
+
 @dataclass(frozen=True)
 class WhisperModel:
     log_mel: LogMel
@@ -35,7 +40,7 @@ class WhisperModel:
 
     @classmethod
     def load(cls, name: str) -> "WhisperModel":
-        files = _ModelFiles(name)
+        files = ModelFiles(name)
         config = files.read_json("config.json")
         # transformers 5 saves a whole processor's settings in one file.
         extractor = files.read_json("preprocessor_config.json") or files.read_json(
@@ -61,7 +66,7 @@ class WhisperModel:
         return cls(log_mel, tokenizer, max_labels, is_multilingual, fingerprint)
 
 
-def _load_tokenizer(files: "_ModelFiles") -> tuple[Tokenizer, str]:
+def _load_tokenizer(files: "ModelFiles") -> tuple[Tokenizer, str]:
     try:
         if path := files.find("tokenizer.json"):
             serialised = path.read_text("utf-8")
@@ -86,10 +91,10 @@ def _load_tokenizer(files: "_ModelFiles") -> tuple[Tokenizer, str]:
     return tokenizer, serialised
 
 
-class _ModelFiles:
+class ModelFiles:
     def __init__(self, name: str) -> None:
         self.name = name
-        self._commit: str | None = None
+        self.commit: str | None = None
 
     def read_json(self, file: str) -> dict[str, Any]:
         if not (path := self.find(file)):
@@ -103,12 +108,14 @@ class _ModelFiles:
         if os.path.isdir(self.name):
             return path if (path := Path(self.name, file)).is_file() else None
         with suppress(HFValidationError):
-            known = self._commit and try_to_load_from_cache(self.name, file, revision=self._commit)
+            known = self.commit and try_to_load_from_cache(self.name, file, revision=self.commit)
             if known:
                 return Path(known) if isinstance(known, str) else None
         try:
-            path = Path(hf_hub_download(self.name, file, revision=self._commit))
+            path = Path(hf_hub_download(self.name, file, revision=self.commit))
         except (HFValidationError, HfHubHTTPError, LocalEntryNotFoundError) as error:
+            if self.commit and _is_absent(error):
+                return None
             raise ShardsmithError(
                 f"--model {self.name} is not a local folder, and the Hub did not give its {file}. Check the "
                 f"name and the connection, or log in with `hf auth login`. ({str(error).splitlines()[0]})"
@@ -116,5 +123,11 @@ class _ModelFiles:
         except EntryNotFoundError:
             return None
         # The first file settles the commit, so that the others match it and need no request once cached.
-        self._commit = path.parent.name
+        self.commit = path.parent.name
         return path
+
+
+def _is_absent(error: Exception) -> bool:
+    """A mirror answers with a bare 404, which the client takes for a failure and does not remember."""
+    response = getattr(error.__cause__ or error, "response", None)
+    return bool(constants.HF_HUB_OFFLINE or getattr(response, "status_code", None) == 404)

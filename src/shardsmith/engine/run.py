@@ -17,10 +17,9 @@ from ..formats import format_named
 from ..locations import for_each, location, using_storage_options
 from ..manifest import Manifest, Receipt
 from ..options import assign
-from ..registry import detect_builder, find_builder
 from .fatal_rows import TIMEOUT
 from .handover import blocks_of, encoded_by_workers
-from .job import Job, existing_source
+from .job import Job, find_corpus
 from .listing import list_corpus
 from .plan import PlannedShard, plan_blocks, plan_shards
 from .progress import Bar, while_building
@@ -45,8 +44,8 @@ def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options
     assign(settings, options)
     settings.check()
     with _explaining_storage_errors(out), using_storage_options(settings.storage_options):
-        corpus, folder = existing_source(source), location(out)
-        name, builder_class = find_builder(settings.builder) if settings.builder else detect_builder(corpus)
+        name, builder_class, corpus = find_corpus(source, settings.builder)
+        folder = location(out)
         assemble = partial(Job.assemble, name, builder_class.without_cache(), corpus, settings, options)
         if settings.dry_run:
             from .dry_run import dry_run

@@ -56,7 +56,8 @@ class Load:
         spool = Path(tempfile.mkdtemp(prefix="shardsmith-"))
         atexit.register(_remove_spool, spool, os.getpid())
         with using_storage_options(self._settings.storage_options):
-            job = Job.assemble(name, builder, existing_source(source), self._settings, options)
+            corpus = existing_source(source, hub_names=builder.takes_hub_names)
+            job = Job.assemble(name, builder, corpus, self._settings, options)
             self._listings = list_corpus(job, spool)
         self._pipeline, self._job_fingerprint = job.pipeline, job.fingerprint
         self.features = job.pipeline.features

@@ -1,0 +1,146 @@
+"""Checks each clip, and stores it as it is or as resampled FLAC."""
+
+import math
+from importlib.metadata import version
+from importlib.util import find_spec
+from io import BytesIO
+from pathlib import PurePosixPath
+from typing import Any
+
+import av
+import numpy as np
+from datasets import Audio, Features, Value
+
+from shardsmith import Filtered, Media, Option, Processor, Record, Reject, ShardsmithError, UsageError
+
+from .audio_clips import check_text, clip_of, likely_seconds, listed_seconds
+from .audio_decoding import check_audio, decode_audio
+
+_FLAC_BYTES_PER_SAMPLE = 1.1
+_USUAL_RATE = 16_000
+_USUAL_SILENCE_DB = 60
+
+
+def _positive(value: Any) -> float:
+    if not 0 <= (number := float(value)) < math.inf:
+        raise ValueError("it takes a number, 0 or more")
+    return number
+
+
+def _rate(value: Any) -> int:
+    if not str(value).isdecimal() or not 1000 <= int(value) <= 384_000:
+        raise ValueError("it takes a whole number of Hz from 1000 to 384000, such as 16000")
+    return int(value)
+
+
+class AudioProcessor(Processor):
+    libraries = ("av", "soxr")
+
+    audio_encoding: Option[str | None] = Option(
+        None,
+        "Keep each file, or store 16-bit mono FLAC. [default: keep, unless the sound changes]",
+        choices=["keep", "flac"],
+    )
+    sampling_rate: Option[int | None] = Option(None, "Resample to this rate.", parse=_rate, metavar="HZ")
+    min_duration: Option[float | None] = Option(
+        None, "Leave out shorter clips.", parse=_positive, metavar="SECONDS"
+    )
+    max_duration: Option[float | None] = Option(
+        None, "Leave out longer clips.", parse=_positive, metavar="SECONDS"
+    )
+    trim_silence = Option(False, "Cut the silence off both ends, with librosa.")
+    silence_db: Option[float | None] = Option(
+        None,
+        f"Silence is this far below the clip's loudest part. [default: {_USUAL_SILENCE_DB}]",
+        parse=_positive,
+        metavar="DB",
+    )
+
+    def prepare(self) -> None:
+        changes_sound = bool(self.sampling_rate or self.trim_silence)
+        self._encodes = changes_sound or self.audio_encoding == "flac"
+        if changes_sound and self.audio_encoding == "keep":
+            raise UsageError(
+                "--sampling-rate and --trim-silence store FLAC. Leave out --audio-encoding keep."
+            )
+        if self.max_duration is not None and (self.min_duration or 0) > self.max_duration:
+            raise UsageError("--min-duration is above --max-duration, which leaves no clip.")
+        if self.silence_db is not None and not self.trim_silence:
+            raise UsageError("--silence-db applies only with --trim-silence.")
+        if self.trim_silence and not find_spec("librosa"):
+            raise ShardsmithError("--trim-silence needs librosa: pip install 'shardsmith[librosa]'")
+
+    def fingerprint(self) -> str:
+        return version("librosa") if self.trim_silence else ""
+
+    def features(self, columns: Features) -> Features:
+        if not isinstance(columns.get("audio"), Audio):
+            raise ShardsmithError(
+                f"The audio processor needs a column of audio called audio, not {', '.join(columns)}. "
+                "Pass another --processor."
+            )
+        return Features({**columns, "audio": Audio(self.sampling_rate), "duration": Value("float64")})
+
+    def estimate_bytes(self, record: Record) -> int:
+        if not self._encodes:
+            return super().estimate_bytes(record)
+        samples = likely_seconds(record.fields["audio"]) * (self.sampling_rate or _USUAL_RATE)
+        return int(samples * _FLAC_BYTES_PER_SAMPLE)
+
+    def process(self, record: Record) -> dict[str, Any]:
+        clip = clip_of(record)
+        # None is a clip that nobody has transcribed.
+        if isinstance(text := record.fields.get("text"), str):
+            check_text(text)
+        if not self.trim_silence:
+            # Spares the decoding. A segment can end a little sooner than it is listed.
+            self._check_longest((listed_seconds(clip) or 0) - 1)
+        audio, seconds = self._as_flac(clip) if self._encodes else self._as_it_is(clip)
+        others = super().process(Record(record.key, {**record.fields, "audio": None}))
+        return {**others, "audio": audio, "duration": seconds}
+
+    def _as_it_is(self, clip: Media) -> tuple[dict[str, Any], float]:
+        content = clip.read()
+        return clip.stored(content), self._in_range(check_audio(content, clip.name))
+
+    def _as_flac(self, clip: Media) -> tuple[dict[str, Any], float]:
+        samples, rate = decode_audio(clip.read(), clip.name, self.sampling_rate)
+        if self.trim_silence:
+            samples = self._trimmed(samples, clip.name)
+        seconds = self._in_range(len(samples) / rate)
+        stored = clip.stored(_flac(samples, rate))
+        return {**stored, "path": stored["path"] and PurePosixPath(stored["path"]).stem + ".flac"}, seconds
+
+    def _trimmed(self, samples: np.ndarray, name: str) -> np.ndarray:
+        import librosa
+
+        below = _USUAL_SILENCE_DB if self.silence_db is None else self.silence_db
+        # Silence is judged against the loudest part, so librosa would keep a clip that has no other.
+        trimmed: np.ndarray = librosa.effects.trim(samples, top_db=below)[0] if samples.any() else samples[:0]
+        if not len(trimmed):
+            raise Reject("empty_media", f"{name} holds only silence")
+        return trimmed
+
+    def _in_range(self, seconds: float) -> float:
+        if seconds < (self.min_duration or 0):
+            raise Filtered("too_short")
+        self._check_longest(seconds)
+        return seconds
+
+    def _check_longest(self, seconds: float) -> None:
+        if self.max_duration is not None and seconds > self.max_duration:
+            raise Filtered("too_long")
+
+
+def _flac(samples: np.ndarray, rate: int) -> bytes:
+    whole = np.clip(np.rint(samples * 32768), -32768, 32767).astype(np.int16)
+    frame = av.AudioFrame.from_ndarray(whole[None], format="s16", layout="mono")
+    frame.sample_rate, frame.pts = rate, 0
+    file = BytesIO()
+    # FFmpeg would add its version and 8 kB of room for tags.
+    with av.open(
+        file, "w", "flac", options={"fflags": "+bitexact", "metadata_header_padding": "0"}
+    ) as output:
+        stream = output.add_stream("flac", rate, layout="mono", format="s16")
+        output.mux(stream.encode(frame) + stream.encode(None))
+    return file.getvalue()

@@ -1,0 +1,265 @@
+"""Cuts a segment out of a recording, to the sample, without decoding the recording for each one.
+
+Where time stamps count samples, only the segment is decoded. Any other recording is decoded once in each
+process, into a temporary file. Which way is taken depends on the file and the segment alone.
+"""
+
+import math
+import os
+import struct
+import tempfile
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import IO, Any, BinaryIO
+
+import av
+import numpy as np
+
+from shardsmith import Reject, current_limits
+
+from .audio_decoding import (
+    SLACK_SECONDS,
+    cut_short,
+    declared_seconds,
+    interleaved,
+    joined_frames,
+    mono_pieces,
+    open_audio,
+    rejecting_damage,
+)
+from .audio_headers import is_cut, states_frame_count
+
+_PCM_CONTAINERS = ("wav", "w64", "aiff", "au", "nistsphere")
+# A lossy decoder needs some sound before the segment to be in the state that a whole decoding gives it.
+_LEAD_IN_SECONDS = {("flac", "flac"): 0, ("mp3", "mp3float"): 1, ("ogg", "opus"): 1}
+# Times are rounded, so a last segment may end a little after its recording. Kaldi allows as much.
+_OVERSHOOT_SECONDS = 0.5
+_OPEN_MP3_FILES = 16
+_DECODED_RECORDINGS = 64
+_DECODED_BYTES = 2 << 30
+# A few MB of silence can decode to weeks, and fill the disk.
+_LONGEST_DECODED_SECONDS = 24 * 3600
+
+
+@dataclass
+class _Decoded:
+    """A recording as mono float32, in a file that has no name and so outlives no process."""
+
+    file: IO[bytes]
+    rate: int
+    length: int
+
+
+@dataclass
+class _Kept:
+    """What one thread keeps from a segment to the next, the last used last."""
+
+    mp3s: OrderedDict[Any, tuple[ExitStack, BinaryIO, Any]] = field(default_factory=OrderedDict)
+    """Open, since FFmpeg indexes an MP3's frames on the way to each place that it seeks."""
+    decoded: OrderedDict[Any, _Decoded | tuple[str, str]] = field(default_factory=OrderedDict)
+    """Or the reason and detail of the recording's reject."""
+    process: int = field(default_factory=os.getpid)
+
+
+_thread = threading.local()
+
+
+def cut_segment(segment: Any) -> bytes:
+    """What reading a `Segment` gives: a WAV file at the recording's own rate."""
+    limits = current_limits()
+    limits.check("max_audio_seconds", segment.seconds or 0, segment.name)
+    # A forked process would share the files' positions with its parent.
+    if not hasattr(_thread, "kept") or _thread.kept.process != os.getpid():
+        _thread.kept = _Kept()
+    kept = _thread.kept
+    with rejecting_damage(segment.recording.name):
+        samples, rate = _by_seeking(segment, limits, kept) or _from_decoded(segment, limits, kept)
+    return _wav(samples, rate)
+
+
+def _by_seeking(segment: Any, limits: Any, kept: _Kept) -> tuple[np.ndarray, int] | None:
+    """None if the recording's time stamps cannot be trusted around this segment."""
+    with _opened(segment, kept) as (file, container):
+        stream, kind = container.streams.audio[0], container.format.name
+        codec = stream.codec_context.name if stream.codec_context else ""
+        is_pcm = kind in _PCM_CONTAINERS and codec.startswith("pcm_")
+        if (lead_in := 0 if is_pcm else _LEAD_IN_SECONDS.get((kind, codec))) is None or not stream.rate:
+            return None
+        rate = stream.rate
+        first, last = _span(segment, rate)
+        declared = _stated_seconds(file, container)
+        if declared and segment.start >= declared:
+            raise cut_short(segment.recording.name) if _is_cut(file) else _outside(segment, declared)
+        if segment.end is None:
+            limits.check("max_audio_seconds", declared - segment.start, segment.name)
+
+        pieces, position, held = [], None, 0
+        for at, frame in _placed_frames(container, first - lead_in * rate):
+            is_misplaced = at > max(0, first - lead_in * rate // 2) if position is None else at != position
+            if is_misplaced or frame.sample_rate != rate:
+                return None
+            position = at + frame.samples
+            if position > first:
+                pieces.append(frame)
+                held += frame.samples * frame.format.bytes * frame.layout.nb_channels
+                limits.check("max_record_bytes", held, segment.name)
+            if position >= last:
+                break
+            limits.check("max_audio_seconds", (position - first) / rate, segment.name)
+        if position is None:
+            return None
+        if position < last:
+            if _is_cut(file) or position / rate < declared - SLACK_SECONDS.get(kind, 0.15):
+                raise cut_short(segment.recording.name)
+            _check_overshoot(segment, position, rate)
+    samples = np.concatenate([interleaved(frame) for frame in joined_frames(pieces)])
+    begins = position - len(samples)
+    samples = samples[first - begins : int(min(last, position)) - begins]
+    return (samples if segment.channel is None else samples[:, [_channel(segment, samples.shape[1])]]), rate
+
+
+@contextmanager
+def _opened(segment: Any, kept: _Kept) -> Iterator[tuple[BinaryIO, Any]]:
+    # A segment near the start is read without a seek, and so needs a file that nothing was read from.
+    is_far_in = segment.start > 2 * max(_LEAD_IN_SECONDS.values())
+    if is_far_in and segment.recording in kept.mp3s:
+        kept.mp3s.move_to_end(segment.recording)
+        yield kept.mp3s[segment.recording][1:]
+        return
+    with ExitStack() as stack:
+        file = stack.enter_context(segment.open_recording())
+        container = stack.enter_context(open_audio(file, segment.recording.name))
+        if is_far_in and container.format.name == "mp3":
+            kept.mp3s[segment.recording] = stack.pop_all(), file, container
+            if len(kept.mp3s) > _OPEN_MP3_FILES:
+                kept.mp3s.popitem(last=False)[1][0].close()
+        yield file, container
+
+
+def _placed_frames(container: Any, start: int) -> Iterator[tuple[float, av.AudioFrame]]:
+    """The frames from about sample `start` on, each with its first sample. After damage, that is infinite."""
+    stream = container.streams.audio[0]
+    origin, samples_per_tick = stream.start_time or 0, stream.time_base * stream.rate
+    try:
+        if start > 0:
+            container.seek(origin + int(start / samples_per_tick), stream=stream)
+        scale = float(samples_per_tick)
+        for frame in container.decode(stream):
+            yield math.inf if frame.pts is None else round((frame.pts - origin) * scale), frame
+    except av.FFmpegError:
+        yield math.inf, av.AudioFrame()
+
+
+def _from_decoded(segment: Any, limits: Any, kept: _Kept) -> tuple[np.ndarray, int]:
+    if (key := (segment.recording, segment.channel, limits.max_audio_seconds)) not in kept.decoded:
+        _make_room(kept)
+        try:
+            with rejecting_damage(segment.recording.name):
+                kept.decoded[key] = _decode_whole(segment, limits)
+        except Reject as reject:
+            kept.decoded[key] = reject.reason, reject.detail
+    kept.decoded.move_to_end(key)
+    if isinstance(decoded := kept.decoded[key], tuple):
+        raise Reject(*decoded)
+    first, last = _span(segment, decoded.rate)
+    if last > decoded.length:
+        _check_overshoot(segment, decoded.length, decoded.rate)
+    count = int(min(last, decoded.length)) - first
+    limits.check("max_audio_seconds", (count - 1) / decoded.rate, segment.name)
+    limits.check("max_record_bytes", 4 * count, segment.name)
+    decoded.file.seek(4 * first)
+    return np.frombuffer(decoded.file.read(4 * count), np.float32)[:, None], decoded.rate
+
+
+def _make_room(kept: _Kept) -> None:
+    def held() -> int:
+        return sum(4 * entry.length for entry in kept.decoded.values() if isinstance(entry, _Decoded))
+
+    while len(kept.decoded) >= _DECODED_RECORDINGS or held() > _DECODED_BYTES:
+        if isinstance(oldest := kept.decoded.popitem(last=False)[1], _Decoded):
+            oldest.file.close()
+
+
+def _decode_whole(segment: Any, limits: Any) -> _Decoded:
+    name = segment.recording.name
+    with segment.open_recording() as file, ExitStack() as unless_done:
+        if _is_cut(file):
+            raise cut_short(name)
+        decoded = _Decoded(unless_done.enter_context(tempfile.TemporaryFile()), 0, 0)
+        with open_audio(file, name) as container:
+            stream = container.streams.audio[0]
+            channel = None if segment.channel is None else _channel(segment, stream.channels)
+            for samples, rate in mono_pieces(container.decode(stream), channel):
+                if decoded.rate not in (0, rate):
+                    raise ValueError("its sampling rate changes")
+                decoded.rate, decoded.length = rate, decoded.length + len(samples)
+                if decoded.length > _LONGEST_DECODED_SECONDS * rate:
+                    limits.check("max_audio_seconds", decoded.length / rate, name)
+                decoded.file.write(samples.data)
+            shortest = _stated_seconds(file, container) - SLACK_SECONDS.get(container.format.name, 0.15)
+        if not decoded.length:
+            raise Reject("empty_media", f"{name} holds no sound")
+        # What is missing would shift every later segment away from its text.
+        if decoded.length / decoded.rate < shortest:
+            raise cut_short(name)
+        unless_done.pop_all()
+    return decoded
+
+
+def _stated_seconds(file: BinaryIO, container: Any) -> float:
+    """The length in the header, or 0 where FFmpeg could only guess it from the bit rate."""
+    kind = container.format.name
+    with _keeping_place(file):
+        is_stated = kind in (*_PCM_CONTAINERS, *SLACK_SECONDS) or (kind == "mp3" and states_frame_count(file))
+    return declared_seconds(container) if is_stated else 0
+
+
+def _is_cut(file: BinaryIO) -> bool:
+    with _keeping_place(file):
+        return is_cut(file)
+
+
+@contextmanager
+def _keeping_place(file: BinaryIO) -> Iterator[None]:
+    place = file.tell()
+    yield
+    file.seek(place)
+
+
+def _span(segment: Any, rate: int) -> tuple[int, float]:
+    """The first sample, and the one after the last. Times go to the nearest sample."""
+    first = int(segment.start * rate + 0.5)
+    last = math.inf if segment.end is None else int(segment.end * rate + 0.5)
+    if last == first:
+        raise Reject("empty_media", f"{segment.name} holds no sound")
+    return first, last
+
+
+def _check_overshoot(segment: Any, length: float, rate: int) -> None:
+    if _span(segment, rate)[0] >= length or (segment.end or 0) > length / rate + _OVERSHOOT_SECONDS:
+        raise _outside(segment, length / rate)
+
+
+def _outside(segment: Any, seconds: float) -> Reject:
+    return Reject("bad_segment", f"{segment.name} is not within the recording, which lasts {seconds:.2f} s")
+
+
+def _channel(segment: Any, channels: int) -> int:
+    if segment.channel >= channels:
+        raise Reject("bad_segment", f"{segment.recording.name} has no channel {segment.channel}")
+    return int(segment.channel)
+
+
+def _wav(samples: np.ndarray, rate: int) -> bytes:
+    """Neither `wave`, which writes no floats, nor scipy.io, whose import takes a quarter of a second."""
+    sound = samples.astype(samples.dtype.newbyteorder("<"), copy=False).tobytes()
+    channels, width = samples.shape[1], samples.itemsize
+    coding = 3 if samples.dtype.kind == "f" else 1
+    layout = struct.pack(
+        "<HHIIHH", coding, channels, rate, rate * channels * width, channels * width, 8 * width
+    )
+    head = struct.pack("<4sI4s4sI", b"RIFF", 36 + len(sound), b"WAVE", b"fmt ", len(layout))
+    return b"".join([head, layout, struct.pack("<4sI", b"data", len(sound)), sound])

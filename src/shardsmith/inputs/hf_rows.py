@@ -1,0 +1,114 @@
+"""The rows of a prepared `datasets` split. An embedded file is listed by its place in the Arrow file."""
+
+import posixpath
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from datasets import Features, Value
+
+from ..columns import ARRAY_FEATURES, LIST_FEATURES, value_at
+from ..record import Media
+from .archives import TarMember
+from .inline import InlineMedia
+
+_FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+_NAMELESS = "the embedded file"
+
+
+@dataclass(frozen=True, slots=True)
+class Embedded(TarMember):
+    def stored(self, content: bytes) -> dict[str, Any]:
+        return {"bytes": content, "path": None if self.name == _NAMELESS else self.name}
+
+
+def read_rows(
+    path: str, features: Features, stamp: tuple[int, int], find: Callable[[str], Media]
+) -> Iterator[dict[str, Any]]:
+    """`stamp` changes with the file's content, and `find` looks for a file that a row only names."""
+    with pa.memory_map(path) as file:
+        whole = file.read_buffer()
+        columns = _Columns(path, whole, stamp, find)
+        for batch in pa.ipc.open_stream(whole):
+            values = [columns.values(batch[name], feature) for name, feature in features.items()]
+            yield from (dict(zip(features, row, strict=True)) for row in zip(*values, strict=True))
+
+
+@dataclass(frozen=True)
+class _Columns:
+    path: str
+    whole: pa.Buffer
+    stamp: tuple[int, int]
+    find: Callable[[str], Media]
+
+    def values(self, array: pa.Array, feature: Any) -> list[Any]:
+        values: list[Any]
+        if _is_file(feature):
+            return self._files(array)
+        if isinstance(feature, ARRAY_FEATURES):
+            return [value_at(array, at, feature) for at in range(len(array))]
+        if not _holds_bytes(feature):
+            values = array.to_pylist()
+            return values
+        if isinstance(feature, Value):
+            # Reading an empty `Media` rejects the row.
+            return [media if not media or media.size else b"" for media in self._files(array)]
+        if isinstance(feature, dict):
+            parts = {name: self.values(array.field(name), part) for name, part in feature.items()}
+            values = [dict(zip(parts, row, strict=True)) for row in zip(*parts.values(), strict=True)]
+        else:
+            items = self.values(array.flatten(), feature.feature)
+            ends = accumulate(array.value_lengths().fill_null(0).to_pylist(), initial=0)
+            values = [items[start:end] for start, end in pairwise(ends)]
+        return [value if is_valid else None for value, is_valid in zip(values, _valid(array), strict=True)]
+
+    def _files(self, array: pa.Array) -> list[Media | None]:
+        """From paths, from bytes, or from structs of both."""
+        if pa.types.is_struct(array.type):
+            parts = dict(zip(array.type.names, array.flatten(), strict=True))
+        else:
+            parts = {"bytes" if "binary" in str(array.type) else "path": array}
+        names = parts["path"].to_pylist() if "path" in parts else [None] * len(array)
+        contents = parts.get("bytes", pa.nulls(len(array)))
+        spans = self._spans(contents)
+        files: list[Media | None] = []
+        for at, (name, is_embedded) in enumerate(zip(names, _valid(contents), strict=True)):
+            short = posixpath.basename((name or "").replace("\\", "/")) or _NAMELESS
+            if not is_embedded:
+                files.append(self.find(name) if name else None)
+            elif spans:
+                files.append(Embedded(self.path, short, spans[at + 1] - spans[at], self.stamp, spans[at]))
+            else:
+                content = contents[at].as_py()
+                files.append(InlineMedia("", short, len(content), self.stamp, content))
+        return files
+
+    def _spans(self, contents: pa.Array) -> list[int]:
+        """Where in the file each value starts and the last one ends; nothing if Arrow had to unpack them."""
+        if contents.type not in (pa.binary(), pa.large_binary()):
+            return []
+        _, offsets, data = contents.buffers()
+        if data is None or not 0 <= (start := data.address - self.whole.address) < self.whole.size:
+            return []
+        places = np.frombuffer(offsets, np.int32 if contents.type == pa.binary() else np.int64)
+        return [start + place for place in places[contents.offset :][: len(contents) + 1].tolist()]
+
+
+def _valid(array: pa.Array) -> list[bool]:
+    return list(array.is_valid().to_pylist())
+
+
+def _is_file(feature: Any) -> bool:
+    """Audio, Image, Video, Pdf and the like."""
+    return bool(getattr(feature, "pa_type", None) == _FILE)
+
+
+def _holds_bytes(feature: Any) -> bool:
+    if isinstance(feature, dict):
+        return any(map(_holds_bytes, feature.values()))
+    if isinstance(feature, LIST_FEATURES):
+        return _holds_bytes(feature.feature)
+    return _is_file(feature) or (isinstance(feature, Value) and feature.dtype in ("binary", "large_binary"))
