@@ -144,7 +144,7 @@ def resuming(folder: Path, count: int, rounds: int) -> Targets:
     results = []
     for kind, suffix in (("tars", ""), ("Parquet", "-parquet")):
         mix = ours(folder, 20_000_000, suffix, decode=False)
-        seconds: dict[int, list[float]] = {0: [], 10_000_000: []}
+        seconds: dict[int, list[float]] = {0: [], 10_000: [], 10_000_000: []}
         for _ in range(5 * rounds):
             for position, own in seconds.items():
                 started = time.perf_counter()
@@ -152,8 +152,9 @@ def resuming(folder: Path, count: int, rounds: int) -> Targets:
                 loader.load_state_dict({**loader.state_dict(), "step": position // BATCH})
                 list(islice(loader, 4))
                 own.append(time.perf_counter() - started)
-        start, resume = map(statistics.median, seconds.values())
-        print(f"{kind}, four batches: {start * 1e3:.1f} ms from 0, {resume * 1e3:.1f} ms from 10 million")
+        start, early, resume = map(statistics.median, seconds.values())
+        times = f"{start * 1e3:.1f}, {early * 1e3:.1f} and {resume * 1e3:.1f} ms"
+        print(f"{kind}, four batches from samples 0, 10 thousand and 10 million: {times}")
         # A tenth is the noise of timings this short.
         results.append((f"time to resume over time to start, {kind}", resume / start, "<=", 1.1))
     return results

@@ -1,4 +1,4 @@
-"""One row for each person in the training tars, or an evaluation `.npz` file, of HSMR or 4D-Humans."""
+"""One row for each person in HSMR or 4D-Humans tars, or an evaluation .npz."""
 
 import math
 from collections.abc import Iterator

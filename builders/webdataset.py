@@ -1,4 +1,4 @@
-"""Other people's WebDataset tars, to re-shard or reprocess. Each suffix becomes a column."""
+"""Other people's WebDataset tars, with a column for each suffix."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Cuts each person of the `people` builder out of the image, and gives what HSMR's loader gives."""
+"""Crops each person of the people builder, as HSMR's loader does."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from datasets import Array2D, Array3D, Features, List, Value
 
-from shardsmith import Media, Option, Processor, Record, Reject, ShardsmithError, UsageError
+from shardsmith import Media, Option, Processor, Record, Reject, ShardsmithError, UsageError, current_limits
 
 from .person_augmentation import Augmentation, checked_settings, draw_augmentation
 from .person_body import (
@@ -158,7 +158,7 @@ class PersonCrop(Processor):
         # Imported here, because the command line loads every processor to learn its flags.
         from .person_warp import warp
 
-        image, mask = _image_and_mask(person, self.limits)
+        image, mask = _image_and_mask(person)
         center, scale, original, keypoints_3d = (
             np.array(person[name], np.float32) for name in ("center", "scale", "keypoints_2d", "keypoints_3d")
         )
@@ -227,17 +227,17 @@ def _parameters(person: Mapping[str, Any], change: Augmentation) -> dict[str, An
     return {name: dict(zip(_PARAMETERS, values, strict=True)) for name, values in parts.items()}
 
 
-def _image_and_mask(person: Mapping[str, Any], limits: Any) -> tuple[Image, np.ndarray | None]:
+def _image_and_mask(person: Mapping[str, Any]) -> tuple[Image, np.ndarray | None]:
     name = person["imgname"]
-    image, mask = _decoded(person["image"], name, limits), person.get("mask")
+    image, mask = _decoded(person["image"], name), person.get("mask")
     if mask is not None and not isinstance(mask, np.ndarray):
-        mask = np.asarray(_decoded(mask, f"the mask of {name}", limits).convert("L"))
+        mask = np.asarray(_decoded(mask, f"the mask of {name}").convert("L"))
     if mask is not None and mask.shape[::-1] != image.size:
         raise Reject("bad_mask", f"{name} has the size {image.size}, and its mask {mask.shape[::-1]}")
     return image, mask
 
 
-def _decoded(value: Any, name: str, limits: Any) -> Image:
+def _decoded(value: Any, name: str) -> Image:
     """The pixels as they are stored. The annotations ignore EXIF, so it must not turn the image."""
     import PIL.Image
 
@@ -250,7 +250,7 @@ def _decoded(value: Any, name: str, limits: Any) -> Image:
     )
     try:
         image = PIL.Image.open(BytesIO(content), formats=("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP"))
-        limits.check("max_image_pixels", image.width * image.height, name)
+        current_limits().check("max_image_pixels", image.width * image.height, name)
         # In pieces, libjpeg falls back on its slow Huffman decoder near the end of each.
         image.decodermaxblock = len(content)
         image.load()

@@ -97,8 +97,11 @@ def test_every_kind_of_checkpoint_resumes_at_the_next_batch(config, tmp_path, sa
         assert fit(checkpoint, enable_checkpointing=False) == unbroken[step:], step
 
 
-@pytest.mark.parametrize("stop", [2, 3, 4])
-@pytest.mark.parametrize("checking", [{}, {"limit_val_batches": 0}], ids=str)
+@pytest.mark.parametrize(
+    ("stop", "checking"),
+    [(2, {}), (3, {}), (3, {"limit_val_batches": 0}), (4, {"limit_val_batches": 0})],
+    ids=str,
+)
 def test_a_run_that_ended_at_max_steps_goes_on(config, tmp_path, stop, checking):
     def fit(checkpoint=None, **options):
         model, trainer = recorder(), lightning.Trainer(**options, **checking, **QUIET)

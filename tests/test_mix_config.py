@@ -67,6 +67,7 @@ def test_plain_forms(tmp_path):
         assert [share for *_, share in shares(mix)] == [0.75, 0.25] and "jpg" in next(iter(mix))
     settings = {"sources": sources, "epoch_size": 40, "seed": "${epoch_size}"}
     assert (read_config(settings).epoch_size, read_config(settings).seed) == (40, 40)
+    assert len(training_mix({"sources": sources, "epoch_size": "1e6"})) == 1_000_000
     assert (read_config(settings, 8, 0).epoch_size, read_config(settings, 8, 0).seed) == (8, 0)
 
 

@@ -58,13 +58,18 @@ def read_config(config: Any, epoch_size: int | None = None, seed: int | None = N
         content = {"sources": content}
     content = _section(content, "The configuration")
     given = {"epoch_size": epoch_size, "seed": seed}
-    order = {name: content.get(name) if value is None else value for name, value in given.items()}
-    order = {name: value for name, value in order.items() if value is not None}
+    given = {name: content.get(name) if value is None else value for name, value in given.items()}
+    order = {name: _number(value) for name, value in given.items() if value is not None}
     if "train" in content or "eval" in content:
         return _from_hsmr(content, order)
     _check_keys(content, "The configuration", [*_PLAIN_KEYS, "train", "eval"])
     loader = _section(content.get("dataloader"), "dataloader")
     return MixConfig(_entries(content, "sources", "sources"), **order, train_loader=loader)
+
+
+def _number(value: Any) -> Any:
+    """YAML reads 1e6 as text."""
+    return float(value) if isinstance(value, str) and re.fullmatch(r"\d+\.?\d*[eE]\+?\d+", value) else value
 
 
 def _from_hsmr(content: dict[str, Any], order: dict[str, Any]) -> MixConfig:

@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 from datasets import load_dataset
-from support.outputs import cli, rejects
+from support.outputs import rejects
 from support.people import HEIGHT, WIDTH, evaluation_set, members, npz, person, picture, write_tar
 
 import shardsmith
@@ -182,8 +182,8 @@ def test_training_from_tars_equals_training_from_a_build_and_is_fresh_each_pass(
 
 @pytest.mark.parametrize("format", ["parquet", "webdataset"])
 def test_as_a_processor_it_only_crops(tars, tmp_path, out, format):
-    cli("build", tars, out, "--processor", "person_crop", "--img-patch-size", "32", "--format", format)
-    for stored, row in zip(shardsmith.read(out), built(tars, tmp_path / "whole"), strict=True):
+    crops = built(tars, out, processor="person_crop", img_patch_size=32, format=format)
+    for stored, row in zip(crops, built(tars, tmp_path / "whole"), strict=True):
         np.testing.assert_equal(stored, PersonCrop(img_patch_size=32, augment=False)(row))
         assert stored["augm_record"] == {"do_flip": False, "rot": 0}
 

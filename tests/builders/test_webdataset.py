@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import webdataset
 from support.mixes import picture, write_tar
-from support.outputs import cli, rejects
+from support.outputs import rejects
 
 import shardsmith
 from shardsmith import ShardsmithError
@@ -137,7 +137,7 @@ def test_real_tars_resharded_read_the_same_in_webdataset(real_data, out):
         return [(sample["__key__"], sample["png"], int(sample["cls"])) for sample in stream]
 
     tar = real_data / "webdataset-testdata/sample.tgz"
-    cli("build", tar, out, "--format", "webdataset", "--shard-samples", 40)
+    rows_of(tar, out, format="webdataset", shard_samples=40)
     assert samples(shards := list(out.glob("data/train/*.tar"))) == samples([tar]) and len(shards) == 3
 
 

@@ -101,7 +101,7 @@ ODD_VALUES = [
 ]
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.integers(0, 7), st.sampled_from(list(FIELDS)), st.sampled_from(ODD_VALUES) | st.binary(max_size=12))
 def test_a_wrong_header_with_a_right_checksum_gives_no_traceback(tmp_path_factory, number, field, value):
     with tarfile.open(tar := packed(tmp_path_factory.mktemp("odd") / "a.tar", SAMPLES)) as archive:

@@ -16,7 +16,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 from support.mixes import built, names, numbered_tars, picture, write_tar
-from support.outputs import assert_same_rows, cli, python
+from support.outputs import assert_same_rows, python
 from support.people import hsmr_config
 
 import shardsmith
@@ -257,7 +257,7 @@ def test_the_real_tars(real_data):
 def test_the_command_shows_sizes_shares_and_passes(places, tmp_path):
     sources = [{"path": str(places["parquet"]), "weight": 3, "name": "ours"}, [str(places["six"]), 1]]
     (config := tmp_path / "mix.yaml").write_text(json.dumps({"epoch_size": 120, "sources": sources}))
-    lines = [line.split() for line in cli("mix", config).stdout.splitlines()]
+    lines = [line.split() for line in CliRunner().invoke(mix_command, [str(config)]).stdout.splitlines()]
     assert lines[1:3] == [
         ["ours", "70", "75.00%", "90", "1.29"],
         [str(places["six"]), "6", "25.00%", "30", "5.00"],

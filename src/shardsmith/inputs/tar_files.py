@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from ..errors import ShardsmithError, UsageError
 from ..locations import filesystem, is_remote, location, open_stream
@@ -70,7 +70,7 @@ def tars_matching(pattern: Any, storage_options: Mapping[str, Any] | None = None
         return _tars_at(location(text))
     try:
         names = list(braceexpand(os.path.expandvars(text), escape=False))
-    except UnbalancedBracesError:
+    except ValueError:
         raise UsageError(f"The braces in {text} do not pair up. Write them as in {{000..099}}.") from None
     return [tar for name in names for tar in _globbed(name, storage_options)]
 

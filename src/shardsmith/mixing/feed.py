@@ -76,7 +76,7 @@ class Feed:
     ) -> Iterator[tuple[int, int, int]]:
         """The source, row and seed of each draw, which its reader has been told of well before."""
         held_bytes = sum(
-            share * max(store.shape.row_bytes, LEAST_ROW_BYTES)
+            float(share) * max(store.shape.row_bytes, LEAST_ROW_BYTES)
             for share, store in zip(self.shares, self.stores, strict=True)
             if store.shape.block_rows is not None
         )

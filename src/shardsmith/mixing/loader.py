@@ -59,7 +59,7 @@ class MixLoader(DataLoader):
         if not (num_workers := whole_number("num_workers", num_workers, 0)):
             options = {name: options[name] for name in options.keys() & {"pin_memory"}}
         super().__init__(
-            _Batches(feed, order, self._cursor.steps, slots, collate_fn or collate),
+            _Batches(feed, order, slots, collate_fn or collate),
             batch_size=None,
             sampler=_Steps(self._cursor, rank, world_size),
             num_workers=num_workers,
@@ -101,19 +101,21 @@ class _Steps(DistributedSampler):
 
 
 class _Batches:
-    def __init__(
-        self, feed: Feed, order: Order, steps: int, slots: range, collate: Callable[[list[Any]], Any]
-    ) -> None:
-        self._feed, self._order, self._steps, self._slots, self._collate = feed, order, steps, slots, collate
+    def __init__(self, feed: Feed, order: Order, slots: range, collate: Callable[[list[Any]], Any]) -> None:
+        self._feed, self._order, self._slots, self._collate = feed, order, slots, collate
         self._coming = range(0)
         self._batches: Generator[Any, None, None] | None = None
+
+    def __len__(self) -> int:
+        """Training code takes `len(loader.dataset)` for the samples of all ranks in an epoch."""
+        return self._order.steps * self._order.global_batch
 
     def __getitem__(self, step: int) -> Any:
         """Any step can be asked for. The expected one is quick, because its reading was planned."""
         coming, self._coming = self._coming, range(0)
         if self._batches is None or step not in coming[:1]:
             stride = worker.num_workers if (worker := get_worker_info()) else 1
-            coming = range(step, (step // self._steps + 1) * self._steps, stride)
+            coming = range(step, (step // self._order.steps + 1) * self._order.steps, stride)
             self._batches = self._feed.batches(self._order, coming, self._slots, self._collate)
         batch = next(self._batches)
         self._coming = coming[1:]
@@ -142,7 +144,7 @@ def collate(values: Sequence[Any]) -> Any:
         # Torch takes no flipped view, and warns of a read-only one.
         is_numpy = isinstance(values[0], np.ndarray)
         return default_collate(
-            [np.require(value, requirements="CW") for value in values] if is_numpy else values
+            [np.require(value, requirements=("C", "W")) for value in values] if is_numpy else values
         )
     return list(values)
 

@@ -56,7 +56,7 @@ class Order:
         self, shapes: Sequence[Shape], shares: Sequence[Fraction], seed: int, global_batch: int, steps: int
     ) -> None:
         """`steps` is the length of an epoch."""
-        self._batch, self._steps = global_batch, steps
+        self.global_batch, self.steps = global_batch, steps
         fewest_steps = -(-len(shares) // global_batch)
         cycle_steps = min(steps, _PHASES * max(fewest_steps, -(-_CYCLE_SLOTS // (_PHASES * global_batch))))
         counts = apportion(shares, cycle_steps * global_batch)
@@ -82,7 +82,9 @@ class Order:
 
     def draws(self, steps: range, slots: range) -> Draws:
         """What lies in those slots of those steps, which count on through the epochs."""
-        positions = (np.array(steps, np.int64)[:, None] * self._batch + np.array(slots, np.int64)).ravel()
+        positions = (
+            np.array(steps, np.int64)[:, None] * self.global_batch + np.array(slots, np.int64)
+        ).ravel()
         cycles, places = np.divmod(positions, len(self._table))
         sources = self._table[places]
         draws = cycles * np.array(self._counts, np.int64)[sources] + self._earlier[places]
@@ -97,13 +99,13 @@ class Order:
 
     def epoch_counts(self) -> list[int]:
         """The draws of each source in the first epoch."""
-        cycles, rest = divmod(self._steps * self._batch, len(self._table))
+        cycles, rest = divmod(self.steps * self.global_batch, len(self._table))
         in_rest = np.bincount(self._table[:rest], minlength=len(self._counts)).tolist()
         return [cycles * count + more for count, more in zip(self._counts, in_rest, strict=True)]
 
     def unseen_sources(self, slots: range) -> list[int]:
         """The sources that never fall in those slots."""
-        seen = np.unique(self._table.reshape(-1, self._batch)[:, slots.start : slots.stop]).tolist()
+        seen = np.unique(self._table.reshape(-1, self.global_batch)[:, slots.start : slots.stop]).tolist()
         return sorted(set(range(len(self._counts))) - set(seen))
 
 

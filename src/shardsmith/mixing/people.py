@@ -64,7 +64,8 @@ class PeopleInTars:
     @cached_property
     def _rules(self) -> Any:
         builder = find_builder("people")[1].without_cache()
-        vars(builder).update(self._options)
+        for name, value in self._options.items():
+            setattr(builder, name, value)
         return builder
 
     def __getstate__(self) -> dict[str, Any]:

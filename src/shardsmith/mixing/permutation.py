@@ -23,7 +23,8 @@ def hashed(key: Any, values: np.ndarray) -> np.ndarray:
     mixed: np.ndarray = values.astype(np.uint64) * GOLDEN + np.asarray(key, np.uint64)
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return mixed ^ (mixed >> np.uint64(31))
+    mixed ^= mixed >> np.uint64(31)
+    return mixed
 
 
 def permuted(positions: np.ndarray, sizes: Any, keys: np.ndarray) -> np.ndarray:
