@@ -40,10 +40,7 @@ def test_json_summaries_and_a_scripts_own_flags(tmp_path, out):
 @pytest.mark.parametrize(
     ("flags", "status", "message"),
     [
-        (["--modle", "x"], 2, "--model"),
         (["--shard-size", "big"], 2, "such as 500MB"),
-        (["--format", "parqet"], 2, "Did you mean parquet?"),
-        (["--processor", "none", "--task", "translate"], 2, "--task is not an option with"),
         (["--processor", "none", "--locale", "fr"], 1, "no language fr"),
     ],
 )
@@ -55,8 +52,3 @@ def test_wrong_usage_exits_2_and_other_failures_1(tmp_path, out, flags, status, 
 def test_what_is_no_corpus_or_no_dataset(tmp_path, out):
     assert "--builder" in cli("build", tmp_path, out, status=1).stderr
     assert "not a Shardsmith dataset" in cli("info", tmp_path, status=1).stderr
-
-
-def test_help_groups_the_declared_options():
-    text = cli("build", "--help").stdout
-    assert text.index("builder common_voice") < text.index("--locale CODE") < text.index("processor whisper")

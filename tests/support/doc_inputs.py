@@ -1,0 +1,141 @@
+"""The files that the docs' examples name. A page gets those that its examples mention."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+
+import shardsmith
+
+from . import people
+from .conversations import chat, picture, save_rows
+from .features import write_captions, write_features
+from .images import plain, tar_of, write_tree
+from .outputs import ROOT
+from .speech import common_voice, sound_file, tone
+from .video import write_video
+
+MAKERS = {}
+
+
+def provide(code, folder):
+    for name, make in MAKERS.items():
+        if re.search(rf"(?<![\w./-]){re.escape(name)}(?![\w.-])", code):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            make(folder / name)
+
+
+def makes(*names):
+    """The function is given the path of the file or folder to make."""
+
+    def register(make):
+        MAKERS.update(dict.fromkeys(names, make))
+        return make
+
+    return register
+
+
+@makes("cv")
+def _english(path):
+    common_voice(path / "en", locale="en")
+
+
+@makes("cv-corpus-17.0")
+def _release(path):
+    common_voice(path / "hi")
+
+
+@makes("out")
+def _built(path):
+    corpus = common_voice(path.with_name(".out-corpus"), locale="en")
+    shardsmith.build(corpus, path, model="openai/whisper-tiny", num_proc=1)
+
+
+@makes("examples")
+def _examples(path):
+    shutil.copytree(ROOT / "examples", path)
+
+
+@makes("recordings")
+def _recordings(path):
+    prompts = "file,text\nloud.wav,HELLO\nquiet.wav,Hush\n"
+    write_tree(
+        path, {"prompts.csv": prompts, "loud.wav": sound_file(), "quiet.wav": sound_file(tone() / 100)}
+    )
+
+
+@makes("pets")
+def _pets(path):
+    write_tree(path, [f"{kind}/{number}.jpg" for kind in ("cat", "dog") for number in range(3)])
+
+
+@makes("imagenet")
+def _imagenet(path):
+    write_tree(path, [f"train/{noun}/{noun}_1.JPEG" for noun in ("n01440764", "n01443537")])
+    (path / "LOC_synset_mapping.txt").write_text("n01440764 tench\nn01443537 goldfish\n")
+
+
+@makes("ILSVRC2012_img_train.tar")
+def _imagenet_tar(path):
+    nouns = ("n01440764", "n01443537")
+    path.write_bytes(tar_of({f"{noun}.tar": tar_of({f"{noun}_1.JPEG": plain()}) for noun in nouns}))
+
+
+def _chats(path, images):
+    write_tree(images, {f"{number}.png": picture(number) for number in range(3)})
+    path.write_text(json.dumps([chat("<image>What?", id=n, image=f"{n % 3}.png") for n in range(50)]))
+
+
+@makes("chats.json", "llava.json")
+def _chats_beside_images(path):
+    _chats(path, path.parent)
+
+
+@makes("llava_instruct_150k.json")
+def _llava(path):
+    _chats(path, path.parent / "coco/train2017")
+
+
+@makes("corpus")
+def _nemo_corpus(path):
+    _chats(path / "dataset.json", path / "images")
+
+
+@makes("clips.jsonl")
+def _clips(path):
+    write_video(path.with_name("clip.mp4"))
+    save_rows(path, [chat("<video>What happens?", video="clip.mp4")])
+
+
+@makes("how2")
+def _how2(path):
+    train, val = ["a", "b"], ["-0X2mXPy3Mc"]
+    arrays = {video: np.ones((5, 8), np.float16) for video in train + val}
+    write_features(path, arrays, how2_s3d_train=train, how2_s3d_val=val)
+    write_captions(path / "raw_caption.json", {video: ["Cut the onion."] for video in arrays})
+
+
+@makes("tars")
+def _tars(path):
+    files = {f"{n:03}.tar": tar_of({f"{n}.jpg": plain(), f"{n}.txt": b"red"}) for n in range(100)}
+    write_tree(path, files)
+
+
+@makes("coco-tars", "mpii-tars")
+def _people(path):
+    for shard in range(2):
+        samples = {f"{shard}/{n}": people.members([people.person(n)], n) for n in range(2)}
+        people.write_tar(path / f"{shard:06}.tar", samples)
+
+
+@makes("lsp.npz")
+def _evaluation_set(path):
+    people.evaluation_set(path.parent, "lsp", 3)
+    path.with_name("images").rename(path.with_name("lsp"))
+
+
+@makes("data.yaml", "mix.yaml")
+def _as_its_page_shows_it(path):
+    page = (ROOT / "docs" / {"data.yaml": "people.md", "mix.yaml": "mixing.md"}[path.name]).read_text("utf-8")
+    path.write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
