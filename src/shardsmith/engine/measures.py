@@ -22,6 +22,9 @@ def measures_of(features: Features) -> dict[str, tuple[str, Measure]]:
     for column, feature in features.items():
         for name, measure in _measures(column, feature):
             found.setdefault(name, (column, measure))
+    if "noun_id" in features:
+        # There the text is only the class's name.
+        found.pop("characters", None)
     return found
 
 
@@ -67,13 +70,16 @@ def _class_numbers(feature: ClassLabel, value: Any) -> list[str]:
 
 
 def image_columns(features: Mapping[str, Any]) -> list[str]:
-    """The columns that hold an image or a list of them. A mask would count its image's size twice."""
-    return [
-        column
-        for column, feature in features.items()
-        if isinstance(feature.feature if isinstance(feature, LIST_FEATURES) else feature, Image)
-        and column != "mask"
-    ]
+    """The columns that hold images or a video's frames. A mask would count its image's size twice."""
+    return [column for column, feature in features.items() if _holds_images(feature) and column != "mask"]
+
+
+def _holds_images(feature: Any) -> bool:
+    if isinstance(feature, dict):
+        return isinstance(frames := feature.get("frames"), LIST_FEATURES) and _holds_images(frames)
+    return (
+        _holds_images(feature.feature) if isinstance(feature, LIST_FEATURES) else isinstance(feature, Image)
+    )
 
 
 def _holds(feature: Any, kinds: tuple[str, ...]) -> bool:

@@ -85,6 +85,8 @@ def _numbers(rows: list[list[Any]]) -> pa.Array:
 def _image_sizes(value: Any, reads: Reads) -> list[tuple[int, int]]:
     if isinstance(value, list | tuple):
         return [size for item in value for size in _image_sizes(item, reads)]
+    if isinstance(value, dict) and isinstance(frames := value.get("frames"), list | tuple):
+        return _image_sizes(frames[:1], reads)
     if isinstance(value, Media):
         value = reads.get(value)
     elif isinstance(value, dict):

@@ -57,6 +57,10 @@ class Card:
     """What was left out of `texts` or `turns`."""
     fields: list[tuple[str, str]] = field(default_factory=list)
 
+    @property
+    def headline(self) -> str:
+        return next(filter(None, [*self.labels, *self.texts, *(turn.text for turn in self.turns)]), "")
+
     def all_exhibits(self) -> list[Exhibit]:
         return [*self.exhibits, *(exhibit for turn in self.turns for exhibit in turn.exhibits)]
 

@@ -89,7 +89,10 @@ def _histogram(title: str, unit: str, splits: Mapping[str, Distribution]) -> His
     wanted = min(_MOST_BINS, max(_FEWEST_BINS, 2 * math.isqrt(max(own.count for own in splits.values()))))
     step = max(_round_step(((top - least) or 1) / wanted), 1 if is_whole else 0)
     first = math.floor(least / step)
-    bins = max(math.floor(top / step) - first + 1 + (top < most), _FEWEST_BINS // 2)
+    used = math.floor(top / step) - first + 1 + (top < most)
+    # A few bars stand in the middle, at the usual width.
+    bins = used if top < most else max(used, _FEWEST_BINS)
+    first = max(first - (bins - used) // 2, min(first, 0))
     edges = np.round((first + np.arange(bins + 1)) * step, 12)
 
     single = is_whole and step == 1
@@ -97,14 +100,16 @@ def _histogram(title: str, unit: str, splits: Mapping[str, Distribution]) -> His
         f"{low:,.10g}" if single else f"{low:,.10g} to {high - is_whole:,.10g}"
         for low, high in pairwise(edges)
     ]
-    if most >= edges[-1]:
-        names[-1] = f"{edges[-2]:,.10g} to {number(most)}"
     every = round(_round_step(step * bins / _MOST_TICKS) / step) or 1
     ticks = [
-        ((at + single / 2) / bins, f"{edges[at]:,.10g}" + "+" * (at == bins - 1 and most >= edges[-1]))
-        for at in range(bins + (not single and most < edges[-1]))
+        ((at + single / 2) / bins, f"{edges[at]:,.10g}")
+        for at in range(bins + (not single))
         if (first + at) % every == 0
     ]
+    if most >= edges[-1]:
+        names[-1] = f"{edges[-2]:,.10g} to {number(most)}"
+        last = 1 - 0.5 / bins
+        ticks = [*(tick for tick in ticks if tick[0] < last - 1 / _MOST_TICKS), (last, f"{edges[-2]:,.10g}+")]
     return Histogram(title, unit, names, ticks, [_series(*pair, edges) for pair in splits.items()])
 
 

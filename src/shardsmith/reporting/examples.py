@@ -51,8 +51,10 @@ class Examples:
         splits = list(self._rows)[:_MOST_SPLITS]
         gallery: dict[str, list[Card]] = {split: [] for split in splits}
         largest = max(splits, key=lambda split: len(self._rows[split]))
+        is_small = sum(map(len, self._rows.values())) <= _CARDS
         for split in splits:
             wanted = _CARDS // min(len(splits), 2) if split == largest else _FEWEST_CARDS_OF_A_SPLIT
+            wanted = _CARDS if is_small else wanted
             room = _GALLERY_BYTES // len(splits)
             count = min(wanted, rows := len(self._rows[split]))
             for step in range(count):

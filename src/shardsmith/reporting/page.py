@@ -22,7 +22,7 @@ from .examples import Examples
 from .overlaps import COPIES, LEAKS, VARIANTS, Finding
 from .tally import tally
 
-_GROUPS_WITH_A_PREVIEW = 4
+_GROUPS_WITH_A_PREVIEW, _COMPARED_ROWS = 4, 3
 # HTML has no way to write these.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -76,14 +76,15 @@ def _context(out: Path, manifest: Manifest) -> dict[str, Any]:
 
 
 def _previews(examples: Examples, findings: Mapping[str, Finding]) -> dict[tuple[str, int], Card]:
-    """The first row of each of the largest groups."""
-    shown = (
-        finding.largest[:_GROUPS_WITH_A_PREVIEW] for kind, finding in findings.items() if kind != SPEAKER
-    )
-    return {
-        place: examples.card(*place)
-        for place in sorted({group.examples[0] for own in shown for group in own})
+    """A row of each of the largest groups, or several where the point is that they differ."""
+    places = {
+        place
+        for kind, finding in findings.items()
+        if kind != SPEAKER
+        for group in finding.largest[:_GROUPS_WITH_A_PREVIEW]
+        for place in group.examples[: _COMPARED_ROWS if kind == VARIANTS else 1]
     }
+    return {place: examples.card(*place) for place in sorted(places)}
 
 
 def _type_name(feature: Any) -> str:
@@ -115,5 +116,6 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.filters.update(number=number, counted=_counted, share=_share, shortened=shortened)
+    templates.filters["looked_up"] = lambda key, mapping: mapping[key]
     templates.globals.update(COPIES=COPIES, VARIANTS=VARIANTS, LEAKS=LEAKS, PREVIEWED=_GROUPS_WITH_A_PREVIEW)
     return templates

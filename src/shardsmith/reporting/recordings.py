@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from io import BytesIO
+from itertools import islice
 
 import av
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from .pictures import Picture, data_address, of_image, of_sound
 
 _RATE, _BITS_PER_SECOND, _LONGEST_SECONDS = 16_000, 32_000, 30
+_MOST_FRAMES_AFTER_A_SEEK = 30
 
 
 @dataclass(frozen=True)
@@ -35,13 +37,18 @@ def preview_sound(content: bytes) -> Sound:
 
 
 def preview_video(content: bytes, count: int, side: int) -> list[Picture]:
-    """The key frames before `count` evenly spaced times."""
+    """Frames at about `count` evenly spaced times."""
     pictures: dict[float, Picture] = {}
     with _opened(content) as container:
         for step in range(count if container.duration else 1):
+            target = (container.start_time or 0) + (container.duration or 0) * step // count
             if step:
-                container.seek((container.duration or 0) * step // count)
-            if (frame := next(container.decode(video=0), None)) and (time := frame.time or 0) not in pictures:
+                container.seek(target)
+            frame = None
+            for frame in islice(container.decode(video=0), _MOST_FRAMES_AFTER_A_SEEK):
+                if (frame.time or 0) * av.time_base >= target:
+                    break
+            if frame and (time := frame.time or 0) not in pictures:
                 image = frame.to_image().rotate(frame.rotation, expand=True)  # type: ignore[no-untyped-call]
                 pictures[time] = of_image(image, side, f"{time:.1f} s")
     return list(pictures.values())

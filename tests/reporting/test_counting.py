@@ -1,0 +1,116 @@
+"""The report's arithmetic, against plain Python on the same values."""
+
+import io
+from collections import Counter, defaultdict
+from itertools import permutations
+from unittest import mock
+
+import numpy as np
+import pyarrow as pa
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shardsmith.reporting import repeats
+from shardsmith.reporting.charts import histograms
+from shardsmith.reporting.distribution import Distribution
+from shardsmith.reporting.overlaps import Overlaps
+from shardsmith.reporting.tally import Tally
+from shardsmith.row_statistics import HASH_FIELDS
+
+
+def spread(number):
+    """Over all ranges of hashes. 0 stays "none"."""
+    return number * 0x9E3779B97F4A7C15 % 2**64
+
+
+def statistics_of(rows):
+    """Each row is a file, a text and a speaker."""
+    columns = [
+        [spread(1 + 100 * file + text) for file, text, _ in rows],
+        [spread(file) for file, _, _ in rows],
+        [spread(speaker) for _, _, speaker in rows],
+        [[spread(file)] if file else [] for file, _, _ in rows],
+        [[] for _ in rows],
+    ]
+    return pa.record_batch(columns, schema=pa.schema(HASH_FIELDS))
+
+
+row = st.tuples(st.integers(0, 5), st.sampled_from([0] * 8 + [1]), st.integers(0, 3))
+split = st.integers(1, 60).flatmap(lambda size: st.lists(row, min_size=size, max_size=size))
+
+
+@given(st.lists(split, min_size=2, max_size=3), st.integers(1, 60), st.sampled_from([4, 1000]))
+def test_overlaps_are_those_that_comparing_all_rows_finds(lists, batch_rows, in_memory):
+    splits = dict(zip(["train", "validation", "test"], lists, strict=False))
+    overlaps = Overlaps({name: len(rows) for name, rows in splits.items()}, io.BytesIO(), shares_media=False)
+    for rows in lists:
+        for at in range(0, len(rows), batch_rows):
+            overlaps.add(statistics_of(rows[at : at + batch_rows]))
+    with mock.patch.object(repeats, "_ENTRIES_IN_MEMORY", in_memory):
+        findings = overlaps.findings()
+
+    def crosses(group):
+        return len({name for name, _ in group}) > 1
+
+    for kind, identity, is_found in [
+        ("copies", lambda row: row[:2], lambda group: len(group) > 1),
+        ("variants", lambda row: row[0], lambda group: len({row[1] for _, row in group}) > 1),
+        ("files", lambda row: row[0], crosses),
+        ("texts", lambda row: not row[0] and row[:2], crosses),
+        ("speaker", lambda row: row[2], crosses),
+    ]:
+        groups = defaultdict(list)
+        for name, rows in splits.items():
+            for one in filter(identity, rows):
+                groups[identity(one)].append((name, one))
+        assert (kind in findings) == bool(groups)
+        if not groups:
+            continue
+        found, expected = findings[kind], {key: group for key, group in groups.items() if is_found(group)}
+        assert (found.groups, found.rows) == (len(expected), sum(map(len, expected.values())))
+        assert [group.size for group in found.largest] == sorted(map(len, expected.values()), reverse=True)
+        for group in found.largest:
+            (key,) = {identity(splits[name][at]) for name, at in group.examples}
+            assert {name for name, _ in group.examples} == {name for name, _ in expected[key]}
+        counts = [Counter(name for name, _ in group) for group in expected.values()]
+        shared = {
+            (one, other): (len(both), sum(count[one] for count in both))
+            for one, other in permutations(splits, 2)
+            if is_found is crosses and (both := [count for count in counts if count[one] and count[other]])
+        }
+        assert 2 * len(found.leaks) == len(shared)
+        for leak in found.leaks:
+            assert leak.split != "train" and (leak.items, leak.rows) == shared[leak.split, leak.other]
+
+
+def test_one_speaker_of_many_rows_takes_little_room():
+    finder = repeats.RepeatFinder(spill := io.BytesIO())
+    finder.add(np.full(100_000, 7, np.uint64), np.arange(100_000))
+    (groups,) = finder.groups()
+    assert groups.sizes().tolist() == [100_000] and len(spill.getvalue()) < 1000
+
+
+def histogram_of(values):
+    (distribution := Distribution()).add(np.array(values, np.float32))
+    (chart,) = histograms(Tally({"duration": {"train": distribution}}))
+    return chart
+
+
+@given(
+    st.lists(st.integers(1, 16_000), min_size=1)
+    | st.lists(st.floats(2**-10, 2**30, width=32) | st.floats(-(2**12), -1, width=32), min_size=1)
+)
+def test_a_histogram_holds_every_value(values):
+    (series,) = (chart := histogram_of(values)).series
+    assert sum(series.counts) == len(values) and len(series.counts) == len(chart.bins) <= 43
+    assert (series.values.least, series.values.most) == (min(values), max(values))
+    median = sorted(values)[(len(values) - 1) // 2]
+    np.testing.assert_allclose(series.values.quantile(0.5), median, rtol=1.3e-4)
+    assert chart.ticks and all(0 <= place <= 1 for place, _ in chart.ticks)
+
+
+def test_bars_are_named_for_what_they_hold_and_outliers_share_the_last():
+    chart = histogram_of([0.3] * 150 + [1.0] * 50 + [900, float("nan")])
+    bars = {name: count for name, count in zip(chart.bins, chart.series[0].counts, strict=True) if count}
+    assert bars == {"0.3 to 0.35": 150, "1 to 1.05": 50, "1.05 to 900": 1}
+    assert chart.ticks[-1][1] == "1.05+"
