@@ -7,6 +7,8 @@ from PIL import Image
 # empty byte above each leaves room for its product with an 8-bit weight.
 _WORD = np.dtype("<u4")
 _ALTERNATE, _HALVES, _COLOURS = np.uint32(0x00FF00FF), np.uint32(0x00800080), np.uint32(0x00FFFFFF)
+# Arrays this small stay in the cache, and the allocator reuses them.
+_PIXELS_AT_ONCE = 1 << 14
 
 
 def warp(
@@ -23,12 +25,17 @@ def warp(
     words = _bordered(image, mask, (start[0], start[1], end[0], end[1]), replicate)
     inverse[:, 2] -= start - 1
     height, width = words.shape
-    columns, across = _positions(inverse[0], size, width - 2)
-    rows, down = _positions(inverse[1], size, height - 2)
-    at, flat = rows.astype(np.intp) * width + columns, words.ravel()
-    upper = _blend(flat.take(at), flat[1:].take(at), across)
-    lower = _blend(flat[width:].take(at), flat[width + 1 :].take(at), across)
-    return _blend(upper, lower, down).astype(_WORD, copy=False).view(np.uint8).reshape(size, size, 4)
+    patch, flat = np.empty((size, size), _WORD), words.ravel()
+    band = max(1, _PIXELS_AT_ONCE // size)
+    for top in range(0, size, band):
+        lines = np.arange(top, min(top + band, size))
+        columns, across = _positions(inverse[0], lines, size, width - 2)
+        rows, down = _positions(inverse[1], lines, size, height - 2)
+        at = rows.astype(np.intp) * width + columns
+        upper = _blend(flat.take(at), flat[1:].take(at), across)
+        lower = _blend(flat[width:].take(at), flat[width + 1 :].take(at), across)
+        patch[top : top + band] = _blend(upper, lower, down)
+    return patch.view(np.uint8).reshape(size, size, 4)
 
 
 def _bordered(
@@ -44,10 +51,10 @@ def _bordered(
     return words
 
 
-def _positions(line: np.ndarray, size: int, last: int) -> tuple[np.ndarray, np.ndarray]:
+def _positions(line: np.ndarray, lines: np.ndarray, size: int, last: int) -> tuple[np.ndarray, np.ndarray]:
     """Along one axis, the pixel before each point that is sampled, and the way to the next in 256ths."""
     steps = np.arange(size) * 256
-    row_starts = line[1] * steps + line[2] * 256 + 0.5
+    row_starts = (line[1] * lines + line[2]) * 256 + 0.5
     exact = np.add.outer(row_starts, line[0] * steps, dtype=np.float32)
     fixed = exact.clip(0, last * 256, out=exact).astype(np.uint32)
     return fixed >> 8, fixed & 255

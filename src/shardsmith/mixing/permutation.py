@@ -20,11 +20,10 @@ def key_of(*parts: int | str) -> int:
 
 def hashed(key: Any, values: np.ndarray) -> np.ndarray:
     """Output number `values` of SplitMix64 started at `key`, which is one number or an array."""
-    mixed: np.ndarray = values.astype(np.uint64) * GOLDEN + np.asarray(key, np.uint64)
+    mixed = values.astype(np.uint64) * GOLDEN + np.asarray(key, np.uint64)
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    mixed ^= mixed >> np.uint64(31)
-    return mixed
+    return np.asarray(mixed ^ (mixed >> np.uint64(31)))
 
 
 def permuted(positions: np.ndarray, sizes: Any, keys: np.ndarray) -> np.ndarray:
