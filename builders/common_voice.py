@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ LISTS = {
 }
 SPLIT_OF = {name: split for split, names in LISTS.items() for name in names}
 USUAL_SPLITS = ("train", "validation", "test")
+PEEKED_NAMES = 100
 VOTES = ("up_votes", "down_votes")
 
 
@@ -35,8 +37,11 @@ class CommonVoice(Builder):
     @classmethod
     def detect(cls, source: Path) -> int:
         if source.is_file():
-            return 90 if source.name in SPLIT_OF or (source.parent / "clips").is_dir() else 0
-        return 90 if language_folders(source) else 0
+            paths = [source] if split_of(source.name) or (source.parent / "clips").is_dir() else []
+        else:
+            paths = [path for folder in language_folders(source)[:3] for path in lists_in(folder).values()]
+        # Other corpora have a train.tsv too.
+        return 90 if any(map(is_common_voice, paths)) else 15 if paths else 0
 
     def columns(self) -> Features:
         kept = {name: Value("int32" if name in VOTES else "string") for name in self._kept_columns}
@@ -50,10 +55,13 @@ class CommonVoice(Builder):
 
     def records(self, split: str) -> Iterator[Record | Reject]:
         path = self._lists[split]
-        usual_locale = "en" if path.name.startswith("cv-") else self.locale or path.parent.name
+        usual_locale = "en" if path.name.lower().startswith("cv-") else self.locale or path.parent.name
         for row in self._table(path):
             if isinstance(row, Reject):
                 yield row
+                continue
+            if not row["path"]:
+                yield Reject("missing_media", "the row names no clip", source=row.source)
                 continue
             key = re.sub(r"^.*\bclips/|^(\w:)?/.*/|\.\w{2,4}$", "", row["path"].replace("\\", "/"))
             fields: dict[str, Any] = {
@@ -87,7 +95,7 @@ class CommonVoice(Builder):
     @cached_property
     def _lists(self) -> dict[str, Path]:
         if self.source.is_file():
-            split = SPLIT_OF.get(self.source.name)
+            split = split_of(self.source.name)
             return {split if split in USUAL_SPLITS else "train": self.source}
         found = lists_in(self._folder())
         if "validated" in found and not any(self._has_clips(found[s]) for s in USUAL_SPLITS if s in found):
@@ -131,8 +139,32 @@ class CommonVoice(Builder):
         return locale.lower().replace("_", "-") in [name.lower().replace("_", "-") for name in names]
 
 
+def split_of(name: str) -> str | None:
+    """Also for a list that was gzipped, or that a spreadsheet saved as `Dev.csv`."""
+    name = name.lower().removesuffix(".gz")
+    return SPLIT_OF.get(name) or SPLIT_OF.get(re.sub(r"\.(csv|txt)\Z", ".tsv", name))
+
+
 def lists_in(folder: Path) -> dict[str, Path]:
-    return {split: folder / name for name, split in SPLIT_OF.items() if (folder / name).is_file()}
+    found = {split: folder / name for name, split in SPLIT_OF.items() if (folder / name).is_file()}
+    for name, is_folder in Builder.list_folder(folder, PEEKED_NAMES):
+        split = None if is_folder else split_of(name)
+        if split and split not in found and is_common_voice(folder / name, by_name=name.lower() in SPLIT_OF):
+            found[split] = folder / name
+    return {split: found[split] for split in LISTS if split in found}
+
+
+def is_common_voice(path: Path, by_name: bool = True) -> bool:
+    """Whether its header names a release's own columns or, with `by_name`, just the two that are needed."""
+    builder = CommonVoice.without_cache()
+    builder.source = path
+    for encoding in (None, "latin-1"):
+        builder.encoding = encoding
+        for required in (["client_id"], ["up_votes"], ["path", "sentence"])[: 3 if by_name else 2]:
+            with suppress(OSError, ShardsmithError):
+                if builder.read_table(path, required).columns:
+                    return True
+    return False
 
 
 def language_folders(folder: Path, depth: int = 2) -> list[Path]:
@@ -146,8 +178,8 @@ def language_folders(folder: Path, depth: int = 2) -> list[Path]:
 def parse_cell(column: str, text: str) -> str | int | None:
     if column not in VOTES:
         return text
-    # A spreadsheet may write 2 as 2.0.
-    votes = int(text.removesuffix(".0")) if text else None
-    if votes and abs(votes) >= 2**31:
+    # A spreadsheet may write 2 as 2.0 or 2,0.
+    votes = float(text.removesuffix(",0")) if text else None
+    if votes and not (votes.is_integer() and abs(votes) < 2**31):
         raise ValueError(text)
-    return votes
+    return votes if votes is None else int(votes)

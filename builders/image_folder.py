@@ -81,7 +81,9 @@ class ImageFolder(Builder):
         nouns, given = self._tree.classes, self.class_names or self._tree.names_file()
         file = self._download(given) if isinstance(given, Url) else given
         names = self._tree.read_names(file, str(given)) if given else {}
-        if self.class_names and (missing := [noun for noun in nouns if noun not in names]):
+        missing = [noun for noun in nouns if noun not in names]
+        # ImageNet's names may lie beside a corpus of other classes.
+        if given and missing and (self.class_names or re.fullmatch(r"n\d{8}", missing[0])):
             logging.getLogger("shardsmith").warning(
                 "%s has no name for %d of the classes, such as %s.", given, len(missing), missing[0]
             )

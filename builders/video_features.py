@@ -17,6 +17,9 @@ from datasets import Array2D, Array3D, Array4D, Array5D, Features
 from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError, UsageError
 
 SPLIT_AT_END = re.compile(r"(?<![a-z])(train|val|valid|validation|dev|test)$")
+# Lines of a list that are no id, unless a video is really called so.
+HEADER = re.compile(r"videos?|(videos?|vid|clip|file)?[ _-]?(ids?|names?)", re.IGNORECASE)
+REMARK = re.compile(r"# .*|```\w*")
 ARRAY_OF_AXES = {2: Array2D, 3: Array3D, 4: Array4D, 5: Array5D}
 # So many files, drawn from the whole corpus, decide its width and dtype.
 VOTERS = 101
@@ -85,8 +88,15 @@ class VideoFeatures(Builder):
         return list(self._lists) or ["train"]
 
     def records(self, split: str) -> Iterator[Record | Reject]:
-        rows = (self._record(entry, source, self._folder) for entry, source in self._entries(split))
+        rows = self._videos(split)
         return self._captions.add_to(rows, split) if self._captions else rows
+
+    def _videos(self, split: str) -> Iterator[Record]:
+        for position, (entry, source) in enumerate(self._entries(split)):
+            record = self._record(entry, source, self._folder)
+            is_no_id = REMARK.fullmatch(record.key) or (not position and HEADER.fullmatch(record.key))
+            if record.fields["features"].found or not is_no_id:
+                yield record
 
     def _entries(self, split: str) -> Iterator[tuple[str, str]]:
         """What names each video, and where that is written."""
@@ -97,7 +107,7 @@ class VideoFeatures(Builder):
             name = self.label(path)
             for number, line in self.read_lines(path):
                 # A spreadsheet writes an empty row as its separators.
-                if line.strip().strip('\t ,;|"'):
+                if line.strip().strip('\t ,;|"\x1a\0'):
                     yield line.strip(), f"{name} line {number}"
 
     def _record(self, entry: str, source: str, folder: Path) -> Record:

@@ -2,7 +2,6 @@
 
 import math
 from importlib.metadata import version
-from importlib.util import find_spec
 from io import BytesIO
 from pathlib import PurePosixPath
 from typing import Any
@@ -67,8 +66,9 @@ class AudioProcessor(Processor):
             raise UsageError("--min-duration is above --max-duration, which leaves no clip.")
         if self.silence_db is not None and not self.trim_silence:
             raise UsageError("--silence-db applies only with --trim-silence.")
-        if self.trim_silence and not find_spec("librosa"):
-            raise ShardsmithError("--trim-silence needs librosa: pip install 'shardsmith[librosa]'")
+        if self.trim_silence:
+            # Once and not in each worker: librosa compiles for half a minute on its first import.
+            _librosa_trim()
 
     def fingerprint(self) -> str:
         return version("librosa") if self.trim_silence else ""
@@ -112,11 +112,9 @@ class AudioProcessor(Processor):
         return {**stored, "path": stored["path"] and PurePosixPath(stored["path"]).stem + ".flac"}, seconds
 
     def _trimmed(self, samples: np.ndarray, name: str) -> np.ndarray:
-        import librosa
-
         below = _USUAL_SILENCE_DB if self.silence_db is None else self.silence_db
         # Silence is judged against the loudest part, so librosa would keep a clip that has no other.
-        trimmed: np.ndarray = librosa.effects.trim(samples, top_db=below)[0] if samples.any() else samples[:0]
+        trimmed: np.ndarray = _librosa_trim()(samples, top_db=below)[0] if samples.any() else samples[:0]
         if not len(trimmed):
             raise Reject("empty_media", f"{name} holds only silence")
         return trimmed
@@ -130,6 +128,14 @@ class AudioProcessor(Processor):
     def _check_longest(self, seconds: float) -> None:
         if self.max_duration is not None and seconds > self.max_duration:
             raise Filtered("too_long")
+
+
+def _librosa_trim() -> Any:
+    try:
+        from librosa.effects import trim
+    except ImportError as error:
+        raise ShardsmithError(f"--trim-silence needs librosa: pip install 'shardsmith[librosa]' ({error})") from None
+    return trim
 
 
 def _flac(samples: np.ndarray, rate: int) -> bytes:

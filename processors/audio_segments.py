@@ -109,7 +109,7 @@ def _by_seeking(segment: Any, limits: Any, kept: _Kept) -> tuple[np.ndarray, int
             if position >= last:
                 break
             limits.check("max_audio_seconds", (position - first) / rate, segment.name)
-        if position is None:
+        if position is None or (kind == "ogg" and not _page_is_in_place(container, position)):
             return None
         if position < last:
             if _is_cut(file) or position / rate < declared - SLACK_SECONDS.get(kind, 0.15):
@@ -151,6 +151,21 @@ def _placed_frames(container: Any, start: int) -> Iterator[tuple[float, av.Audio
             yield math.inf if frame.pts is None else round((frame.pts - origin) * scale), frame
     except av.FFmpegError:
         yield math.inf, av.AudioFrame()
+
+
+def _page_is_in_place(container: Any, position: float) -> bool:
+    """FFmpeg times an Ogg page by the one before it, so a lost page shows only where the next one ends."""
+    stream, pages = container.streams.audio[0], set()
+    for packet in container.demux(stream):
+        if packet.pts is None:
+            break
+        if packet.pts - (stream.start_time or 0) != position:
+            return False
+        position += packet.duration
+        pages.add(packet.pos)
+        if len(pages) > 1:
+            break
+    return True
 
 
 def _from_decoded(segment: Any, limits: Any, kept: _Kept) -> tuple[np.ndarray, int]:

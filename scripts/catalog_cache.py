@@ -28,6 +28,9 @@ def remembered_sections() -> list[Section]:
                 for section in saved["sections"]
             ]
     sections = installed_sections()
+    if any(len(registry.working(f"{kind}s")) < len(registry.installed(f"{kind}s")) for kind in FINDERS):
+        # Nothing would tell when the plugin that does not import is mended.
+        return sections
     packages = {"shardsmith", *(point.module.partition(".")[0] for point in points)}
     modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] in packages]
     files = [file for module in modules if (file := getattr(module, "__file__", None))]

@@ -41,7 +41,8 @@ def test_no_example_escapes_by_its_language():
 def test_links_lead_to_a_file_and_a_heading():
     for page in PAGES.values():
         for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-            assert (target := page.parent / (name or page.name)).exists(), (page.name, name)
+            target = page.parent / (name or page.name)
+            assert target.exists(), (page.name, name)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
                 anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]

@@ -58,7 +58,7 @@ def wheel(tmp_path_factory):
 def installed(wheel):
     """The `bin` of an environment with the wheel in it. Its dependencies stay until their list changes."""
     home, wanted = ROOT / ".venv-wheel", "\n".join([sys.version, *PROJECT["project"]["dependencies"]])
-    stamp, pip = home / ".installed", [home / "bin/python", "-m", "pip", "install", "--quiet"]
+    stamp, pip = home / ".installed", [home / "bin/python", "-m", "pip", "install", "--no-compile"]
     if stamp.exists() and stamp.read_text() == wanted:
         run(*pip, "--no-deps", "--no-index", "--force-reinstall", wheel)
     else:

@@ -10,6 +10,18 @@ from .errors import ShardsmithError
 
 OUR_KEYS = ("configs", "dataset_info")
 _HEADER = re.compile(r"\s*---[ \t]*\r?\n(.*?)^---[ \t]*(?:\r?\n|\Z)", re.DOTALL | re.MULTILINE)
+# The Hub reads YAML 1.2, in which more words are numbers than PyYAML knows: 08, 1e3, 0o7.
+_NUMBER = re.compile(r"[-+]?(0o[0-7]+|(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?)")
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        # Only double quotes keep every kind of line break, and keep the text on one line.
+        style = '"' if not data.isprintable() else "'" if _NUMBER.fullmatch(data) else None
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
 
 
 @dataclass(frozen=True)
@@ -23,7 +35,7 @@ class CardText:
             return cls({}, content)
         try:
             return cls(dict(yaml.safe_load(found[1]) or {}), content[found.end() :])
-        except (yaml.YAMLError, TypeError, ValueError) as error:
+        except (yaml.YAMLError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             raise ShardsmithError(
                 f"The header of README.md is not valid. Mend or delete it. {error}"
             ) from None
@@ -44,7 +56,7 @@ class CardText:
         return CardText(self.header, f"{before}{start}\n{body}\n{end}" + (after or "\n"))
 
     def render(self) -> str:
-        header = yaml.safe_dump(self.header, sort_keys=False, allow_unicode=True, width=1000)
+        header = yaml.dump(self.header, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
         return f"---\n{header}---\n{self.text}"
 
 

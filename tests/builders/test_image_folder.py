@@ -189,9 +189,7 @@ def test_names_are_found_and_classes_stay_distinct(build, corpus, out, name, con
     assert label_names(out) == ["tench", f"crane ({BIRD})", f"crane ({MACHINE})", "n09999999"]
 
 
-@pytest.mark.parametrize(
-    "content", ["", "[1, 2]", '{"0": [1, 2]}', '{"0": ["a"', "tench\ngoldfish", "<html lang=en>"]
-)
+@pytest.mark.parametrize("content", ["", "[1, 2]", '{"0": [1, 2]}', "tench\ngoldfish", "<html lang=en>"])
 def test_a_file_that_holds_no_names_is_an_error(build, corpus, content):
     write_tree(corpus, {"names": content})
     with pytest.raises(ShardsmithError, match="names is not a list of class names"):

@@ -24,6 +24,7 @@ from support.speech import common_voice
 
 import shardsmith
 from shardsmith import ShardsmithError
+from shardsmith.engine.verify import verify
 
 
 @pytest.fixture(scope="module")
@@ -193,3 +194,16 @@ def test_what_cannot_be_reached_is_explained(s3, options, url, tmp_path):
         with pytest.raises(ShardsmithError, match=message):
             shardsmith.build(source, place, builder=notes.__file__, storage_options=options)
     assert "absent" not in s3.ls("")
+
+
+def test_verify_names_faults_in_a_store_and_the_build_repairs_them(tmp_path, s3, url, options):
+    settings = {"shard_samples": 2, "storage_options": options}
+    notes.build(source := write_notes(tmp_path / "notes", 6), url, **settings)
+    expected, shard = remote_bytes(s3, url), "data/train/train-0000{}.parquet".format
+    s3.pipe_file(f"{url}/{shard(0)}", expected[shard(0)][::-1])
+    s3.mv(f"{url}/{shard(1)}", f"{url}/{shard(7)}")
+    found = verify(url, deep=True, storage_options=options).problems
+    assert {p.path: p.kind for p in found} == {shard(0): "damaged", shard(1): "missing", shard(7): "stray"}
+    assert notes.build(source, url, **settings)["shards_built"] == 2
+    assert remote_bytes(s3, url) == {**expected, f"_set_aside/1/{shard(7)}": expected[shard(1)]}
+    assert verify(url, deep=True, storage_options=options).problems == []

@@ -162,3 +162,11 @@ def test_failures_read_as_they_do_locally_and_leave_the_session_usable(cluster, 
     with pytest.raises(ShardsmithError, match="--max-rejects"):
         shardsmith.build(source, out, **options)
     assert shardsmith.build(source, out, max_rejects=11, **options)["shards_reused"] == 1
+
+
+def test_a_row_that_crashes_its_decoder_is_rejected_as_it_is_locally(cluster, tmp_path, out):
+    source = write_notes(tmp_path / "notes", ["a", "crash", "b"])
+    shardsmith.build(source, out, builder=notes.__file__, engine="spark")
+    shardsmith.build(source, tmp_path / "local", builder=notes.__file__)
+    assert published_bytes(out) == published_bytes(tmp_path / "local")
+    assert [reject["reason"] for reject in rejects(out)] == ["crash"]

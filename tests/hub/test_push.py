@@ -9,7 +9,7 @@ import huggingface_hub
 import pytest
 from datasets import Value, load_dataset
 from support import notes
-from support.hub import READ_TOKEN, WRITE_TOKEN, Hub
+from support.hub import READ_TOKEN, WRITE_TOKEN, Hub, talk_to
 from support.notes import write_notes
 from support.outputs import COMMAND, cli, python
 from support.rows import build_rows
@@ -29,32 +29,7 @@ def server():
 
 @pytest.fixture
 def hub(server, monkeypatch, tmp_path):
-    """Points this process, and those that it starts, at the stand-in alone."""
-    server.reset()
-    environment = {"HF_ENDPOINT": server.url, "HF_TOKEN": WRITE_TOKEN, "HF_HOME": str(tmp_path / "home")}
-    for name, value in {
-        **environment,
-        "HF_HUB_DISABLE_XET": "1",
-        "HF_HUB_DISABLE_IMPLICIT_TOKEN": "0",
-    }.items():
-        monkeypatch.setenv(name, value)
-    constants = huggingface_hub.constants
-    template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
-    for module, name, value in [
-        (constants, "ENDPOINT", server.url),
-        (constants, "HUGGINGFACE_CO_URL_TEMPLATE", template),
-        (constants, "HF_HUB_CACHE", str(tmp_path / "home/hub")),
-        (constants, "HF_TOKEN_PATH", str(tmp_path / "home/token")),
-        (constants, "HF_HUB_DISABLE_XET", True),
-        (constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", False),
-        (datasets.config, "HF_ENDPOINT", server.url),
-        # When a load fails, `datasets` falls back on any cache of that name.
-        (datasets.config, "HF_DATASETS_CACHE", tmp_path / "home/datasets"),
-        (datasets.config, "USE_PARQUET_EXPORT", False),
-    ]:
-        monkeypatch.setattr(module, name, value)
-    huggingface_hub.HfFileSystem.clear_instance_cache()
-    return server
+    return talk_to(server, monkeypatch, tmp_path)
 
 
 def build(out, numbers, **options):

@@ -11,9 +11,11 @@ from support.notes import Notes, write_notes
 from xxhash import xxh3_64_intdigest
 
 import shardsmith
-from shardsmith import Processor
+from shardsmith import Processor, Record
+from shardsmith.engine.identity import Identifier
 from shardsmith.image_sizes import image_size
 from shardsmith.manifest import STATISTICS, Manifest
+from shardsmith.media_reads import Reads
 from shardsmith.row_statistics import read_statistics
 
 
@@ -78,3 +80,15 @@ def test_an_image_size_is_read_from_its_header(options):
     PIL.Image.fromarray(np.zeros((21, 300, 3), np.uint8)).save(file := BytesIO(), **options)
     assert image_size(file.getvalue()) == (300, 21)
     assert all(image_size(file.getvalue()[:cut]) in (None, (300, 21)) for cut in range(0, 200, 7))
+
+
+def test_equal_values_hash_alike_however_they_lie_in_memory():
+    def content(**fields):
+        return identifier.identify(Record("key", fields), Reads()).content
+
+    identifier, text, grid = Identifier(), "long " * 20_000, np.arange(6).reshape(2, 3)
+    first = content(id=1, turns=[text, text], grid=grid)
+    assert content(id=2, turns=[text, text[:-1] + " "], grid=np.asfortranarray(grid)) == first
+    assert content(id=1, turns=[text, text[:-1] + "!"], grid=grid) != first
+    assert content(id=1, turns=[text, text], grid=grid.reshape(3, 2)) != first
+    assert content(id=1) != content(id=2)

@@ -71,7 +71,7 @@ import sys
 from shardsmith.scripts.catalog_cache import remembered_sections
 print(*(one.flags[0].name for one in remembered_sections() if one.name == "mine"), "datasets" in sys.modules)
 """
-    options = {"cwd": tmp_path, "env": {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}}
+    options = {"cwd": tmp_path, "env": {**os.environ, "XDG_CACHE_HOME": str(tmp_path / "cache")}}
     (tmp_path / "plugin.py").write_text(plugin.format("old"))
     assert [python(code, **options).stdout for _ in range(2)] == ["old True\n", "old False\n"]
     (tmp_path / "plugin.py").write_text(plugin.format("newer"))

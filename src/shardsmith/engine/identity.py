@@ -1,9 +1,9 @@
 """Hashes what a row was made from, so that the report can find duplicates and leaks between splits."""
 
-import json
 import pickle
 from functools import lru_cache
 from io import SEEK_END, BytesIO
+from types import SimpleNamespace
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -28,39 +28,41 @@ class Identity(NamedTuple):
     recordings: list[int]
 
 
-class Identifier:
+class Identifier(pickle.Pickler):
+    """Hashes a record's pickle, which is several times quicker to make than its JSON."""
+
     def __init__(self) -> None:
-        self._to_json = json.JSONEncoder(default=self._note, check_circular=False).encode
+        self._digest = xxh3_64()
+        super().__init__(SimpleNamespace(write=self._digest.update), protocol=4)
+        # With a memo, the bytes would depend on which equal values are one object.
+        self.fast = True
         self._reads = Reads()
         self._files: list[int] = []
         self._recordings: list[int] = []
 
     def identify(self, record: Record, reads: Reads) -> Identity:
         """`reads` holds what the processor read of the record's media."""
-        self._reads, self._files, self._recordings = reads, [], []
         fields = record.fields
+        files = [xxh3_64_intdigest(part) for part in fields.values() if isinstance(part, bytes) and part]
+        self._reads, self._files, self._recordings = reads, files, []
         if isinstance(fields.get("audio"), Media) and "text" in fields:
             # Votes, age and accent say nothing that a model learns from the clip.
-            values = {name: part for name, part in fields.items() if name == "text" or _may_hold_media(part)}
+            values = [part for name, part in fields.items() if name == "text" or _may_hold_media(part)]
         else:
-            values = {name: part for name, part in fields.items() if name not in _NAMES} or dict(fields)
-        content = _of_text(self._to_json(values))
-        files = self._files
+            values = [item for item in fields.items() if item[0] not in _NAMES] or list(fields.items())
+        self._digest.reset()
+        self.dump(values)
         media = _of_text(repr(files)) if files else 0
         speaker = _of_text(str(record.speaker)) if record.speaker else 0
-        return Identity(content, media, speaker, files, self._recordings)
+        return Identity(self._digest.intdigest(), media, speaker, files, self._recordings)
 
-    def _note(self, value: Any) -> int:
-        """What stands for a value that JSON cannot hold."""
+    def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Media):
             self._files.append(self._of_media(value))
-        elif isinstance(value, bytes):
-            self._files.append(xxh3_64_intdigest(value))
-        elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
-            return xxh3_64_intdigest(value.tobytes(), _of_text(f"{value.dtype}{value.shape}"))
-        else:
-            return xxh3_64_intdigest(pickle.dumps(value, 5))
-        return self._files[-1]
+            return int, (self._files[-1],)
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            return tuple, ([value.dtype.str, value.shape, xxh3_64_intdigest(value.tobytes())],)
+        return NotImplemented
 
     def _of_media(self, media: Any) -> int:
         if (recording := getattr(media, "recording", None)) is not None:

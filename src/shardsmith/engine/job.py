@@ -16,13 +16,13 @@ from datasets import Features, Value
 from datasets.fingerprint import Hasher
 
 from .. import __version__
-from ..errors import ShardsmithError, UsageError, suggest
+from ..errors import ShardsmithError, UsageError
 from ..limits import using_limits
 from ..locations import location
 from ..options import assign, declared, describe, flag
 from ..plugin import scripts
 from ..processor import Processor
-from ..registry import detect_builder, find_builder, find_processor, working
+from ..registry import detect_builder, explain_unknown_option, find_builder, find_processor, working
 from ..remote_files import forget_listings
 from .samples import Pipeline
 from .settings import BUILDERS_CHOICE, RowSettings
@@ -128,9 +128,7 @@ def _check_names(options: Mapping[str, Any], owners: list[object], parts: str) -
             raise ShardsmithError(f"{flag(name)} is declared twice among the engine, {parts}. Rename one.")
     for name in options:
         if name not in known:
-            raise UsageError(
-                f"{flag(name)} is not an option with {parts}. {suggest(flag(name), map(flag, known))}"
-            )
+            raise UsageError(explain_unknown_option(name, known, parts))
 
 
 def _code_digest(processor_class: type[Processor]) -> str:

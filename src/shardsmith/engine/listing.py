@@ -107,9 +107,9 @@ def _wanted_splits(job: Job) -> list[str]:
             raise UsageError(f"{job.builder.source} has no split {split}. {suggest(split, known)}")
     splits = [split for split in known if split in (wanted or usual)]
     for split in splits:
-        if not re.fullmatch(r"\w{1,100}", split) or split.lower() == "all":
+        if not re.fullmatch(r"\w+", split) or len(split.encode()) > 100 or split.lower() == "all":
             raise ShardsmithError(
-                f"A split cannot be called {split!r}. Use letters, digits and underscores, and not `all`."
+                f"A split cannot be called {split!r}. Use 1 to 100 letters, digits or underscores, not `all`."
             )
     return splits
 

@@ -1,4 +1,7 @@
-"""Parquet with zstd and a page index. A block is a row group."""
+"""Parquet with zstd and a page index.
+
+A block is a row group.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -16,6 +19,8 @@ from .parquet_splicing import RowGroup, Splicer, read_footer, take_row_group
 _CODEC = "zstd"
 # This removes padding, which is nearly all that floats give. Level 1 saves 11% more in twice the time.
 _ARRAY_LEVEL = -5
+# Finding the least and greatest text copies each several times, and pyarrow then drops a long one.
+_MAX_STATISTICS_BYTES = 16 << 20
 
 
 class ParquetFormat(Format):
@@ -47,11 +52,13 @@ class ParquetFormat(Format):
     def reader(self, files: Mapping[str, pa.NativeFile]) -> "_Reader":
         return _Reader(files[DATA])
 
-    def _write(self, batch: pa.RecordBatch | None) -> bytes:
+    def _write(self, batch: pa.RecordBatch | None) -> pa.Buffer:
         sink = pa.BufferOutputStream()
         # Dictionaries and statistics cost time on floats and media, and nobody filters by those.
         scalars = [
-            field.name for field in self._schema if not field.type.num_fields and _is_small(field.type)
+            field.name
+            for field in self._schema
+            if _is_small(field.type) and (batch is None or batch[field.name].nbytes < _MAX_STATISTICS_BYTES)
         ]
         with pq.ParquetWriter(
             sink,
@@ -63,7 +70,7 @@ class ParquetFormat(Format):
         ) as writer:
             if batch is not None:
                 writer.write_batch(batch, row_group_size=len(batch))
-        return bytes(sink.getvalue())
+        return sink.getvalue()
 
 
 class _Reader:

@@ -6,6 +6,8 @@ The numbers below are field ids of parquet.thrift in apache/parquet-format.
 
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from . import thrift_tree as thrift
 from .base import Sink
 from .thrift_tree import I32, I64, STRUCT, Struct
@@ -42,7 +44,7 @@ class Page:
 class Chunk:
     """One column of one row group. Its offsets count from its own first byte."""
 
-    pages: bytes
+    pages: bytes | pa.Buffer
     metadata: Struct
     offset_index: Struct
     column_index: bytes = b""
@@ -61,12 +63,12 @@ class RowGroup:
     chunks: list[Chunk]
 
 
-def read_footer(file: bytes) -> Struct:
-    length = int.from_bytes(file[-8:-4], "little")
-    return thrift.loads(file[-8 - length : -8])
+def read_footer(file: pa.Buffer) -> Struct:
+    length = int.from_bytes(bytes(file[-8:-4]), "little")
+    return thrift.loads(bytes(file[-8 - length : -8]))
 
 
-def take_row_group(file: bytes) -> RowGroup:
+def take_row_group(file: pa.Buffer) -> RowGroup:
     """The only row group of a file that has a page index."""
     (group,) = thrift.value(read_footer(file), _File.ROW_GROUPS)
     chunks = []
@@ -86,11 +88,11 @@ def take_row_group(file: bytes) -> RowGroup:
     return RowGroup(thrift.value(group, _Group.ROWS), chunks)
 
 
-def _index_bytes(file: bytes, column: Struct, field: int) -> bytes:
+def _index_bytes(file: pa.Buffer, column: Struct, field: int) -> bytes:
     if field not in column:
         return b""
     start = thrift.value(column, field)
-    return file[start : start + thrift.value(column, field + 1)]
+    return bytes(file[start : start + thrift.value(column, field + 1)])
 
 
 class Splicer:

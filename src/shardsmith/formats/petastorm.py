@@ -112,7 +112,7 @@ class PetastormFormat(Format):
             ) from None
         return file.getvalue()
 
-    def _write(self, batch: pa.RecordBatch | None) -> bytes:
+    def _write(self, batch: pa.RecordBatch | None) -> pa.Buffer:
         sink = pa.BufferOutputStream()
         with pq.ParquetWriter(
             sink,
@@ -124,7 +124,7 @@ class PetastormFormat(Format):
         ) as writer:
             if batch is not None:
                 writer.write_batch(batch, row_group_size=len(batch))
-        return bytes(sink.getvalue())
+        return sink.getvalue()
 
 
 def split_folder(split: str) -> str:

@@ -144,6 +144,8 @@ class _PickledTarFormat(TarFormat):
 
 
 class NemoQwenVlFormat(_PickledTarFormat):
+    """The tars that NeMo trains Qwen-VL from, with pickled pixels."""
+
     consumer = "NeMo"
     pickled_as = "raw pixels"
     # The pixels are stored raw, so a lossy step before would save nothing, and compression would be undone.
@@ -158,6 +160,8 @@ class NemoQwenVlFormat(_PickledTarFormat):
 
 
 class MegatronBridgeFormat(_PickledTarFormat):
+    """The tars that Megatron-Bridge trains Qwen-VL from, with pickled image files."""
+
     consumer = "Megatron-Bridge"
     pickled_as = "image files"
     energon_dataset: ClassVar[dict[str, Any]] = {

@@ -1,4 +1,7 @@
-"""Ordinary WebDataset tars for any columns, with no pickle. A block is a byte range of whole samples."""
+"""Ordinary WebDataset tars for any columns, with no pickle.
+
+A block is a byte range of whole samples.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

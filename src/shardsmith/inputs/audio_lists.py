@@ -122,8 +122,12 @@ class AudioList:
     def _open_table(self, head: str) -> Table:
         lines = [line for line in head.split("\n") if line.strip(f' "{_SEPARATORS}')]
         files_from = next((at for at, line in enumerate(lines) if _AUDIO_FILE.search(line)), None)
-        above = lines[: _LINES_ABOVE_A_HEADER if files_from is None else files_from]
         separator = max(_SEPARATORS, key=lambda mark: sum(mark in line for line in lines[files_from:]))
+        # Lists with pipes have no header unless its names are known, so their first clip may be missing.
+        if files_from is None and separator != "|":
+            top = enumerate(lines[:_LINES_ABOVE_A_HEADER])
+            files_from = next((at for at, line in top if _starts_with_clip(line, self.path.parent)), None)
+        above = lines[: _LINES_ABOVE_A_HEADER if files_from is None else files_from]
         splits = [list(map(column_name, line.split(mark))) for line in above for mark in _SEPARATORS]
         known = ([name for name in names if _squeezed(name) in self._known] for names in splits)
         required, header = max(known, key=len, default=[]), None
@@ -206,16 +210,15 @@ def _names_audio(path: Path, column: str | None = None) -> bool:
             return True
         if top and "|" in top[-1] and (re.match(r"LJ\d", top[-1]) or (path.parent / "wavs").is_dir()):
             return True
-        ids = (re.split(r"[\t|;,]", line)[0].strip('" ') for line in top[-2:])
-        folders = [path.parent / name for name in AudioLists.folders]
-        names = [
-            name + suffix
-            for name in ids
-            if re.fullmatch(r"[\w./-]{1,99}", name)
-            for suffix in AUDIO_SUFFIXES[:3]
-        ]
-        return any((folder / name).is_file() for folder in folders for name in names)
+        return any(_starts_with_clip(line, path.parent) for line in top[-2:])
     return False
+
+
+def _starts_with_clip(line: str, folder: Path) -> bool:
+    """Whether the first cell is the name of a clip nearby, without its extension."""
+    name = re.split(r"[\t|;,]", line)[0].strip('" ')
+    paths = (folder / inner / (name + suffix) for inner in AudioLists.folders for suffix in AUDIO_SUFFIXES[:3])
+    return bool(re.fullmatch(r"\w[\w./-]{,60}", name)) and any(path.is_file() for path in paths)
 
 
 def _head(path: Path, name: str, encoding: str | None) -> str:

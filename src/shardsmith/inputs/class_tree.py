@@ -17,8 +17,9 @@ from ..errors import Reject, ShardsmithError
 from ..locations import open_stream
 from ..record import Media
 from .archives import list_tar
+from .class_names import read_names
 from .folders import entries, files_under, is_clutter, peek, walk
-from .imagenet import DOWNLOAD, KAGGLE_FOLDERS, VALIDATION_IMAGE, WORDNET_ID, Sidecars, read_names, stem_of
+from .imagenet import DOWNLOAD, KAGGLE_FOLDERS, VALIDATION_IMAGE, WORDNET_ID, Sidecars, stem_of
 from .text import label
 
 logger = logging.getLogger("shardsmith")
@@ -164,6 +165,7 @@ class ClassTree:
             DOWNLOAD.fullmatch(name)
             or len(found.classes) >= (max(1, len(found.loose)) if others else 1)
             or self._labels_for(found)
+            or any(VALIDATION_IMAGE.search(image.name) for image in found.loose)
             for name, found in named.items()
         ):
             return {}

@@ -1,23 +1,26 @@
 """The files that come with ImageNet: the labels of its flat validation set, and its classes' names."""
 
 import io
-import json
 import re
 import tarfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from itertools import dropwhile
 from pathlib import Path, PurePosixPath
 
 from ..errors import Reject, ShardsmithError
+from ..limits import current_limits
 from .folders import is_clutter
 from .json_rows import read_json
-from .table import Table
-from .text import label, read_lines
+from .table import FENCE, Table
+from .text import label, past_limit, read_lines
 
 WORDNET_ID = re.compile(r"n\d{8}")
 DOWNLOAD = re.compile(r"ILSVRC\d+_img_(train|val|test)(_v\d+)?")
 VALIDATION_IMAGE = re.compile(r"ILSVRC2012_val_\d{8}")
 KAGGLE_FOLDERS = ("ILSVRC", "Data", "CLS-LOC")
 NAME_FILES = ("imagenet_class_index.json", "LOC_synset_mapping.txt")
+_GAP = r'[\s,;|"]+'
+_NUMBERED_CLASS = re.compile(rf"(n\d{{8}}){_GAP}(\d+)\b")
 
 
 def stem_of(path: str) -> str:
@@ -36,7 +39,7 @@ class Sidecars:
     def labels(self, stems: Collection[str]) -> dict[str, str]:
         """Each image's class by its name, from a list that names some of `stems`. Else nothing."""
         if stems and (path := self._place.parent / "val_annotations.txt").is_file():
-            rows = (line.split() for _, line in read_lines(path, self._label(path), self._encoding))
+            rows = (re.split(_GAP, text) for _, text in _rows(path, self._label(path), self._encoding))
             labels = {stem_of(row[0]): row[1] for row in rows if len(row) > 1}
         elif any(map(VALIDATION_IMAGE.fullmatch, stems)):
             solution = self._find("LOC_val_solution.csv")
@@ -56,17 +59,28 @@ class Sidecars:
         """Line N holds the number of image N's class, in an order of the devkit's own."""
         if not (truth := self._devkit_file("*validation_ground_truth.txt")):
             return {}
-        numbers, nouns = _text_of(truth).split(), self._devkit_order()
-        if unknown := set(numbers) - nouns.keys():
-            raise ShardsmithError(
-                f"The validation ground truth has class {min(unknown)}, which no file beside it names. "
-                "Put the devkit's meta.mat or map_clsloc.txt there, or use LOC_val_solution.csv."
-            )
-        return {f"ILSVRC2012_val_{line:08d}": nouns[number] for line, number in enumerate(numbers, 1)}
+        rows = list(_rows(truth, "The validation ground truth", self._encoding))
+        # Only a title is passed over: leaving out a damaged number would shift every label after it.
+        rows = list(dropwhile(lambda row: row[1][0].isalpha() or row[1][0] == "#", rows))
+        nouns = self._devkit_order()
+        labels = {}
+        for image, (line, text) in enumerate(rows, 1):
+            if not (number := re.fullmatch(r"(\d+)([.,]0+)?", text)):
+                raise ShardsmithError(
+                    f"The validation ground truth line {line} is {text[:40]!r}, not a number. Mend it."
+                )
+            if number[1] not in nouns:
+                raise ShardsmithError(
+                    f"The validation ground truth has class {number[1]}, which no file beside it names. "
+                    "Put the devkit's meta.mat or map_clsloc.txt there, or use LOC_val_solution.csv."
+                )
+            labels[f"ILSVRC2012_val_{image:08d}"] = nouns[number[1]]
+        return labels
 
     def _devkit_order(self) -> dict[str, str]:
         if table := self._devkit_file("map_clsloc.txt"):
-            return {number: noun for noun, number in re.findall(r"(n\d{8})\s+(\d+)", _text_of(table))}
+            rows = _rows(table, "map_clsloc.txt", self._encoding)
+            return {found[2]: found[1] for _, text in rows if (found := _NUMBERED_CLASS.match(text))}
         if table := self._devkit_file("meta.mat"):
             return _read_meta(table)
         path = self._find(NAME_FILES[0])
@@ -78,6 +92,8 @@ class Sidecars:
 
     def _devkit_file(self, pattern: str) -> bytes | None:
         if path := self._find(pattern, f"*devkit*/{pattern}", f"*devkit*/data/{pattern}"):
+            if path.stat().st_size > current_limits().max_record_bytes:
+                raise past_limit(current_limits().exceeded("max_record_bytes", self._label(path)))
             return path.read_bytes()
         path = self._find("*devkit_t12.tar*", "*devkit.tar*")
         return _read_member(path, pattern) if path else None
@@ -89,43 +105,19 @@ class Sidecars:
             if not (folders[-1].is_relative_to(self._source) or folders[-1].name in KAGGLE_FOLDERS):
                 break
             folders.append(folder)
-        found = (path for folder in folders for pattern in patterns for path in sorted(folder.glob(pattern)))
+        globs = [re.sub("[A-Za-z]", lambda at: f"[{at[0]}{at[0].swapcase()}]", name) for name in patterns]
+        found = (path for folder in folders for glob in globs for path in sorted(folder.glob(glob)))
         return next((path for path in found if path.is_file() and not is_clutter(path.name)), None)
 
     def _label(self, path: Path) -> str:
         return label(path, self._source)
 
 
-def read_names(file: Path | bytes, name: str, encoding: str | None) -> dict[str, str]:
-    """From `{"0": ["n01440764", "tench"]}`, `{"n01440764": "tench"}` or lines of `n01440764 tench`."""
-    if isinstance(file, bytes):
-        text = _text_of(file)
-    else:
-        text = "\n".join(line for _, line in read_lines(file, name, encoding))
-    try:
-        if text.lstrip().startswith(("{", "[", "<")):
-            pairs = [
-                item if isinstance(item, list) else [key, item] for key, item in json.loads(text).items()
-            ]
-        else:
-            pairs = [_split_line(line.strip()) for line in text.splitlines() if line.strip()]
-        # Encoding refuses half a character, which JSON can spell.
-        if names := {noun.strip(): words.encode().decode().strip() for noun, words in pairs}:
-            return names
-    except (AttributeError, RecursionError, TypeError, ValueError):
-        pass
-    raise ShardsmithError(
-        f"{name} is not a list of class names. Pass --class-names with a file like {' or '.join(NAME_FILES)}."
-    )
-
-
-def _split_line(line: str) -> list[str]:
-    # map_clsloc.txt has a number between the two.
-    return re.split(r"\t" if "\t" in line else r"(?<=^n\d{8}) \d+ |\s+", line, maxsplit=1)
-
-
-def _text_of(content: bytes) -> str:
-    return content.decode(json.detect_encoding(content), errors="replace")
+def _rows(file: Path | bytes, name: str, encoding: str | None) -> Iterator[tuple[int, str]]:
+    """The lines that hold something, without the quotes and empty cells of a spreadsheet around them."""
+    for number, line in read_lines(file, name, encoding):
+        if (text := line.strip().strip(' \t,;|"\x1a\0')) and not FENCE.fullmatch(text):
+            yield number, text
 
 
 def _read_member(path: Path, pattern: str) -> bytes | None:
@@ -136,7 +128,10 @@ def _read_member(path: Path, pattern: str) -> bytes | None:
                     name = PurePosixPath(member.name)
                     is_wanted = name.match(pattern) and not is_clutter(name.name)
                     if is_wanted and (file := tar.extractfile(member)):
+                        current_limits().check("max_unpacked_bytes", member.size, f"{path.name}/{name}")
                         return file.read()
+        except Reject as reject:
+            raise past_limit(reject) from None
         except Exception as error:  # each decompressor has its own
             raise ShardsmithError(f"{path} is cut or damaged ({error}). Fetch it again.") from None
     return None

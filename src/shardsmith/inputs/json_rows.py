@@ -35,7 +35,7 @@ def read_json_rows(
         yield from _Rows(Window(file, name, encoding), frozenset(row_fields))
 
 
-def read_json(path: Path, name: str, encoding: str | None) -> Any:
+def read_json(path: Path | bytes, name: str, encoding: str | None) -> Any:
     """The one value in a file that is small enough to hold in memory."""
     with open_text(path, name, encoding) as file:
         window = Window(file, name, encoding)

@@ -6,7 +6,7 @@ is always a row of its own.
 """
 
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -14,12 +14,14 @@ from pathlib import Path
 
 from ..errors import Reject, ShardsmithError
 from ..limits import current_limits
-from .text import read_lines_or_none
+from .text import LARGE, read_lines_or_none
 
 _SEPARATORS = "\t,;|"
 _LINES_TO_SNIFF = 200
 _MAX_LINES_IN_A_ROW = 50
 _QUOTED = re.compile(r' *"((?:[^"]|"")*+)" *')
+FENCE = re.compile(r"```\w* *")
+"""Around text that was copied from a chat or a README."""
 # DOS tools end a file with Ctrl-Z, and some editors pad one with zeros.
 _BLANK = " \t\xa0\x1a\0"
 
@@ -56,22 +58,26 @@ class Table:
         self._path, self._name, self._encoding, self._aliases = path, name, encoding, aliases
         start = islice(read_lines_or_none(path, name, encoding), _LINES_TO_SNIFF)
         head = [(0, header)] if header else []
-        head += [(number, line or "") for number, line in start]
+        head += [(number, line if line and len(line) < LARGE else "") for number, line in start]
         self._header_line, self._separator, self._header = self._find_header(head, required)
         self.columns = [column for column in self._header if column]
-        if repeated := [column for column in self.columns if self.columns.count(column) > 1]:
+        if repeated := [column for column, count in Counter(self.columns).items() if count > 1]:
             raise ShardsmithError(f"{name} has two columns called {repeated[0]}. Rename one.")
 
         lines = [line for number, line in head if number >= self._header_line and not self._is_blank(line)]
         # With tabs and pipes, quotes around a whole field are usually part of the sentence.
-        self._quotes_delimit = self._separator in ",;" or any(line.startswith('"') for line in lines[:1])
+        self._quotes_delimit = (
+            self._separator in ",;"
+            or any(line.startswith('"') for line in lines[:1])
+            or (self._separator == "\t" and _is_quoted_as_by_excel(lines[1:]))
+        )
         self._widths = self._usual_widths(lines[1:], required)
 
     def _usual_widths(self, lines: list[str], required: Sequence[str]) -> set[int]:
         """How many cells a row may have. One that alone differs from the header has its columns shifted."""
         named = max((at + 1 for at, column in enumerate(self._header) if column), default=0)
         widths = {named, len(self._header)}
-        counts = [len(_split_quoted(line, self._separator) or line.split(self._separator)) for line in lines]
+        counts = [len(split_quoted(line, self._separator) or line.split(self._separator)) for line in lines]
         most = max(1, len(counts) / 2)
         # A spreadsheet pads all rows to its widest.
         widths |= {count for count in counts if count > named and counts.count(count) > most}
@@ -115,7 +121,7 @@ class Table:
             for separator in _SEPARATORS:
                 header = [self._column_name(cell) for cell in line.split(separator)]
                 if set(required) <= set(header):
-                    if cells := _split_quoted(line, separator):
+                    if cells := split_quoted(line, separator):
                         header = list(map(self._column_name, cells))
                     return number, separator, header
         if any(line.strip(_BLANK) for _, line in head):
@@ -130,7 +136,7 @@ class Table:
         return self._aliases.get(name, name)
 
     def _is_blank(self, line: str) -> bool:
-        return not line.strip(_BLANK + self._separator + '"')
+        return not line.strip(_BLANK + self._separator + '"') or bool(FENCE.fullmatch(line))
 
     def _is_header(self, cells: list[str]) -> bool:
         """Files joined with `cat` repeat their header."""
@@ -143,7 +149,7 @@ class Table:
         bare = line.split(self._separator)
         if '"' not in line:
             return bare
-        quoted = _split_quoted(line, self._separator)
+        quoted = split_quoted(line, self._separator)
         if (
             quoted
             and (self._quotes_delimit or len(bare) not in (len(quoted), len(self._header)))
@@ -167,7 +173,7 @@ class Table:
                 return None
             line += "\n" + following
             if line.count('"') % 2 == 0:
-                cells = _split_quoted(line, self._separator)
+                cells = split_quoted(line, self._separator)
                 if not cells or not self._fits(cells):
                     return None
                 for _ in range(count):
@@ -181,7 +187,14 @@ def column_name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip().strip("\"'#").strip().lower())
 
 
-def _split_quoted(text: str, separator: str) -> list[str] | None:
+def _is_quoted_as_by_excel(lines: list[str]) -> bool:
+    """Even between tabs, Excel wraps each cell that holds a comma or a quote, and no other."""
+    cells = [cell for line in lines for cell in line.split("\t") if "," in cell or '"' in cell]
+    inner = [quoted[1] for cell in cells if (quoted := _QUOTED.fullmatch(cell))]
+    return len(inner) == len(cells) > 1 and all("," in text or '"' in text for text in inner)
+
+
+def split_quoted(text: str, separator: str) -> list[str] | None:
     """The cells by CSV's rules, or None if a cell opens a quote and does not end by closing it."""
     cells, start = [], 0
     while True:

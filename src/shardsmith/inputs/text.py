@@ -10,7 +10,6 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -57,9 +56,10 @@ def label(path: Path, source: Path) -> str:
 
 
 @contextmanager
-def open_text(path: Path, name: str, encoding: str | None) -> Iterator[IO[str]]:
+def open_text(path: Path | bytes, name: str, encoding: str | None) -> Iterator[IO[str]]:
     """`path` as text with `\\n` line ends. A byte-order mark wins over `encoding`."""
-    with cast(io.BufferedReader, open_stream(path)) as file:
+    stream = io.BufferedReader(io.BytesIO(path)) if isinstance(path, bytes) else open_stream(path)
+    with cast(io.BufferedReader, stream) as file:
         content = io.BufferedReader(_Gunzipped(file, name)) if file.peek(2)[:2] == b"\x1f\x8b" else file
         head = content.peek(1024)[:1024]
         for start, problem in _NOT_TEXT.items():
@@ -88,20 +88,7 @@ class _Gunzipped(io.RawIOBase):
         return count
 
 
-def read_text(path: Path, name: str, encoding: str | None) -> str:
-    """All of a file that is needed whole."""
-    with open_text(path, name, encoding) as file:
-        text = file.read(LARGE)
-        if more := file.read(1):
-            text = gather(chain([text, more], iter(partial(file.read, LARGE), ""))) or ""
-    if (more and not text) or len(text) > current_limits().max_record_bytes:
-        raise past_limit(current_limits().exceeded("max_record_bytes", name))
-    if undecodable := UNDECODABLE.search(text):
-        raise wrong_encoding(name, text.count("\n", 0, undecodable.start()) + 1, encoding)
-    return text.lstrip("\ufeff")
-
-
-def read_lines(path: Path, name: str, encoding: str | None) -> Iterator[tuple[int, str]]:
+def read_lines(path: Path | bytes, name: str, encoding: str | None) -> Iterator[tuple[int, str]]:
     """Each line with its number, and without its line end."""
     for number, line in read_lines_or_none(path, name, encoding):
         if line is None:
@@ -109,7 +96,9 @@ def read_lines(path: Path, name: str, encoding: str | None) -> Iterator[tuple[in
         yield number, line
 
 
-def read_lines_or_none(path: Path, name: str, encoding: str | None) -> Iterator[tuple[int, str | None]]:
+def read_lines_or_none(
+    path: Path | bytes, name: str, encoding: str | None
+) -> Iterator[tuple[int, str | None]]:
     """As `read_lines`, with None for a line that is past `--max-record-bytes`."""
     most = min(LARGE, current_limits().max_record_bytes)
     with open_text(path, name, encoding) as text:

@@ -126,10 +126,9 @@ def _exhibits(column: str, value: Any, feature: Any) -> list[Exhibit]:
         return [_guarded(column, lambda: Exhibit(column, [_of_array(column, value)]))] if is_drawn else []
     if column == "input_values" and _is_list_of(value, float):
         return [Exhibit(column, [pictures.of_sound(np.array(value), f"{column}, {len(value):,} samples")])]
-    if isinstance(feature, dict) and isinstance(getattr(feature.get("frames"), "feature", None), Image):
-        if value["frames"]:
-            return [_guarded(column, lambda: _of_frames(column, value))]
     if isinstance(feature, dict):
+        if isinstance(getattr(feature.get("frames"), "feature", None), Image) and value["frames"]:
+            return [_guarded(column, lambda: _of_frames(column, value))]
         return [found for name, part in feature.items() for found in _exhibits(column, value[name], part)]
     if isinstance(feature, LIST_FEATURES):
         found = [one for item in value[:_MOST_ITEMS] for one in _exhibits(column, item, feature.feature)]

@@ -121,7 +121,7 @@ class Overlaps:
         rows += (weights.T @ present).toarray()
 
     def _leaks(self, items: np.ndarray, rows: np.ndarray | None) -> list[Leak]:
-        """Each pair of splits once, as seen from the one that a model is tested on: the smaller, or not train."""
+        """Each pair of splits once, seen from the one that is tested on: not train, or else the smaller."""
         order = sorted(range(len(items)), key=lambda at: (self._names[at] != "train", -self._split_rows[at]))
         return [
             Leak(self._names[own], self._names[other], count, None if rows is None else int(rows[own, other]))

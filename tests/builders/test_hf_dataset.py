@@ -1,0 +1,225 @@
+"""Local folders, and the real Hub client against a stand-in on loopback."""
+
+import datetime
+import io
+import pickle
+import sys
+import zipfile
+
+import datasets
+import numpy as np
+import pytest
+from datasets import Array2D, Audio, ClassLabel, Features, Image, List, Value, load_dataset
+from support.hub import Hub, talk_to
+from support.images import plain, tar_of
+from support.outputs import assert_same_rows, cli, published_bytes, rejects
+from support.speech import listed, parquet_file, sound_file, spoken_parquet, tone, write_files
+
+import shardsmith
+from shardsmith import ShardsmithError, UsageError
+
+REPO = "user/spoken"
+CARD = """---
+configs:
+- config_name: en
+  data_files: [{split: train.100, path: en/train*}, {split: test, path: en/test*}]
+- config_name: hi
+  data_files: [{split: train, path: hi/*}]
+dataset_info:
+- config_name: en
+  features: [{name: audio, dtype: audio}, {name: sentence, dtype: string}, {name: locale, dtype: string}]
+---
+"""
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Hub() as hub:
+        yield hub
+        hub.shutdown()
+
+
+@pytest.fixture
+def hub(server, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    talk_to(server, monkeypatch, tmp_path)
+    files = {"en/train.parquet": (3, 0), "en/test.parquet": (2, 10), "hi/0.parquet": (1, 20)}
+    server.create(REPO, {"README.md": CARD.encode(), **{name: spoken_parquet(*rows) for name, rows in files.items()}})
+    return server
+
+
+@pytest.fixture(autouse=True)
+def without_torchcodec(monkeypatch):
+    for module in ("torchcodec", "torchcodec.encoders", "torchcodec.decoders"):
+        monkeypatch.setitem(sys.modules, module, None)
+
+
+def build(source, out, **options):
+    summary = shardsmith.build(source, out, **{"num_proc": 1, **options})
+    assert summary["builder"] == "hf_dataset"
+    return summary
+
+
+def texts(out, split="train"):
+    return [row["text"] for row in shardsmith.read(out, split)]
+
+
+def test_a_hub_name_and_config_by_command_and_by_load_dataset(hub, out, tiny):
+    cli("build", REPO, out, "--dataset-config", "en", "--model", tiny)
+    assert texts(out, "train_100") == ["LINE 0", "LINE 1", "LINE 2"]
+    rows = list(shardsmith.read(out, "test"))
+    assert [(row["key"], row["language"], row["duration"]) for row in rows] == [("10", "en", 0.5), ("11", "en", 0.5)]
+    assert_same_rows(load_dataset("shardsmith:hf_dataset", "en", data_dir=REPO, model=tiny, split="test"), rows)
+
+
+def test_only_the_wanted_split_is_downloaded(hub, out, tmp_path):
+    build(REPO, out, dataset_config="en", split="test", processor="audio")
+    assert [path.name for path in (tmp_path / "home").rglob("*.parquet")] == ["test.parquet"]
+
+
+def test_a_new_commit_is_built_and_an_old_one_can_be_named(hub, out):
+    repo, options = hub.repos[REPO], {"dataset_config": "hi", "processor": "audio"}
+    first = repo.branches["main"]
+    build(REPO, out, **options)
+    assert build(REPO, out, **options)["shards_built"] == 0
+    repo.commit({**repo.files(), "hi/0.parquet": spoken_parquet(1, 21)})
+    build(REPO, out, **options)
+    assert texts(out) == ["LINE 21"]
+    build(REPO, out, dataset_revision=first, **options)
+    assert texts(out) == ["LINE 20"]
+
+
+def test_what_stock_datasets_has_cached_is_used_even_when_the_hub_is_down(hub, out):
+    load_dataset(REPO, "hi")
+    hub.faults.update(resolve=[400] * 9, info=[400] * 9)
+    build(REPO, out, dataset_config="hi", processor="audio")
+    assert texts(out) == ["LINE 20"]
+
+
+def test_what_is_wrong_with_a_name_is_said(hub, out, tmp_path):
+    for config in (None, "fr"):
+        with pytest.raises(UsageError, match=r"'en', 'hi'.*--dataset-config"):
+            build(REPO, out, dataset_config=config)
+    with pytest.raises(ShardsmithError, match="user/typo does not exist here"):
+        build("user/typo", out)
+    (tmp_path / "user").mkdir()
+    with pytest.raises(ShardsmithError, match="does not exist. Name the corpus"):
+        build(REPO, out)
+
+
+def test_a_loading_script_is_never_run(hub, out, tmp_path):
+    files = {"scripted.py": f"open({str(tmp_path / 'ran')!r}, 'w')".encode(), "train.parquet": spoken_parquet()}
+    hub.create("user/scripted", files)
+    for source in ("user/scripted", write_files(tmp_path / "scripted", files)):
+        with pytest.raises(ShardsmithError, match=r"scripted\.py"):
+            build(source, out)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_repos_rows_may_name_its_files_and_not_this_machines(hub, out, tmp_path):
+    private = write_files(tmp_path, {"private.wav": None}) / "private.wav"
+    rows = [{"audio": {"path": path}} for path in ("clips/a.bin", str(private), f"file://{private}")]
+    hub.create("user/paths", {"train.parquet": parquet_file(rows, {"audio": Audio()}), "clips/a.bin": sound_file()})
+    build("user/paths", out)
+    assert len(shardsmith.read(out)) == 1
+    assert [reject["reason"] for reject in rejects(out)] == ["missing_media"] * 2
+
+
+@pytest.mark.parametrize("kind", ["audiofolder", "zip", "webdataset"])
+def test_repos_of_loose_files_need_no_torchcodec(hub, out, kind):
+    loose = {"a.wav": sound_file(), "metadata.csv": b"file_name,transcription\na.wav,hi\n"}
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in loose.items():
+            archive.writestr(name, content)
+    tar = tar_of({"a.wav": sound_file(), "a.txt": b"hi"})
+    hub.create("user/loose", {"audiofolder": loose, "zip": {"train.zip": packed.getvalue()}, "webdataset": {"train.tar": tar}}[kind])
+    build("user/loose", out, processor="audio")
+    assert [(row["key"], row["text"], row["audio"]) for row in shardsmith.read(out, decode=False)] == [("a", "hi", sound_file())]
+
+
+def test_records_refer_to_their_media(tmp_path):
+    clips = [sound_file(tone(3, pitch=pitch)) for pitch in (300, 400, 500)]
+    rows = [{"audio": {"bytes": clip}, "raw": clip, "speaker_id": n} for n, clip in enumerate(clips)]
+    features = {"audio": Audio(), "raw": Value("large_binary"), "speaker_id": Value("int64")}
+    records = listed("hf_dataset", write_files(tmp_path, {"train.parquet": parquet_file(rows, features)}))["train"]
+    assert len(pickle.dumps(records)) < len(clips[0]) / 20
+    assert [(row.fields["audio"].read(), row.fields["raw"].read(), row.speaker) for row in records] == [
+        (clip, clip, str(n)) for n, clip in enumerate(clips)
+    ]
+
+
+def test_every_kind_of_column_arrives_as_it_was(tmp_path, out):
+    picture = {"bytes": plain(), "path": "p.jpg"}
+    features = {
+        "pages": List({"scan": Image(decode=False), "words": List(Value("string"))}),
+        "label": ClassLabel(names=["no", "yes"]),
+        "grid": Array2D((None, 2), "float32"),
+        "day": Value("date32"),
+        "blob": Value("binary"),
+        "pair": datasets.Translation(["de", "en"]),
+    }
+    full = {
+        "pages": [{"scan": picture, "words": ["007"]}, {"scan": None, "words": []}],
+        "label": 1,
+        "grid": [[1.0, 2.0]],
+        "day": datetime.date(2020, 2, 29),
+        "blob": b"",
+        "pair": {"de": "ja", "en": "yes"},
+    }
+    rows = [{**dict.fromkeys(full), "label": -1, "pair": full["pair"]}, full, {**full, "pages": [], "blob": b"\0"}]
+    source = write_files(tmp_path / "source", {"train.parquet": parquet_file(rows, features)})
+    assert build(source, out)["processor"] == "none"
+    built = load_dataset(str(out), split="train").remove_columns("key")
+    assert built.features == Features(features)
+    np.testing.assert_equal(list(built), list(load_dataset(str(source), split="train")))
+
+
+def test_columns_are_named_for_the_processors(tmp_path, out, tiny):
+    features = {
+        "key": Value("string"),
+        "take": Value("string"),
+        "text": Value("string"),
+        "said": Value("string"),
+        "language": ClassLabel(names=["de", "hi"]),
+        "photo": Image(),
+    }
+    row = {"key": "k", "take": "a.bin", "text": "x", "said": "hi", "language": 1, "photo": {"bytes": plain()}}
+    files = {"train.parquet": parquet_file([row, {**row, "take": None}], features), "a.bin": None}
+    source = write_files(tmp_path / "source", files)
+    assert build(source, out)["processor"] == "image"
+    build(source, out, audio_column="take", text_column="said", model=tiny)
+    (built,) = shardsmith.read(out, decode=False)
+    assert [built[name] for name in ("key", "text", "source_text", "language", "image")] == ["k", "hi", "x", "hi", plain()]
+    assert [reject["reason"] for reject in rejects(out)] == ["missing_media"]
+    with pytest.raises(UsageError, match="key, take, text, said"):
+        build(source, out, text_column="photo")
+
+
+def test_an_edit_to_a_folder_with_a_card_is_seen(tmp_path):
+    card = "---\nconfigs:\n- config_name: default\n  data_files: data/*\n---\n"
+    source = write_files(tmp_path / "source", {"README.md": card, "data/0.parquet": spoken_parquet(2)})
+    build(source, tmp_path / "out", processor="audio")
+    write_files(source, {"data/0.parquet": spoken_parquet(3, 5)})
+    build(source, tmp_path / "out", processor="audio")
+    assert texts(tmp_path / "out") == ["LINE 5", "LINE 6", "LINE 7"]
+    build(source, tmp_path / "two", processor="audio", num_proc=2)
+    assert published_bytes(tmp_path / "two") == published_bytes(tmp_path / "out")
+
+
+def test_one_file_a_saved_dataset_and_captioned_images(tmp_path):
+    source = write_files(tmp_path / "source", {"a[1].parquet": spoken_parquet(2), "b.parquet": spoken_parquet(1, 9)})
+    build(source / "a[1].parquet", tmp_path / "file", processor="audio")
+    assert texts(tmp_path / "file") == ["LINE 0", "LINE 1"]
+
+    load_dataset(str(source), split="train").select([2, 0]).save_to_disk(tmp_path / "saved")
+    build(tmp_path / "saved", tmp_path / "from-saved", processor="audio")
+    assert texts(tmp_path / "from-saved") == ["LINE 9", "LINE 0"]
+
+    files = {"train/a.jpg": plain(), "train/metadata.jsonl": '{"file_name": "a.jpg", "caption": "Red"}'}
+    assert build(write_files(tmp_path / "images", files), tmp_path / "captioned")["processor"] == "image"
+    assert texts(tmp_path / "captioned") == ["Red"]
+
+
+def test_a_damaged_file_is_an_error_that_says_so(tmp_path, out):
+    with pytest.raises(ShardsmithError, match="does not open with load_dataset.*Parquet"):
+        build(write_files(tmp_path / "source", {"train.parquet": spoken_parquet()[:-50]}), out)

@@ -1,0 +1,95 @@
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.outputs import rejects
+from support.speech import kaldi, listed, sound_file, tone, write_files
+
+import shardsmith
+from shardsmith import ShardsmithError
+from shardsmith.registry import detect_builder
+
+
+def facts(rows):
+    return [(row.key, row.speaker, row.fields["text"], row.fields["audio"].start) for row in rows]
+
+
+@settings(max_examples=15)
+@given(st.randoms())
+def test_the_files_may_be_in_any_order(tmp_path_factory, random):
+    folder = kaldi(tmp_path_factory.mktemp("recipe")) / "data/train"
+    for path in sorted(folder.iterdir()):
+        lines = path.read_text().splitlines()
+        path.write_text("\n".join(random.sample(lines, len(lines))))
+    assert sorted(facts(listed("kaldi", folder)["train"])) == [
+        ("ann-1", "ann", "HELLO", 0.25),
+        ("ann-2", "ann", "GOOD BYE", 2.5),
+        ("bob-1", "bob", "HOW ARE YOU", 1),
+    ]
+
+
+def test_it_wins_over_a_list_beside_it_and_leaves_out_derived_directories(tmp_path, caplog):
+    kaldi(tmp_path)
+    write_files(tmp_path, {"data/train/data.jsonl": '{"audio": "audio/talk.wav", "text": "hi"}'})
+    for copy in ("train_5k", "dev", "train/split4/1"):
+        shutil.copytree(tmp_path / "data/train", tmp_path / "data" / copy, ignore=lambda *_: ["split4"])
+    for source in ("", "data", "data/train", "data/train/wav.scp"):
+        assert detect_builder(tmp_path / source)[0] == "kaldi"
+    assert {split: len(rows) for split, rows in listed("kaldi", tmp_path).items()} == {"train": 3, "validation": 3}
+    assert "train_5k" in caplog.text
+
+
+def test_every_utterance_is_written_or_rejected_and_no_command_runs(tmp_path, out):
+    files = {
+        "wav.scp": f"ok my take.wav\npipe touch {tmp_path}/ran |\nark raw.ark:17\n",
+        "segments": "a ok 0 1\nb pipe 0 1\nc ark 0 1\nd gone 0 1\ne ok 1\nf ok 2 1\ng ok 50 51\nh ok 1 2\ni ok 0 35\n",
+        "text": "".join(f"{key} hi\n" for key in "abcdefgza") + "i\n",
+        "my take.wav": sound_file(tone(40)),
+    }
+    shardsmith.build(write_files(tmp_path / "k", files), out, processor="audio", num_proc=1)
+    assert [row["key"] for row in shardsmith.read(out)] == ["a", "a~2"]
+    assert [(reject["key"], reject["reason"], reject["source"]) for reject in rejects(out)] == [
+        ("b", "shell_pipeline", "k/wav.scp line 2"),
+        ("c", "unreadable_media", "k/wav.scp line 3"),
+        ("d", "missing_media", "k/segments line 4"),
+        ("e", "malformed_row", "k/segments line 5"),
+        ("f", "bad_segment", "k/segments line 6"),
+        ("g", "bad_segment", "k/text line 7"),
+        ("z", "missing_media", "k/text line 8"),
+        ("i", "empty_text", "k/text line 10"),
+        ("h", "empty_text", "k/segments line 8"),
+    ]
+    assert not (tmp_path / "ran").exists()
+
+
+def test_without_segments_or_text_each_recording_is_a_clip(tmp_path, out):
+    write_files(tmp_path / "k", {"wav.scp": "a a.wav\n", "utt2lang": "a hi\n", "a.wav": None})
+    shardsmith.build(tmp_path / "k", out, num_proc=1)
+    assert list(shardsmith.read(out, decode=False)) == [
+        {"key": "a", "audio": sound_file(), "language": "hi", "duration": 0.5}
+    ]
+
+
+def test_whisper_takes_the_segments_of_a_recording_over_30_seconds(tmp_path, out, tiny):
+    kaldi(tmp_path / "k", sound_file(tone(40)))
+    summary = shardsmith.build(tmp_path / "k", out, model=tiny, language="en", keep_audio=True, num_proc=1)
+    assert [(row["duration"], len(row["audio"]["array"])) for row in shardsmith.read(out)] == [(0.75, 12000), (1.5, 24000)]
+    assert summary["splits"]["train"]["rejected_by_reason"] == {"audio_too_long": 1}
+
+
+def test_real_segments_equal_soundfiles_slices(real_data, out):
+    source = real_data / "kaldi-segments-derived"
+    shardsmith.build(source, out, processor="audio", num_proc=2)
+    sound, rate = soundfile.read(source / "audio/sample.wav", dtype="float32")
+    lines = map(str.split, (source / "data/segments").read_text().splitlines())
+    expected = {key: sound[round(float(start) * rate) : round(float(end) * rate)] for key, _, start, end in lines}
+    assert len(expected) == 13
+    np.testing.assert_equal({row["key"]: row["audio"]["array"] for row in shardsmith.read(out)}, expected)
+
+
+def test_real_pipelines_are_refused(real_data, out):
+    with pytest.raises(ShardsmithError, match=r"shell_pipeline 38.*never run"):
+        shardsmith.build(real_data / "kaldi-text-only", out, processor="audio", num_proc=1)

@@ -1,0 +1,6 @@
+split_parts:
+  train:
+  - pretrain-0.tar
+  val: []
+  test: []
+exclude: []
