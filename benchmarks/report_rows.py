@@ -16,7 +16,7 @@ class TinyRows(Builder):
     def records(self, split):
         rows = int((self.source / "rows.txt").read_text())
         for position in range(rows // 20) if split == "test" else range(rows // 20, rows):
-            number = position if position % 1000 else position * 7919 % rows
+            number = position if position % 1000 else position * 7919 % rows + 1
             fields = {
                 "clip": number.to_bytes(8),
                 "text": "word " * (1 + number % 13),

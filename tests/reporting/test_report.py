@@ -4,9 +4,12 @@ import html
 import json
 import re
 import shutil
+from base64 import b64decode
+from io import BytesIO
 
 import fsspec
 import numpy as np
+import PIL.Image
 import pytest
 from click.testing import CliRunner
 from support.conversations import chat, picture, save_rows
@@ -22,6 +25,7 @@ import shardsmith
 from shardsmith.formats import FORMATS
 from shardsmith.hub.version import Version
 from shardsmith.manifest import Manifest
+from shardsmith.reporting.cards import card_of
 from shardsmith.scripts.cli import commands
 
 
@@ -103,6 +107,15 @@ def test_conversations_may_share_an_image_within_a_split(tmp_path, out):
     assert "test shares 1 text row with train" in words(page, "leakage")
 
 
+def test_a_row_that_shows_an_image_twice_leaks_once(tmp_path, out):
+    write_tree(tmp_path / "chats", {"a.png": picture()})
+    for split in ("train", "test"):
+        save_rows(tmp_path / f"chats/{split}.jsonl", [chat(f"<image><image>{split}", image=["a.png"] * 2)])
+    page = built_page(tmp_path / "chats", out)
+    assert "in 100% of its rows (1) 2 rows train 0 test 0" in words(page, "leakage")
+    assert ">1 media file</span>" in page
+
+
 @pytest.mark.parametrize("processor", ["qwen_vl", "none"])
 def test_videos_are_compared_by_content_and_shown_as_frames(tmp_path, out, processor):
     write_video(tmp_path / "a.mp4")
@@ -123,7 +136,7 @@ def test_classes_and_image_sizes_are_counted(tmp_path, out):
     files = {name: saved(noise((40 + 2 * at, 30), at), "JPEG") for at, name in enumerate(names)}
     charts = words(built_page(write_tree(tmp_path / "pets", files), out), "distributions")
     assert "Image width pixels train median 42 · mean 43 · 40 to 46 validation always 48" in charts
-    assert "cat 4 dog 1 validation has no row of 1 class." in charts
+    assert "cat 4 dog 1 validation lacks 1 of the classes." in charts
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -154,6 +167,15 @@ def test_keys_and_rejects_are_found_across_shards(tmp_path, out):
     rejects = words(page, "rejects")
     assert re.findall(r"train/(\d+).txt", rejects) == ["0004", "0013", "0022", "0031", "0040"]
     assert "The other 2 are in rejects.jsonl. unwanted 1 row filtered" in rejects
+
+
+@pytest.mark.parametrize("rows_set", [8, 16])
+def test_a_mask_is_drawn_upright_and_white_where_it_is_set(rows_set):
+    mask = np.zeros((16, 24), np.float32)
+    mask[:rows_set] = 1
+    (exhibit,) = card_of({"key": "a", "mask": mask}, {}, "train").exhibits
+    drawn = PIL.Image.open(BytesIO(b64decode(exhibit.pictures[0].address.partition(",")[2])))
+    assert np.array_equal(np.asarray(drawn.convert("L")) > 127, mask)
 
 
 def test_a_file_that_does_not_decode_is_named_as_such(tmp_path, out):

@@ -54,7 +54,7 @@ class Identifier(pickle.Pickler):
         self.dump(values)
         media = _of_text(repr(files)) if files else 0
         speaker = _of_text(str(record.speaker)) if record.speaker else 0
-        return Identity(self._digest.intdigest(), media, speaker, files, self._recordings)
+        return Identity(self._digest.intdigest(), media, speaker, _once(files), _once(self._recordings))
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Media):
@@ -74,6 +74,11 @@ class Identifier(pickle.Pickler):
             return xxh3_64_intdigest(content)
         # A video is decoded straight from its file, and is too large to read twice.
         return _of_local_file(media) or _of_name(media)
+
+
+def _once(hashes: list[int]) -> list[int]:
+    """A conversation may show one image twice, and is still one row."""
+    return list(dict.fromkeys(hashes))
 
 
 def _may_hold_media(value: Any) -> bool:

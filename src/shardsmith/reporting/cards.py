@@ -34,8 +34,8 @@ class Exhibit:
 
     @property
     def bytes(self) -> int:
-        parts = [*self.pictures, self.sound] if self.sound else self.pictures
-        return sum(len(part.address) for part in parts)
+        sound = len(self.sound.address) if self.sound else 0
+        return sound + sum(len(picture.address) for picture in self.pictures)
 
 
 @dataclass(frozen=True)
@@ -171,6 +171,8 @@ def _of_array(column: str, array: np.ndarray) -> Picture:
         # Most extractors put time first. Whisper's has it last.
         is_time_last = len(array) in (80, 128) and array.shape[1] > 2 * len(array)
         return pictures.of_mels(array if is_time_last else array.T, caption)
+    if column == "mask" and array.ndim == 2:
+        return pictures.of_mask(array, _IMAGE_SIDE, caption)
     return pictures.of_array(array, _IMAGE_SIDE, caption)
 
 

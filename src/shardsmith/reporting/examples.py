@@ -68,7 +68,7 @@ class Examples:
         by_split: dict[str, set[int]] = defaultdict(set)
         for split, position in places:
             by_split[split].add(position)
-        keys = {}
+        keys: dict[Place, str] = {}
         for split, positions in by_split.items():
             keys |= {(split, position): key for position, key in self._keys_in(split, positions).items()}
         return keys
@@ -84,7 +84,8 @@ class Examples:
             found, first, wanted = {}, starts[shard], by_shard[shard]
             for _, keys in read_index(self._out / shards[shard].files[INDEX].path):
                 while wanted and wanted[-1] < first + len(keys):
-                    found[position] = keys[(position := wanted.pop()) - first]
+                    position = wanted.pop()
+                    found[position] = keys[position - first]
                 if not wanted:
                     break
                 first += len(keys)

@@ -57,6 +57,11 @@ def of_array(array: np.ndarray, side: int, caption: str) -> Picture:
     return _map(array.reshape(len(array), -1).T, caption, clipped=1)
 
 
+def of_mask(mask: np.ndarray, side: int, caption: str) -> Picture:
+    """0 is black, even if the mask holds none."""
+    return of_image(PIL.Image.fromarray(_levels(np.pad(mask, 1))[1:-1, 1:-1]), side, caption)
+
+
 def of_mels(mels: np.ndarray, caption: str) -> Picture:
     """`mels` is (bands, frames). The padding at its end, which is one value throughout, is left out."""
     sounding = np.flatnonzero((mels != mels[0, -1]).any(axis=0))
