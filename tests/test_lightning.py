@@ -119,6 +119,39 @@ def test_a_run_that_ended_at_max_steps_goes_on(config, tmp_path, stop, checking)
             assert resumed == unbroken[stop:], (name, end)
 
 
+class Curious(lightning.Callback):
+    """Asks for a loader before the Trainer does and after, as schedulers and image loggers do."""
+
+    def on_fit_start(self, trainer, _):
+        assert len(trainer.datamodule.train_dataloader()) == 3 and trainer.estimated_stepping_batches
+
+    def on_train_batch_end(self, trainer, *_):
+        next(iter(trainer.datamodule.train_dataloader()))
+
+
+@pytest.mark.parametrize(("stop", "reloading"), [(2, 0), (3, 0), (5, 1)])
+def test_other_users_of_the_loader_do_not_move_its_place(config, tmp_path, stop, reloading):
+    def fit(steps, checkpoint=None, **options):
+        model, data = recorder(), MixDataModule("people", config, epoch_size=12)
+        trainer = lightning.Trainer(
+            max_steps=steps, limit_val_batches=0, enable_checkpointing=False, **options, **QUIET
+        )
+        trainer.fit(model, datamodule=data, ckpt_path=checkpoint)
+        trainer.save_checkpoint(tmp_path / f"{steps}.ckpt")
+        return model.trained
+
+    options = {"callbacks": Curious(), "reload_dataloaders_every_n_epochs": reloading}
+    assert fit(stop, **options) + fit(9, tmp_path / f"{stop}.ckpt", **options) == fit(9)
+
+
+def test_worker_options_apply_to_the_default_workers(config, tmp_path):
+    del config["cfg"]["train"]["dataloader"], config["cfg"]["eval"]["dataloader"]
+    data = MixDataModule("people", config, persistent_workers=True, prefetch_factor=3)
+    train, evaluation = data.train_dataloader(), data.val_dataloader()["WALK"]
+    assert (train.num_workers, train.persistent_workers, train.prefetch_factor) == (2, True, 3)
+    assert evaluation.num_workers == 0
+
+
 def test_the_trainer_of_pytorch_lightning_takes_it_too(config):
     model = recorder(pytorch_lightning)
     trainer = pytorch_lightning.Trainer(

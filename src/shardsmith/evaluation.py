@@ -12,7 +12,7 @@ from .errors import Reject, ShardsmithError
 from .inputs.media import MediaFinder
 from .inputs.people_annotations import MALFORMED, EvaluationSet
 from .mix_config import EvaluationSource
-from .mixing.loader import collate
+from .mixing.loader import collate, usable_options
 from .options import local_path
 
 
@@ -81,7 +81,7 @@ def evaluation_loader(dataset: EvaluationDataset, batch_size: int, **options: An
     ranks = (0, 1)
     if distributed.is_available() and distributed.is_initialized():
         ranks = distributed.get_rank(), distributed.get_world_size()
-    options = {"collate_fn": collate, **options}
+    options = {"collate_fn": collate, **usable_options(options)}
     loader = DataLoader(dataset, batch_size=None, sampler=_Batches(dataset, batch_size, *ranks), **options)
     loader.name, loader.kp_list = dataset.name, dataset.kp_list
     return loader

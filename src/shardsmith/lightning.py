@@ -16,6 +16,7 @@ if not _BASES:
 
 from .evaluation import EvaluationDataset, evaluation_loader  # noqa: E402
 from .mix_config import read_config  # noqa: E402
+from .mixing.loader import MixLoader  # noqa: E402
 from .mixing.mix import Mix  # noqa: E402
 
 __all__ = ["MixDataModule"]
@@ -61,12 +62,10 @@ class MixDataModule(*_BASES):  # type: ignore[misc]
         return {source.name: EvaluationDataset(source, crop) for source in self._config.evaluation_sources}
 
     def train_dataloader(self) -> Any:
+        """A new loader on each call, so that a callback's look at one does not move the Trainer's."""
         self._train_loader = self.mix.loader(**self._options(self._config.train_loader))
-        if self._place:
+        if self._place and (self.trainer is None or self.trainer.train_dataloader is None):
             self._train_loader.load_state_dict(self._place)
-            self._place = {}
-            if self.trainer is not None:
-                _mend_progress(self.trainer.fit_loop)
         return self._train_loader
 
     def val_dataloader(self) -> Any:
@@ -78,34 +77,47 @@ class MixDataModule(*_BASES):  # type: ignore[misc]
         return {name: evaluation_loader(dataset, **options) for name, dataset in self.eval_datasets.items()}
 
     def state_dict(self) -> dict[str, Any]:
-        return self._place if self._train_loader is None else dict(self._train_loader.state_dict())
+        loader = self._loader_in_use()
+        return self._place if loader is None else dict(loader.state_dict())
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # Evaluating a checkpoint must not move the place of a later `fit`.
-        if self.trainer is None or self.trainer.state.fn == "fit":
-            self._place, self._train_loader = dict(state_dict), None
+        if not state_dict or (self.trainer is not None and self.trainer.state.fn != "fit"):
+            return
+        self._place, self._train_loader = dict(state_dict), None
+        # Some strategies restore after `configure_optimizers`, where the Trainer may have taken its loader.
+        if (loader := self._loader_in_use()) is not None:
+            loader.load_state_dict(self._place)
+        # In the checkpoint, since no hook of a data module is sure to run once the loops are restored.
+        checkpoint = self.trainer._checkpoint_connector._loaded_checkpoint if self.trainer else {}
+        if "loops" in checkpoint:
+            _mend_progress(checkpoint["loops"]["fit_loop"])
+
+    def teardown(self, stage: str) -> None:
+        if stage == "fit":
+            self._place, self._train_loader = {}, self._loader_in_use()
+
+    def _loader_in_use(self) -> Any:
+        taken = self.trainer.train_dataloader if self.trainer else None
+        return taken if isinstance(taken, MixLoader) else self._train_loader
 
     def _options(self, configured: dict[str, Any]) -> dict[str, Any]:
         options = {"batch_size": _DEFAULT_BATCH_SIZE, **configured, **self._loader_options}
         # Training batches are always whole and shuffled, and evaluation never drops or reorders a person.
-        unused = ["drop_last", "shuffle"]
-        if not options.get("num_workers"):
-            unused += ["prefetch_factor", "persistent_workers", "multiprocessing_context"]
-        return {name: value for name, value in options.items() if name not in unused}
+        return {name: value for name, value in options.items() if name not in ("drop_last", "shuffle")}
 
 
-def _mend_progress(loop: Any) -> None:
+def _mend_progress(loop: dict[str, Any]) -> None:
     """Make a checkpoint that was saved after an epoch's end hooks resume at the next batch.
 
     Lightning runs them also when `max_steps` or `should_stop` cuts an epoch short, and would skip its rest.
     """
-    epochs, batches = loop.epoch_progress, loop.epoch_loop.batch_progress
-    if epochs.total.processed < epochs.total.started or not batches.current.ready:
+    epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
+    if epochs["total"]["processed"] < epochs["total"]["started"] or not batches["current"]["ready"]:
         return
-    if batches.is_last_batch:
+    if batches["is_last_batch"]:
         # With `max_steps` it would count on from here, and end the next epoch after one batch.
-        batches.reset_on_run()
+        batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)
         return
-    for count in (epochs.total, epochs.current):
-        count.processed = count.completed = count.started - 1
-    loop.restarting = True
+    for count in (epochs["total"], epochs["current"]):
+        count["processed"] = count["completed"] = count["started"] - 1

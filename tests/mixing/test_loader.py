@@ -3,7 +3,7 @@
 import json
 import random
 import shutil
-from collections import Counter
+from collections import Counter, namedtuple
 from itertools import chain, islice
 
 import numpy as np
@@ -122,6 +122,27 @@ def test_epochs(places):
     assert list(other) == [] and list(other) == second == list(loader)
 
 
+def test_a_look_at_the_first_batch_keeps_a_loaded_place(places):
+    (loader,), (other,) = world(mix_of(places, 256), 1), world(mix_of(places, 256), 1)
+    first, second = list(loader), list(loader)
+    other.load_state_dict({**loader.state_dict(), "epoch": 0, "step": 1})
+    assert next(iter(other)) == next(iter(other)) == first[1]
+    other.set_epoch(0)
+    assert (list(other), list(other)) == (first[1:], second)
+    other.set_epoch(0)
+    assert list(other) == first
+
+
+def test_a_mix_does_not_pass_for_its_loader(places):
+    loader = (mix := mix_of(places, 128)).loader(64, 0)
+    with pytest.raises(ShardsmithError, match=r"loader\.state_dict"):
+        mix.state_dict()
+    with pytest.raises(ShardsmithError, match=r"loader\.load_state_dict"):
+        mix.load_state_dict(loader.state_dict())
+    next(iter(mix))
+    assert mix.state_dict()["step"] == 1
+
+
 def test_a_random_collate_resumes_and_the_trainers_generator_is_untouched(places):
     torch.manual_seed(0)
     before = torch.get_rng_state()
@@ -192,6 +213,12 @@ def test_the_default_collate_stacks_what_fits_and_lists_the_rest():
     assert batch["n"].tolist() == [1, 2] and batch["grid"].tolist() == [[1, 0]] * 2
     assert batch["grid"].dtype == torch.float32 and batch["in"]["x"].shape == (2, 2)
     assert (batch["text"], batch["own"], list(map(len, batch["ragged"]))) == (["a", "a"], [1, None], [1, 2])
+
+
+def test_the_default_collate_keeps_a_named_tuple():
+    pair = namedtuple("Pair", "label name")
+    batch = collate([pair(1, "a"), pair(2, "b")])
+    assert (batch.label.tolist(), batch.name) == ([1, 2], ["a", "b"])
 
 
 @settings(max_examples=3)

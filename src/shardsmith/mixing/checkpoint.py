@@ -27,7 +27,8 @@ class Cursor:
     def __init__(self, feed: Feed, epoch_size: int, global_batch: int) -> None:
         self.steps = epoch_size // global_batch
         self._epoch = self._step = 0
-        self._is_loaded = False
+        self._first_step = 0
+        """Where iterations of this epoch begin. A look at one batch must not lose a loaded place."""
         self._settings = {"seed": feed.seed, "epoch_size": epoch_size, "global_batch": global_batch}
         self._sources: list[dict[str, Any]] = [
             {"name": name, "share": str(share), "rows": store.shape.rows, "content": store.fingerprint[:16]}
@@ -36,14 +37,13 @@ class Cursor:
 
     def set_epoch(self, epoch: int) -> None:
         # Training loops announce the epoch that they resume in.
-        if (epoch := whole_number("The epoch", epoch, 0)) != self._epoch or not self._is_loaded:
-            self._epoch, self._step, self._is_loaded = epoch, 0, False
+        if (epoch := whole_number("The epoch", epoch, 0)) != self._epoch:
+            self._enter(epoch)
+        self._step = self._first_step
 
     def begin(self) -> range:
-        """Start an iteration: at a state that was just loaded, else at the start of the unfinished epoch."""
-        if not self._is_loaded:
-            self._epoch, self._step = self._epoch + (self._step == self.steps), 0
-        self._is_loaded = False
+        """Start an iteration: of the next epoch if the last batch was taken, else of this one again."""
+        self.set_epoch(self._epoch + (self._first_step < self._step == self.steps))
         return self.remaining()
 
     def remaining(self) -> range:
@@ -55,7 +55,7 @@ class Cursor:
         for step, batch in enumerate(batches, self._step + 1):
             self._epoch, self._step = epoch, step
             yield batch
-        self._epoch, self._step = epoch + 1, 0
+        self._enter(epoch + 1)
 
     def state_dict(self) -> dict[str, Any]:
         place = {"version": VERSION, "epoch": self._epoch, "step": self._step}
@@ -77,7 +77,10 @@ class Cursor:
             raise ShardsmithError(
                 f"This is not what `state_dict` returns, or it is damaged ({error!r})."
             ) from None
-        self._epoch, self._step, self._is_loaded = epoch, step, True
+        self._enter(epoch, step)
+
+    def _enter(self, epoch: int, step: int = 0) -> None:
+        self._epoch, self._step, self._first_step = epoch, step, step
 
     def _check_settings(self, state: Mapping[str, Any]) -> None:
         for name, value in self._settings.items():

@@ -14,14 +14,8 @@ from .checkpoint import Cursor, whole_number
 from .feed import Feed
 from .order import Order
 
-_OPTIONS = (
-    "multiprocessing_context",
-    "persistent_workers",
-    "pin_memory",
-    "prefetch_factor",
-    "timeout",
-    "worker_init_fn",
-)
+_WORKER_OPTIONS = ("multiprocessing_context", "persistent_workers", "prefetch_factor", "timeout")
+_OPTIONS = (*_WORKER_OPTIONS, "pin_memory", "worker_init_fn")
 
 
 class MixLoader(DataLoader):
@@ -56,17 +50,15 @@ class MixLoader(DataLoader):
                 "An epoch draws too little of %s for rank %s to get any. Raise its weight or epoch_size."
             )
             logging.getLogger("shardsmith").warning(warning, feed.names[source], rank)
-        if not (num_workers := whole_number("num_workers", num_workers, 0)):
-            options = {name: options[name] for name in options.keys() & {"pin_memory"}}
+        num_workers = whole_number("num_workers", num_workers, 0)
         super().__init__(
             _Batches(feed, order, slots, collate_fn or collate),
             batch_size=None,
             sampler=_Steps(self._cursor, rank, world_size),
-            num_workers=num_workers,
             collate_fn=_as_it_is,
             # Or each iteration would draw from the training loop's generator, and a resumed run would differ.
             generator=torch.Generator(),
-            **options,
+            **usable_options({**options, "num_workers": num_workers}),
         )
 
     def __iter__(self) -> Iterator[Any]:
@@ -74,7 +66,7 @@ class MixLoader(DataLoader):
         yield from self._cursor.counted(super().__iter__())
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of an epoch, unless a state within it was just loaded."""
+        """Go to the start of an epoch, or to the state that was loaded within it."""
         self._cursor.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
@@ -127,6 +119,12 @@ class _Batches:
         return {**vars(self), "_batches": None}
 
 
+def usable_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Without workers, DataLoader refuses their options. To debug, `num_workers=0` must be enough."""
+    unused = () if options.get("num_workers") else _WORKER_OPTIONS
+    return {name: value for name, value in options.items() if name not in unused}
+
+
 def collate(values: Sequence[Any]) -> Any:
     """Stacks numbers and arrays of one shape, field by field. Anything else becomes a list.
 
@@ -136,7 +134,8 @@ def collate(values: Sequence[Any]) -> Any:
         names = dict.fromkeys(name for value in values for name in value)
         return {name: collate([value.get(name) for value in values]) for name in names}
     if all(isinstance(value, tuple) for value in values) and len(set(map(len, values))) == 1:
-        return [collate(column) for column in zip(*values, strict=True)]
+        columns = [collate(column) for column in zip(*values, strict=True)]
+        return values[0]._make(columns) if hasattr(values[0], "_make") else columns
     if all(isinstance(value, int | float | np.number | np.bool_) for value in values):
         numbers = np.array(values)
         return torch.from_numpy(numbers) if numbers.dtype.kind in "biufc" else list(values)

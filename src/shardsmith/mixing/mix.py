@@ -47,6 +47,7 @@ class Mix:
             transform,
         )
         self._cursor = Cursor(self._feed, self._epoch_size, 1)
+        self._has_loader = False
 
     def __len__(self) -> int:
         return self._epoch_size
@@ -62,9 +63,15 @@ class Mix:
 
     def state_dict(self) -> dict[str, Any]:
         """The place of this mix's own iteration. Each loader has its own."""
-        return self._cursor.state_dict()
+        state = self._cursor.state_dict()
+        if self._has_loader and not (state["epoch"] or state["step"]):
+            # Saved in the loader's stead, it would start training over without a word.
+            raise UsageError("The place in training is the loader's: save loader.state_dict().")
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if isinstance(state, Mapping) and state.get("global_batch", 1) != 1:
+            raise UsageError("This is a loader's state, not a mix's: give it to loader.load_state_dict().")
         self._cursor.load_state_dict(state)
 
     def loader(
@@ -86,6 +93,7 @@ class Mix:
             if error.name != "torch":
                 raise
             raise ShardsmithError("A loader needs PyTorch: pip install 'shardsmith[torch]'.") from None
+        self._has_loader = True
         return MixLoader(
             self._feed, self._epoch_size, batch_size, num_workers, rank, world_size, collate_fn, options
         )
