@@ -20,7 +20,7 @@ lint: $(DEV)/.installed
 	$(DEV)/bin/mypy
 
 soak: $(DEV)/.installed
-	SHARDSMITH_KILLS=50 $(DEV)/bin/pytest tests/engine/test_kills.py
+	SHARDSMITH_KILLS=50 $(DEV)/bin/pytest --numprocesses 2 tests/engine/test_kills.py tests/engine/test_object_storage.py
 
 bench: $(DEV)/.installed
 	$(DEV)/bin/pip install --quiet --editable ".[dev,bench]"

@@ -19,8 +19,8 @@ from .info import info
 from .list import list_installed
 from .mix import mix
 from .push import push
-from .verify import verify
 from .report import report
+from .verify import verify
 
 
 class _Commands(click.Group):

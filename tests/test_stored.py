@@ -33,7 +33,8 @@ def test_every_format_of_every_version_is_kept():
 @each(DATASETS)
 def test_it_reads_as_it_was_written_and_verifies(stored, out):
     shutil.copytree(stored, out)
-    assert rows_of(out) == (expected := expected_rows(stored))
+    expected = expected_rows(stored)
+    assert rows_of(out) == expected
     last = expected["train"][-1]["key"]
     assert shardsmith.read(out).get(last)["key"] == last
     assert verify(str(out), deep=True).problems == []

@@ -31,7 +31,7 @@ class Media:
     def __init_subclass__(cls) -> None:
         # A dataclass with slots is made twice, the second time from the first one's methods.
         if (read := vars(cls).get("read")) and not hasattr(read, "__wrapped__"):
-            cls.read = watched(read)  # type: ignore[method-assign,assignment]
+            cls.read = watched(read)  # type: ignore[method-assign]
 
     @classmethod
     def at(cls, path: str, name: str) -> "Media":

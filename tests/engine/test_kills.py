@@ -14,13 +14,11 @@ import datasets
 import psutil
 import pytest
 from support import notes
-from support.notes import build, stock_texts, texts, write_notes
+from support.notes import IS_SOAK, KILLS, build, stock_texts, texts, write_notes
 from support.outputs import COMMAND, published_bytes
 
 from shardsmith import ShardsmithError
 from shardsmith.engine.verify import verify
-
-KILLS = int(os.environ.get("SHARDSMITH_KILLS", 4))
 
 
 def forked(function, *arguments):
@@ -72,7 +70,7 @@ def test_a_kill_at_every_step_shows_old_new_or_error_and_then_resumes(tmp_path, 
 
     reused = []
     # The steps are the same in every format, but for the number of files.
-    for step in itertools.count(step=1 if format == "parquet" or KILLS >= 50 else 5):
+    for step in itertools.count(step=1 if format == "parquet" or IS_SOAK else 5):
         out = tmp_path / f"out{step}"
         if old:
             shutil.copytree(tmp_path / "old", out)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import os
 import pickle
 import subprocess
@@ -16,7 +17,7 @@ import s3fs
 import torch
 from datasets import Value
 from support import notes
-from support.notes import write_notes
+from support.notes import IS_SOAK, write_notes
 from support.outputs import COMMAND, assert_same_rows, cli, published_bytes
 from support.rows import build_rows
 from support.s3 import s3_server
@@ -134,26 +135,28 @@ def test_a_rebuild_that_stops_between_any_copy_and_its_delete_is_whole_or_an_err
     shardsmith.build(source, f"{url}/old", **settings)
     (source / "train/0000.txt").write_text("a")
     shardsmith.build(source, f"{url}/new", **settings)
-    delete = s3fs.S3FileSystem._rm_file
+    delete, deletes_left = s3fs.S3FileSystem._rm_file, math.inf
 
-    for step in itertools.count():
+    # File systems that fsspec has cached keep this after the test, when it fails no more.
+    async def failing(self, path, **kwargs):
+        nonlocal deletes_left
+        deletes_left -= 1
+        if deletes_left < 0 and not path.endswith("lock"):
+            raise ConnectionResetError("the network went away")
+        return await delete(self, path, **kwargs)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_rm_file", failing)
+    s3fs.S3FileSystem.clear_instance_cache()
+    for step in itertools.count(step=1 if IS_SOAK else 3):
         s3.copy(f"{url}/old/", out := f"{url}/{step}", recursive=True)
-        calls = itertools.count()
-
-        async def failing(self, path, step=step, calls=calls, **kwargs):
-            if next(calls) >= step and not path.endswith("lock"):
-                raise ConnectionResetError("the network went away")
-            return await delete(self, path, **kwargs)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(s3fs.S3FileSystem, "_rm_file", failing)
-            s3fs.S3FileSystem.clear_instance_cache()
-            try:
-                shardsmith.build(source, out, **settings)
-                break
-            except ShardsmithError as error:
-                assert "network went away" in str(error)
-        s3fs.S3FileSystem.clear_instance_cache()
+        deletes_left = step
+        try:
+            shardsmith.build(source, out, **settings)
+            break
+        except ShardsmithError as error:
+            assert "network went away" in str(error)
+        finally:
+            deletes_left = math.inf
         try:
             assert [row["text"] for row in shardsmith.read(out, storage_options=options)] in (
                 ["b"],

@@ -5,11 +5,10 @@ import os
 import subprocess
 
 import datasets
-import huggingface_hub
 import pytest
 from datasets import Value, load_dataset
 from support import notes
-from support.hub import READ_TOKEN, WRITE_TOKEN, Hub, talk_to
+from support.hub import READ_TOKEN, Hub, talk_to
 from support.notes import write_notes
 from support.outputs import COMMAND, cli, python
 from support.rows import build_rows

@@ -16,6 +16,8 @@ import shardsmith
 from shardsmith import Builder, Filtered, Option, Processor, Record, Reject
 
 FORMATS = ["parquet", "arrow", "webdataset"]
+KILLS = int(os.environ.get("SHARDSMITH_KILLS", 4))
+IS_SOAK = KILLS >= 50
 
 
 def segfault():

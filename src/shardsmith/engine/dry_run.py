@@ -3,7 +3,7 @@
 import math
 import tempfile
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -126,8 +126,8 @@ class _Trial:
         self._built.append((sample, next(placed(sample.shard.records.split, [receipt], self._format))))
 
     def estimate(self, listing: Listing, shards: int) -> dict[str, Any]:
-        rejected: dict[str, float] = Counter()
-        filtered: dict[str, float] = Counter()
+        rejected: dict[str, float] = defaultdict(float)
+        filtered: dict[str, float] = defaultdict(float)
         size = 0.0
         for sample, receipt in self._built:
             if sample.shard.records.split == listing.split:

@@ -47,7 +47,7 @@ def encoded_by_workers(
                     yield pickle.load(file)
             spare.append(path)
 
-    fill = partial(_fill, encode)
+    fill: Callable[[BlockTask, Report], tuple[Path, int]] = partial(_fill, encode)
     with ordered_map(fill, tasks(), workers, partial(patience, timeout), without_fatal_rows) as filled:
         yield blocks(filled)
 

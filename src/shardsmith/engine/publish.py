@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from ..card import render_card, unfinished_card
-from ..errors import ShardsmithError
 from ..formats.base import Format
 from ..locations import for_each
 from ..manifest import INDEX, REJECTS, STATE_FOLDER, STATISTICS, Manifest, Receipt, StoredFile
-from .files import delete, delete_folder, move, names_in, remove_if_empty, sha256_of, sync, write_atomically
+from .files import delete, delete_folder, move, remove_if_empty, sha256_of, sync, write_atomically
 from .job import digest
 from .workspace import CARD, CARD_HEADER, HIDING_PREFIX, REJECT_LIST, Workspace
 
@@ -76,7 +74,6 @@ def publish(workspace: Workspace, manifest: Manifest, shard_format: Format) -> N
     card = render_card(manifest, shard_format, _current_card(workspace))
     is_current = workspace.manifest_path.exists() and manifest == workspace.on_record
     if not is_current or any(_staged_files(workspace, manifest)):
-        _check_nothing_foreign_is_replaced(workspace, manifest)
         block_stock_readers(workspace)
         if workspace.manifest_path.exists():
             move(workspace.manifest_path, workspace.unpublished_path)
@@ -130,18 +127,6 @@ def _staged_files(workspace: Workspace, manifest: Manifest) -> Iterator[tuple[Pa
         for role, file in receipt.files.items():
             if workspace.is_staged(receipt.fingerprint, role):
                 yield workspace.staged_path(receipt.fingerprint, role), workspace.out / file.path
-
-
-def _check_nothing_foreign_is_replaced(workspace: Workspace, manifest: Manifest) -> None:
-    ours = {file.path for receipt in workspace.recorded_receipts() for file in receipt.files.values()}
-    names = cache(names_in)
-    for receipt in manifest.receipts():
-        for file in receipt.data_files():
-            if file.path not in ours and (path := workspace.out / file.path).name in names(path.parent):
-                raise ShardsmithError(
-                    f"{workspace.out / file.path} is not in the manifest, so it is not replaced. "
-                    "Move it away, and run the same command again."
-                )
 
 
 def _clear_old_places(workspace: Workspace, manifest: Manifest) -> None:

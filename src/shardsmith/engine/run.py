@@ -42,7 +42,7 @@ def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options
     if options.get("shuffle", 0) is None:
         options["shuffle"] = "none"
     assign(settings, options)
-    settings.check()
+    settings.check_together()
     with _explaining_storage_errors(out), using_storage_options(settings.storage_options):
         name, builder_class, corpus = find_corpus(source, settings.builder)
         folder = location(out)

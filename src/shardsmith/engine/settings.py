@@ -140,7 +140,7 @@ class BuildSettings(RowSettings):
     revision: Option[str | None] = Option(None, "The branch to push to. [default: main]", metavar="BRANCH")
     config_name = Option("default", "The config to push as.", metavar="NAME")
 
-    def check(self) -> None:
+    def check_together(self) -> None:
         if self.shard_size and self.shard_samples:
             raise UsageError("Pass --shard-size or --shard-samples, not both.")
         if self.master and self.engine != "spark":

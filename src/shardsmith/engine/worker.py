@@ -39,7 +39,7 @@ class Casualty:
             return f"was stopped after {self.hung_for:.4g} s"
         if self.exit_code == -signal.SIGKILL:
             return "was killed (SIGKILL), as when memory runs out"
-        if -self.exit_code in iter(signal.Signals):
+        if -self.exit_code in set(signal.Signals):
             return f"crashed ({signal.Signals(-self.exit_code).name})"
         return f"exited with code {self.exit_code}"
 
