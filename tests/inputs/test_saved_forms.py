@@ -167,7 +167,7 @@ def forms():
         yield pytest.param(kind, saved, id=name)
 
 
-@pytest.mark.parametrize(("kind", "saved"), forms())
+@pytest.mark.parametrize(("kind", "saved"), list(forms()))
 def test_every_form_gives_the_rows_of_the_clean_file(tmp_path, kind, saved):
     clean = kind.rows(tmp_path / "fr", kind.text())
     assert [fields[kind.column] for _, _, fields in clean] == kind.expected
@@ -218,6 +218,8 @@ def test_another_corpus_with_a_train_tsv_is_not_claimed_as_common_voice(tmp_path
         ("ground_truth", "1\n2x\n", "line 2 is '2x'"),
         ("class_index", '{"0": ["a"', r"imagenet_class_index\.json line 1 is not valid JSON"),
         ("solution", b"PK\x03\x04 a workbook", r"LOC_val_solution\.csv is not text .* save it as CSV"),
+        ("solution", "ImageId,PredictionString\n", "gives no image a label"),
+        ("ground_truth", "", "ground truth is empty"),
         ("solution", "Image,Label\n", "no header that names the columns"),
     ],
 )

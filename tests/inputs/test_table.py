@@ -114,3 +114,8 @@ def test_what_a_csv_writer_wrote_reads_back(read, sentences, separator, quoting)
 def test_bare_quotes_never_lose_or_change_a_row(read, sentences):
     lines = ["path\tsentence\tn", *(f"{n}.mp3\t{text}\t1" for n, text in enumerate(sentences))]
     assert [row["sentence"] for row in read("\n".join(lines))] == [text.strip() for text in sentences]
+
+
+def test_excels_separator_line_is_no_row_of_a_list_without_a_header(tmp_path):
+    (path := tmp_path / "a.csv").write_text("sep=|\na|b\n")
+    assert [row.cells for row in Table(path, "a.csv", ["1", "2"], {}, None, "1|2")] == [{"1": "a", "2": "b"}]

@@ -53,15 +53,19 @@ class Sidecars:
         table = Table(path, self._label(path), list(aliases.values()), aliases, self._encoding)
         # The image of a broken row is rejected for having no label.
         rows = (row for row in table if not isinstance(row, Reject) and row["prediction_string"])
-        return {stem_of(row["image_id"]): row["prediction_string"].split()[0] for row in rows}
+        if labels := {stem_of(row["image_id"]): row["prediction_string"].split()[0] for row in rows}:
+            return labels
+        raise ShardsmithError(f"{self._label(path)} gives no image a label. Fetch it again, or remove it.")
 
     def _ground_truth(self) -> dict[str, str]:
         """Line N holds the number of image N's class, in an order of the devkit's own."""
-        if not (truth := self._devkit_file("*validation_ground_truth.txt")):
+        if (truth := self._devkit_file("*validation_ground_truth.txt")) is None:
             return {}
         rows = list(_rows(truth, "The validation ground truth", self._encoding))
         # Only a title is passed over: leaving out a damaged number would shift every label after it.
         rows = list(dropwhile(lambda row: row[1][0].isalpha() or row[1][0] == "#", rows))
+        if not rows:
+            raise ShardsmithError("The validation ground truth is empty. Fetch it again.")
         nouns = self._devkit_order()
         labels = {}
         for image, (line, text) in enumerate(rows, 1):

@@ -122,6 +122,8 @@ class Window:
                 parsed = self._parse(None)
                 assert parsed is not None
         except RecursionError:
+            if unless_large():
+                return None, 0
             self.skip_value(ends_with_line=in_lines and not self.opens_a_block)
             raise PastLimitError("max_json_depth") from None
         value, end = parsed

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ..errors import Reject, ShardsmithError
 from ..limits import current_limits
-from .text import LARGE, read_lines_or_none
+from .text import first_lines, read_lines_or_none
 
 _SEPARATORS = "\t,;|"
 _LINES_TO_SNIFF = 200
@@ -22,6 +22,7 @@ _MAX_LINES_IN_A_ROW = 50
 _QUOTED = re.compile(r' *"((?:[^"]|"")*+)" *')
 FENCE = re.compile(r"```\w* *")
 """Around text that was copied from a chat or a README."""
+_SEPARATOR_HINT = re.compile(r'"?sep=."?', re.IGNORECASE)
 # DOS tools end a file with Ctrl-Z, and some editors pad one with zeros.
 _BLANK = " \t\xa0\x1a\0"
 
@@ -56,9 +57,8 @@ class Table:
     ) -> None:
         """`header`, such as `1|2|3`, stands in for the line that a file lacks."""
         self._path, self._name, self._encoding, self._aliases = path, name, encoding, aliases
-        start = islice(read_lines_or_none(path, name, encoding), _LINES_TO_SNIFF)
         head = [(0, header)] if header else []
-        head += [(number, line if line and len(line) < LARGE else "") for number, line in start]
+        head += first_lines(path, name, encoding, _LINES_TO_SNIFF)
         self._header_line, self._separator, self._header = self._find_header(head, required)
         self.columns = [column for column in self._header if column]
         if repeated := [column for column, count in Counter(self.columns).items() if count > 1]:
@@ -98,7 +98,7 @@ class Table:
             if line is None:
                 yield current_limits().exceeded("max_record_bytes", "the row", source=source)
                 continue
-            if self._is_blank(line):
+            if self._is_blank(line) or (number == 1 and _SEPARATOR_HINT.fullmatch(line)):
                 continue
             cells = self._split(line)
             if line.count('"') % 2 and not (self._fits(cells) and not self._quotes_delimit):

@@ -13,6 +13,7 @@ from ..record import Media
 from .json_values import parse_json
 from .npy import parse_npy
 from .pickles import parse_npz, parse_pickle
+from .text import LARGE
 
 _PLAIN_JSON = json.JSONDecoder()
 
@@ -41,11 +42,16 @@ def member_value(content: bytes, name: str) -> Any:
 
 
 def _unpacked(content: bytes, name: str) -> bytes:
+    """A large member is unpacked twice, so that its size is known before it is held."""
     file, chunks, size = gzip.GzipFile(fileobj=BytesIO(content)), [], 0
     while chunk := file.read(1 << 20):
-        chunks.append(chunk)
         current_limits().check("max_unpacked_bytes", size := size + len(chunk), name)
-    return b"".join(chunks)
+        if size <= LARGE:
+            chunks.append(chunk)
+    if size <= LARGE:
+        return b"".join(chunks)
+    file.rewind()
+    return file.read(size)
 
 
 def _class(content: bytes) -> int | str:

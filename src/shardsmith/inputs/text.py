@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -33,6 +34,7 @@ _NOT_TEXT = {
     b"BZh91AY&SY": "compressed with bzip2. Decompress it",
 }
 _TIGHTEST_RATIO = 200
+_LONGEST_AT_A_LOOK = 1 << 20
 LARGE = 1 << 24
 """A row of more characters is measured before it is held in memory."""
 UNDECODABLE = re.compile("\udcff")
@@ -104,13 +106,22 @@ def read_lines_or_none(
     with open_text(path, name, encoding) as text:
         for number, start in enumerate(iter(partial(text.readline, most), ""), 1):
             line = gather(_whole_line(start, text)) if len(start) == most else start
-            if line is None:
-                yield number, None
-            elif UNDECODABLE.pattern in line:
-                raise wrong_encoding(name, number, encoding)
-            else:
-                # Files joined with `cat` have a byte-order mark wherever one of them began.
-                yield number, line.lstrip("\ufeff").rstrip("\n")
+            yield number, line and _checked(line, name, number, encoding)
+
+
+def first_lines(path: Path, name: str, encoding: str | None, count: int) -> list[tuple[int, str]]:
+    """For a look at a file: as `read_lines`, but ending before any line that is very long."""
+    with open_text(path, name, encoding) as text:
+        lines = islice(iter(partial(text.readline, _LONGEST_AT_A_LOOK), ""), count)
+        short = takewhile(lambda line: len(line) < _LONGEST_AT_A_LOOK, lines)
+        return [(number, _checked(line, name, number, encoding)) for number, line in enumerate(short, 1)]
+
+
+def _checked(line: str, name: str, number: int, encoding: str | None) -> str:
+    if UNDECODABLE.pattern in line:
+        raise wrong_encoding(name, number, encoding)
+    # Files joined with `cat` have a byte-order mark wherever one of them began.
+    return line.lstrip("\ufeff").rstrip("\n")
 
 
 def _whole_line(piece: str, text: IO[str]) -> Iterator[str]:
