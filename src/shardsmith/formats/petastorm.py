@@ -128,6 +128,8 @@ class PetastormFormat(Format):
 
 
 def split_folder(split: str) -> str:
+    if split == "common_metadata":
+        raise ShardsmithError("Petastorm has a file called _common_metadata. Give the split another name.")
     return "" if split == "train" else f"_{split}/"
 
 
