@@ -19,6 +19,7 @@ import numpy as np
 
 from ..errors import Dropped, Reject, ShardsmithError, UsageError, suggest
 from ..limits import using_limits
+from ..mixing.permutation import hashed
 from ..record import Media, Record
 from .keys import count_repeats, key_hash, safe_key, unique_key
 from .progress import while_listing
@@ -201,7 +202,4 @@ def _rows(job: Job, split: str) -> Iterator[Record | Dropped]:
 def _permutation(length: int, seed: int) -> np.ndarray:
     """Positions sorted by SplitMix64, which unlike NumPy's generators cannot change with a release."""
     start = int.from_bytes(key_hash(str(seed)), "little")
-    mixed = np.arange(length, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(start)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return mixed.argsort(kind="stable")
+    return hashed(start, np.arange(length)).argsort(kind="stable")

@@ -1,6 +1,6 @@
 """Hashes and permutations in plain 64-bit arithmetic, which no release of NumPy or Python can change.
 
-Stored checkpoints depend on every constant here.
+Stored checkpoints and shuffled builds depend on every constant here.
 """
 
 import hashlib
