@@ -34,7 +34,7 @@ class HfDataset(Builder):
     )
     image_column: Option[str | None] = Option(None, "The column of images, or none.", metavar="NAME")
     text_column: Option[str | None] = Option(None, "The column of text, or none.", metavar="NAME")
-    allow_remote = Option(False, "Download the media that rows name by http(s) address.")
+    allow_remote = Option(False, "Download the media that rows name by an http(s) address.")
 
     @classmethod
     def detect(cls, source: Path) -> int:

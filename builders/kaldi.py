@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from datasets import Audio, Features, Value
 
-from shardsmith import Builder, Media, Record, Reject, ShardsmithError
+from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError
 
 FILES = ("wav.scp", "text", "segments", "utt2spk", "utt2lang")
 # As in a recipe's data/train.
@@ -53,6 +53,8 @@ class Lookup:
 class Kaldi(Builder):
     default_processor = "whisper"
 
+    keep_columns = Option(False, "Keep utt2spk as the column speaker.")
+
     @classmethod
     def detect(cls, source: Path) -> int:
         return 80 if cls._directories(source) else 0
@@ -62,6 +64,7 @@ class Kaldi(Builder):
 
     def columns(self) -> Features:
         texts = ["text", "language"] if self._has_text else ["language"]
+        texts += ["speaker"] if self.keep_columns else []
         return Features({"audio": Audio(), **dict.fromkeys(texts, Value("string"))})
 
     def splits(self) -> list[str]:
@@ -97,6 +100,7 @@ class Kaldi(Builder):
                 return Reject(reject.reason, reject.detail, key=line.key, source=source)
             fields: dict[str, Any] = {"audio": audio, "language": language.value if language else None}
             fields |= {"text": text} if self._has_text else {}
+            fields |= {"speaker": speaker.value if speaker else None} if self.keep_columns else {}
             return Record(line.key, fields, line.source, speaker.value if speaker else "")
 
         for line in self._lines(folder / "text"):

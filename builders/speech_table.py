@@ -56,9 +56,7 @@ class SpeechTable(Builder):
     def _records_in(self, table: Any, split_cells: set[str] | None) -> Iterator[Record | Reject]:
         columns, folders, suffixes = self.columns(), self._folders(table), list(self._finder.suffixes)
         for row in table:
-            cells = (
-                {} if isinstance(row, Reject) else {role: row.get(name) for role, name in table.roles.items()}
-            )
+            cells = {} if isinstance(row, Reject) else table.cells(row)
             if split_cells is not None and cells.get("split", "") not in split_cells:
                 continue
             if isinstance(row, Reject):

@@ -79,7 +79,9 @@ class AudioProcessor(Processor):
                 f"The audio processor needs a column of audio called audio, not {', '.join(columns)}. "
                 "Pass another --processor."
             )
-        return Features({**columns, "audio": Audio(self.sampling_rate), "duration": Value("float64")})
+        # A source's declared rate is the one that its readers resample to, whatever the files' own.
+        audio = Audio(self.sampling_rate or columns["audio"].sampling_rate)
+        return Features({**columns, "audio": audio, "duration": Value("float64")})
 
     def estimate_bytes(self, record: Record) -> int:
         if not self._encodes:
@@ -134,7 +136,9 @@ def _librosa_trim() -> Any:
     try:
         from librosa.effects import trim
     except ImportError as error:
-        raise ShardsmithError(f"--trim-silence needs librosa: pip install 'shardsmith[librosa]' ({error})") from None
+        raise ShardsmithError(
+            f"--trim-silence needs librosa: pip install 'shardsmith[librosa]' ({error})"
+        ) from None
     return trim
 
 

@@ -22,8 +22,8 @@ _NO_OTHER_INPUTS = {"protocol_whitelist": "none"}
 # FFmpeg searches a 16-bit WAV for a compressed stream in disguise, which takes ten times as long as decoding.
 _BRIEF_PROBE = {"max_probe_packets": "1"}
 # How far the sound may fall short of the length in the header. Codecs pad, and containers round.
-_MP4 = "mov,mp4,m4a,3gp,3g2,mj2"
-SLACK_SECONDS = {"flac": 1e-6, _MP4: 0.15, "matroska,webm": 0.15, "ogg": 0.15}
+MP4 = "mov,mp4,m4a,3gp,3g2,mj2"
+SLACK_SECONDS = {"flac": 1e-6, MP4: 0.15, "matroska,webm": 0.15, "ogg": 0.15}
 # Full scale is 1, though some programs write floats at the scale of 32-bit integers.
 _LOUDEST = 2.0**32
 _NOT_SOUND = "samples that are not numbers, or far out of range"
@@ -197,7 +197,7 @@ def _demux_and_decode(content: bytes, name: str, max_seconds: float, gather: _Ga
         if declared - (1 if kind == "wav" else slack) > max_seconds:
             raise _TooLongError
         # AAC fills up its last frame, which must not push a clip over the limit.
-        is_padded = kind == _MP4 and 0 < declared <= max_seconds
+        is_padded = kind == MP4 and 0 < declared <= max_seconds
         frames = _within(max_seconds + (slack if is_padded else 0), container.decode(stream))
         stretches = [(gather(run), rate) for (rate, _, _), run in groupby(frames, _kind)]
     seconds = sum(len(samples) / rate for samples, rate in stretches)

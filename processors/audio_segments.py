@@ -13,7 +13,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import IO, Any, BinaryIO
+from typing import IO, Any, BinaryIO, cast
 
 import av
 import numpy as np
@@ -21,6 +21,7 @@ import numpy as np
 from shardsmith import Reject, current_limits
 
 from .audio_decoding import (
+    MP4,
     SLACK_SECONDS,
     cut_short,
     declared_seconds,
@@ -34,10 +35,10 @@ from .audio_headers import is_cut, states_frame_count
 
 _PCM_CONTAINERS = ("wav", "w64", "aiff", "au", "nistsphere")
 # A lossy decoder needs some sound before the segment to be in the state that a whole decoding gives it.
-_LEAD_IN_SECONDS = {("flac", "flac"): 0, ("mp3", "mp3float"): 1, ("ogg", "opus"): 1}
+_LEAD_IN_SECONDS = {("flac", "flac"): 0, ("mp3", "mp3float"): 1, ("ogg", "opus"): 1, (MP4, "aac"): 1}
 # Times are rounded, so a last segment may end a little after its recording. Kaldi allows as much.
 _OVERSHOOT_SECONDS = 0.5
-_OPEN_MP3_FILES = 16
+_OPEN_FILES = 16
 _DECODED_RECORDINGS = 64
 _DECODED_BYTES = 2 << 30
 # A few MB of silence can decode to weeks, and fill the disk.
@@ -57,8 +58,8 @@ class _Decoded:
 class _Kept:
     """What one thread keeps from a segment to the next, the last used last."""
 
-    mp3s: OrderedDict[Any, tuple[ExitStack, BinaryIO, Any]] = field(default_factory=OrderedDict)
-    """Open, since FFmpeg indexes an MP3's frames on the way to each place that it seeks."""
+    indexed: OrderedDict[Any, tuple[ExitStack, BinaryIO, Any]] = field(default_factory=OrderedDict)
+    """MP3 and MP4 files, left open since FFmpeg's index of their frames takes long to make."""
     decoded: OrderedDict[Any, _Decoded | tuple[str, str]] = field(default_factory=OrderedDict)
     """Or the reason and detail of the recording's reject."""
     process: int = field(default_factory=os.getpid)
@@ -125,17 +126,17 @@ def _by_seeking(segment: Any, limits: Any, kept: _Kept) -> tuple[np.ndarray, int
 def _opened(segment: Any, kept: _Kept) -> Iterator[tuple[BinaryIO, Any]]:
     # A segment near the start is read without a seek, and so needs a file that nothing was read from.
     is_far_in = segment.start > 2 * max(_LEAD_IN_SECONDS.values())
-    if is_far_in and segment.recording in kept.mp3s:
-        kept.mp3s.move_to_end(segment.recording)
-        yield kept.mp3s[segment.recording][1:]
+    if is_far_in and segment.recording in kept.indexed:
+        kept.indexed.move_to_end(segment.recording)
+        yield kept.indexed[segment.recording][1:]
         return
     with ExitStack() as stack:
         file = stack.enter_context(segment.open_recording())
         container = stack.enter_context(open_audio(file, segment.recording.name))
-        if is_far_in and container.format.name == "mp3":
-            kept.mp3s[segment.recording] = stack.pop_all(), file, container
-            if len(kept.mp3s) > _OPEN_MP3_FILES:
-                kept.mp3s.popitem(last=False)[1][0].close()
+        if is_far_in and container.format.name in ("mp3", MP4):
+            kept.indexed[segment.recording] = stack.pop_all(), file, container
+            if len(kept.indexed) > _OPEN_FILES:
+                kept.indexed.popitem(last=False)[1][0].close()
         yield file, container
 
 
@@ -147,10 +148,19 @@ def _placed_frames(container: Any, start: int) -> Iterator[tuple[float, av.Audio
         if start > 0:
             container.seek(origin + int(start / samples_per_tick), stream=stream)
         scale = float(samples_per_tick)
-        for frame in container.decode(stream):
+        is_fresh = start > 0 and stream.codec_context.name == "aac"
+        for frame in _decoded_afresh(container, stream) if is_fresh else container.decode(stream):
             yield math.inf if frame.pts is None else round((frame.pts - origin) * scale), frame
     except av.FFmpegError:
         yield math.inf, av.AudioFrame()
+
+
+def _decoded_afresh(container: Any, stream: Any) -> Iterator[av.AudioFrame]:
+    """AAC draws noise from a generator that no seek resets, so earlier segments would change this one."""
+    decoder = cast(av.AudioCodecContext, av.CodecContext.create("aac", "r"))
+    decoder.extradata = stream.codec_context.extradata
+    for packet in container.demux(stream):
+        yield from decoder.decode(packet)
 
 
 def _page_is_in_place(container: Any, position: float) -> bool:

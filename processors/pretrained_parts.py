@@ -61,7 +61,8 @@ def load_parts(name: str, columns: Collection[str]) -> Parts:
     if not medium and (media or "text" not in columns):
         wanted = " or ".join(media) or "text"
         raise ShardsmithError(
-            f"{name} takes {wanted}, and the corpus has no such column. Pass another --model."
+            f"{name} takes {wanted}, and the corpus has no such column. Pass another --model, or name the "
+            f"column with --{(media or ['text'])[0]}-column if the builder has that option."
         )
 
     import transformers

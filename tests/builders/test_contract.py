@@ -11,11 +11,19 @@ from support.conversations import chat, picture, save_rows
 from support.features import write_features
 from support.images import plain, tar_of
 from support.outputs import python, rejects
-from support.speech import common_voice, kaldi, librispeech, parquet_file, sound_file, speech_list, write_files
+from support.speech import (
+    common_voice,
+    kaldi,
+    librispeech,
+    parquet_file,
+    sound_file,
+    speech_list,
+    write_files,
+)
 
 import shardsmith
 from shardsmith import registry
-from shardsmith.scripts.cli import main
+from shardsmith.scripts.cli import commands
 
 
 def _common_voice(folder):
@@ -24,7 +32,9 @@ def _common_voice(folder):
 
 
 def _hf_dataset(folder):
-    rows = [{"audio": {"bytes": clip}, "text": "hi", "lang": "en"} for clip in (sound_file(), b"", sound_file())]
+    rows = [
+        {"audio": {"bytes": clip}, "text": "hi", "lang": "en"} for clip in (sound_file(), b"", sound_file())
+    ]
     features = {"audio": Audio(), "text": Value("string"), "lang": Value("string")}
     write_files(folder, {"data/train.parquet": parquet_file(rows, features)})
     return 3
@@ -55,7 +65,9 @@ def _people(folder):
 
 def _sharegpt(folder):
     write_files(folder, {"a.png": picture(0)})
-    save_rows(folder / "chats.jsonl", [chat("<image>What?", image=name) for name in ("a.png", "b.png", "a.png")])
+    save_rows(
+        folder / "chats.jsonl", [chat("<image>What?", image=name) for name in ("a.png", "b.png", "a.png")]
+    )
     return 3
 
 
@@ -70,7 +82,14 @@ def _video_features(folder):
 
 
 def _webdataset(folder):
-    members = {"a.jpg": plain(), "a.json": b"1", "b.jpg": plain(), "b.json": b"{", "c.jpg": plain(), "c.json": b"2"}
+    members = {
+        "a.jpg": plain(),
+        "a.json": b"1",
+        "b.jpg": plain(),
+        "b.json": b"{",
+        "c.jpg": plain(),
+        "c.json": b"2",
+    }
     write_files(folder, {"000.tar": tar_of(members)})
     return 3
 
@@ -85,16 +104,21 @@ def test_it_is_detected_accounts_for_each_row_and_gives_the_same_rows_both_ways(
     options = {"model": tiny} if is_speech else {}
 
     flags = [f"--{option}={value}" for option, value in options.items()]
-    done = CliRunner().invoke(main, ["build", str(source), str(out), "--json", "--num-proc=1", *flags])
+    done = CliRunner().invoke(commands, ["build", str(source), str(out), "--json", "--num-proc=1", *flags])
     assert done.exit_code == 0, done.output
     summary = json.loads(done.stdout)
     assert summary["builder"] == name
-    counts = [sum(split[kind] for split in summary["splits"].values()) for kind in ("rows", "rejected", "filtered")]
+    counts = [
+        sum(split[kind] for split in summary["splits"].values()) for kind in ("rows", "rejected", "filtered")
+    ]
     assert counts == [listed - 1, 1, 0]
     (reject,) = rejects(out)
     assert reject["source"] and str(tmp_path) not in json.dumps(reject)
 
-    loaded, built = load_dataset(f"shardsmith:{name}", data_dir=str(source), **options), load_dataset(str(out))
+    loaded, built = (
+        load_dataset(f"shardsmith:{name}", data_dir=str(source), **options),
+        load_dataset(str(out)),
+    )
     assert loaded.keys() == built.keys() == summary["splits"].keys()
     for split, rows in loaded.items():
         assert rows.features == built[split].features
@@ -104,13 +128,16 @@ def test_it_is_detected_accounts_for_each_row_and_gives_the_same_rows_both_ways(
 
 @pytest.mark.parametrize("name", registry.installed("builders"))
 def test_it_does_not_claim_what_is_no_corpus(name, tmp_path):
-    write_files(tmp_path, {"README.md": "# Notes", "notes/a.txt": "Buy milk, eggs", "setup.json": "{}", "x": b"\xff\0"})
+    write_files(
+        tmp_path,
+        {"README.md": "# Notes", "notes/a.txt": "Buy milk, eggs", "setup.json": "{}", "x": b"\xff\0"},
+    )
     builder = registry.find_builder(name)[1]
     assert [builder.detect(path) for path in (tmp_path, tmp_path / "notes", tmp_path / "x")] == [0, 0, 0]
 
 
 def test_importing_every_builder_and_processor_loads_no_heavy_library():
-    code = "import sys; from shardsmith.registry import working as w; w('builders'); w('processors'); print(*sys.modules)"
-    loaded = set(python(code).stdout.split())
+    code = "from shardsmith.registry import working; working('builders'); working('processors')"
+    loaded = set(python(f"{code}; import sys; print(*sys.modules)").stdout.split())
     assert "shardsmith.processors.pretrained" in loaded
     assert not loaded & {"librosa", "numba", "torch", "transformers"}

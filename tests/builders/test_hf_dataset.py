@@ -9,14 +9,16 @@ import zipfile
 import datasets
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from datasets import Array2D, Audio, ClassLabel, Features, Image, List, Value, load_dataset
 from support.hub import Hub, talk_to
 from support.images import plain, tar_of
-from support.outputs import assert_same_rows, cli, published_bytes, rejects
+from support.outputs import assert_same_rows, published_bytes, rejects
 from support.speech import listed, parquet_file, sound_file, spoken_parquet, tone, write_files
 
 import shardsmith
 from shardsmith import ShardsmithError, UsageError
+from shardsmith.scripts.cli import commands
 
 REPO = "user/spoken"
 CARD = """---
@@ -28,6 +30,7 @@ configs:
 dataset_info:
 - config_name: en
   features: [{name: audio, dtype: audio}, {name: sentence, dtype: string}, {name: locale, dtype: string}]
+- config_name: hi
 ---
 """
 
@@ -44,12 +47,15 @@ def hub(server, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     talk_to(server, monkeypatch, tmp_path)
     files = {"en/train.parquet": (3, 0), "en/test.parquet": (2, 10), "hi/0.parquet": (1, 20)}
-    server.create(REPO, {"README.md": CARD.encode(), **{name: spoken_parquet(*rows) for name, rows in files.items()}})
+    server.create(
+        REPO, {"README.md": CARD.encode(), **{name: spoken_parquet(*rows) for name, rows in files.items()}}
+    )
     return server
 
 
 @pytest.fixture(autouse=True)
 def without_torchcodec(monkeypatch):
+    monkeypatch.setattr(datasets.config, "TORCHCODEC_AVAILABLE", False)
     for module in ("torchcodec", "torchcodec.encoders", "torchcodec.decoders"):
         monkeypatch.setitem(sys.modules, module, None)
 
@@ -65,11 +71,18 @@ def texts(out, split="train"):
 
 
 def test_a_hub_name_and_config_by_command_and_by_load_dataset(hub, out, tiny):
-    cli("build", REPO, out, "--dataset-config", "en", "--model", tiny)
+    # In this process, since only a setting in memory keeps `datasets` from asking the viewer's host.
+    done = CliRunner().invoke(commands, ["build", REPO, str(out), "--dataset-config", "en", "--model", tiny])
+    assert done.exit_code == 0, done.output
     assert texts(out, "train_100") == ["LINE 0", "LINE 1", "LINE 2"]
     rows = list(shardsmith.read(out, "test"))
-    assert [(row["key"], row["language"], row["duration"]) for row in rows] == [("10", "en", 0.5), ("11", "en", 0.5)]
-    assert_same_rows(load_dataset("shardsmith:hf_dataset", "en", data_dir=REPO, model=tiny, split="test"), rows)
+    assert [(row["key"], row["language"], row["duration"]) for row in rows] == [
+        ("10", "en", 0.5),
+        ("11", "en", 0.5),
+    ]
+    assert_same_rows(
+        load_dataset("shardsmith:hf_dataset", "en", data_dir=REPO, model=tiny, split="test"), rows
+    )
 
 
 def test_only_the_wanted_split_is_downloaded(hub, out, tmp_path):
@@ -102,13 +115,19 @@ def test_what_is_wrong_with_a_name_is_said(hub, out, tmp_path):
             build(REPO, out, dataset_config=config)
     with pytest.raises(ShardsmithError, match="user/typo does not exist here"):
         build("user/typo", out)
+    (tmp_path / "corpora/hi").mkdir(parents=True)
+    with pytest.raises(ShardsmithError, match=r"Did you mean corpora/hi\?"):
+        build("corpra/hi", out)
     (tmp_path / "user").mkdir()
-    with pytest.raises(ShardsmithError, match="does not exist. Name the corpus"):
+    with pytest.raises(ShardsmithError, match=r"does not exist\. Name the corpus"):
         build(REPO, out)
 
 
 def test_a_loading_script_is_never_run(hub, out, tmp_path):
-    files = {"scripted.py": f"open({str(tmp_path / 'ran')!r}, 'w')".encode(), "train.parquet": spoken_parquet()}
+    files = {
+        "scripted.py": f"open({str(tmp_path / 'ran')!r}, 'w')".encode(),
+        "train.parquet": spoken_parquet(),
+    }
     hub.create("user/scripted", files)
     for source in ("user/scripted", write_files(tmp_path / "scripted", files)):
         with pytest.raises(ShardsmithError, match=r"scripted\.py"):
@@ -119,7 +138,9 @@ def test_a_loading_script_is_never_run(hub, out, tmp_path):
 def test_a_repos_rows_may_name_its_files_and_not_this_machines(hub, out, tmp_path):
     private = write_files(tmp_path, {"private.wav": None}) / "private.wav"
     rows = [{"audio": {"path": path}} for path in ("clips/a.bin", str(private), f"file://{private}")]
-    hub.create("user/paths", {"train.parquet": parquet_file(rows, {"audio": Audio()}), "clips/a.bin": sound_file()})
+    hub.create(
+        "user/paths", {"train.parquet": parquet_file(rows, {"audio": Audio()}), "clips/a.bin": sound_file()}
+    )
     build("user/paths", out)
     assert len(shardsmith.read(out)) == 1
     assert [reject["reason"] for reject in rejects(out)] == ["missing_media"] * 2
@@ -132,16 +153,25 @@ def test_repos_of_loose_files_need_no_torchcodec(hub, out, kind):
         for name, content in loose.items():
             archive.writestr(name, content)
     tar = tar_of({"a.wav": sound_file(), "a.txt": b"hi"})
-    hub.create("user/loose", {"audiofolder": loose, "zip": {"train.zip": packed.getvalue()}, "webdataset": {"train.tar": tar}}[kind])
+    hub.create(
+        "user/loose",
+        {"audiofolder": loose, "zip": {"train.zip": packed.getvalue()}, "webdataset": {"train.tar": tar}}[
+            kind
+        ],
+    )
     build("user/loose", out, processor="audio")
-    assert [(row["key"], row["text"], row["audio"]) for row in shardsmith.read(out, decode=False)] == [("a", "hi", sound_file())]
+    assert [(row["key"], row["text"], row["audio"]) for row in shardsmith.read(out, decode=False)] == [
+        ("a", "hi", sound_file())
+    ]
 
 
 def test_records_refer_to_their_media(tmp_path):
     clips = [sound_file(tone(3, pitch=pitch)) for pitch in (300, 400, 500)]
     rows = [{"audio": {"bytes": clip}, "raw": clip, "speaker_id": n} for n, clip in enumerate(clips)]
     features = {"audio": Audio(), "raw": Value("large_binary"), "speaker_id": Value("int64")}
-    records = listed("hf_dataset", write_files(tmp_path, {"train.parquet": parquet_file(rows, features)}))["train"]
+    records = listed("hf_dataset", write_files(tmp_path, {"train.parquet": parquet_file(rows, features)}))[
+        "train"
+    ]
     assert len(pickle.dumps(records)) < len(clips[0]) / 20
     assert [(row.fields["audio"].read(), row.fields["raw"].read(), row.speaker) for row in records] == [
         (clip, clip, str(n)) for n, clip in enumerate(clips)
@@ -166,7 +196,11 @@ def test_every_kind_of_column_arrives_as_it_was(tmp_path, out):
         "blob": b"",
         "pair": {"de": "ja", "en": "yes"},
     }
-    rows = [{**dict.fromkeys(full), "label": -1, "pair": full["pair"]}, full, {**full, "pages": [], "blob": b"\0"}]
+    rows = [
+        {**dict.fromkeys(full), "label": -1, "pair": full["pair"]},
+        full,
+        {**full, "pages": [], "blob": b"\0"},
+    ]
     source = write_files(tmp_path / "source", {"train.parquet": parquet_file(rows, features)})
     assert build(source, out)["processor"] == "none"
     built = load_dataset(str(out), split="train").remove_columns("key")
@@ -189,7 +223,13 @@ def test_columns_are_named_for_the_processors(tmp_path, out, tiny):
     assert build(source, out)["processor"] == "image"
     build(source, out, audio_column="take", text_column="said", model=tiny)
     (built,) = shardsmith.read(out, decode=False)
-    assert [built[name] for name in ("key", "text", "source_text", "language", "image")] == ["k", "hi", "x", "hi", plain()]
+    assert [built[name] for name in ("key", "text", "source_text", "language", "image")] == [
+        "k",
+        "hi",
+        "x",
+        "hi",
+        plain(),
+    ]
     assert [reject["reason"] for reject in rejects(out)] == ["missing_media"]
     with pytest.raises(UsageError, match="key, take, text, said"):
         build(source, out, text_column="photo")
@@ -207,7 +247,9 @@ def test_an_edit_to_a_folder_with_a_card_is_seen(tmp_path):
 
 
 def test_one_file_a_saved_dataset_and_captioned_images(tmp_path):
-    source = write_files(tmp_path / "source", {"a[1].parquet": spoken_parquet(2), "b.parquet": spoken_parquet(1, 9)})
+    source = write_files(
+        tmp_path / "source", {"a[1].parquet": spoken_parquet(2), "b.parquet": spoken_parquet(1, 9)}
+    )
     build(source / "a[1].parquet", tmp_path / "file", processor="audio")
     assert texts(tmp_path / "file") == ["LINE 0", "LINE 1"]
 
@@ -221,5 +263,5 @@ def test_one_file_a_saved_dataset_and_captioned_images(tmp_path):
 
 
 def test_a_damaged_file_is_an_error_that_says_so(tmp_path, out):
-    with pytest.raises(ShardsmithError, match="does not open with load_dataset.*Parquet"):
+    with pytest.raises(ShardsmithError, match=r"does not open with load_dataset.*Parquet"):
         build(write_files(tmp_path / "source", {"train.parquet": spoken_parquet()[:-50]}), out)

@@ -38,14 +38,18 @@ def test_it_wins_over_a_list_beside_it_and_leaves_out_derived_directories(tmp_pa
         shutil.copytree(tmp_path / "data/train", tmp_path / "data" / copy, ignore=lambda *_: ["split4"])
     for source in ("", "data", "data/train", "data/train/wav.scp"):
         assert detect_builder(tmp_path / source)[0] == "kaldi"
-    assert {split: len(rows) for split, rows in listed("kaldi", tmp_path).items()} == {"train": 3, "validation": 3}
+    assert {split: len(rows) for split, rows in listed("kaldi", tmp_path).items()} == {
+        "train": 3,
+        "validation": 3,
+    }
     assert "train_5k" in caplog.text
 
 
 def test_every_utterance_is_written_or_rejected_and_no_command_runs(tmp_path, out):
     files = {
         "wav.scp": f"ok my take.wav\npipe touch {tmp_path}/ran |\nark raw.ark:17\n",
-        "segments": "a ok 0 1\nb pipe 0 1\nc ark 0 1\nd gone 0 1\ne ok 1\nf ok 2 1\ng ok 50 51\nh ok 1 2\ni ok 0 35\n",
+        "segments": "a ok 0 1\nb pipe 0 1\nc ark 0 1\nd gone 0 1\n"
+        "e ok 1\nf ok 2 1\ng ok 50 51\nh ok 1 2\ni ok 0 35\n",
         "text": "".join(f"{key} hi\n" for key in "abcdefgza") + "i\n",
         "my take.wav": sound_file(tone(40)),
     }
@@ -73,10 +77,18 @@ def test_without_segments_or_text_each_recording_is_a_clip(tmp_path, out):
     ]
 
 
+def test_speakers_can_be_kept(tmp_path, out):
+    shardsmith.build(kaldi(tmp_path / "k"), out, processor="audio", keep_columns=True, num_proc=1)
+    assert [row["speaker"] for row in shardsmith.read(out)] == ["ann", "ann", "bob"]
+
+
 def test_whisper_takes_the_segments_of_a_recording_over_30_seconds(tmp_path, out, tiny):
     kaldi(tmp_path / "k", sound_file(tone(40)))
     summary = shardsmith.build(tmp_path / "k", out, model=tiny, language="en", keep_audio=True, num_proc=1)
-    assert [(row["duration"], len(row["audio"]["array"])) for row in shardsmith.read(out)] == [(0.75, 12000), (1.5, 24000)]
+    assert [(row["duration"], len(row["audio"]["array"])) for row in shardsmith.read(out)] == [
+        (0.75, 12000),
+        (1.5, 24000),
+    ]
     assert summary["splits"]["train"]["rejected_by_reason"] == {"audio_too_long": 1}
 
 
@@ -85,7 +97,9 @@ def test_real_segments_equal_soundfiles_slices(real_data, out):
     shardsmith.build(source, out, processor="audio", num_proc=2)
     sound, rate = soundfile.read(source / "audio/sample.wav", dtype="float32")
     lines = map(str.split, (source / "data/segments").read_text().splitlines())
-    expected = {key: sound[round(float(start) * rate) : round(float(end) * rate)] for key, _, start, end in lines}
+    expected = {
+        key: sound[round(float(start) * rate) : round(float(end) * rate)] for key, _, start, end in lines
+    }
     assert len(expected) == 13
     np.testing.assert_equal({row["key"]: row["audio"]["array"] for row in shardsmith.read(out)}, expected)
 

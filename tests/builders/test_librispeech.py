@@ -10,7 +10,10 @@ from shardsmith.registry import detect_builder
     ("subsets", "splits"),
     [
         (["train-clean-100", "dev-clean"], ["train", "validation"]),
-        (["train-clean-100", "train-other-500", "test-other"], ["train_clean_100", "train_other_500", "test"]),
+        (
+            ["train-clean-100", "train-other-500", "test-other"],
+            ["train_clean_100", "train_other_500", "test"],
+        ),
         (["mine"], ["train"]),
     ],
 )

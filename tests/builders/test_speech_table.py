@@ -24,11 +24,15 @@ def lines(*rows):
 
 
 CSV = 'file_name,transcription\na.wav,None\nb.wav,"He said ""007, 1.50"\n'
-JSON = [{"audio_filepath": f"/gone/{name}", "duration": 9, "text": text} for name, text in zip(CLIPS, TEXTS, strict=True)]
+JSON = [
+    {"audio_filepath": f"/gone/{name}", "duration": 9, "text": text}
+    for name, text in zip(CLIPS, TEXTS, strict=True)
+]
 SAME_LISTS = {
     "metadata.csv": CSV,
     "utf16.csv": CSV.replace("\n", "\r\n").encode("utf-16"),
-    "titled.csv": "Audio, March\n\n" + CSV.replace("file_name,transcription", "File Name, Transcription").strip(),
+    "titled.csv": "Audio, March\n\n"
+    + CSV.replace("file_name,transcription", "File Name, Transcription").strip(),
     "semicolons.csv": 'size;wav_filename;transcript\r1;a.wav;None\r2;b.wav;"He said ""007, 1.50"\r',
     "unknown_audio_name.tsv": f"sentence\tsound\n{TEXTS[0]}\ta.wav\n{TEXTS[1]}\t.\\b.wav\n",
     "ids.tsv": f"ID\ttext\na\t{TEXTS[0]}\nb\t{TEXTS[1]}\n",
@@ -45,7 +49,9 @@ SAME_LISTS = {
 
 @pytest.mark.parametrize("name", SAME_LISTS)
 def test_any_form_of_a_list_gives_the_same_rows(tmp_path, name):
-    write_files(tmp_path, {**CLIPS, name: SAME_LISTS[name], "._" + name: b"\0\5", "notes.txt": "See a.wav, first"})
+    write_files(
+        tmp_path, {**CLIPS, name: SAME_LISTS[name], "._" + name: b"\0\5", "notes.txt": "See a.wav, first"}
+    )
     for source in (tmp_path, tmp_path / name):
         (rows,) = rows_of(source).values()
         assert [(row.key, row.fields["text"]) for row in rows] == list(zip("ab", TEXTS, strict=True))
@@ -54,7 +60,9 @@ def test_any_form_of_a_list_gives_the_same_rows(tmp_path, name):
 
 def test_ids_stay_text_and_each_bad_row_is_named(tmp_path, out):
     good = [{"id": id, "audio": "a.wav", "text": 1.50} for id in (17, "000123", "x/y.z", None, 17)]
-    bad = '{"audio": "a.wav", "te\n' + lines({"text": "hi"}, {"audio": "c.wav", "text": "hi"}, {"audio": "a.wav"})
+    bad = '{"audio": "a.wav", "te\n' + lines(
+        {"text": "hi"}, {"audio": "c.wav", "text": "hi"}, {"audio": "a.wav"}
+    )
     write_files(tmp_path / "corpus", {**CLIPS, "list.jsonl": lines(*good).replace("1.5", "1.50") + bad})
     shardsmith.build(tmp_path / "corpus", out, processor="audio", num_proc=1)
     rows = list(shardsmith.read(out))
@@ -67,9 +75,16 @@ def test_ids_stay_text_and_each_bad_row_is_named(tmp_path, out):
 
 
 def test_columns_that_cannot_be_guessed_are_asked_for(tmp_path):
-    source = write_files(tmp_path, {**CLIPS, "list.csv": "Take,Words Said,spk,mood\na,hi,ann,glad\n"}) / "list.csv"
+    source = (
+        write_files(tmp_path, {**CLIPS, "list.csv": "Take,Words Said,spk,mood\na,hi,ann,glad\n"}) / "list.csv"
+    )
     (row,) = rows_of(source, audio_column="take", text_column="Words Said", keep_columns=True)["train"]
-    assert (row.fields["text"], row.speaker, row.fields["mood"], row.fields["audio"].found) == ("hi", "ann", "glad", True)
+    assert (row.fields["text"], row.speaker, row.fields["mood"], row.fields["audio"].found) == (
+        "hi",
+        "ann",
+        "glad",
+        True,
+    )
     with pytest.raises(ShardsmithError, match="--audio-column with one of: take, words_said"):
         rows_of(source)
     with pytest.raises(ShardsmithError, match="--text-column with one of: take, words_said"):
@@ -115,12 +130,16 @@ def test_splits_go_by_a_column_too(tmp_path):
             {"audio": "long.flac", "text": "c", "offset": 2.5},
         ),
         "path;start;end;text\nlong.flac;0;1;a\nlong.flac;1,25;1,75;b\nlong.flac;0:02.5;;c\n",
+        "path,start_ms,stop_ms,text\nlong.flac,0,1000,a\nlong.flac,1250,1750,b\nlong.flac,2500,,c\n",
+        "path,Begin Sec,End Sec,text\nlong.flac,0,1,a\nlong.flac,1.25,1.75,b\nlong.flac,2.5,3,c\n",
     ],
-    ids=["nemo", "spreadsheet"],
+    ids=["nemo", "spreadsheet", "milliseconds", "seconds"],
 )
 def test_segments(tmp_path, out, content):
     sound = np.random.default_rng(0).integers(-9999, 9999, 48000).astype(np.int16)
-    source = write_files(tmp_path / "corpus", {"long.flac": sound_file(sound, format="FLAC"), "list.csv": content})
+    source = write_files(
+        tmp_path / "corpus", {"long.flac": sound_file(sound, format="FLAC"), "list.csv": content}
+    )
     shardsmith.build(source, out, processor="none", num_proc=1)
     np.testing.assert_equal(
         [row["audio"]["array"] * 32768 for row in shardsmith.read(out)],
@@ -130,7 +149,9 @@ def test_segments(tmp_path, out, content):
 
 
 def test_bytes_do_not_depend_on_workers_and_a_moved_segment_rebuilds_its_shard(tmp_path):
-    rows = [{"audio": "long.mp3", "text": "a", "offset": start * 7 % 12 / 2, "duration": 1} for start in range(12)]
+    rows = [
+        {"audio": "long.mp3", "text": "a", "offset": start * 7 % 12 / 2, "duration": 1} for start in range(12)
+    ]
     files = {"long.mp3": sound_file(tone(7, pitch=333), format="MP3"), "list.json": lines(*rows)}
     source, options = write_files(tmp_path / "corpus", files), {"processor": "audio", "shard_samples": 4}
     for workers in (1, 3):

@@ -23,7 +23,12 @@ def build(tmp_path, clips, **options):
 
 def test_a_sound_file_keeps_its_bytes_and_any_other_is_rejected(tmp_path):
     good = {"a.wav": sound_file(np.stack([tone(), tone()], 1)), "b.mp3": sound_file(tone(2), format="MP3")}
-    bad = {"c.wav": sound_file()[:-100], "d.wav": b"junk", "e.wav": b"", "f.wav": sound_file([np.nan], subtype="FLOAT")}
+    bad = {
+        "c.wav": sound_file()[:-100],
+        "d.wav": b"junk",
+        "e.wav": b"",
+        "f.wav": sound_file([np.nan], subtype="FLOAT"),
+    }
     rows, _ = build(tmp_path, good | bad)
     assert [row["audio"] for row in rows.values()] == list(good.values())
     assert [row["duration"] for row in rows.values()] == [0.5, 2]
@@ -36,7 +41,9 @@ def test_resampled_flac_equals_soxr_and_does_not_wrap_around(tmp_path):
     rows, _ = build(tmp_path, {"a.wav": sound_file(loud, 44100, subtype="FLOAT")}, sampling_rate=16000)
     with soundfile.SoundFile(io.BytesIO(rows["a"]["audio"])) as file:
         assert (file.format, file.samplerate, file.channels, file.frames) == ("FLAC", 16000, 1, 16000)
-        np.testing.assert_allclose(file.read(), soxr.resample(loud, 44100, 16000, "HQ").clip(-1, 1), 0, 2**-15)
+        np.testing.assert_allclose(
+            file.read(), soxr.resample(loud, 44100, 16000, "HQ").clip(-1, 1), 0, 2**-15
+        )
     assert rows["a"]["duration"] == 1
 
 
@@ -83,7 +90,11 @@ def test_options_that_make_no_sense_are_refused(tmp_path, options):
 
 @pytest.mark.parametrize("options", [{}, {"sampling_rate": 8000}])
 def test_the_length_limit_names_its_flag(tmp_path, options):
-    clips = {"a.wav": sound_file(tone(2)), "b.wav": sound_file(tone(2.1)), "c.mp3": sound_file(tone(3), format="MP3")}
+    clips = {
+        "a.wav": sound_file(tone(2)),
+        "b.wav": sound_file(tone(2.1)),
+        "c.mp3": sound_file(tone(3), format="MP3"),
+    }
     rows, _ = build(tmp_path, clips, max_audio_seconds=2, **options)
     assert list(rows) == ["a"]
     assert ["--max-audio-seconds" in reject["detail"] for reject in rejects(tmp_path / "out")] == [True, True]

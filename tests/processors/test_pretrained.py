@@ -1,6 +1,7 @@
 """Held against the models' own processors."""
 
 import json
+import logging
 
 import numpy as np
 import PIL.Image
@@ -35,7 +36,8 @@ def pictures(tmp_path):
 
 
 def build(source, out, model, **options):
-    summary = shardsmith.build(source, out, processor="transformers", model=model, **{"num_proc": 1, **options})
+    options = {"num_proc": 1, "shuffle": "none", **options}
+    summary = shardsmith.build(source, out, processor="transformers", model=model, **options)
     return list(shardsmith.read(out, next(iter(summary["splits"]))))
 
 
@@ -44,7 +46,9 @@ def test_wav2vec2_on_librispeech(real_data, out, wav2vec2):
     rows = build(source, out, WAV2VEC2, num_proc=2)
     assert len(rows) == 4
     for row, path in zip(rows, sorted(source.rglob("*.flac")), strict=True):
-        expected = wav2vec2[1](audio=soundfile.read(path, dtype="float32")[0], text=row["text"], sampling_rate=16000)
+        expected = wav2vec2[1](
+            audio=soundfile.read(path, dtype="float32")[0], text=row["text"], sampling_rate=16000
+        )
         np.testing.assert_array_equal(row["input_values"], expected["input_values"][0])
         assert row["labels"] == expected["labels"]
 
@@ -53,13 +57,17 @@ def test_wav2vec2_on_segments(tmp_path, out, wav2vec2):
     sound, (folder, processor) = tone(4, pitch=333), wav2vec2
     row = build(kaldi(tmp_path / "k", sound_file(sound, subtype="FLOAT")), out, folder)[0]
     expected = processor(audio=sound[4000:16000], text="HELLO", sampling_rate=16000)
-    np.testing.assert_equal([row["input_values"], row["labels"]], [expected["input_values"][0], expected["labels"]])
+    np.testing.assert_equal(
+        [row["input_values"], row["labels"]], [expected["input_values"][0], expected["labels"]]
+    )
 
 
-def test_text_that_the_vocabulary_lacks_does_not_pass_in_silence(tmp_path, out, wav2vec2, caplog):
+def test_text_that_the_vocabulary_lacks_does_not_pass_in_silence(tmp_path, out, wav2vec2, capfd, monkeypatch):
+    # The warning comes from a worker process.
+    monkeypatch.setattr(logging.getLogger("shardsmith"), "handlers", [logging.StreamHandler()])
     source, (folder, processor) = speech_list(tmp_path / "corpus", {"a.wav": None}, "Hello"), wav2vec2
     assert build(source, out, folder)[0]["labels"] == processor.tokenizer("Hello").input_ids
-    assert "4 of the text's 5 tokens" in caplog.text
+    assert "4 of the text's 5 tokens" in capfd.readouterr().err
     with pytest.raises(ShardsmithError, match="unknown_tokens"):
         build(source, out, folder, unknown_tokens="reject")
     (row,) = build(source, out, folder, text_case="upper", unknown_tokens="reject")
@@ -82,7 +90,9 @@ def test_outputs_may_differ_in_every_size_and_a_changed_setting_rebuilds(picture
         theirs = transformers.CLIPImageProcessor(size={"shortest_edge": side}, do_center_crop=False)
         theirs.save_pretrained(tmp_path / "model")
         for row, path in zip(build(tmp_path / "pets", out, tmp_path / "model"), pictures, strict=True):
-            np.testing.assert_array_equal(row["pixel_values"], theirs(PIL.Image.open(path))["pixel_values"][0])
+            np.testing.assert_array_equal(
+                row["pixel_values"], theirs(PIL.Image.open(path))["pixel_values"][0]
+            )
 
 
 def test_an_extractor_never_gets_to_cut_the_sound(tmp_path, out, tiny):
@@ -93,7 +103,9 @@ def test_an_extractor_never_gets_to_cut_the_sound(tmp_path, out, tiny):
 
 
 def test_a_model_of_text_alone(tmp_path, out):
-    model = snapshot_download("google-bert/bert-base-uncased", allow_patterns=["config.json", "tokenizer*", "vocab.txt"])
+    model = snapshot_download(
+        "google-bert/bert-base-uncased", allow_patterns=["config.json", "tokenizer*", "vocab.txt"]
+    )
     texts = parquet_file([{"text": "Hello there"}, {"text": "word " * 600}], {"text": Value("string")})
     (row,) = build(write_files(tmp_path / "texts", {"train.parquet": texts}), out, model)
     theirs = transformers.AutoTokenizer.from_pretrained(model)("Hello there")
@@ -107,7 +119,10 @@ def test_models_that_cannot_serve_are_refused(pictures, tmp_path, out, wav2vec2)
     with pytest.raises(ShardsmithError, match="takes audio"):
         build(tmp_path / "pets", out, wav2vec2[0])
     settings = {"image_processor_type": "Own", "auto_map": {"AutoImageProcessor": "own.Own"}}
-    files = {"preprocessor_config.json": json.dumps(settings), "own.py": f"open({str(tmp_path / 'ran')!r}, 'w')"}
+    files = {
+        "preprocessor_config.json": json.dumps(settings),
+        "own.py": f"open({str(tmp_path / 'ran')!r}, 'w')",
+    }
     with pytest.raises(ShardsmithError, match="never run"):
         build(tmp_path / "pets", out, write_files(tmp_path / "own", files))
     assert not (tmp_path / "ran").exists()

@@ -13,7 +13,7 @@ from .conversations import chat, picture, save_rows
 from .features import write_captions, write_features
 from .images import plain, tar_of, write_tree
 from .outputs import ROOT
-from .speech import common_voice, sound_file, tone
+from .speech import common_voice, kaldi, librispeech, sound_file, spoken_parquet, tone, write_files
 from .video import write_video
 
 MAKERS = {}
@@ -44,6 +44,37 @@ def _english(path):
 @makes("cv-corpus-17.0")
 def _release(path):
     common_voice(path / "hi")
+
+
+@makes("LJSpeech-1.1")
+def _ljspeech(path):
+    write_files(path, {"metadata.csv": "LJ001-0001|In 1450|In fourteen fifty\n", "wavs/LJ001-0001.wav": None})
+
+
+@makes("LibriSpeech")
+def _librispeech(path):
+    librispeech(path, ["train-clean-100", "test-clean"])
+
+
+@makes("kaldi-recipe")
+def _kaldi(path):
+    kaldi(path)
+
+
+@makes("calls.csv")
+def _calls(path):
+    write_files(path.parent, {path.name: "Take,Words said,Agent\ncall,Hello,Ann\n", "call.wav": None})
+
+
+@makes("meeting.jsonl")
+def _meeting(path):
+    rows = re.search(r"```json\n(.*?)```", (ROOT / "docs/segments.md").read_text("utf-8"), re.DOTALL)[1]
+    write_files(path.parent, {path.name: rows, "meeting.mp3": sound_file(tone(8), format="MP3")})
+
+
+@makes("spoken-dataset")
+def _spoken(path):
+    write_files(path, {"data/train.parquet": spoken_parquet()})
 
 
 @makes("out")

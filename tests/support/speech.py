@@ -97,7 +97,9 @@ def speech_list(folder, clips, text="HELLO"):
 def librispeech(folder, subsets=("dev-clean",)):
     for speaker, subset in enumerate(subsets, 84):
         chapter, stem = folder / subset / f"{speaker}/121123", f"{speaker}-121123"
-        clips = {f"{stem}-000{n}.flac": sound_file(tone(pitch=300 + speaker + n), format="FLAC") for n in range(2)}
+        clips = {
+            f"{stem}-000{n}.flac": sound_file(tone(pitch=300 + speaker + n), format="FLAC") for n in range(2)
+        }
         write_files(chapter, {**clips, f"{stem}.trans.txt": f"{stem}-0000 GO\n{stem}-0001 DO YOU HEAR"})
     return folder
 
@@ -123,7 +125,11 @@ def parquet_file(rows, features):
 
 def spoken_parquet(count=3, first=0):
     rows = [
-        {"audio": {"bytes": sound_file(tone(pitch=300 + n)), "path": f"{n}.wav"}, "sentence": f"LINE {n}", "locale": "en"}
+        {
+            "audio": {"bytes": sound_file(tone(pitch=300 + n)), "path": f"{n}.wav"},
+            "sentence": f"LINE {n}",
+            "locale": "en",
+        }
         for n in range(first, first + count)
     ]
     return parquet_file(rows, {"audio": Audio(), "sentence": Value("string"), "locale": Value("string")})

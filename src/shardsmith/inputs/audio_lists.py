@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +29,12 @@ NAMES = {
     "id": "id uttid utteranceid uid key",
     "speaker": "speaker speakerid spkid spk speakername clientid",
     "language": "language locale lang sourcelang",
-    "start": "offset start starttime begin begintime",
-    "end": "end endtime",
-    "duration": "duration",
     "split": "split",
+}
+_TIMES = {"start": ("offset", "start", "begin"), "end": ("end", "stop"), "duration": ("duration",)}
+_UNITS = ("", "s", "sec", "secs", "seconds", "ms")
+NAMES |= {
+    role: " ".join(map("".join, product(names, ("", "time"), _UNITS))) for role, names in _TIMES.items()
 }
 _AUDIO_FILE = re.compile(rf"\w\.({'|'.join(s[1:] for s in AUDIO_SUFFIXES)})[\"' ]*([\t|;,}}]|$)", re.I | re.M)
 _AUDIO_COLUMN = re.compile(r"(^|[\t|;,{])[\s\"]*(audio|wav)([ _]?(file|path|name))*[ \"]*([\t|;,:]|$)", re.I)
@@ -91,6 +93,12 @@ class AudioList:
             if wordy := [name for name in others if 3 * lengths[name] >= 2 * max(lengths.values())]:
                 roles["text"] = wordy[0]
         return roles
+
+    def cells(self, row: Row) -> dict[str, str]:
+        """The row's text by role. A time gets the unit that its column's name gives, if not seconds."""
+        cells = {role: row.get(name) for role, name in self.roles.items()}
+        in_ms = (role for role in _TIMES if cells.get(role) and self.roles[role].endswith("ms"))
+        return cells | {role: f"{cells[role]}ms" for role in in_ms}
 
     def split_cells(self, usual: str) -> dict[str, set[str]]:
         """The values of the split column, by the split that they name. A row without one is in `usual`."""
@@ -217,7 +225,9 @@ def _names_audio(path: Path, column: str | None = None) -> bool:
 def _starts_with_clip(line: str, folder: Path) -> bool:
     """Whether the first cell is the name of a clip nearby, without its extension."""
     name = re.split(r"[\t|;,]", line)[0].strip('" ')
-    paths = (folder / inner / (name + suffix) for inner in AudioLists.folders for suffix in AUDIO_SUFFIXES[:3])
+    paths = (
+        folder / inner / (name + suffix) for inner in AudioLists.folders for suffix in AUDIO_SUFFIXES[:3]
+    )
     return bool(re.fullmatch(r"\w[\w./-]{,60}", name)) and any(path.is_file() for path in paths)
 
 

@@ -8,6 +8,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from difflib import get_close_matches
 from functools import cache, cached_property, partialmethod
 from pathlib import Path
 from typing import Any
@@ -149,7 +150,7 @@ class StockDataset:
                 f"load_dataset does not open {source}. Name a Hub dataset or a local folder."
             )
         if self._repo:
-            with self._explaining():
+            with self._explaining(may_be_a_path=True):
                 return datasets.load_dataset_builder(
                     f"hf://datasets/{self._repo}", self._config, revision=self._revision
                 )
@@ -170,14 +171,9 @@ class StockDataset:
             )
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _explaining(self, *, may_be_a_path: bool = False) -> Iterator[None]:
         try:
             yield
-        except datasets.exceptions.DatasetNotFoundError as error:
-            raise ShardsmithError(
-                f"{self.name} does not exist here, and the Hub does not give it: {error} Check the path "
-                "or the name, or log in with `hf auth login`."
-            ) from None
         except MemoryError:
             raise
         except Exception as error:  # each of its loaders raises its own library's errors
@@ -186,10 +182,22 @@ class StockDataset:
             problem = " ".join(problem.split())[:600].rstrip(".")
             if "config" in problem.lower() and isinstance(error, ValueError):
                 raise UsageError(f"{self.name}: {problem}. Pass --dataset-config NAME.") from None
-            subject = f"{self.name} does not exist here, and on the Hub it" if self._repo else self.name
+            if may_be_a_path:
+                near = get_close_matches(self.name, _paths_like(self.name), n=1, cutoff=0.8)
+                remedy = "Check the path or the name. A private dataset needs `hf auth login`."
+                raise ShardsmithError(
+                    f"{self.name} does not exist here, and the Hub does not give it: {problem}. "
+                    + (f"Did you mean {near[0]}?" if near else remedy)
+                ) from None
             raise ShardsmithError(
-                f"{subject} does not open with load_dataset: {problem}. Mend that, or pass another --builder."
+                f"{self.name} does not open with load_dataset: {problem}. "
+                "Mend that, or pass another --builder."
             ) from None
+
+
+def _paths_like(name: str) -> list[str]:
+    """The local paths that `owner/name` would be with another first folder."""
+    return glob.glob(f"*/{glob.escape(name.partition('/')[2])}")
 
 
 @contextmanager

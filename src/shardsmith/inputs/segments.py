@@ -15,7 +15,7 @@ from ..record import Media
 
 # That of 16 kHz speech. It only sizes shards.
 _BYTES_PER_SECOND = 32_000
-_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\+?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?) ?s?", re.IGNORECASE)
+_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\+?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?) ?(m?s)?", re.IGNORECASE)
 _LATEST_SECOND = 10**9
 
 
@@ -84,7 +84,8 @@ def _seconds(time: Any) -> float | None:
     is_decimal_comma = text.rfind(",") > text.rfind(".")
     plain = text.replace(".", "").replace(",", ".") if is_decimal_comma else text.replace(",", "")
     if found := _TIME.fullmatch(plain):
-        hours, minutes, seconds = (float(part or 0) for part in found.groups())
+        hours, minutes, seconds = (float(part or 0) for part in found.groups()[:3])
+        seconds /= 1000 if (found[4] or "").lower() == "ms" else 1
         if (total := hours * 3600 + minutes * 60 + seconds) < _LATEST_SECOND:
             return total
     raise Reject("bad_segment", f"{text[:40]!r} is not a time in seconds, from 0 on")
