@@ -8,7 +8,6 @@ import gzip
 import json
 import math
 from collections.abc import Callable, Iterable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from io import BytesIO
 from itertools import product
@@ -110,13 +109,10 @@ def main() -> None:
     given = arguments(parser, rounds=1)
     names = given.only or list(CASES)
     commands = {"start-up": shardsmith(prepared(given.work / "one-row", repeat_row, 1))}
-    # A child's peak memory counts from its parent's, so the inputs are made elsewhere.
-    with ProcessPoolExecutor(1) as pool:
-        for name, times in product(names, (1, 10)):
-            case = CASES[name]
-            sizes = math.ceil(case.count * given.share), case.usual * times
-            folder = pool.submit(prepared, given.work / name, case.make, *sizes).result()
-            commands[f"{name} x{times}"] = shardsmith(folder, case.flags)
+    for name, times in product(names, (1, 10)):
+        case = CASES[name]
+        sizes = math.ceil(case.count * given.share), case.usual * times
+        commands[f"{name} x{times}"] = shardsmith(prepared(given.work / name, case.make, *sizes), case.flags)
     if given.prepare:
         return
     # The first run also pays for reading the libraries from disk.

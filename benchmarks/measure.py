@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import json
+import multiprocessing
 import os
 import platform
 import shutil
@@ -55,9 +56,18 @@ def prepared(folder: Path, make: Callable[..., object], *sizes: object) -> Path:
     if not folder.exists():
         shutil.rmtree(unfinished := folder.with_name(f"{folder.name}.part"), ignore_errors=True)
         unfinished.mkdir()
-        make(unfinished, *sizes)
+        # Not in this process, since the peak memory of each command that it starts counts from its own.
+        in_child(make, unfinished, *sizes)
         unfinished.rename(folder)
     return folder
+
+
+def in_child(function: Callable[..., object], *values: object) -> None:
+    """So that what it allocates does not stay in this process."""
+    (child := multiprocessing.get_context("fork").Process(target=function, args=values)).start()
+    child.join()
+    if child.exitcode:
+        raise SystemExit(f"{function.__name__} failed.")
 
 
 def require(*modules: str) -> None:

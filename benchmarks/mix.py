@@ -5,7 +5,6 @@ For a short run: `--photos 6000 --rounds 1 --only undecoded`.
 """
 
 import argparse
-import multiprocessing
 import os
 import shutil
 import statistics
@@ -25,7 +24,7 @@ import psutil
 import torch
 import webdataset as wds
 from images import make_corpus
-from measure import arguments, prepared, report
+from measure import arguments, in_child, prepared, report
 
 import shardsmith
 
@@ -201,14 +200,6 @@ def memory(folder: Path, count: int, rounds: int) -> Targets:
     return []
 
 
-def in_child(function: Callable[..., None], *values: Any) -> None:
-    """So that what it allocates does not stay in this process."""
-    (child := multiprocessing.get_context("fork").Process(target=function, args=values)).start()
-    child.join()
-    if child.exitcode:
-        raise SystemExit(f"{function.__name__} failed.")
-
-
 def main() -> None:
     # Memory comes first, while this process is still small.
     every_part = (memory, indexing, undecoded, decoded, resuming, variety, parquet)
@@ -219,7 +210,7 @@ def main() -> None:
     given = arguments(parser)
     datasets.disable_progress_bars()
     datasets.config.HF_DATASETS_CACHE = given.work / "mix-cache"
-    folder = prepared(given.work / "mix", partial(in_child, make_inputs), given.photos)
+    folder = prepared(given.work / "mix", make_inputs, given.photos)
     if not given.prepare:
         chosen = [parts[name] for name in given.only or parts]
         report([target for part in chosen for target in part(folder, given.photos, given.rounds)])

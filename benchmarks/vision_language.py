@@ -47,7 +47,7 @@ def add_size_flags(parser: argparse.ArgumentParser, *names: str) -> None:
 
 def corpus_of(name: str, given: argparse.Namespace) -> Path:
     def make(folder: Path, size: int) -> None:
-        # In a process of its own, since a child's peak memory starts from its parent's.
+        # Its imports would stay in this process.
         subprocess.run([sys.executable, INPUTS, name, folder, str(size)], check=True)
 
     corpus = prepared(given.work / f"conversations-{name}", make, size := getattr(given, name))

@@ -15,7 +15,7 @@ import psutil
 import pytest
 from support import notes
 from support.notes import IS_SOAK, KILLS, build, stock_texts, texts, write_notes
-from support.outputs import COMMAND, published_bytes
+from support.outputs import COMMAND, allow_ctrl_c, published_bytes
 
 from shardsmith import ShardsmithError
 from shardsmith.engine.verify import verify
@@ -142,7 +142,7 @@ def test_a_signal_ends_even_a_hung_worker_and_the_build_continues(tmp_path, out,
         stderr=subprocess.PIPE,
         text=True,
         process_group=0,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=allow_ctrl_c,
     )
     while len(list(out.glob(".shardsmith/staged/*.receipt"))) < 2:
         assert process.poll() is None

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import datasets
 import pytest
 from support.conversations import chat, picture, save_rows
-from support.outputs import COMMAND, cli, published_bytes, rejects
+from support.outputs import COMMAND, allow_ctrl_c, cli, published_bytes, rejects
 
 import shardsmith
 from shardsmith.inputs import downloads
@@ -184,7 +184,7 @@ def test_a_silent_or_dripping_server_is_given_up(server, tmp_path, out, monkeypa
 
 def test_ctrl_c_does_not_wait_for_a_silent_server(server, tmp_path, out):
     command = [COMMAND, "build", corpus(tmp_path, [f"{server.url}/silent/"]), out, "--allow-remote"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=allow_ctrl_c) as process:
         try:
             assert server.waiting.wait(60)
             process.send_signal(signal.SIGINT)

@@ -1,6 +1,7 @@
 """Running Shardsmith as a user would, and looking at what it wrote."""
 
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -25,6 +26,11 @@ def python(code, *arguments, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
     assert done.returncode == 0, done.stderr
     return done
+
+
+def allow_ctrl_c():
+    """As `preexec_fn`: a suite that runs in the background passes on that SIGINT is ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def rejects(out):
