@@ -55,8 +55,8 @@ def starts(minutes: int) -> list[int]:
 
 def read_whole(path: Path) -> None:
     with av.open(path) as container:
-        for frame in container.decode(audio=0):
-            frame.to_ndarray()
+        for _ in container.decode(audio=0):
+            pass
 
 
 def read_segments(path: Path, order: list[int]) -> None:
@@ -80,24 +80,27 @@ def decodings(path: Path, minutes: int, rounds: int) -> Target:
     turns = [list(map(cpu_seconds, jobs)) for _ in range(rounds)]
     whole, *cut = map(statistics.median, zip(*turns, strict=True))
     print(f"{path.name:10} whole {whole:5.2f} s, segments in order {cut[0]:5.2f} s, shuffled {cut[1]:5.2f} s")
-    return f"{len(order)} segments of {path.name} over one decoding", max(cut) / whole, "<=", 3
+    # Segments are also converted and wrapped as WAV. Decoding the whole for each would give their number.
+    return f"{len(order)} segments of {path.name} over one decoding", max(cut) / whole, "<=", 4
 
 
-def build(source: Path) -> Command:
-    return lambda out: [SHARDSMITH, "build", source, out, "--audio-encoding", "flac", "--num-proc", "2"]
+def build(source: Path, *flags: str) -> Command:
+    return lambda out: [SHARDSMITH, "build", source, out, "--num-proc", "2", *flags]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=int, default=20)
+    parser.add_argument("--minutes", type=int, default=12)
     given = arguments(parser, rounds=2)
     corpus = prepared(given.work / "segments", make_corpus, given.minutes)
     if given.prepare:
         return
     targets = [decodings(corpus / f"talk.{suffix}", given.minutes, given.rounds) for suffix in CODECS]
-    runs = alternate({name: build(corpus / name) for name in ("whole", "cut")}, given.work, given.rounds)
+    # Checking the whole recording decodes it once. The segments are also resampled and encoded.
+    builds = {"whole": build(corpus / "whole"), "cut": build(corpus / "cut", "--sampling-rate", str(RATE))}
+    runs = alternate(builds, given.work, given.rounds)
     ratio = runs["cut"].seconds / runs["whole"].seconds
-    report([*targets, ("a build of the segments over one of the whole recording", ratio, "<=", 1.5)])
+    report([*targets, ("a build of the segments over one of the whole recording", ratio, "<=", 2)])
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
 """Whatever stock load_dataset opens: a name on the Hub, or a local folder."""
 
+import logging
 import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from datasets import Audio, ClassLabel, Features, Image, Value
+from datasets import Audio, ClassLabel, Features, Image, List, Value
 
 from shardsmith import Builder, Media, Option, Record, UsageError
 
@@ -14,7 +15,10 @@ KINDS = {"audio": Audio, "image": Image}
 TEXT_TYPES = (Value("string"), Value("large_string"))
 # What a file is when nothing declares it as audio or an image.
 BYTES_TYPES = (Value("binary"), Value("large_binary"), {"bytes": Value("binary"), "path": Value("string")})
+FLOAT_LISTS = (List(Value("float32")), List(Value("float64")))
 TABLES = (".parquet", ".arrow")
+# Beside loose clips, `load_dataset` would pass over these.
+TRANSCRIPTS = (".txt", ".lab", ".json", ".jsonl", ".csv", ".tsv", ".stm", ".srt", ".vtt", ".textgrid")
 METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 CARD = re.compile(rb"\A---.*?^(configs|dataset_info):", re.DOTALL | re.MULTILINE)
 NAMES_AT_A_GLANCE = 100
@@ -29,9 +33,7 @@ class HfDataset(Builder):
     dataset_revision: Option[str | None] = Option(
         None, "A branch, tag or commit on the Hub. [default: main]", metavar="REVISION"
     )
-    audio_column: Option[str | None] = Option(
-        None, "The column of audio: its name, or its number if there is no header.", metavar="NAME"
-    )
+    audio_column: Option[str | None] = Option(None, "The column of audio, or none.", metavar="NAME")
     image_column: Option[str | None] = Option(None, "The column of images, or none.", metavar="NAME")
     text_column: Option[str | None] = Option(None, "The column of text, or none.", metavar="NAME")
     allow_remote = Option(False, "Download the media that rows name by an http(s) address.")
@@ -44,18 +46,22 @@ class HfDataset(Builder):
             return 65 if source.suffix in TABLES else 0
         if stock.is_saved:
             return 85
-        folders, has_tables, has_metadata = [source], False, False
+        folders, suffixes, has_metadata = [source], set(), False
         for _ in range(3):
             listed = [(folder, cls.list_folder(folder, NAMES_AT_A_GLANCE)) for folder in folders]
-            has_tables |= any(name.endswith(TABLES) for _, found in listed for name, _ in found)
+            suffixes |= {name[name.rfind(".") :].lower() for _, found in listed for name, _ in found}
             has_metadata |= any(
                 b"file_name" in head(folder / name) for folder in folders for name in METADATA
             )
             inner = [folder / name for folder, found in listed for name, is_folder in found if is_folder]
             folders = inner[:FOLDERS_AT_A_GLANCE]
         has_card = bool(CARD.search(head(source / "README.md")))
+        has_tables = not suffixes.isdisjoint(TABLES)
         # With less, a builder that knows the layout does better: it rejects a bad row, where this one stops.
-        return 65 if has_card and has_tables else 25 if has_card or has_tables or has_metadata else 0
+        if has_card or has_tables or has_metadata:
+            return 65 if has_card and has_tables else 25
+        has_clips = not suffixes.isdisjoint(cls.read_audio_lists(source).suffixes)
+        return 3 if has_clips and suffixes.isdisjoint(TRANSCRIPTS) else 0
 
     def choose_processor(self) -> str:
         if "audio" in self._roles:
@@ -103,7 +109,8 @@ class HfDataset(Builder):
     @cached_property
     def _roles(self) -> dict[str, str]:
         """The columns that processors know as audio, image and text."""
-        features, roles = self._stock.features, {}
+        features = self._stock.features
+        roles: dict[str, str] = {}
         for role, chosen in [
             ("audio", self.audio_column),
             ("image", self.image_column),
@@ -121,11 +128,15 @@ class HfDataset(Builder):
                 ]
             else:
                 guesses = [name for name in fit if isinstance(features[name], KINDS[role])]
-                guesses = [role] if role in guesses or features.get(role) in BYTES_TYPES else guesses
+                guesses = [role] if role in fit and features[role] not in TEXT_TYPES else guesses
                 # Of several, none is known to be the one.
                 guesses = guesses if len(guesses) == 1 else []
             if chosen != "none" and (column := chosen or next(iter(guesses), None)):
                 roles[role] = column
+        named = [name for name in self._stock.columns_for("audio") if features[name] in TEXT_TYPES]
+        if named and not self.audio_column and roles.keys().isdisjoint(KINDS):
+            notice = "%s is kept as text. If it names files, pass it as --audio-column or --image-column."
+            logging.getLogger("shardsmith").warning(notice, named[0])
         return roles
 
     @cached_property
@@ -157,6 +168,8 @@ class HfDataset(Builder):
 
 
 def can_hold(role: str, feature: Any) -> bool:
+    if role == "audio" and isinstance(feature, dict) and "sampling_rate" in feature:
+        return feature.get("array") in FLOAT_LISTS
     return feature in TEXT_TYPES or (
         role in KINDS and (isinstance(feature, KINDS[role]) or feature in BYTES_TYPES)
     )

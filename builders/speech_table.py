@@ -100,7 +100,9 @@ class SpeechTable(Builder):
             table.path.parent.parent,
         ]
         inner = [start / name for start in starts[:2] for name in self._finder.folders]
-        return [folder for folder in dict.fromkeys([*inner, *starts]) if folder.is_dir()]
+        # As in FLEURS, whose dev.tsv lists audio/dev.
+        own = table.path.parent / "audio" / table.path.stem
+        return [folder for folder in dict.fromkeys([*inner, own, *starts]) if folder.is_dir()]
 
     def _clip(self, name: str, folders: list[Path], suffixes: list[str]) -> Media:
         """The extension may be left out. The one that last matched is moved to the front of `suffixes`."""
@@ -155,7 +157,7 @@ class SpeechTable(Builder):
                 names = ", ".join(map(self.label, paths[:5])) + (" and others" if paths[5:] else "")
                 logging.getLogger("shardsmith").warning("Split %s is made of %s.", split, names)
             for table in map(self._tables.__getitem__, paths):
-                is_divided = "split" in table.roles and split in self._by_name.usual
+                is_divided = table.names_splits and split in self._by_name.usual
                 for name, cells in (table.split_cells(split) if is_divided else {split: None}).items():
                     parts.setdefault(name, []).append((table, cells))
         return parts

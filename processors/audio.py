@@ -76,8 +76,8 @@ class AudioProcessor(Processor):
     def features(self, columns: Features) -> Features:
         if not isinstance(columns.get("audio"), Audio):
             raise ShardsmithError(
-                f"The audio processor needs a column of audio called audio, not {', '.join(columns)}. "
-                "Pass another --processor."
+                f"The audio processor needs audio, and none of the columns {', '.join(columns)} is declared "
+                "as that. Pass another --processor, or --audio-column if the builder has that option."
             )
         # A source's declared rate is the one that its readers resample to, whatever the files' own.
         audio = Audio(self.sampling_rate or columns["audio"].sampling_rate)

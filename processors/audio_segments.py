@@ -6,14 +6,13 @@ process, into a temporary file. Which way is taken depends on the file and the s
 
 import math
 import os
-import struct
 import tempfile
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import IO, Any, BinaryIO, cast
+from typing import IO, Any, BinaryIO
 
 import av
 import numpy as np
@@ -68,8 +67,8 @@ class _Kept:
 _thread = threading.local()
 
 
-def cut_segment(segment: Any) -> bytes:
-    """What reading a `Segment` gives: a WAV file at the recording's own rate."""
+def cut_segment(segment: Any) -> tuple[np.ndarray, int]:
+    """A `Segment` as samples x channels, and the recording's own rate."""
     limits = current_limits()
     limits.check("max_audio_seconds", segment.seconds or 0, segment.name)
     # A forked process would share the files' positions with its parent.
@@ -77,8 +76,7 @@ def cut_segment(segment: Any) -> bytes:
         _thread.kept = _Kept()
     kept = _thread.kept
     with rejecting_damage(segment.recording.name):
-        samples, rate = _by_seeking(segment, limits, kept) or _from_decoded(segment, limits, kept)
-    return _wav(samples, rate)
+        return _by_seeking(segment, limits, kept) or _from_decoded(segment, limits, kept)
 
 
 def _by_seeking(segment: Any, limits: Any, kept: _Kept) -> tuple[np.ndarray, int] | None:
@@ -157,7 +155,7 @@ def _placed_frames(container: Any, start: int) -> Iterator[tuple[float, av.Audio
 
 def _decoded_afresh(container: Any, stream: Any) -> Iterator[av.AudioFrame]:
     """AAC draws noise from a generator that no seek resets, so earlier segments would change this one."""
-    decoder = cast(av.AudioCodecContext, av.CodecContext.create("aac", "r"))
+    decoder = av.CodecContext.create("aac", "r")
     decoder.extradata = stream.codec_context.extradata
     for packet in container.demux(stream):
         yield from decoder.decode(packet)
@@ -276,15 +274,3 @@ def _channel(segment: Any, channels: int) -> int:
     if segment.channel >= channels:
         raise Reject("bad_segment", f"{segment.recording.name} has no channel {segment.channel}")
     return int(segment.channel)
-
-
-def _wav(samples: np.ndarray, rate: int) -> bytes:
-    """Neither `wave`, which writes no floats, nor scipy.io, whose import takes a quarter of a second."""
-    sound = samples.astype(samples.dtype.newbyteorder("<"), copy=False).tobytes()
-    channels, width = samples.shape[1], samples.itemsize
-    coding = 3 if samples.dtype.kind == "f" else 1
-    layout = struct.pack(
-        "<HHIIHH", coding, channels, rate, rate * channels * width, channels * width, 8 * width
-    )
-    head = struct.pack("<4sI4s4sI", b"RIFF", 36 + len(sound), b"WAVE", b"fmt ", len(layout))
-    return b"".join([head, layout, struct.pack("<4sI", b"data", len(sound)), sound])

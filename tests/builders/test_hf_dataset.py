@@ -262,6 +262,35 @@ def test_one_file_a_saved_dataset_and_captioned_images(tmp_path):
     assert texts(tmp_path / "captioned") == ["Red"]
 
 
+def test_clips_in_class_folders_are_taken_unless_transcripts_would_be_lost(tmp_path, out):
+    source = write_files(tmp_path / "sounds", {"cat/a.wav": None, "dog/b.wav": None})
+    build(source, out)
+    assert [(row["key"], row["label"]) for row in shardsmith.read(out)] == [("a", 0), ("b", 1)]
+    with pytest.raises(ShardsmithError, match="No builder recognises"):
+        build(write_files(source, {"cat/a.txt": "Miaow"}), out)
+
+
+def test_the_rate_that_a_dataset_declares_is_kept(tmp_path, out):
+    clips = parquet_file([{"audio": {"bytes": sound_file()}}], {"audio": Audio(8000)})
+    build(write_files(tmp_path / "source", {"train.parquet": clips}), out)
+    assert shardsmith.read(out)[0]["audio"]["sampling_rate"] == 8000
+
+
+def test_audio_that_map_left_as_arrays(tmp_path, out):
+    good = [{"array": tone(n / 10).tolist(), "sampling_rate": 8000 * n} for n in (1, 2)]
+    bad = [None, {"array": [], "sampling_rate": 8000}, {"array": [0.1], "sampling_rate": None}]
+    datasets.Dataset.from_dict({"audio": [good[0], *bad, good[1]]}).save_to_disk(tmp_path / "saved")
+    build(tmp_path / "saved", out)
+    np.testing.assert_equal([row["audio"] for row in shardsmith.read(out)], good)
+    assert [row["reason"] for row in rejects(out)] == ["missing_media", "empty_media", "undecodable_audio"]
+
+
+def test_a_column_of_paths_gets_a_notice(tmp_path, out, caplog):
+    datasets.Dataset.from_dict({"audio_path": ["a.wav"]}).save_to_disk(tmp_path / "saved")
+    assert build(tmp_path / "saved", out)["processor"] == "none"
+    assert "--audio-column" in caplog.text
+
+
 def test_a_damaged_file_is_an_error_that_says_so(tmp_path, out):
     with pytest.raises(ShardsmithError, match=r"does not open with load_dataset.*Parquet"):
         build(write_files(tmp_path / "source", {"train.parquet": spoken_parquet()[:-50]}), out)

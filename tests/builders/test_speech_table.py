@@ -114,6 +114,20 @@ def test_splits_go_by_name(tmp_path, lists, expected):
     assert {split: len(rows) for split, rows in rows_of(tmp_path).items()} == expected
 
 
+def test_one_audiofolder_list_keeps_its_clips_splits_apart(tmp_path):
+    clips = dict.fromkeys(["data/train/a.wav", "data/test/b.wav", "test_tube/c.wav"])
+    write_files(tmp_path, {**clips, "metadata.csv": "file_name,text\n" + ",hi\n".join([*clips, ""])})
+    keys = {split: [row.key for row in rows] for split, rows in rows_of(tmp_path).items()}
+    assert keys == {"train": ["a", "c"], "test": ["b"]}
+
+
+def test_fleurs_layout(tmp_path, caplog):
+    line = "17\t1.wav\tHello, you.\thello you\th e l l o | y o u |\t8000\tMALE\n"
+    (row,) = rows_of(write_files(tmp_path, {"audio/dev/1.wav": None, "dev.tsv": line}))["validation"]
+    assert (row.fields["text"], row.fields["audio"].found) == ("Hello, you.", True)
+    assert "--text-column" in caplog.text
+
+
 def test_splits_go_by_a_column_too(tmp_path):
     write_files(tmp_path, {**CLIPS, "list.csv": "wav,text,split\na.wav,1,Dev\na.wav,2,\nbad\nb.wav,3,val\n"})
     splits = rows_of(tmp_path)

@@ -7,6 +7,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import soundfile
+import torch
 import transformers
 from datasets import Value
 from huggingface_hub import snapshot_download
@@ -93,6 +94,18 @@ def test_outputs_may_differ_in_every_size_and_a_changed_setting_rebuilds(picture
             np.testing.assert_array_equal(
                 row["pixel_values"], theirs(PIL.Image.open(path))["pixel_values"][0]
             )
+
+
+def test_workers_do_not_hang_in_a_thread_pool_that_the_user_started(pictures, tmp_path, out):
+    transformers.ViTImageProcessor().save_pretrained(tmp_path / "model")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    torch.ones(1000, 1000).exp()
+    try:
+        assert len(build(tmp_path / "pets", out, tmp_path / "model", sample_timeout=10, num_proc=2)) == 3
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(threads)
 
 
 def test_an_extractor_never_gets_to_cut_the_sound(tmp_path, out, tiny):

@@ -1,5 +1,6 @@
 """Lists of audio files, as CSV, TSV or JSON, with a header or without: finding them, and their columns."""
 
+import logging
 import re
 import sys
 from collections import Counter
@@ -15,7 +16,7 @@ from ..options import flag
 from .folders import peek
 from .json_rows import JsonRow, read_json_rows
 from .json_values import json_text
-from .split_names import split_called
+from .split_names import split_called, split_folder
 from .table import Row, Table, column_name
 from .text import label, open_text
 
@@ -88,21 +89,31 @@ class AudioList:
                 roles[role] = named[0]
         if self._is_headerless and "text" not in roles and "text" not in self._chosen:
             others = [name for name in self.columns if name != roles.get("audio")]
-            lengths = {name: sum(len(row[name]) for row in self._first) for name in others}
-            # Past a speaker's number, and short of a normalised copy.
+            lengths = {name: sum(len(row[name].replace(" ", "")) for row in self._first) for name in others}
+            # Past a speaker's number, and short of a normalised or spelt-out copy.
             if wordy := [name for name in others if 3 * lengths[name] >= 2 * max(lengths.values())]:
                 roles["text"] = wordy[0]
+            if wordy[1:]:
+                notice = "%s has text in the columns %s. The first is taken: --text-column picks another."
+                logging.getLogger("shardsmith").warning(notice, self.name, ", ".join(wordy))
         return roles
+
+    @cached_property
+    def names_splits(self) -> bool:
+        """By a column or, as one `audiofolder` list may for the whole corpus, by the clips' folders."""
+        return "split" in self.roles or self.path.name.startswith("metadata.")
 
     def cells(self, row: Row) -> dict[str, str]:
         """The row's text by role. A time gets the unit that its column's name gives, if not seconds."""
         cells = {role: row.get(name) for role, name in self.roles.items()}
+        if self.names_splits and "split" not in cells:
+            cells["split"] = split_folder(cells["audio"])
         in_ms = (role for role in _TIMES if cells.get(role) and self.roles[role].endswith("ms"))
         return cells | {role: f"{cells[role]}ms" for role in in_ms}
 
     def split_cells(self, usual: str) -> dict[str, set[str]]:
-        """The values of the split column, by the split that they name. A row without one is in `usual`."""
-        cells = dict.fromkeys("" if isinstance(row, Reject) else row.get(self.roles["split"]) for row in self)
+        """What the rows call their splits, by the split that it means. A row without one is in `usual`."""
+        cells = dict.fromkeys("" if isinstance(row, Reject) else self.cells(row)["split"] for row in self)
         splits: dict[str, set[str]] = {}
         for cell in cells:
             splits.setdefault(split_called(cell) or usual, set()).add(cell)

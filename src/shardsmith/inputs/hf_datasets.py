@@ -34,7 +34,8 @@ class StockDataset:
     def __init__(self, source: Path, config: str | None, revision: str | None) -> None:
         self._source, self._config = source, config
         hub = _HUB.fullmatch(str(source))
-        self._repo, self._revision = (hub[1], revision or hub[2]) if hub else (None, revision)
+        self._repo: str | None = hub[1] if hub else None
+        self._revision: str | None = revision or (hub[2] if hub else None)
         self.name = self._repo or source.name
 
     @property
@@ -60,7 +61,7 @@ class StockDataset:
         return datasets.Features(features)
 
     def columns_for(self, role: str) -> list[str]:
-        """Those with a usual name for text, id, speaker or language, the likeliest first."""
+        """Those with a usual name for audio, text, id, speaker or language, the likeliest first."""
         return named_as(role, list(self.features))
 
     def rows(

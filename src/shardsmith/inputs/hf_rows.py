@@ -11,18 +11,38 @@ import pyarrow as pa
 from datasets import Features, Value
 
 from ..columns import ARRAY_FEATURES, LIST_FEATURES, value_at
+from ..errors import Reject, ShardsmithError
 from ..record import Media
 from .archives import TarMember
 from .inline import InlineMedia
+from .wav import as_wav
 
 _FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 _NAMELESS = "the embedded file"
+_HIGHEST_RATE = 10**7
 
 
 @dataclass(frozen=True, slots=True)
 class Embedded(TarMember):
     def stored(self, content: bytes) -> dict[str, Any]:
         return {"bytes": content, "path": None if self.name == _NAMELESS else self.name}
+
+
+@dataclass(frozen=True, slots=True)
+class EmbeddedSamples(Embedded):
+    """Floats, which read as a mono WAV file."""
+
+    dtype: str = "float32"
+    rate: int = 0
+
+    def read(self) -> bytes:
+        if not 0 < self.rate <= _HIGHEST_RATE:
+            raise Reject("undecodable_audio", f"{self.name} has the sampling rate {self.rate}")
+        samples = np.frombuffer(TarMember.read(self), self.dtype)
+        return as_wav(samples.astype(np.float32)[:, None], self.rate)
+
+    def stored(self, content: bytes) -> dict[str, Any]:
+        return {"bytes": content, "path": None}
 
 
 def read_rows(
@@ -47,7 +67,8 @@ class _Columns:
     def values(self, array: pa.Array, feature: Any) -> list[Any]:
         values: list[Any]
         if _is_file(feature):
-            return self._files(array)
+            is_decoded = pa.types.is_struct(array.type) and "array" in array.type.names
+            return self._samples(array) if is_decoded else self._files(array)
         if isinstance(feature, ARRAY_FEATURES):
             return [value_at(array, at, feature) for at in range(len(array))]
         if not _holds_bytes(feature):
@@ -86,12 +107,34 @@ class _Columns:
                 files.append(InlineMedia("", short, len(content), self.stamp, content))
         return files
 
+    def _samples(self, array: pa.Array) -> list[Media | None]:
+        """From the `array` and `sampling_rate` that `Dataset.map` leaves of decoded audio."""
+        parts = dict(zip(array.type.names, array.flatten(), strict=True))
+        lists, floats = parts["array"], parts["array"].values
+        width, start = floats.type.byte_width, self._place(floats.buffers()[1]) if len(floats) else 0
+        if start is None:
+            raise ShardsmithError(f"{self.path} is compressed. Write it again with save_to_disk.")
+        spans = pairwise(start + width * (floats.offset + at) for at in lists.offsets.to_pylist())
+        return [
+            EmbeddedSamples(self.path, "the array", end - at, self.stamp, at, f"f{width}", rate or 0)
+            if is_valid
+            else None
+            for (at, end), rate, is_valid in zip(
+                spans, parts["sampling_rate"].to_pylist(), _valid(lists), strict=True
+            )
+        ]
+
+    def _place(self, buffer: pa.Buffer | None) -> int | None:
+        """Where in the file it lies, unless Arrow had to unpack it."""
+        start = buffer.address - self.whole.address if buffer is not None else -1
+        return start if 0 <= start < self.whole.size else None
+
     def _spans(self, contents: pa.Array) -> list[int]:
-        """Where in the file each value starts and the last one ends; nothing if Arrow had to unpack them."""
+        """Where in the file each value starts and the last one ends, if they lie there as they are."""
         if contents.type not in (pa.binary(), pa.large_binary()):
             return []
         _, offsets, data = contents.buffers()
-        if data is None or not 0 <= (start := data.address - self.whole.address) < self.whole.size:
+        if (start := self._place(data)) is None:
             return []
         places = np.frombuffer(offsets, np.int32 if contents.type == pa.binary() else np.int64)
         return [start + place for place in places[contents.offset :][: len(contents) + 1].tolist()]

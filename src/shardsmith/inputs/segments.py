@@ -12,6 +12,7 @@ from ..errors import Reject
 from ..limits import current_limits
 from ..locations import is_url, open_stream
 from ..record import Media
+from .wav import as_wav
 
 # That of 16 kHz speech. It only sizes shards.
 _BYTES_PER_SECOND = 32_000
@@ -44,7 +45,7 @@ class Segment(Media):
         return open(whole.local_path, "rb") if whole.local_path else BytesIO(whole.read())
 
     def read(self) -> bytes:
-        return bytes(_cutter()(self))
+        return as_wav(*_cutter()(self))
 
     def stored(self, content: bytes) -> dict[str, Any]:
         stem = PurePosixPath(self.recording.stored(content)["path"] or "segment").stem

@@ -29,6 +29,12 @@ def split_called(name: str) -> str:
     return _KINDS[plain[1]] if plain else re.sub(r"\W+", "_", name).strip("_")
 
 
+def split_folder(path: str) -> str:
+    """The folder in a relative path that is called just as a split is, if any."""
+    folders = re.split(r"[/\\]", path.lower())[:-1]
+    return next(filter(_KIND.fullmatch, folders), "") if folders and folders[0] else ""
+
+
 def group_by_split(places: Iterable[Path], source: Path) -> Splits:
     """The only one of its kind, such as `dev-clean`, gets the plain name. Several keep their own."""
     named: dict[str, dict[str, list[Path]]] = {kind: {} for kind in _KINDS.values()}
