@@ -13,9 +13,11 @@ from datasets import Value
 from huggingface_hub import snapshot_download
 from support.outputs import published_bytes, rejects
 from support.speech import kaldi, parquet_file, sound_file, speech_list, tone, write_files
+from threadpoolctl import ThreadpoolController
 
 import shardsmith
 from shardsmith import ShardsmithError, UsageError
+from shardsmith.engine import samples
 
 WAV2VEC2, VIT = "facebook/wav2vec2-base-960h", "google/vit-base-patch16-224"
 
@@ -96,13 +98,16 @@ def test_outputs_may_differ_in_every_size_and_a_changed_setting_rebuilds(picture
             )
 
 
-def test_workers_do_not_hang_in_a_thread_pool_that_the_user_started(pictures, tmp_path, out):
+def test_workers_do_not_hang_in_a_thread_pool_that_the_user_started(pictures, tmp_path, out, monkeypatch):
+    # As after a `load_dataset` that ran before torch was imported: the engine knows none of torch's pools.
+    monkeypatch.setattr(ThreadpoolController, "_load_libraries", lambda self: None)
+    monkeypatch.setattr(samples, "_thread_pools", ThreadpoolController)
     transformers.ViTImageProcessor().save_pretrained(tmp_path / "model")
     threads = torch.get_num_threads()
     torch.set_num_threads(2)
     torch.ones(1000, 1000).exp()
     try:
-        assert len(build(tmp_path / "pets", out, tmp_path / "model", sample_timeout=10, num_proc=2)) == 3
+        assert len(build(tmp_path / "pets", out, tmp_path / "model", sample_timeout=5, num_proc=2)) == 3
         assert torch.get_num_threads() == 2
     finally:
         torch.set_num_threads(threads)
