@@ -50,7 +50,10 @@ class Whisper(Processor):
 
     def features(self, columns: Features) -> Features:
         if missing := {"audio", "text"} - columns.keys():
-            raise ShardsmithError(f"The whisper processor needs the column {min(missing)} from the builder.")
+            raise ShardsmithError(
+                f"The whisper processor needs the column {min(missing)} from the builder. "
+                "Pass another --processor or --builder."
+            )
         mel = self._model.log_mel
         if self.mel_storage == "compact":
             sound = {FRAMES_COLUMN: Array2D((None, mel.mels), "float32"), PADDING_COLUMN: Value("float32")}

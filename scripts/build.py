@@ -45,4 +45,4 @@ def build(source: str, out: str, as_json: bool, **flags: Any) -> None:
     click.echo(f"Built {built:,} shard{'' if built == 1 else 's'} and reused {reused:,} in {seconds:,.1f} s.")
     click.echo(describe_dataset(summary, out))
     if "push" in summary:
-        click.echo(describe_push(summary["push"]))
+        click.echo(describe_push(summary["push"], summary))

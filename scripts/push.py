@@ -25,4 +25,7 @@ def push(out: str, repo: str, as_json: bool, **options: Any) -> None:
     Run it again to continue an interrupted push. It sends only what the repo lacks.
     """
     summary = shardsmith.push(out, repo, **options)
-    click.echo(json.dumps(summary, indent=2) if as_json else describe_push(summary))
+    if as_json:
+        click.echo(json.dumps(summary, indent=2))
+    else:
+        click.echo(describe_push(summary, shardsmith.info(out, storage_options=options["storage_options"])))

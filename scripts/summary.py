@@ -2,14 +2,19 @@
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import quote
 
 from shardsmith.locations import is_url
+from shardsmith.opening import PUSHED_FOLDER
 
 _COUNTS = ("rows", "rejected", "filtered", "shards")
 _STOCK_FORMATS = ("parquet", "arrow", "webdataset")
+# `load_dataset` takes such a path for a pattern, a chain of URLs or a script.
+_MISREAD_BY_STOCK = re.compile(r"[*?[]|::|\.py$")
 
 
 def describe_dataset(summary: dict[str, Any], out: str) -> str:
@@ -30,25 +35,44 @@ def describe_dataset(summary: dict[str, Any], out: str) -> str:
         lines.append(f"Rejected: {rejected}. See {_reject_list(out)}")
     if filtered := _reasons(splits, "filtered_by_reason"):
         lines.append(f"Filtered: {filtered}")
-    loader = (
-        "datasets.load_dataset"
-        if summary["format"] in _STOCK_FORMATS and not is_url(out)
-        else "shardsmith.read"
-    )
-    lines.append(f"Load it with: {loader}({json.dumps(_as_folder(out), ensure_ascii=False)})")
+    lines.append(f"Load it with: {_loading_call(summary, out)}")
     return "\n".join(lines)
 
 
-def describe_push(push: dict[str, Any]) -> str:
-    arguments = [json.dumps(push["repo_id"])]
-    if push["config_name"] != "default":
-        arguments.append(json.dumps(push["config_name"]))
-    if push["revision"] != "main":
-        arguments.append(f"revision={json.dumps(push['revision'])}")
+def describe_push(push: dict[str, Any], summary: dict[str, Any]) -> str:
     sent = f"Pushed {push['files_uploaded']:,} files ({size_text(push['bytes_uploaded'])}) to {push['url']}"
     unchanged = f"{push['url']} has this dataset already."
-    load = f"Load it with: datasets.load_dataset({', '.join(arguments)})"
-    return f"{sent if push['commits'] else unchanged}\n{load}"
+    return f"{sent if push['commits'] else unchanged}\nLoad it with: {_hub_loading_call(push, summary)}"
+
+
+def _loading_call(summary: dict[str, Any], out: str) -> str:
+    folder = _as_folder(out)
+    is_misread = is_url(out) or _MISREAD_BY_STOCK.search(os.path.realpath(folder))
+    if summary["format"] not in _STOCK_FORMATS or is_misread:
+        return _read_call(summary, folder)
+    return f"datasets.load_dataset({_quoted(folder)})"
+
+
+def _hub_loading_call(push: dict[str, Any], summary: dict[str, Any]) -> str:
+    repo, config, revision = push["repo_id"], push["config_name"], push["revision"]
+    if summary["format"] not in _STOCK_FORMATS:
+        url = f"hf://datasets/{repo}" + ("" if revision == "main" else f"@{quote(revision, safe='')}")
+        return _read_call(summary, url if config == "default" else f"{url}/{PUSHED_FOLDER}/{config}")
+    arguments = [_quoted(repo)]
+    if config != "default":
+        arguments.append(_quoted(config))
+    if revision != "main":
+        arguments.append(f"revision={_quoted(revision)}")
+    return f"datasets.load_dataset({', '.join(arguments)})"
+
+
+def _read_call(summary: dict[str, Any], place: str) -> str:
+    filled = [name for name, split in summary["splits"].items() if split["rows"]]
+    return f"shardsmith.read({_quoted(place)}{'' if 'train' in filled else f', {_quoted(filled[0])}'})"
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -61,7 +61,10 @@ def location(value: Any, storage_options: Mapping[str, Any] | None = None) -> Pa
     """The absolute path or URL that a user named. Options may be grouped by protocol: `{"s3": {...}}`."""
     if hasattr(value, "storage_options") and not isinstance(value, Path):
         return cast(Path, value)
-    if not is_url(text := os.fspath(value)):
+    # Usually a shell variable that is not set.
+    if not (text := os.fspath(value)):
+        raise UsageError("A path is empty. Name a folder, or . for the current one.")
+    if not is_url(text):
         return Path(os.path.abspath(os.path.expanduser(text.removeprefix("file://"))))
     from fsspec.registry import known_implementations
     from upath import UPath

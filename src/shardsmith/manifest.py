@@ -12,6 +12,8 @@ from .errors import ShardsmithError
 FORMAT_VERSION = 1
 STATE_FOLDER = ".shardsmith"
 MANIFEST_PATH = f"{STATE_FOLDER}/manifest.json"
+HIDING_PREFIX = "_"
+"""Goes before the names of the card and the reject list, in a format that hides them."""
 
 # The roles of a shard's files.
 DATA = "data"
@@ -104,7 +106,10 @@ class Manifest:
                 )
             splits = {name: list(map(Receipt.from_dict, shards)) for name, shards in stored["splits"].items()}
             shared = stored["dataset_files"] and Receipt.from_dict(stored["dataset_files"])
-            return cls(**{**stored, "splits": splits, "dataset_files": shared})
+            manifest = cls(**{**stored, "splits": splits, "dataset_files": shared})
+            # Damage may leave valid JSON. This touches every count.
+            manifest.summary()
+            return manifest
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise DamagedManifest(f"{path} is damaged ({error}). Run the build again to repair it.") from None
 
@@ -114,7 +119,10 @@ class Manifest:
             return cls.load(out / MANIFEST_PATH)
         if (out / STATE_FOLDER).is_dir():
             raise ShardsmithError(f"The build of {out} has not finished. Run it again to continue.")
-        raise ShardsmithError(f"{out} is not a Shardsmith dataset. Name the OUT of `shardsmith build`.")
+        raise ShardsmithError(
+            f"{out} is not a Shardsmith dataset. Name the OUT of `shardsmith build`, or a copy that has its "
+            f"hidden folder {STATE_FOLDER}."
+        )
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1) + "\n"

@@ -64,7 +64,7 @@ class _BuiltRows(Rows):
         self._manifest_stamp = self._stamp()
         self._manifest = Manifest.of(out)
         split, self._shards = split_shards(out, self._manifest, split)
-        self._features = Features.from_dict(self._manifest.features)
+        self._features = _stored_features(out, self._manifest)
         super().__init__(out, split, (receipt.rows for receipt in self._shards))
 
     def _row(self, shard: int, at: int) -> Sample:
@@ -157,6 +157,20 @@ def stored_format(out: Path, manifest: Manifest) -> type[Format]:
     if manifest.format not in FORMATS:
         raise ShardsmithError(f"{out} is in the format {manifest.format}. Upgrade shardsmith.")
     return format_named(manifest.format)
+
+
+def open_format(out: Path, manifest: Manifest) -> Format:
+    return stored_format(out, manifest)(_stored_features(out, manifest), manifest.recipe)
+
+
+def _stored_features(out: Path, manifest: Manifest) -> Features:
+    try:
+        return Features.from_dict(manifest.features)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ShardsmithError(
+            f"The columns in {out / MANIFEST_PATH} cannot be read: {str(error).partition('. ')[0]}. Upgrade "
+            "datasets, or run the build again to repair it."
+        ) from None
 
 
 def finish_row(stored: Sample, features: Features, padded: Mapping[str, Any], decode: bool) -> Sample:

@@ -149,3 +149,8 @@ def test_a_build_that_cannot_start_leaves_no_folder(source, out):
     with pytest.raises(ShardsmithError, match=r"no split tran\. Did you mean train"):
         build(source, out, split="tran")
     assert not out.exists()
+
+
+def test_when_all_rows_are_rejects_a_higher_limit_is_not_offered(tmp_path, out):
+    with pytest.raises(ShardsmithError, match=r"^No row survived\. 12 of 12"):
+        build(write_notes(tmp_path / "notes", ["bad"] * 12), out)

@@ -159,3 +159,21 @@ def test_a_newer_format_version_is_refused_by_all_and_not_overwritten(built, sou
         with pytest.raises(ShardsmithError, match=r"format version 99.*Upgrade shardsmith"):
             use(out)
     assert published_bytes(out) == before
+
+
+@pytest.mark.parametrize(("old", "new"), [('"builder"', '"bxilder"'), ('"Value"', '"Valxe"')])
+def test_a_manifest_whose_damage_leaves_valid_json_is_explained_and_repaired(source, out, old, new):
+    build(source, out)
+    (out / MANIFEST).write_text((out / MANIFEST).read_text().replace(old, new))
+    for use in (problems, texts):
+        with pytest.raises(ShardsmithError, match="again to repair"):
+            use(out)
+    build(source, out)
+    assert problems(out) == {}
+
+
+def test_a_card_that_stock_datasets_cannot_decode_is_damaged(source, out):
+    build(source, out)
+    with open(out / "README.md", "a", encoding="cp1252") as card:
+        card.write("Données")
+    assert list(problems(out)) == ["README.md"]

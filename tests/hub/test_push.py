@@ -5,7 +5,9 @@ import os
 import subprocess
 
 import datasets
+import PIL.Image
 import pytest
+from click.testing import CliRunner
 from datasets import Value, load_dataset
 from support import notes
 from support.hub import READ_TOKEN, Hub, talk_to
@@ -15,6 +17,7 @@ from support.rows import build_rows
 
 import shardsmith
 from shardsmith import ShardsmithError
+from shardsmith.scripts.push import push
 
 REPO = "user/numbers"
 
@@ -181,3 +184,29 @@ assert list(datasets.load_dataset("user/notes", split="train")) == list(built["t
 print(len(built["train"]))
 """
     assert python(code, notes.__file__, write_notes(tmp_path / "notes", 3)).stdout == "3\n"
+
+
+def test_what_would_stop_the_push_stops_the_build_before_it_starts(hub, tmp_path, out):
+    source = write_notes(tmp_path / "notes", 1)
+    with pytest.raises(ShardsmithError, match="Did you mean --width"):
+        notes.build(source, out, push_to_hub=REPO, widht=2)
+    assert not hub.repos
+    for files, message in [
+        ({"train.csv": b"n\n1\n"}, "are csv files"),
+        ({"README.md": b"---\nconfigs: [a, b]\n---\n"}, f"{REPO} cannot be updated.*configs must list"),
+    ]:
+        hub.create(REPO, files)
+        with pytest.raises(ShardsmithError, match=message):
+            notes.build(source, out, push_to_hub=REPO, config_name="ours")
+        assert not out.exists()
+
+
+def test_a_format_with_a_hidden_card_brings_its_prose_and_the_printed_line_loads_it(hub, tmp_path, out):
+    (tmp_path / "pets/cat").mkdir(parents=True)
+    PIL.Image.new("RGB", (4, 4)).save(tmp_path / "pets/cat/a.png")
+    shardsmith.build(tmp_path / "pets", out, format="petastorm", num_proc=1)
+    with open(out / "_README.md", "a") as card:
+        card.write("Please cite us.\n")
+    flags = [str(out), REPO, "--revision", "draft/2", "--config-name", "cats"]
+    line = CliRunner().invoke(push, flags).stdout.partition("Load it with: ")[2]
+    assert len(eval(line)) == 1 and b"Please cite us." in hub.repos[REPO].files("draft/2")["README.md"]

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import datasets
+import PIL.Image
 import pytest
 from datasets import load_dataset
 from support import notes
@@ -208,3 +209,11 @@ def test_other_calls_are_left_alone(tmp_path, monkeypatch):
         load_dataset("mnist")
     with pytest.raises(RuntimeError, match="no longer supported"):
         load_dataset("absent.py")
+
+
+def test_shuffle_none_means_what_it_does_in_a_build(tmp_path):
+    (tmp_path / "pets/cat").mkdir(parents=True)
+    for number in range(8):
+        PIL.Image.new("RGB", (4, 4)).save(tmp_path / f"pets/cat/{number}.png")
+    rows = load_dataset("shardsmith:image_folder", data_dir=tmp_path / "pets", shuffle=None, split="train")
+    assert rows["key"] == [f"cat_{number}" for number in range(8)]

@@ -1,10 +1,15 @@
 import json
 
+import datasets
 import pytest
+from click.testing import CliRunner
 from support import notes
 from support.notes import write_notes
 from support.outputs import cli, python
 from support.speech import common_voice
+
+import shardsmith
+from shardsmith.scripts.info import info
 
 
 def test_a_real_release_is_read_by_stock_datasets_alone(hindi, tmp_path):
@@ -52,3 +57,30 @@ def test_wrong_usage_exits_2_and_other_failures_1(tmp_path, out, flags, status, 
 def test_what_is_no_corpus_or_no_dataset(tmp_path, out):
     assert "--builder" in cli("build", tmp_path, out, status=1).stderr
     assert "not a Shardsmith dataset" in cli("info", tmp_path, status=1).stderr
+
+
+@pytest.mark.parametrize("name", ["a b é", "run[1]", "a::b", "out.py", "arrow"])
+def test_the_printed_line_loads_an_out_of_any_name(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    notes.build(write_notes(tmp_path / "notes", 2, "test"), name)
+    line = CliRunner().invoke(info, [name]).stdout.partition("Load it with: ")[2]
+    loaded = eval(line, {"datasets": datasets, "shardsmith": shardsmith})
+    assert len(loaded["test"] if isinstance(loaded, dict) else loaded) == 2
+
+
+@pytest.mark.parametrize(
+    ("place", "options", "message"),
+    [
+        ("", {}, "is empty"),
+        ("link", {"overwrite": True}, "never replaces its input"),
+        ("hf://datasets/user/name", {}, "--push-to-hub"),
+        ("out", {"private": False, "dry_run": True}, "--public applies only"),
+    ],
+)
+def test_wrong_usage_writes_nothing(tmp_path, monkeypatch, place, options, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "link").symlink_to(write_notes(tmp_path / "notes", 1))
+    before = sorted(tmp_path.rglob("*"))
+    with pytest.raises(shardsmith.UsageError, match=message):
+        notes.build("notes", place, **options)
+    assert sorted(tmp_path.rglob("*")) == before

@@ -7,10 +7,10 @@ from pathlib import Path
 from ..card import render_card, unfinished_card
 from ..formats.base import Format
 from ..locations import for_each
-from ..manifest import INDEX, REJECTS, STATE_FOLDER, STATISTICS, Manifest, Receipt, StoredFile
+from ..manifest import HIDING_PREFIX, INDEX, REJECTS, STATE_FOLDER, STATISTICS, Manifest, Receipt, StoredFile
 from .files import delete, delete_folder, move, remove_if_empty, sha256_of, sync, write_atomically
 from .job import digest
-from .workspace import CARD, CARD_HEADER, HIDING_PREFIX, REJECT_LIST, Workspace
+from .workspace import CARD, CARD_HEADER, REJECT_LIST, Workspace
 
 _FAILED_REJECT_LIST = "rejects-of-failed-build.jsonl"
 
@@ -149,3 +149,4 @@ def _clear_old_places(workspace: Workspace, manifest: Manifest) -> None:
             remove_if_empty(old.parent)
 
     for_each(workspace.out, clear, workspace.recorded_receipts())
+    remove_if_empty(workspace.out / "data")

@@ -12,11 +12,12 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from ..errors import Reject, ShardsmithError
+from ..errors import Reject, ShardsmithError, UsageError
 from ..formats import format_named
+from ..formats.base import Format
 from ..locations import for_each, location, using_storage_options
 from ..manifest import Manifest, Receipt
-from ..options import assign
+from ..own_output import hiding_output
 from .fatal_rows import TIMEOUT
 from .handover import blocks_of, encoded_by_workers
 from .job import Job, find_corpus
@@ -38,24 +39,35 @@ def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options
 
     The options are those of `shardsmith build`, as keywords. Returns what `shardsmith build --json` prints.
     """
-    settings = BuildSettings()
-    if options.get("shuffle", 0) is None:
-        options["shuffle"] = "none"
-    assign(settings, options)
+    settings = BuildSettings.of(options)
     settings.check_together()
-    with _explaining_storage_errors(out), using_storage_options(settings.storage_options):
+    with (
+        _explaining_storage_errors(out),
+        using_storage_options(settings.storage_options),
+        hiding_output(location(source), folder := _writable(out)),
+    ):
         name, builder_class, corpus = find_corpus(source, settings.builder)
-        folder = location(out)
         assemble = partial(Job.assemble, name, builder_class.without_cache(), corpus, settings, options)
         if settings.dry_run:
             from .dry_run import dry_run
 
             return dry_run(assemble(), settings)
-        destination = settings.destination()
         hides = format_named(settings.format).hides_own_files
         with open_workspace(folder, beside_other_files=settings.overwrite, hide_own_files=hides) as workspace:
-            summary = _Build(assemble(), settings, workspace).run()
+            job = assemble()
+            shard_format = format_named(settings.format)(job.pipeline.features, job.recipe)
+            # After the options are checked, so that a mistyped one creates no repo.
+            destination = settings.destination(shard_format)
+            summary = _Build(job, shard_format, settings, workspace).run()
         return {**summary, "push": destination.push(folder)} if destination else summary
+
+
+def _writable(out: str | os.PathLike[str]) -> Path:
+    if str(out).startswith(("hf://", "http://", "https://")):
+        raise UsageError(
+            f"{out} can only be read. Build into a folder, and upload it with --push-to-hub REPO."
+        )
+    return location(out)
 
 
 @contextmanager
@@ -70,9 +82,8 @@ def _explaining_storage_errors(out: object) -> Iterator[None]:
 
 
 class _Build:
-    def __init__(self, job: Job, settings: BuildSettings, workspace: Workspace) -> None:
-        self.job, self.settings, self.workspace = job, settings, workspace
-        self.format = format_named(settings.format)(job.pipeline.features, job.recipe)
+    def __init__(self, job: Job, shard_format: Format, settings: BuildSettings, workspace: Workspace) -> None:
+        self.job, self.format, self.settings, self.workspace = job, shard_format, settings, workspace
         listings = list_corpus(job, workspace.scratch)
         self.listed = sum(map(len, listings))
         self.plan = {listing.split: plan_shards(listing, job, settings) for listing in listings}
@@ -187,7 +198,8 @@ class _Build:
         self.rejected += sum(receipt.rejected.values())
 
     def _check_rejects(self) -> None:
-        if self.rejected > tolerated(limit := self.settings.max_rejects, self.listed):
+        # When every row is a reject, a higher limit is no remedy.
+        if self.listed > self.rejected > tolerated(limit := self.settings.max_rejects, self.listed):
             raise ShardsmithError(too_many_rejects(self._list_rejects(), self.listed, limit))
 
     def _list_rejects(self) -> Path:

@@ -4,16 +4,17 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from ..errors import UsageError
 from ..formats import FORMATS, format_named
 from ..limits import Limits, byte_size
 from ..locations import parse_storage_options
-from ..options import Option, boolean, flag, positive_int
+from ..options import Option, assign, boolean, flag, positive_int
 from .spark_session import check_spark_is_installed
 
 if TYPE_CHECKING:
+    from ..formats.base import Format
     from ..hub.upload import Destination
 
 BUILDERS_CHOICE = "auto"
@@ -105,6 +106,13 @@ class RowSettings(Limits):
         metavar="JSON",
     )
 
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        # Any other option takes None for its default.
+        unshuffled = {"shuffle": "none"} if options.get("shuffle", 0) is None else {}
+        assign(settings := cls(), {**options, **unshuffled})
+        return settings
+
     def processor_defaults(self) -> Mapping[str, Any]:
         return {}
 
@@ -145,19 +153,26 @@ class BuildSettings(RowSettings):
             raise UsageError("Pass --shard-size or --shard-samples, not both.")
         if self.master and self.engine != "spark":
             raise UsageError("--master applies only with --engine spark.")
+        for name in ("private", "revision", "config_name"):
+            if (
+                not self.push_to_hub
+                and (value := getattr(self, name)) != getattr(BuildSettings, name).default
+            ):
+                raise UsageError(
+                    f"{flag('public' if value is False else name)} applies only with --push-to-hub."
+                )
         if self.engine == "spark":
             check_spark_is_installed()
 
-    def destination(self) -> "Destination | None":
-        """Where to push to, checked now so that a wrong token does not show only after a long build."""
-        if self.push_to_hub:
-            from ..hub.upload import Destination
+    def destination(self, shard_format: "Format") -> "Destination | None":
+        """Where to push to, checked now so that a wrong token or repo shows before a long build."""
+        if not self.push_to_hub:
+            return None
+        from ..hub.upload import Destination
 
-            return Destination(self.push_to_hub, self.private, self.revision, self.config_name)
-        for name in ("private", "revision", "config_name"):
-            if getattr(self, name) != getattr(BuildSettings, name).default:
-                raise UsageError(f"{flag(name)} applies only with --push-to-hub.")
-        return None
+        destination = Destination(self.push_to_hub, self.private, self.revision, self.config_name)
+        destination.survey(shard_format)
+        return destination
 
     def processor_defaults(self) -> Mapping[str, Any]:
         return format_named(self.format).processor_defaults

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from datasets import Features
 from datasets.info import DatasetInfosDict
 
 from ..card import render_card
@@ -20,16 +19,16 @@ from ..errors import ShardsmithError
 from ..formats.base import Format
 from ..index import read_index
 from ..locations import is_remote
-from ..manifest import INDEX, REJECTS, STATE_FOLDER, Manifest, Receipt, StoredFile
+from ..manifest import HIDING_PREFIX, INDEX, REJECTS, STATE_FOLDER, Manifest, Receipt, StoredFile
 from ..opening import opened
-from ..reading import read, stored_format
+from ..reading import open_format, read
 from ..rows import Rows
 from .files import delete, sha256_of
 from .progress import Bar
 from .strays import stray_shards
 from .worker import Casualty, Report
 from .workers import ordered_map, usable_cores
-from .workspace import CARD, CARD_HEADER, DAMAGED, HIDING_PREFIX, REJECT_LIST
+from .workspace import CARD, CARD_HEADER, DAMAGED, REJECT_LIST
 
 _ROWS_A_TASK = 256
 _SECONDS_TO_DECODE_A_ROW = 600
@@ -54,7 +53,7 @@ class Verdict:
 def verify(out: str, *, deep: bool = False, storage_options: Mapping[str, Any] | None = None) -> Verdict:
     with opened(out, storage_options) as folder:
         manifest = Manifest.of(folder)
-        shard_format = stored_format(folder, manifest)(Features.from_dict(manifest.features), manifest.recipe)
+        shard_format = open_format(folder, manifest)
         receipts = list(manifest.receipts())
         files = [file for receipt in receipts for file in receipt.files.values()]
         problems = _file_problems(folder, files)
@@ -162,10 +161,15 @@ def _card_problems(out: Path, manifest: Manifest, shard_format: Format) -> Itera
         if not (out / name).is_file():
             yield Problem(name, "missing", "it tells load_dataset what to read")
             continue
-        text = (out / name).read_text("utf-8-sig", errors="replace")
         try:
+            text = (out / name).read_text("utf-8-sig")
             header = yaml.safe_load(text) if name == CARD_HEADER else CardText.parse(text).header
             found = _what_stock_reads(header)
+        except UnicodeDecodeError:
+            yield Problem(
+                name, "damaged", "it is not UTF-8. Save it so, or a build will garble your own text"
+            )
+            continue
         except (AttributeError, LookupError, ShardsmithError, TypeError, ValueError, yaml.YAMLError):
             yield Problem(name, "damaged", "its header is not valid, or lacks configs or dataset_info")
             continue

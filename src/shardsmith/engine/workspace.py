@@ -14,7 +14,15 @@ from pathlib import Path
 
 from ..errors import ShardsmithError
 from ..locations import is_remote
-from ..manifest import MANIFEST_PATH, STATE_FOLDER, DamagedManifest, Manifest, Receipt, StoredFile
+from ..manifest import (
+    HIDING_PREFIX,
+    MANIFEST_PATH,
+    STATE_FOLDER,
+    DamagedManifest,
+    Manifest,
+    Receipt,
+    StoredFile,
+)
 from .files import (
     delete,
     delete_folder,
@@ -29,7 +37,6 @@ from .locks import locked
 
 CARD = "README.md"
 REJECT_LIST = "rejects.jsonl"
-HIDING_PREFIX = "_"
 CARD_HEADER = ".huggingface.yaml"
 """Where `datasets` looks for the card's header when there is no README.md."""
 DAMAGED = "damaged.json"

@@ -8,8 +8,21 @@ from typing import Any
 from datasets.packaged_modules import _EXTENSION_TO_MODULE
 
 from ..card_text import OUR_KEYS, CardText
+from ..errors import ShardsmithError
 
 _DEFAULT = "default"
+
+
+def parse_repo_card(content: str) -> CardText:
+    card = CardText.parse(content)
+    for key in OUR_KEYS:
+        try:
+            _named(card.header.get(key))
+        except TypeError:
+            raise ShardsmithError(
+                f"In the header of README.md, {key} must list entries with a config_name. Mend or delete it."
+            ) from None
+    return card
 
 
 def merged_card(local: CardText, remote: CardText | None, config: str, folder: str, repo_id: str) -> CardText:

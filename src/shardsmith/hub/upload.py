@@ -7,19 +7,25 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from datasets import Features
 from datasets.utils import tqdm
 from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete
 
 from ..card import render_card
 from ..card_text import CardText
 from ..errors import ShardsmithError, UsageError
-from ..formats import format_named
+from ..formats.base import Format
 from ..locations import is_remote, open_stream
-from ..manifest import MANIFEST_PATH, Manifest, StoredFile
+from ..manifest import HIDING_PREFIX, MANIFEST_PATH, Manifest, StoredFile
 from ..opening import opened
+from ..reading import open_format
 from .repo import Repo
-from .repo_card import loader_of, loaders_of_other_configs, merged_card, with_found_files_kept
+from .repo_card import (
+    loader_of,
+    loaders_of_other_configs,
+    merged_card,
+    parse_repo_card,
+    with_found_files_kept,
+)
 from .version import Version, config_folder, listed_paths
 
 _CARD = "README.md"
@@ -60,8 +66,9 @@ class Destination:
 
     def push(self, out: Path) -> dict[str, Any]:
         repo, manifest = self._repo, Manifest.of(out)
-        version, card = Version.of(manifest, self._config), _local_card(out, manifest)
-        present = repo.persist(lambda: self._survey(card))
+        shard_format = open_format(out, manifest)
+        version, card = Version.of(manifest, self._config), _local_card(out, manifest, shard_format)
+        present = self.survey(shard_format)
         missing = [file for file in version.files if present.get(version.path_of(file)) != file.bytes]
         batches = [missing[at : at + _FILES_IN_A_COMMIT] for at in range(0, len(missing), _FILES_IN_A_COMMIT)]
         if version.manifest_path not in present:
@@ -89,11 +96,13 @@ class Destination:
             "commits": len(batches) + switched,
         }
 
-    def _survey(self, local: CardText) -> dict[str, int]:
-        """The repo's files and their sizes, once it is clear that this dataset can join them."""
+    def survey(self, shard_format: Format) -> dict[str, int]:
+        """The repo's files and their sizes, once it is clear that shards of this format can join them."""
+        return self._repo.persist(partial(self._survey, loader_of(shard_format.shard_glob("train"))))
+
+    def _survey(self, ours: str) -> dict[str, int]:
         sizes = self._repo.sizes(head := self._repo.head())
         theirs = loaders_of_other_configs(self._remote_card(head, sizes), self._config, sizes)
-        ours = loader_of(local.header["configs"][0]["data_files"][0]["path"])
         if theirs and ours not in theirs:
             raise ShardsmithError(
                 f"The other configs of {self._repo.id} are {' and '.join(sorted(theirs))} files, and "
@@ -103,7 +112,10 @@ class Destination:
 
     def _remote_card(self, head: str, sizes: dict[str, int]) -> CardText | None:
         content = self._repo.read(_CARD, head) if _CARD in sizes else None
-        return with_found_files_kept(CardText.parse(content) if content else None, sizes)
+        try:
+            return with_found_files_kept(parse_repo_card(content) if content else None, sizes)
+        except ShardsmithError as error:
+            raise ShardsmithError(f"The card in {self._repo.url} cannot be updated. {error}") from None
 
     def _switch(self, version: Version, local: CardText) -> bool:
         """The last commit. It names its parent, so that an edit to the card in the meantime is not lost."""
@@ -140,9 +152,9 @@ class Destination:
                 yield from (CommitOperationDelete(path, is_folder=False) for path in inside if path in ours)
 
 
-def _local_card(out: Path, manifest: Manifest) -> CardText:
-    shard_format = format_named(manifest.format)(Features.from_dict(manifest.features), manifest.recipe)
-    written = (out / _CARD).read_text("utf-8-sig", errors="replace") if (out / _CARD).is_file() else ""
+def _local_card(out: Path, manifest: Manifest, shard_format: Format) -> CardText:
+    path = out / (HIDING_PREFIX + _CARD if shard_format.hides_own_files else _CARD)
+    written = path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
     return CardText.parse(render_card(manifest, shard_format, written))
 
 

@@ -26,7 +26,6 @@ from ..engine.rejects import describe_rejects, no_survivor, reject_line, tolerat
 from ..engine.settings import RowSettings
 from ..errors import Reject, ShardsmithError
 from ..locations import using_storage_options
-from ..options import assign
 
 if TYPE_CHECKING:
     from ..builder import Builder
@@ -50,8 +49,7 @@ class Load:
     def __init__(self, name: str, builder: Builder, source: Any, options: dict[str, Any]) -> None:
         # `split` is a parameter of `load_dataset` itself.
         options = {"split" if option == "splits" else option: value for option, value in options.items()}
-        self._settings = RowSettings()
-        assign(self._settings, options)
+        self._settings = RowSettings.of(options)
         # A streaming dataset reads the listing for as long as it, or a copy of it, is in use.
         spool = Path(tempfile.mkdtemp(prefix="shardsmith-"))
         atexit.register(_remove_spool, spool, os.getpid())
