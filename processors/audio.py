@@ -1,6 +1,5 @@
 """Checks each clip, and stores it as it is or as resampled FLAC."""
 
-import math
 from importlib.metadata import version
 from io import BytesIO
 from pathlib import PurePosixPath
@@ -14,22 +13,11 @@ from shardsmith import Filtered, Media, Option, Processor, Record, Reject, Shard
 
 from .audio_clips import check_text, clip_of, likely_seconds, listed_seconds
 from .audio_decoding import check_audio, decode_audio
+from .option_values import whole_number, zero_or_more
 
 _FLAC_BYTES_PER_SAMPLE = 1.1
 _USUAL_RATE = 16_000
 _USUAL_SILENCE_DB = 60
-
-
-def _positive(value: Any) -> float:
-    if not 0 <= (number := float(value)) < math.inf:
-        raise ValueError("it takes a number, 0 or more")
-    return number
-
-
-def _rate(value: Any) -> int:
-    if not str(value).isdecimal() or not 1000 <= int(value) <= 384_000:
-        raise ValueError("it takes a whole number of Hz from 1000 to 384000, such as 16000")
-    return int(value)
 
 
 class AudioProcessor(Processor):
@@ -40,18 +28,20 @@ class AudioProcessor(Processor):
         "Keep each file, or store 16-bit mono FLAC. [default: keep, unless the sound changes]",
         choices=["keep", "flac"],
     )
-    sampling_rate: Option[int | None] = Option(None, "Resample to this rate.", parse=_rate, metavar="HZ")
+    sampling_rate: Option[int | None] = Option(
+        None, "Resample to this rate.", parse=whole_number(1000, 384_000), metavar="HZ"
+    )
     min_duration: Option[float | None] = Option(
-        None, "Leave out shorter clips.", parse=_positive, metavar="SECONDS"
+        None, "Leave out shorter clips.", parse=zero_or_more, metavar="SECONDS"
     )
     max_duration: Option[float | None] = Option(
-        None, "Leave out longer clips.", parse=_positive, metavar="SECONDS"
+        None, "Leave out longer clips.", parse=zero_or_more, metavar="SECONDS"
     )
     trim_silence = Option(False, "Cut the silence off both ends, with librosa.")
     silence_db: Option[float | None] = Option(
         None,
         f"Silence is this far below the clip's loudest part. [default: {_USUAL_SILENCE_DB}]",
-        parse=_positive,
+        parse=zero_or_more,
         metavar="DB",
     )
 

@@ -14,11 +14,9 @@ import soxr
 from shardsmith import Reject, ShardsmithError, current_limits
 
 from .audio_headers import is_cut, is_piped_rf64
-from .codecs import names_its_codec
+from .ffmpeg import NO_OTHER_INPUTS, names_its_codec, no_decoder
 from .mp3 import Run, scan_mp3
 
-# A playlist posing as a clip must not make FFmpeg open other files or addresses.
-_NO_OTHER_INPUTS = {"protocol_whitelist": "none"}
 # FFmpeg searches a 16-bit WAV for a compressed stream in disguise, which takes ten times as long as decoding.
 _BRIEF_PROBE = {"max_probe_packets": "1"}
 # How far the sound may fall short of the length in the header. Codecs pad, and containers round.
@@ -98,10 +96,7 @@ def rejecting_damage(name: str) -> Iterator[None]:
     try:
         yield
     except av.error.DecoderNotFoundError:
-        raise ShardsmithError(
-            f"The installed PyAV has no decoder for the codec of {name}. "
-            "Install a PyAV that has it, or convert or remove the file."
-        ) from None
+        raise no_decoder(name) from None
     except MemoryError:
         raise
     except (av.FFmpegError, ValueError) as error:
@@ -115,7 +110,7 @@ def open_audio(file: BinaryIO, name: str) -> Iterator[av.container.InputContaine
     file.seek(0)
     head = file.read(36)
     file.seek(0)
-    options = _NO_OTHER_INPUTS | (_BRIEF_PROBE if head[8:12] == b"WAVE" else {})
+    options = NO_OTHER_INPUTS | (_BRIEF_PROBE if head[8:12] == b"WAVE" else {})
     options |= {"ignore_length": "1"} if is_piped_rf64(head) else {}
     with av.open(_Nameless(file), "r", container_options=options, metadata_errors="ignore") as container:
         if not container.streams.audio:

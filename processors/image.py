@@ -7,6 +7,8 @@ from datasets import Features, Image
 
 from shardsmith import Media, Option, Processor, Record, ShardsmithError, UsageError
 
+from .option_values import whole_number
+
 _DEFAULT_QUALITY = 95
 _SUFFIXES = {"jpeg": (".jpg", ".jpeg"), "png": (".png",)}
 # Sizes of photos, for planning shards.
@@ -14,17 +16,11 @@ _PNG_OVER_JPEG = 5
 _BYTES_PER_PIXEL = {"jpeg": 0.3, "png": 1.5}
 
 
-def _whole_number(value: Any, most: float = float("inf")) -> int:
-    if not str(value).isdecimal() or not 1 <= int(value) <= most:
-        raise ValueError(f"it takes a whole number, {'1 or more' if most > 100 else f'from 1 to {most}'}")
-    return int(value)
-
-
 class ImageProcessor(Processor):
     libraries = ("pillow",)
 
     max_side: Option[int | None] = Option(
-        None, "Shrink images whose longer side is above this.", parse=_whole_number, metavar="PIXELS"
+        None, "Shrink images whose longer side is above this.", parse=whole_number(1), metavar="PIXELS"
     )
     image_encoding = Option(
         "keep",
@@ -34,7 +30,7 @@ class ImageProcessor(Processor):
     quality: Option[int | None] = Option(
         None,
         f"Encode every JPEG anew at this quality. [default: keep, or {_DEFAULT_QUALITY} if it changes]",
-        parse=lambda value: _whole_number(value, 100),
+        parse=whole_number(1, 100),
         metavar="1-100",
     )
 

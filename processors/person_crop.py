@@ -13,6 +13,7 @@ from datasets import Array2D, Array3D, Features, List, Value
 
 from shardsmith import Media, Option, Processor, Record, Reject, ShardsmithError, UsageError, current_limits
 
+from .option_values import whole_number
 from .person_augmentation import Augmentation, checked_settings, draw_augmentation
 from .person_body import (
     mirrored_keypoints,
@@ -39,18 +40,12 @@ def _numbers(value: Any, count: int, positive: bool) -> tuple[float, ...]:
     return numbers
 
 
-def _side(value: Any) -> int:
-    if not str(value).isdecimal() or int(value) < 1:
-        raise ValueError("it takes a whole number, 1 or more")
-    return int(value)
-
-
 class PersonCrop(Processor):
     """As a processor it only crops. An instance is also a `Mix` transform, which augments as `augm` says."""
 
     libraries = ("pillow", "scipy")
 
-    img_patch_size = Option(256, "Side of a person's crop.", parse=_side, metavar="PIXELS")
+    img_patch_size = Option(256, "Side of a person's crop.", parse=whole_number(1), metavar="PIXELS")
     img_mean: Option[tuple[float, ...]] = Option(
         (0.485, 0.456, 0.406),
         "Taken from a crop's red, green and blue, which run from 0 to 1.",

@@ -14,6 +14,7 @@ from shardsmith import Filtered, Media, Option, Processor, Record, Reject, Shard
 
 from .audio_decoding import check_audio
 from .image_decoding import decode_image, encode_image, inspect_image
+from .option_values import above_zero, whole_number
 from .qwen_vl_rules import DEFAULT_FPS, DEFAULT_MAX_FRAMES, DEFAULT_MIN_FRAMES, Sampling, Size, Sizing
 from .video_decoding import Frames, read_video
 from .video_pictures import PictureMaker
@@ -29,20 +30,8 @@ _VIDEO_BYTES_PER_SECOND = 150_000
 _VIDEO_SIZE = (854, 480)
 
 
-def _at_least(least: int, value: Any) -> int:
-    if not str(value).isdecimal() or int(value) < least:
-        raise ValueError(f"it takes a whole number, {least} or more")
-    return int(value)
-
-
-def _rate(value: Any) -> float:
-    if not 0 < float(value) < math.inf:
-        raise ValueError("it takes a number above 0")
-    return float(value)
-
-
 def _count(least: int, help: str) -> Option[int | None]:
-    return Option(None, help, parse=partial(_at_least, least), metavar="N")
+    return Option(None, help, parse=whole_number(least), metavar="N")
 
 
 class QwenVl(Processor):
@@ -51,7 +40,7 @@ class QwenVl(Processor):
     min_pixels = _count(1, "Enlarge smaller images and frames. [default: 4 tokens an image, 128 a frame]")
     max_pixels = _count(1, "Shrink larger images and frames. [default: 16,384 tokens an image, 768 a frame]")
     patch_size = Option(
-        14, "14 for Qwen2-VL and Qwen2.5-VL, 16 for Qwen3-VL.", parse=partial(_at_least, 1), metavar="N"
+        14, "14 for Qwen2-VL and Qwen2.5-VL, 16 for Qwen3-VL.", parse=whole_number(1), metavar="N"
     )
     image_encoding = Option(
         "auto",
@@ -61,7 +50,7 @@ class QwenVl(Processor):
     fps: Option[float | None] = Option(
         None,
         f"Frames to take from each second of video. [default: {DEFAULT_FPS:g}]",
-        parse=_rate,
+        parse=above_zero,
         metavar="N",
     )
     nframes = _count(2, "Take this many frames from every video, instead of --fps.")

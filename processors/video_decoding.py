@@ -11,16 +11,14 @@ from typing import BinaryIO, TypeVar
 import av
 import numpy as np
 
-from shardsmith import Media, Reject, ShardsmithError, current_limits
+from shardsmith import Media, Reject, current_limits
 
-from .codecs import names_its_codec
 from .container_headers import is_cut
+from .ffmpeg import NO_OTHER_INPUTS, names_its_codec, no_decoder
 from .video_timeline import PacketTable, Timeline, packets_of
 
 T = TypeVar("T")
 
-# A playlist posing as a video must not make FFmpeg open other files or addresses.
-_NO_OTHER_INPUTS = {"protocol_whitelist": "none"}
 # Containers whose index leads straight to a key frame. In the others, packets are read and dropped.
 _INDEXED = ("mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm")
 _PACKETS_WORTH_A_SEEK = 100
@@ -148,7 +146,7 @@ class _Video:
     def _open(self) -> Iterator[tuple[av.container.InputContainer, av.VideoStream]]:
         self._file.seek(0)
         with av.open(
-            self._file, "r", container_options=_NO_OTHER_INPUTS, metadata_errors="ignore"
+            self._file, "r", container_options=NO_OTHER_INPUTS, metadata_errors="ignore"
         ) as container:
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream) or av.stream.Disposition.attached_pic in (
@@ -157,7 +155,7 @@ class _Video:
                 raise Reject("bad_video", f"{self._name} has no video stream")
             if not stream.codec_context:
                 if names_its_codec(container, "Video"):
-                    raise _no_decoder(self._name)
+                    raise no_decoder(self._name)
                 raise Reject("bad_video", f"{self._name} has a header that names no known codec")
             for other in container.streams:
                 if other.index != stream.index:
@@ -188,7 +186,7 @@ def _rejecting(name: str) -> Iterator[None]:
     try:
         yield
     except av.error.DecoderNotFoundError:
-        raise _no_decoder(name) from None
+        raise no_decoder(name) from None
     except MemoryError:
         raise
     except (av.FFmpegError, OSError) as error:
@@ -196,13 +194,6 @@ def _rejecting(name: str) -> Iterator[None]:
         if not isinstance(error, av.FFmpegError) and error.errno != errno.EINVAL:
             raise
         raise Reject("bad_video", f"{name} is not a video that decodes ({error.strerror})") from None
-
-
-def _no_decoder(name: str) -> ShardsmithError:
-    return ShardsmithError(
-        f"The installed PyAV has no decoder for the codec of {name}. "
-        "Install a PyAV that has it, or convert or remove the file."
-    )
 
 
 def _cut(name: str) -> Reject:

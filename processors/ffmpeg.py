@@ -1,6 +1,19 @@
-"""Tells a codec that PyAV lacks, which fails a build, from a damaged header, which is a reject."""
+"""What audio and video share in their use of FFmpeg."""
 
 import av
+
+from shardsmith import ShardsmithError
+
+# A playlist posing as a clip or a video must not make FFmpeg open other files or addresses.
+NO_OTHER_INPUTS = {"protocol_whitelist": "none"}
+
+
+def no_decoder(name: str) -> ShardsmithError:
+    """A codec that PyAV lacks fails the build, where a damaged header is a reject."""
+    return ShardsmithError(
+        f"The installed PyAV has no decoder for the codec of {name}. "
+        "Install a PyAV that has it, or convert or remove the file."
+    )
 
 
 def names_its_codec(container: av.container.InputContainer, kind: str) -> bool:
