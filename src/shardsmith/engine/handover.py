@@ -48,7 +48,8 @@ def encoded_by_workers(
             spare.append(path)
 
     fill: Callable[[BlockTask, Report], tuple[Path, int]] = partial(_fill, encode)
-    with ordered_map(fill, tasks(), workers, partial(patience, timeout), without_fatal_rows) as filled:
+    recover: Callable[..., tuple[Path, int]] = without_fatal_rows
+    with ordered_map(fill, tasks(), workers, partial(patience, timeout), recover) as filled:
         yield blocks(filled)
 
 
