@@ -4,8 +4,6 @@ import hashlib
 import json
 import logging
 import math
-import os
-import sys
 from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any
@@ -47,7 +45,7 @@ class Pretrained(Processor):
         kinds = {"audio": Audio, "image": Image, "text": Value}
         offered = [name for name, kind in kinds.items() if isinstance(columns.get(name), kind)]
         self._parts: Parts = load_parts(self.model, offered)
-        self._has_warned, self._process_id = False, os.getpid()
+        self._has_warned = False
         # A forked worker hangs in a thread pool that its parent has started.
         with threadpool_limits(1):
             first, again, second = (self._trial(number) for number in (0, 0, 1))
@@ -78,10 +76,6 @@ class Pretrained(Processor):
         return max(0, int(self._bytes[0] + growth * (seconds - _TRIAL_SECONDS[0])))
 
     def process(self, record: Record) -> dict[str, Any]:
-        if self._process_id != os.getpid() and (torch := sys.modules.get("torch")):
-            # The user's own code may have started that pool, and threadpoolctl does not reach all of torch's.
-            torch.set_num_threads(1)
-            self._process_id = os.getpid()
         medium = self._parts.medium
         sample = super().process(Record(record.key, {k: v for k, v in record.fields.items() if k != medium}))
         if self._tokens:

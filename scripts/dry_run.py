@@ -32,7 +32,7 @@ def describe_dry_run(summary: dict[str, Any]) -> str:
         reasons = sum((Counter(split[f"{outcome}_by_reason"]) for split in splits.values()), Counter[str]())
         if reasons:
             counts = ", ".join(f"{reason} {count:,}" for reason, count in reasons.most_common())
-            lines.append(f"{outcome.capitalize()}: about {counts}.")
+            lines.append(f"{outcome.capitalize()}, by estimate: {counts}.")
     lines += [f"  {reject}" for reject in summary["first_rejects"]]
     if summary["too_many_rejects"]:
         lines.append("With so many rejects the build would fail. Mend them, or raise --max-rejects.")

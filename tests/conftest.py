@@ -55,3 +55,20 @@ def tiny():
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out"
+
+
+@pytest.fixture(scope="module")
+def hub_server():
+    from support.hub import Hub
+
+    with Hub() as server:
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def hub(hub_server, monkeypatch, tmp_path):
+    """A stand-in for the Hub on loopback, which the real clients are pointed at."""
+    from support.hub import talk_to
+
+    return talk_to(hub_server, monkeypatch, tmp_path)

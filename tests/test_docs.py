@@ -3,7 +3,6 @@
 import re
 
 import pytest
-from hub.test_push import hub, server  # noqa: F401
 from support.doc_examples import PAGES, examples, run
 from support.doc_inputs import provide
 

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from datasets import Array2D, Audio, ClassLabel, Features, Image, List, Value, load_dataset
-from support.hub import Hub, talk_to
 from support.images import plain, tar_of
 from support.outputs import assert_same_rows, published_bytes, rejects
 from support.speech import listed, parquet_file, sound_file, spoken_parquet, tone, write_files
@@ -35,22 +34,14 @@ dataset_info:
 """
 
 
-@pytest.fixture(scope="module")
-def server():
-    with Hub() as hub:
-        yield hub
-        hub.shutdown()
-
-
 @pytest.fixture
-def hub(server, monkeypatch, tmp_path):
+def hub(hub, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    talk_to(server, monkeypatch, tmp_path)
     files = {"en/train.parquet": (3, 0), "en/test.parquet": (2, 10), "hi/0.parquet": (1, 20)}
-    server.create(
+    hub.create(
         REPO, {"README.md": CARD.encode(), **{name: spoken_parquet(*rows) for name, rows in files.items()}}
     )
-    return server
+    return hub
 
 
 @pytest.fixture(autouse=True)

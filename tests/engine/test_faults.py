@@ -161,3 +161,11 @@ def test_a_read_only_out_fails_with_the_cause_and_keeps_the_dataset(source, disk
     remount("rw")
     build(source, folder / "out", format=format)
     assert (len(texts(folder / "out")), rejects(folder / "out")) == (40, [])
+
+
+def test_data_may_be_a_link_to_another_disk(source, out, disk):
+    build(source, out, limit=5)
+    shutil.move(out / "data", disk[0] / "data")
+    (out / "data").symlink_to(disk[0] / "data")
+    build(source, out, shard_samples=10)
+    assert len(texts(out)) == 40 and len(os.listdir(disk[0] / "data/train")) == 4

@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 from datasets import Value, load_dataset
 from support import notes
-from support.hub import READ_TOKEN, Hub, talk_to
+from support.hub import READ_TOKEN
 from support.notes import write_notes
 from support.outputs import COMMAND, cli, python
 from support.rows import build_rows
@@ -20,18 +20,6 @@ from shardsmith import ShardsmithError
 from shardsmith.scripts.push import push
 
 REPO = "user/numbers"
-
-
-@pytest.fixture(scope="module")
-def server():
-    with Hub() as hub:
-        yield hub
-        hub.shutdown()
-
-
-@pytest.fixture
-def hub(server, monkeypatch, tmp_path):
-    return talk_to(server, monkeypatch, tmp_path)
 
 
 def build(out, numbers, **options):

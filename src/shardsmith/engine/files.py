@@ -1,5 +1,6 @@
 """Files that are whole or absent after a crash."""
 
+import errno
 import hashlib
 import os
 import shutil
@@ -78,9 +79,19 @@ def move(source: Path, destination: Path) -> None:
     if is_remote(destination):
         copy(source, destination)
         delete(source)
-    else:
-        destination.parent.mkdir(parents=True, exist_ok=True)
+        return
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    try:
         os.replace(source, destination)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        # `data` is a link to another disk.
+        shutil.copyfile(source, draft := destination.with_name(f".{destination.name}.part"))
+        sync(draft)
+        os.replace(draft, destination)
+        sync(destination.parent)
+        source.unlink()
 
 
 def copy(source: Path, destination: Path) -> None:

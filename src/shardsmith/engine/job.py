@@ -30,6 +30,8 @@ from .settings import BUILDERS_CHOICE, RowSettings
 if TYPE_CHECKING:
     from ..builder import Builder
 
+_ANNOTATION_FILE = re.compile(r"\.(csv|tsv|jsonl?|parquet|tar|gz)\Z")
+
 
 @dataclass(frozen=True)
 class Job:
@@ -103,9 +105,9 @@ def find_corpus(source: Any, wanted: Any) -> tuple[str, type[Builder], Path]:
 
 
 def _is_hub_name(source: Any) -> bool:
-    """A name that starts with a local folder is a path, mistyped or not."""
+    """A name that starts with a local folder, or ends as a list does, is a path, mistyped or not."""
     found = isinstance(source, str) and re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", source, re.ASCII)
-    return bool(found and not Path(found[1]).exists())
+    return bool(found and not Path(found[1]).exists() and not _ANNOTATION_FILE.search(source))
 
 
 def existing_source(source: Any, *, hub_names: bool = False) -> Path:

@@ -1,6 +1,7 @@
 """The one sample generator, which the command line and `load_dataset` share."""
 
 import os
+import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -44,8 +45,12 @@ class Pipeline:
     features: Features
     stop_at_reject: bool
     storage_options: Mapping[str, Any] | None = None
+    home_process: int = field(default_factory=os.getpid)
 
     def batches(self, rows: Iterable[Record | Dropped], gatherer: Gatherer | None = None) -> Iterator[Batch]:
+        # A forked worker hangs in a thread pool that its parent started, and threadpoolctl misses torch's.
+        if os.getpid() != self.home_process and (torch := sys.modules.get("torch")):
+            torch.set_num_threads(1)
         remaining = iter(rows)
         while (batch := self._next_batch(remaining, gatherer)).samples or batch.dropped:
             yield batch

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ from .samples import Pipeline
 from .settings import BuildSettings
 from .shards import encode_blocks, write_shard
 from .spark_session import spark_context
+from .workers import keep_freed_memory
 
 _SECONDS_BETWEEN_LOOKS = 0.1
 
@@ -125,11 +126,19 @@ def _take_task(path: Path, scratch: Path) -> PlannedShard:
     return replace(shard, records=replace(shard.records, spool=scratch / "records", entries=entries))
 
 
+@lru_cache(1)
+def _unpickled(pickled: bytes) -> _Work:
+    """An executor's Python serves task after task, and a tokenizer takes a tenth of a second to load."""
+    keep_freed_memory()
+    work: _Work = pickle.loads(pickled)
+    return work
+
+
 def _run_task(work: Any, outcomes: Any, number: int) -> None:
     sources, pickled = work.value
     scripts.provide(sources)
     try:
-        outcomes.add([pickle.loads(pickled).build(number)])
+        outcomes.add([_unpickled(pickled).build(number)])
     except ShardsmithError as error:
         # Another attempt would end the same way. Any other error is left for Spark to retry.
         outcomes.add([" ".join([str(error), *getattr(error, "__notes__", [])])])

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..locations import is_remote
+from ..own_output import is_own_output
 from ..record import Media
 from ..remote_files import list_remote
 
@@ -58,4 +59,7 @@ def _walk(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[str]:
 
 def _scan(folder: Path) -> Iterator[Entry]:
     with nullcontext(list_remote(folder).values()) if is_remote(folder) else os.scandir(folder) as found:
-        yield from (Entry(entry.name, entry.is_dir()) for entry in found if not is_clutter(entry.name))
+        for entry in found:
+            is_folder = entry.is_dir()
+            if not is_clutter(entry.name) and not (is_folder and is_own_output(entry.path)):
+                yield Entry(entry.name, is_folder)

@@ -20,6 +20,7 @@ from huggingface_hub import constants
 
 from ..errors import ShardsmithError, UsageError
 from ..locations import is_remote
+from ..own_output import is_own_output
 from ..plugin import scripts
 from ..record import Media
 from .audio_lists import named_as
@@ -166,7 +167,7 @@ class StockDataset:
                 f"{self.name} is loaded by the script {script.name}, which hf_dataset never runs. Move the "
                 "script away, or pass it as --builder if it is a Shardsmith builder that you trust."
             )
-        with self._explaining():
+        with self._explaining(), _without_own_output():
             return datasets.load_dataset_builder(
                 str(folder), self._config, data_files=files, cache_dir=str(self._root)
             )
@@ -199,6 +200,18 @@ class StockDataset:
 def _paths_like(name: str) -> list[str]:
     """The local paths that `owner/name` would be with another first folder."""
     return glob.glob(f"*/{glob.escape(name.partition('/')[2])}")
+
+
+def _without_own_output() -> Any:
+    """`datasets` would prefer the shards in an OUT within the folder, since their names say a split."""
+    stock = datasets.data_files.resolve_pattern
+
+    def resolve(pattern: str, *args: Any, **kwargs: Any) -> list[str]:
+        if files := [path for path in stock(pattern, *args, **kwargs) if not is_own_output(path)]:
+            return files
+        raise FileNotFoundError(f"Unable to find '{pattern}'")
+
+    return temporary_assignment(datasets.data_files, "resolve_pattern", resolve)
 
 
 @contextmanager

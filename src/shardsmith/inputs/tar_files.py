@@ -19,6 +19,7 @@ from braceexpand import braceexpand
 
 from ..errors import ShardsmithError, UsageError
 from ..locations import filesystem, is_remote, location, open_stream
+from ..own_output import is_own_output
 
 _TAR = re.compile(r"\.(tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz)\Z", re.IGNORECASE)
 # A hidden file is clutter, but samples may well lie under `../` or `.cache/`.
@@ -110,7 +111,7 @@ def _walk(folder: Path, most_folders: int | None = None) -> Iterator[Path]:
             if not is_folder:
                 if _TAR.search(name):
                     yield parent / name
-            elif (real := str((parent / name).resolve())) not in seen:
+            elif (real := str((parent / name).resolve())) not in seen and not is_own_output(real):
                 seen.add(real)
                 folders.append(parent / name)
 
