@@ -156,7 +156,7 @@ def test_without_lists_every_file_is_train_and_litter_is_ignored(corpus, out):
         "\ufeff007\r\n\r\n a.b,c \r\nx/y".encode(),
         "007\ra.b,c\rx\\y.npy\r".encode("utf-16"),
         b'007,,\n,,\n"a.b,c",,\nx/y,cooking,\n',
-        gzip.compress(b"007\t1\na.b,c\n\t\nx/y\t3\n"),
+        gzip.compress(b"007\t1\na.b,c\n\t\nx/y\t3\n", mtime=0),
     ],
 )
 def test_a_list_reads_the_same_however_it_was_saved(corpus, out, content):

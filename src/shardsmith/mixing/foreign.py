@@ -44,9 +44,11 @@ class ForeignTars:
         indexes = index_tars(tars, expansion)
         if rejects := [(index.tar, *reject) for index in indexes for reject in index.rejects]:
             tar, _, detail, key = rejects[0]
-            warning = "Source %s: %s left out when it was indexed. The first is %s in %s: %s."
+            # A member's name need not be text that a log file can take.
+            first = f"{key} in {tar}: {detail}".encode(errors="backslashreplace").decode()
+            warning = "Source %s: %s left out when it was indexed. The first is %s."
             count = f"{len(rejects):,} entries were" if rejects[1:] else "1 entry was"
-            logging.getLogger("shardsmith").warning(warning, name, count, key, tar, detail)
+            logging.getLogger("shardsmith").warning(warning, name, count, first)
         self._indexes = [index for index in indexes if len(index)]
         self._starts = [0, *accumulate(map(len, self._indexes))]
         self.shape = Shape(self._starts[-1])
