@@ -15,6 +15,9 @@ os.environ.update(
     HF_UPDATE_DOWNLOAD_COUNTS="0",
     AWS_EC2_METADATA_DISABLED="true",
     TOKENIZERS_PARALLELISM="false",
+    # Idle threads spin after every fork, and take the core of the other test process.
+    OPENBLAS_NUM_THREADS="1",
+    OMP_NUM_THREADS="1",
 )
 
 settings.register_profile(

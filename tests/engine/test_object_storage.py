@@ -3,7 +3,6 @@
 import itertools
 import json
 import math
-import os
 import pickle
 import subprocess
 import time
@@ -105,11 +104,10 @@ def test_an_edited_object_rebuilds_its_shard(s3, options, url, tmp_path, out):
 
 
 def test_a_killed_build_resumes_and_a_live_one_is_not_disturbed(s3, options, url, tmp_path, out):
-    source, flags = write_notes(tmp_path / "notes", 1000), ["--storage-options", json.dumps(options)]
-    arguments = ["build", source, url, "--builder", notes.__file__, "--shard-samples", "100", *flags]
-    process = subprocess.Popen(
-        [COMMAND, *arguments], env={**os.environ, "NOTES_DELAY": "0.02"}, stderr=subprocess.DEVNULL
-    )
+    source = write_notes(tmp_path / "notes", ["a", "b", "c", "d", "hang"])
+    flags = ["--storage-options", json.dumps(options)]
+    arguments = ["build", source, url, "--builder", notes.__file__, "--shard-samples", "2", *flags]
+    process = subprocess.Popen([COMMAND, *arguments], stderr=subprocess.DEVNULL)
     while not s3.glob(f"{url}/.shardsmith/staged/*.receipt"):
         assert process.poll() is None
         time.sleep(0.05)
@@ -119,12 +117,13 @@ def test_a_killed_build_resumes_and_a_live_one_is_not_disturbed(s3, options, url
     process.wait()
     with pytest.raises(ShardsmithError, match="has not finished"):
         shardsmith.read(url, storage_options=options)
+    (source / "train/0004.txt").write_text("e")
     assert json.loads(cli(*arguments, "--json").stdout)["shards_reused"] >= 1
-    assert json.loads(cli("info", url, "--json", *flags).stdout)["splits"]["train"]["rows"] == 1000
-    shardsmith.build(source, out, builder=notes.__file__, shard_samples=100)
+    assert json.loads(cli("info", url, "--json", *flags).stdout)["splits"]["train"]["rows"] == 5
+    shardsmith.build(source, out, builder=notes.__file__, shard_samples=2)
     assert remote_bytes(s3, url) == published_bytes(out)
     stock = datasets.load_dataset("parquet", data_files=f"{url}/data/train/*", storage_options=dict(options))
-    assert len(stock["train"]) == 1000
+    assert len(stock["train"]) == 5
 
 
 def test_a_rebuild_that_stops_between_any_copy_and_its_delete_is_whole_or_an_error(
