@@ -17,14 +17,16 @@ _RESTART, _RESTART_MASK = 0xD0, 0xF8
 def without_coded_data(content: bytes) -> bytes:
     """The header and the end mark of a whole, single-scan baseline JPEG. Any other file stays as it is."""
     start = _coded_data_start(content)
-    if not start:
+    if not start or start >= len(content):
         return content
-    coded = np.frombuffer(content, np.uint8)[start:]
-    places = np.flatnonzero(coded[:-1] == 0xFF)
-    codes = coded[places + 1]
+    coded = np.frombuffer(content, np.uint8, offset=start)
     # 0xFF before a zero is data.
-    markers = codes[(codes != 0) & (codes & _RESTART_MASK != _RESTART)]
-    return content[:start] + _END if len(markers) and markers[0] == _END[1] else content
+    is_marker = coded[:-1] == 0xFF
+    is_marker &= coded[1:] != 0
+    for place in is_marker.nonzero()[0].tolist():
+        if (code := content[start + place + 1]) & _RESTART_MASK != _RESTART:
+            return content[:start] + _END if code == _END[1] else content
+    return content
 
 
 def _coded_data_start(content: bytes) -> int | None:

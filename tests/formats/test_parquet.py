@@ -63,3 +63,15 @@ def test_the_page_index_points_at_every_page(out):
                 )
                 position += thrift_tree.value(page, 2)
             assert position == chunk.data_page_offset + chunk.total_compressed_size
+
+
+def test_only_bytes_that_shrink_are_compressed_and_row_groups_may_differ(out):
+    noise = np.random.default_rng(0).bytes
+    files = [noise(300_000), bytes(300_000), noise(300_000)]
+    rows = [{"files": [{"content": content}], "blank": bytes(300_000)} for content in files]
+    build_rows(out, Features(files=[{"content": Value("binary")}], blank=Value("binary")), {"train": rows})
+    metadata = pq.read_metadata(path := next(out.glob("data/train/*")))
+    codecs = [[metadata.row_group(group).column(at).compression for group in range(3)] for at in (1, 2)]
+    assert codecs == [["UNCOMPRESSED", "ZSTD", "UNCOMPRESSED"], ["ZSTD"] * 3]
+    assert pq.read_table(path, columns=["files", "blank"]).to_pylist() == rows
+    assert [file for (file,) in duckdb.sql(f"select files[1].content from '{path}'").fetchall()] == files

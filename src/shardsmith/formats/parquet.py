@@ -21,6 +21,7 @@ _CODEC = "zstd"
 _ARRAY_LEVEL = -5
 # Finding the least and greatest text copies each several times, and pyarrow then drops a long one.
 _MAX_STATISTICS_BYTES = 16 << 20
+_TRIALS, _TRIAL_BYTES = 8, 8 << 10
 
 
 class ParquetFormat(Format):
@@ -30,7 +31,11 @@ class ParquetFormat(Format):
     def __init__(self, features: Features, recipe: Mapping[str, Any]) -> None:
         super().__init__(features, recipe)
         self._schema = features.arrow_schema
-        self._column_of_chunk = [field.name for field in self._schema for _ in _leaves(field.type)]
+        nothing = to_batch([], features)
+        self._column_of_chunk = [name for name in features for _ in _leaves(nothing[name])]
+        self._chunk_paths = [
+            chunk.path for chunk in pq.read_metadata(pa.BufferReader(self._write(None))).schema
+        ]
 
     def encode(self, samples: Sequence[Sample]) -> RowGroup:
         arrays = {
@@ -63,7 +68,7 @@ class ParquetFormat(Format):
         with pq.ParquetWriter(
             sink,
             self._schema,
-            compression=_CODEC,
+            compression=_CODEC if batch is None else self._codecs(batch),
             use_dictionary=False,
             write_statistics=scalars,
             write_page_index=True,
@@ -71,6 +76,11 @@ class ParquetFormat(Format):
             if batch is not None:
                 writer.write_batch(batch, row_group_size=len(batch))
         return sink.getvalue()
+
+    def _codecs(self, batch: pa.RecordBatch) -> dict[str, str]:
+        leaves = (leaf for column in batch.columns for leaf in _leaves(column))
+        chunks = zip(self._chunk_paths, leaves, strict=True)
+        return {path: "none" if _is_packed(leaf) else _CODEC for path, leaf in chunks}
 
 
 class _Reader:
@@ -88,10 +98,24 @@ def _is_small(arrow_type: pa.DataType) -> bool:
     return bool(pa.types.is_primitive(arrow_type) or pa.types.is_string(arrow_type))
 
 
-def _leaves(arrow_type: pa.DataType) -> Iterator[pa.DataType]:
-    if isinstance(arrow_type, pa.BaseExtensionType):
-        arrow_type = arrow_type.storage_type
-    if not arrow_type.num_fields:
-        yield arrow_type
-    for at in range(arrow_type.num_fields):
-        yield from _leaves(arrow_type.field(at).type)
+def _is_packed(values: pa.Array) -> bool:
+    """Whether these are files such as JPEG or FLAC, on which zstd takes its time and saves nothing."""
+    content = values.buffers()[2] if values.type == pa.binary() else None
+    if content is None or content.size < 4 * _TRIALS * _TRIAL_BYTES:
+        return False
+    step = content.size // _TRIALS
+    trial = b"".join(content[at * step + step // 2 :][:_TRIAL_BYTES] for at in range(_TRIALS))
+    return bool(pa.compress(trial, _CODEC).size > 0.97 * len(trial))
+
+
+def _leaves(column: pa.Array) -> Iterator[pa.Array]:
+    """The values of each of its chunks in the file."""
+    if isinstance(column, pa.ExtensionArray):
+        yield from _leaves(column.storage)
+    elif pa.types.is_struct(column.type):
+        for at in range(column.type.num_fields):
+            yield from _leaves(column.field(at))
+    elif column.type.num_fields:
+        yield from _leaves(column.values)
+    else:
+        yield column
