@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 # Small enough for a batch of frames to stay in the CPU's cache from the window to the power.
-_FRAMES_AT_ONCE = 128
+_FRAMES_AT_ONCE = 96
 _MELS_IN_A_BAND = 16
 
 
@@ -30,26 +30,25 @@ class LogMel:
         transformed.
         """
         count = min(self.frames, -(-(len(samples) + self.window // 2) // self.hop))
-        windows = np.lib.stride_tricks.sliding_window_view(self._padded(samples), self.window)[:: self.hop][
-            :count
-        ]
-        # The squares of each bin's real and imaginary parts. The filters add them up.
-        squares = np.empty((count, 2 * (self.window // 2 + 1)), np.float32)
-        for start in range(0, count, _FRAMES_AT_ONCE):
-            batch = squares[start : start + _FRAMES_AT_ONCE]
-            batch[:] = np.fft.rfft(windows[start : start + _FRAMES_AT_ONCE] * self._hann).view(np.float64)
-            np.square(batch, out=batch)
-
+        padded = self._padded(samples)
+        windows = np.ndarray((count, self.window), float, padded, strides=(8 * self.hop, 8))
         # One more frame, of silence, takes the same steps and so gives the padding's value.
-        mel = np.zeros((self.mels, count + 1), np.float32)
-        for mels, bins, weights in self._bands:
-            np.matmul(weights, squares[:, bins].T, out=mel[mels, :count])
+        mel = np.zeros((count + 1, self.mels), np.float32)
+        for start in range(0, count, _FRAMES_AT_ONCE):
+            # NumPy multiplies twice as fast when both sides are contiguous.
+            batch = windows[start : start + _FRAMES_AT_ONCE].copy()
+            batch *= self._hann[: len(batch)]
+            # The squares of each bin's real and imaginary parts. The filters add them up.
+            squares = np.fft.rfft(batch).view(np.float64).astype(np.float32)
+            np.square(squares, out=squares)
+            for mels, bins, weights in self._bands:
+                np.matmul(squares[:, bins], weights, out=mel[start : start + len(batch), mels])
         np.maximum(mel, max(1e-10, 1e-8 * float(mel.max())), out=mel)
         # (log10 + 4) / 4. NumPy has vector code for the natural logarithm on more CPUs.
         np.log(mel, out=mel)
         mel *= 1 / (4 * math.log(10))
         mel += 1
-        return mel[:, :count], mel[0, count]
+        return mel[:count].T, mel[count, 0]
 
     def _padded(self, samples: np.ndarray) -> np.ndarray:
         """Silence for the last windows to reach into, and a reflection at the start and at 30 s."""
@@ -71,12 +70,12 @@ class LogMel:
             mels = slice(start, start + _MELS_IN_A_BAND)
             touched = np.flatnonzero(filters[mels].any(axis=0))
             bins = slice(touched[0], touched[-1] + 1)
-            bands.append((mels, bins, filters[mels, bins].copy()))
+            bands.append((mels, bins, filters[mels, bins].T.copy()))
         return bands
 
     @cached_property
     def _hann(self) -> np.ndarray:
-        return np.hanning(self.window + 1)[:-1]
+        return np.tile(np.hanning(self.window + 1)[:-1], (_FRAMES_AT_ONCE, 1))
 
     def _filters(self) -> np.ndarray:
         """Triangles of equal area up to 8 kHz on Slaney's scale: linear to 1 kHz, and logarithmic above."""

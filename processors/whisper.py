@@ -97,8 +97,8 @@ class Whisper(Processor):
         if self.mel_storage == "compact":
             sample[FRAMES_COLUMN], sample[PADDING_COLUMN] = frames.T, float(padding)
         else:
-            sample["input_features"] = np.full((mel.mels, mel.frames), padding)
-            sample["input_features"][:, : frames.shape[1]] = frames
+            features = sample["input_features"] = np.empty((mel.mels, mel.frames), np.float32)
+            features[:, : frames.shape[1]], features[:, frames.shape[1] :] = frames, padding
         if self.keep_audio:
             sample["audio"] = clip.stored(content)
         return sample

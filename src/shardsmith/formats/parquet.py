@@ -17,8 +17,8 @@ from .base import Block, Format, Sink
 from .parquet_splicing import RowGroup, Splicer, read_footer, take_row_group
 
 _CODEC = "zstd"
-# This removes padding, which is nearly all that floats give. Level 1 saves 11% more in twice the time.
-_ARRAY_LEVEL = -5
+# This removes padding, which is nearly all that floats give. Level 1 saves an eighth more, far more slowly.
+_ARRAY_LEVEL = -20
 # Finding the least and greatest text copies each several times, and pyarrow then drops a long one.
 _MAX_STATISTICS_BYTES = 16 << 20
 _TRIALS, _TRIAL_BYTES = 8, 8 << 10
