@@ -17,7 +17,9 @@ from support.rows import build_rows
 
 import shardsmith
 from shardsmith import ShardsmithError
+from shardsmith.engine import files
 from shardsmith.engine.keys import safe_key, unique_key
+from shardsmith.engine.verify import verify
 from shardsmith.formats.mmpt_names import video_id
 from shardsmith.manifest import Manifest
 
@@ -174,3 +176,22 @@ def test_the_shards_of_an_unfinished_build_are_not_read(tmp_path, out):
     for folder in (out, out / "data"):
         with pytest.raises(ShardsmithError, match="has not finished"):
             shardsmith.read(folder)
+
+
+@pytest.mark.parametrize("has_reject", [False, True])
+def test_a_shard_is_read_back_for_its_hash_only_if_its_length_was_not_foreseen(
+    tmp_path, out, monkeypatch, has_reject
+):
+    (source := tmp_path / "videos").mkdir()
+    for number in range(5):
+        np.save(
+            source / f"{number}.npy",
+            np.ones((number, 512), "int16" if has_reject and number == 4 else "float16"),
+        )
+    read_back = []
+    monkeypatch.setattr(
+        files, "sha256_of", lambda path, hash=files.sha256_of: read_back.append(path.suffix) or hash(path)
+    )
+    shardsmith.build(source, out, format="mmpt", num_proc=1)
+    assert read_back.count(".data") == has_reject
+    assert verify(str(out)).problems == []

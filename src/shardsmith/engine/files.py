@@ -21,10 +21,11 @@ class HashedFile:
         self.path = path
         self._file = open(path, "wb")  # noqa: SIM115
         self._hash = hashlib.sha256()
-        self._size = self._written_back = self._head_size = 0
+        self._size = self._written_back = 0
+        self._head, self._is_hashing = b"", True
 
     def write(self, content: bytes) -> None:
-        if not self._head_size:
+        if self._is_hashing:
             self._hash.update(content)
         self._size += self._file.write(content)
         if self._size - self._written_back >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
@@ -33,15 +34,16 @@ class HashedFile:
             os.posix_fadvise(self._file.fileno(), self._written_back, length, os.POSIX_FADV_DONTNEED)
             self._written_back = self._size
 
-    def reserve_head(self, size: int) -> None:
+    def reserve_head(self, size: int, guess: bytes | None = None) -> None:
         if self._size:
             raise ValueError(f"{self.path.name} has content already, so it is too late for a head")
-        self._head_size = size
-        self.write(bytes(size))
+        self._head, self._is_hashing = guess or bytes(size), guess is not None
+        self.write(self._head)
 
     def fill_head(self, content: bytes) -> None:
-        if len(content) != self._head_size:
-            raise ValueError(f"{self.path.name} has room for a head of {self._head_size}, not {len(content)}")
+        if len(content) != len(self._head):
+            raise ValueError(f"{self.path.name} has room for a head of {len(self._head)}, not {len(content)}")
+        self._is_hashing &= content == self._head
         self._file.seek(0)
         self._file.write(content)
         self._file.seek(self._size)
@@ -52,8 +54,8 @@ class HashedFile:
     def finish(self) -> str:
         """Make the file durable, and give its SHA-256."""
         self._file.flush()
-        # A hash starts at the first byte, so a file whose head came last is read back while the disk works.
-        digest = sha256_of(self.path) if self._head_size else self._hash.hexdigest()
+        # A hash starts at the first byte, so a file with an unforeseen head is read back.
+        digest = self._hash.hexdigest() if self._is_hashing else sha256_of(self.path)
         os.fsync(self._file.fileno())
         return digest
 

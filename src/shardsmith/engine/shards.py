@@ -78,7 +78,7 @@ def write_shard(
         statistics = StatisticsWriter(lambda content: file_for(STATISTICS).write(content))
         for block in blocks:
             if block.keys:
-                writer = writer or shard_format.writer(file_for)
+                writer = writer or shard_format.writer_for(file_for, shard.records.estimates)
                 file_for(INDEX).write(index_line(*writer.append(block.content), block.keys))
                 statistics.append(block.statistics)
                 rows += len(block.keys)

@@ -24,8 +24,8 @@ class Sink(Protocol):
     def write(self, content: bytes, /) -> object: ...
     def tell(self) -> int: ...
 
-    def reserve_head(self, size: int, /) -> None:
-        """Start the file with a gap, for a header that counts what follows."""
+    def reserve_head(self, size: int, guess: bytes | None = None, /) -> None:
+        """Start with a gap, for a header that counts what follows. A right `guess` saves a second pass."""
 
     def fill_head(self, content: bytes, /) -> None:
         """Fill that gap, after the last `write`."""
@@ -119,6 +119,10 @@ class Format(abc.ABC):
     @abc.abstractmethod
     def writer(self, create: Callable[[str], Sink]) -> ShardWriter:
         """Start a shard. `create(role)` opens one of its files."""
+
+    def writer_for(self, create: Callable[[str], Sink], estimates: np.ndarray) -> ShardWriter:
+        """As `writer`, for a format that gains by the estimated sizes of the shard's rows."""
+        return self.writer(create)
 
     @abc.abstractmethod
     def reader(self, files: Mapping[str, pa.NativeFile]) -> ShardReader:

@@ -121,7 +121,16 @@ class MmptFormat(Format):
         return _EncodedBlock(items, to_batch(samples, self._others).serialize())
 
     def writer(self, create: Callable[[str], Sink]) -> "_Writer":
-        return _Writer(create, self._tensors, self._others.arrow_schema)
+        return _Writer(create, self._tensors, self._others.arrow_schema, {})
+
+    def writer_for(self, create: Callable[[str], Sink], estimates: np.ndarray) -> "_Writer":
+        tensor = self._tensors[FEATURES]
+        row_bytes = tensor.dtype.itemsize * math.prod(tensor.row_shape)
+        if len(self._others) > 1 or row_bytes <= len(tensor.header(0)):
+            return self.writer(create)
+        # An estimate is then the size of a .npy file, whose header is less than a row.
+        guess = tensor.header(int((estimates // row_bytes).sum()))
+        return _Writer(create, self._tensors, self._others.arrow_schema, {FEATURES: guess})
 
     def reader(self, files: Mapping[str, pa.NativeFile]) -> "_Reader":
         return _Reader(files, self._tensors[FEATURES], self.features.arrow_schema)
@@ -151,12 +160,18 @@ def _role(tensor: str, part: str) -> str:
 
 
 class _Writer:
-    def __init__(self, create: Callable[[str], Sink], tensors: dict[str, _Tensor], others: pa.Schema) -> None:
+    def __init__(
+        self,
+        create: Callable[[str], Sink],
+        tensors: dict[str, _Tensor],
+        others: pa.Schema,
+        likely_heads: dict[str, bytes],
+    ) -> None:
         self._create, self._tensors = create, tensors
         self._data = {name: create(_role(name, DATA)) for name in tensors}
         self._lengths: dict[str, list[int]] = {name: [] for name in tensors}
         for name, tensor in tensors.items():
-            self._data[name].reserve_head(len(tensor.header(0)))
+            self._data[name].reserve_head(len(tensor.header(0)), likely_heads.get(name))
         self._others = create(_OTHER_COLUMNS)
         self._others.write(others.serialize())
 
