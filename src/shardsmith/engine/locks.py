@@ -17,6 +17,8 @@ from ..errors import ShardsmithError
 from ..locations import is_remote
 
 _LEASE_SECONDS = 120
+# Forked workers share the lock, and those of a killed build outlive it by a moment.
+_SECONDS_TO_DIE = 1
 
 
 def locked(path: Path, out: Path) -> AbstractContextManager[None]:
@@ -27,7 +29,7 @@ def locked(path: Path, out: Path) -> AbstractContextManager[None]:
 def _file_lock(path: Path, out: Path) -> Iterator[None]:
     lock = FileLock(path)
     try:
-        lock.acquire(timeout=0)
+        lock.acquire(timeout=_SECONDS_TO_DIE)
     except Timeout:
         raise ShardsmithError(
             f"Another build is writing to {out}. Wait for it, or choose another OUT."
