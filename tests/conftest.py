@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from tqdm.std import TqdmDefaultWriteLock
 
 # Set before `datasets` is imported. Subprocesses inherit them.
 CACHE = tempfile.mkdtemp(prefix="datasets-cache-")
@@ -19,6 +20,9 @@ os.environ.update(
     OPENBLAS_NUM_THREADS="1",
     OMP_NUM_THREADS="1",
 )
+
+# A forked build that a test kills could take tqdm's lock between processes with it.
+TqdmDefaultWriteLock.mp_lock = None
 
 settings.register_profile(
     "seeded",
