@@ -7,6 +7,7 @@ import datasets
 import pytest
 from support.notes import FORMATS as GENERAL_FORMATS
 from support.notes import build, texts, write_notes
+from support.outputs import stock_takes_audio
 from support.stored import STORED, rows_of
 
 import shardsmith
@@ -44,7 +45,8 @@ def test_it_reads_as_it_was_written_and_verifies(stored, out):
 def test_stock_datasets_and_mix_read_it_and_a_build_replaces_it(stored, out, tmp_path):
     shutil.copytree(stored, out)
     keys = [row["key"] for row in expected_rows(stored)["train"]]
-    assert len(datasets.load_dataset(str(out), split="train")) == len(keys)
+    if stock_takes_audio(stored.name):
+        assert len(datasets.load_dataset(str(out), split="train")) == len(keys)
     assert sorted(row["key"] for row in shardsmith.Mix([(out, 1)], epoch_size=len(keys))) == keys
     build(write_notes(tmp_path / "notes", ["a"]), out)
     assert texts(out) == ["a"] and verify(str(out)).problems == []

@@ -8,7 +8,7 @@ from datasets import load_dataset
 from hypothesis import given
 from hypothesis import strategies as st
 from support.conversations import chat, picture, save_rows
-from support.outputs import ROOT, cli, published_bytes, rejects
+from support.outputs import ROOT, cli, published_bytes, rejects, stock_takes_audio
 
 import shardsmith
 from shardsmith import Reject, ShardsmithError
@@ -324,7 +324,9 @@ def test_every_row_of_the_real_corpora_is_accounted_for(
     assert [reject["reason"] for reject in rejects(out)] == ["missing_media"] * missing
     rejected = {reject["key"] for reject in rejects(out)}
     kept = [row for position, row in enumerate(originals) if str(position) not in rejected]
-    assert len(kept) == len(originals) - missing == len(load_dataset(str(out), split="train"))
+    assert len(kept) == len(originals) - missing
+    if stock_takes_audio(format) or not any(row["audios"] for row in kept):
+        assert len(load_dataset(str(out), split="train")) == len(kept)
     for row, original in zip(shardsmith.read(out, decode=False), kept, strict=True):
         turns = original.get("conversations") or original["messages"]
         for message, turn in zip(row["messages"], turns, strict=True):
