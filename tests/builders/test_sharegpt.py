@@ -325,7 +325,7 @@ def test_every_row_of_the_real_corpora_is_accounted_for(
     rejected = {reject["key"] for reject in rejects(out)}
     kept = [row for position, row in enumerate(originals) if str(position) not in rejected]
     assert len(kept) == len(originals) - missing
-    if stock_takes_audio(format) or not any(row["audios"] for row in kept):
+    if stock_takes_audio(shard_format) or not any(row.get("audios") for row in kept):
         assert len(load_dataset(str(out), split="train")) == len(kept)
     for row, original in zip(shardsmith.read(out, decode=False), kept, strict=True):
         turns = original.get("conversations") or original["messages"]
