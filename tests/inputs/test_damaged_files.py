@@ -33,17 +33,6 @@ plain = st.recursive(
 )
 
 
-@pytest.fixture(scope="module")
-def save(tmp_path_factory):
-    path = tmp_path_factory.mktemp("damaged") / "file"
-
-    def save(content):
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return save
-
-
 @many
 @given(st.sampled_from("\t,;|"), st.lists(st.text('a" \t,;|', max_size=8) | st.integers(), max_size=8))
 def test_a_table_keeps_every_sound_row_whatever_lies_between(save, separator, lines):

@@ -27,17 +27,6 @@ values = st.recursive(
 objects = st.dictionaries(st.text(), values, max_size=3)
 
 
-@pytest.fixture(scope="module")
-def save(tmp_path_factory):
-    path = tmp_path_factory.mktemp("json") / "a.json"
-
-    def save(content):
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return save
-
-
 def read(path, piece=1 << 18, encoding=None, reader=json_rows.read_json_rows):
     with mock.patch.object(json_window, "_PIECE", piece):
         return list(reader(path, "a.json", encoding))

@@ -4,6 +4,7 @@ A block is a row group.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -17,7 +18,7 @@ from .base import Block, Format, Sink
 from .parquet_splicing import RowGroup, Splicer, read_footer, take_row_group
 
 _CODEC = "zstd"
-# This removes padding, which is nearly all that floats give. Level 1 saves an eighth more, far more slowly.
+# This removes padding, which is nearly all that floats give. Higher levels save little more, and slowly.
 _ARRAY_LEVEL = -20
 # Finding the least and greatest text copies each several times, and pyarrow then drops a long one.
 _MAX_STATISTICS_BYTES = 16 << 20
@@ -31,11 +32,19 @@ class ParquetFormat(Format):
     def __init__(self, features: Features, recipe: Mapping[str, Any]) -> None:
         super().__init__(features, recipe)
         self._schema = features.arrow_schema
-        nothing = to_batch([], features)
-        self._column_of_chunk = [name for name in features for _ in _leaves(nothing[name])]
-        self._chunk_paths = [
-            chunk.path for chunk in pq.read_metadata(pa.BufferReader(self._write(None))).schema
-        ]
+
+    @cached_property
+    def _empty_file(self) -> pa.Buffer:
+        return self._write(None)
+
+    @cached_property
+    def _chunk_paths(self) -> list[str]:
+        return [chunk.path for chunk in pq.read_metadata(pa.BufferReader(self._empty_file)).schema]
+
+    @cached_property
+    def _column_of_chunk(self) -> list[str]:
+        nothing = to_batch([], self.features)
+        return [name for name in self.features for _ in _leaves(nothing[name])]
 
     def encode(self, samples: Sequence[Sample]) -> RowGroup:
         arrays = {
@@ -52,7 +61,7 @@ class ParquetFormat(Format):
         return group
 
     def writer(self, create: Callable[[str], Sink]) -> Splicer:
-        return Splicer(create(DATA), read_footer(self._write(None)))
+        return Splicer(create(DATA), read_footer(self._empty_file))
 
     def reader(self, files: Mapping[str, pa.NativeFile]) -> "_Reader":
         return _Reader(files[DATA])
