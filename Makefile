@@ -17,10 +17,11 @@ test: lint
 lint: $(DEV)/.installed
 	$(DEV)/bin/ruff check .
 	$(DEV)/bin/ruff format --check .
+	$(DEV)/bin/lint-imports --no-cache
 	$(DEV)/bin/mypy
 
 soak: $(DEV)/.installed
-	SHARDSMITH_KILLS=50 $(DEV)/bin/pytest --numprocesses 2 tests/engine/test_kills.py tests/engine/test_object_storage.py
+	SHARDSMITH_KILLS=50 $(DEV)/bin/pytest --numprocesses 2 tests/building/test_kills.py tests/building/test_object_storage.py
 
 bench: $(DEV)/.installed
 	$(DEV)/bin/pip install --quiet --editable ".[dev,bench]"

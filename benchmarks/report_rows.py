@@ -2,7 +2,8 @@
 
 from datasets import ClassLabel, Features, Value
 
-from shardsmith import Builder, Record
+from shardsmith.builder import Builder
+from shardsmith.record import Record
 
 
 class TinyRows(Builder):

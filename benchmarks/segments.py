@@ -13,8 +13,9 @@ import av
 import numpy as np
 from measure import SHARDSMITH, Command, Target, alternate, arguments, prepared, real_data, report
 
-from shardsmith import Builder, Media
-from shardsmith.processors.audio_decoding import decode_audio
+from shardsmith.builder import Builder
+from shardsmith.media.audio import decode_audio
+from shardsmith.record import Media
 
 RATE = 16_000
 SEGMENT_SECONDS = 10

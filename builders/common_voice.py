@@ -1,7 +1,7 @@
 """Mozilla Common Voice: a release's root, one language's folder, or one of its lists."""
 
-import logging
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -11,6 +11,7 @@ from typing import Any
 from datasets import Audio, Features, Value
 
 from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError
+from shardsmith.corpus import SPLITS, Table, list_folder, logger, topmost
 
 # The second name is that of the first release, which is English only.
 LISTS = {
@@ -22,7 +23,6 @@ LISTS = {
     "other": ("other.tsv", "cv-other-train.csv"),
 }
 SPLIT_OF = {name: split for split, names in LISTS.items() for name in names}
-USUAL_SPLITS = ("train", "validation", "test")
 PEEKED_NAMES = 100
 VOTES = ("up_votes", "down_votes")
 
@@ -37,7 +37,7 @@ class CommonVoice(Builder):
     @classmethod
     def detect(cls, source: Path) -> int:
         if source.is_file():
-            paths = [source] if split_of(source.name) or (source.parent / "clips").is_dir() else []
+            paths = [source] if split_of_list(source.name) or (source.parent / "clips").is_dir() else []
         else:
             paths = [path for folder in language_folders(source)[:3] for path in lists_in(folder).values()]
         # Other corpora have a train.tsv too.
@@ -48,10 +48,10 @@ class CommonVoice(Builder):
         return Features({"audio": Audio(), "text": Value("string"), "language": Value("string"), **kept})
 
     def splits(self) -> list[str]:
-        return [split for split in self._lists if split in USUAL_SPLITS]
+        return [split for split in self._lists if split in SPLITS]
 
     def other_splits(self) -> list[str]:
-        return [split for split in self._lists if split not in USUAL_SPLITS]
+        return [split for split in self._lists if split not in SPLITS]
 
     def records(self, split: str) -> Iterator[Record | Reject]:
         path = self._lists[split]
@@ -76,7 +76,7 @@ class CommonVoice(Builder):
             else:
                 yield Record(key, fields, row.source, row.get("client_id"))
 
-    def _table(self, path: Path) -> Any:
+    def _table(self, path: Path) -> Table:
         return self.read_table(path, ["path", "sentence"], aliases={"filename": "path", "text": "sentence"})
 
     def _clip(self, name: str, folder: Path) -> Media:
@@ -95,15 +95,13 @@ class CommonVoice(Builder):
     @cached_property
     def _lists(self) -> dict[str, Path]:
         if self.source.is_file():
-            split = split_of(self.source.name)
-            return {split if split in USUAL_SPLITS else "train": self.source}
+            split = split_of_list(self.source.name)
+            return {split if split in SPLITS else "train": self.source}
         found = lists_in(self._folder())
-        if "validated" in found and not any(self._has_clips(found[s]) for s in USUAL_SPLITS if s in found):
-            if found.keys() & USUAL_SPLITS:
-                logging.getLogger("shardsmith").warning(
-                    "Only validated.tsv has clips, so it is built as train."
-                )
-            others = {split: path for split, path in found.items() if split not in USUAL_SPLITS}
+        if "validated" in found and not any(self._has_clips(found[s]) for s in SPLITS if s in found):
+            if found.keys() & SPLITS:
+                logger.warning("Only validated.tsv has clips, so it is built as train.")
+            others = {split: path for split, path in found.items() if split not in SPLITS}
             return {"train": found["validated"], **others}
         return found
 
@@ -139,7 +137,7 @@ class CommonVoice(Builder):
         return locale.lower().replace("_", "-") in [name.lower().replace("_", "-") for name in names]
 
 
-def split_of(name: str) -> str | None:
+def split_of_list(name: str) -> str | None:
     """Also for a list that was gzipped, or that a spreadsheet saved as `Dev.csv`."""
     name = name.lower().removesuffix(".gz")
     return SPLIT_OF.get(name) or SPLIT_OF.get(re.sub(r"\.(csv|txt)\Z", ".tsv", name))
@@ -147,8 +145,8 @@ def split_of(name: str) -> str | None:
 
 def lists_in(folder: Path) -> dict[str, Path]:
     found = {split: folder / name for name, split in SPLIT_OF.items() if (folder / name).is_file()}
-    for name, is_folder in Builder.list_folder(folder, PEEKED_NAMES):
-        split = None if is_folder else split_of(name)
+    for name, is_folder in list_folder(folder, PEEKED_NAMES):
+        split = None if is_folder else split_of_list(name)
         if split and split not in found and is_common_voice(folder / name, by_name=name.lower() in SPLIT_OF):
             found[split] = folder / name
     return {split: found[split] for split in LISTS if split in found}
@@ -156,23 +154,18 @@ def lists_in(folder: Path) -> dict[str, Path]:
 
 def is_common_voice(path: Path, by_name: bool = True) -> bool:
     """Whether its header names a release's own columns or, with `by_name`, just the two that are needed."""
-    builder = CommonVoice.without_cache()
-    builder.source = path
-    for encoding in (None, "latin-1"):
-        builder.encoding = encoding
-        for required in (["client_id"], ["up_votes"], ["path", "sentence"])[: 3 if by_name else 2]:
-            with suppress(OSError, ShardsmithError):
-                if builder.read_table(path, required).columns:
-                    return True
+    for required in (["client_id"], ["up_votes"], ["path", "sentence"])[: 3 if by_name else 2]:
+        # Any bytes are Latin-1, and these names are the same in all encodings like it.
+        with suppress(OSError, ShardsmithError):
+            if Table(path, path.name, required, encoding="latin-1").columns:
+                return True
     return False
 
 
-def language_folders(folder: Path, depth: int = 2) -> list[Path]:
-    """`folder` if it is a language's, else those in it, as in `cv-corpus-17.0-2024-03-15/hi`."""
-    if lists_in(folder):
-        return [folder]
-    inner = [path for path in folder.glob("[!._]*/") if path.is_dir()] if depth else []
-    return [found for path in sorted(inner) for found in language_folders(path, depth - 1)]
+def language_folders(source: Path) -> list[Path]:
+    """`source` if it is a language's, else those in it, as in `cv-corpus-17.0-2024-03-15/hi`."""
+    found = topmost(source, lambda folder: lists_in(folder.path), depth=2, most=sys.maxsize)
+    return [path for path in found if not any(part[0] == "_" for part in path.relative_to(source).parts)]
 
 
 def parse_cell(column: str, text: str) -> str | int | None:

@@ -1,6 +1,5 @@
 """Kaldi data directories: wav.scp and text, with segments and utt2spk."""
 
-import logging
 import re
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache, partial
@@ -10,11 +9,10 @@ from typing import Any, NamedTuple
 from datasets import Audio, Features, Value
 
 from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError
+from shardsmith.corpus import Splits, group_by_split, logger, nearest_files, some
+from shardsmith.media import segment
 
 FILES = ("wav.scp", "text", "segments", "utt2spk", "utt2lang")
-# As in a recipe's data/train.
-DEEPEST = 2
-MOST_SUBFOLDERS = 100
 ARCHIVE = re.compile(r"\.ark:\d+\Z")
 
 
@@ -57,7 +55,7 @@ class Kaldi(Builder):
 
     @classmethod
     def detect(cls, source: Path) -> int:
-        return 80 if cls._directories(source) else 0
+        return 80 if data_directories(source) else 0
 
     def choose_processor(self) -> str:
         return self.default_processor if self._has_text else "audio"
@@ -75,8 +73,7 @@ class Kaldi(Builder):
 
     def records(self, split: str) -> Iterator[Record | Reject]:
         if len(folders := self._splits.places(split)) > 1:
-            names = ", ".join(map(self.label, folders))
-            logging.getLogger("shardsmith").warning("Split %s is made of %s.", split, names)
+            logger.warning("Split %s is made of %s.", split, some([*map(self.label, folders)]))
         for folder in folders:
             yield from self._utterances(folder)
 
@@ -96,8 +93,7 @@ class Kaldi(Builder):
                     self._segment(sound, files["wav.scp"].all, recording) if is_segment else recording(sound)
                 )
             except Reject as reject:
-                source = reject.source or line.source
-                return Reject(reject.reason, reject.detail, key=line.key, source=source)
+                return reject.at(line.key, reject.source or line.source)
             fields: dict[str, Any] = {"audio": audio, "language": language.value if language else None}
             fields |= {"text": text} if self._has_text else {}
             fields |= {"speaker": speaker.value if speaker else None} if self.keep_columns else {}
@@ -123,15 +119,14 @@ class Kaldi(Builder):
             name, start, end, *channel = line.value.split()
             if name not in recordings:
                 raise Reject("missing_media", f"the recording {name} is not in wav.scp")
-            return self.segment(
+            return segment(
                 recording(recordings[name]),
                 start,
                 end=None if re.fullmatch(r"-1(\.0*)?", end) else end,
                 channel=int(channel[0]) if channel else None,
             )
         except Reject as reject:
-            reject.source = reject.source or line.source
-            raise
+            raise reject.at("", reject.source or line.source) from None
 
     def _recording(self, folders: list[Path], line: Line) -> Media:
         if line.value.endswith("|") or line.value.startswith("|"):
@@ -149,33 +144,25 @@ class Kaldi(Builder):
     def _lines(self, path: Path) -> Iterator[Line]:
         name = self.label(path)
         for number, line in self.read_lines(path) if path.is_file() else ():
-            if words := line.strip("\x1a\0").split(maxsplit=1):
+            if words := line.split(maxsplit=1):
                 yield Line(words[0], "".join(words[1:]).strip(), f"{name} line {number}")
 
     @cached_property
     def _has_text(self) -> bool:
-        return any((folder / "text").is_file() for folder in self._directories(self.source))
+        return any((folder / "text").is_file() for folder in data_directories(self.source))
 
     @cached_property
-    def _splits(self) -> Any:
-        if not (folders := self._directories(self.source)):
+    def _splits(self) -> Splits:
+        if not (folders := data_directories(self.source)):
             raise ShardsmithError(f"{self.source} holds no wav.scp. Name a Kaldi data directory.")
-        return self.group_by_split(folders)
+        return group_by_split(folders, self.source)
 
-    @classmethod
-    def _directories(cls, source: Path) -> list[Path]:
-        """Those nearest to `source`. Any further down are pieces of them, such as split4/1."""
-        if source.is_file():
-            return [source.parent] if source.name in FILES and (source.parent / "wav.scp").is_file() else []
-        folders = [source]
-        for depth in range(DEEPEST + 1):
-            if found := [folder for folder in folders if (folder / "wav.scp").is_file()]:
-                return found
-            listed = (
-                (folder, cls.list_folder(folder, 10 * MOST_SUBFOLDERS))
-                for folder in folders
-                if depth < DEEPEST
-            )
-            inner = ([folder / name for name, is_folder in found if is_folder] for folder, found in listed)
-            folders = [folder for some in inner if len(some) <= MOST_SUBFOLDERS for folder in some]
-        return []
+
+def data_directories(source: Path) -> list[Path]:
+    """Those nearest to `source`, as in a recipe's data/train. Those below are pieces, like split4/1."""
+    if source.is_file():
+        return [source.parent] if source.name in FILES and (source.parent / "wav.scp").is_file() else []
+    for paths in nearest_files(source, lambda _: ["wav.scp"]):
+        if found := [path.parent for path in paths if path.is_file()]:
+            return found
+    return []

@@ -1,14 +1,14 @@
 """LibriSpeech, whole or in part: each *.trans.txt, with the audio beside it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from datasets import Audio, Features, Value
 
 from shardsmith import Builder, Media, Record, Reject, ShardsmithError
+from shardsmith.corpus import Folder, Splits, group_by_split, walk
 
 TRANSCRIPT = ".trans.txt"
 SUFFIXES = (".flac", ".wav", ".mp3", ".opus", ".ogg", ".m4a")
@@ -25,8 +25,9 @@ class LibriSpeech(Builder):
     def detect(cls, source: Path) -> int:
         if source.is_file():
             return 75 if source.name.endswith(TRANSCRIPT) else 0
+        folders = islice(walk(source, DEEPEST, NAMES_AT_A_GLANCE), FOLDERS_AT_A_GLANCE)
         # Less than a Kaldi directory, whose audio it may be.
-        return 75 if any(islice(cls._transcripts(source, glance=True), FOLDERS_AT_A_GLANCE)) else 0
+        return 75 if transcripts_in(folders) else 0
 
     def columns(self) -> Features:
         return Features({"audio": Audio(), "text": Value("string"), "language": Value("string")})
@@ -41,7 +42,7 @@ class LibriSpeech(Builder):
         for path in self._splits.places(split):
             name = self.label(path)
             for number, line in self.read_lines(path):
-                if words := line.strip("\x1a\0").split(maxsplit=1):
+                if words := line.split(maxsplit=1):
                     key, text = words[0], "".join(words[1:]).strip()
                     fields = {"audio": self._clip(key, path.parent), "text": text, "language": "en"}
                     speaker = key.partition("-")[0] if "-" in key else ""
@@ -54,21 +55,13 @@ class LibriSpeech(Builder):
         )
 
     @cached_property
-    def _splits(self) -> Any:
+    def _splits(self) -> Splits:
         if self.source.is_file():
-            return self.group_by_split([self.source])
-        if not (paths := [path for found in self._transcripts(self.source) for path in found]):
+            return group_by_split([self.source], self.source)
+        if not (paths := transcripts_in(walk(self.source))):
             raise ShardsmithError(f"{self.source} holds no *{TRANSCRIPT} file. Name LibriSpeech's folder.")
-        return self.group_by_split(paths)
+        return group_by_split(paths, self.source)
 
-    @classmethod
-    def _transcripts(
-        cls, folder: Path, above: tuple[Any, ...] = (), *, glance: bool = False
-    ) -> Iterator[list[Path]]:
-        """Each folder's transcripts. Links are followed, but not in a circle."""
-        if (real := folder.resolve()) in above or (glance and len(above) > DEEPEST):
-            return
-        found = cls.list_folder(folder, NAMES_AT_A_GLANCE if glance else None)
-        yield [folder / name for name, is_folder in found if name.endswith(TRANSCRIPT) and not is_folder]
-        for name in (name for name, is_folder in found if is_folder):
-            yield from cls._transcripts(folder / name, (*above, real), glance=glance)
+
+def transcripts_in(folders: Iterable[Folder]) -> list[Path]:
+    return [folder.path / name for folder in folders for name in folder.files if name.endswith(TRANSCRIPT)]

@@ -24,19 +24,8 @@ from datasets import (
 )
 
 from shardsmith import Builder, Media, Record, Reject, ShardsmithError
+from shardsmith.corpus import load_member, member_kind, tar_samples, tar_suffixes, tars_by_split
 
-KIND_OF = {
-    **dict.fromkeys(
-        ["jpg", "jpeg", "png", "webp", "gif", "bmp", "tif", "tiff", "ppm", "pgm", "avif"], "image"
-    ),
-    **dict.fromkeys(["wav", "flac", "mp3", "ogg", "opus", "m4a", "aac"], "audio"),
-    **dict.fromkeys(["mp4", "webm", "mkv", "mov", "avi"], "video"),
-    **dict.fromkeys(["txt", "text", "transcript", "caption"], "text"),
-    **dict.fromkeys(["pyd", "pkl", "pickle", "npz"], "pickle"),
-    "cls": "label",
-    "json": "json",
-    "npy": "array",
-}
 FEATURE_OF = {
     "image": Image(),
     "audio": Audio(),
@@ -54,17 +43,17 @@ ARRAYS_COMPARED = 200
 class WebDataset(Builder):
     @classmethod
     def detect(cls, source: Path) -> int:
-        return 30 if cls.tar_suffixes(source) else 0
+        return 30 if tar_suffixes(source) else 0
 
     def splits(self) -> list[str]:
-        return list(self.find_tars())
+        return list(tars_by_split(self.source))
 
     def columns(self) -> Features:
         return Features(dict(self._columns.values()))
 
     def records(self, split: str) -> Iterator[Record | Reject]:
         absent = dict.fromkeys(self.columns())
-        for sample in self.tar_samples(self.find_tars()[split]):
+        for sample in tar_samples(tars_by_split(self.source)[split], self.source):
             if isinstance(sample, Reject):
                 yield sample
                 continue
@@ -72,26 +61,26 @@ class WebDataset(Builder):
             try:
                 for suffix, member in sample.fields.items():
                     column, feature = self._columns[suffix]
-                    fields[column] = self._value(member, kind_of(suffix), feature)
+                    fields[column] = self._value(member, member_kind(suffix), feature)
             except Reject as reject:
-                yield Reject(reject.reason, reject.detail, key=sample.key, source=sample.source)
+                yield reject.at(sample.key, sample.source)
             else:
                 yield Record(sample.key, fields, sample.source)
 
     def _value(self, member: Media, kind: str, feature: Any) -> Any:
         if kind == "text":
-            return self.load_member(member)
+            return load_member(member)
         if kind == "label":
-            return str(self.load_member(member)) if feature == Value("string") else self.load_member(member)
+            return str(load_member(member)) if feature == Value("string") else load_member(member)
         if kind == "json":
-            self.load_member(member)
+            load_member(member)
             # As it was written: samples need not agree on their fields, and numbers keep their digits.
-            return json_text(member)
+            return as_written(member)
         if kind == "pickle":
             # Kept as it is, once it is known to hold nothing that would run.
-            self.load_member(member)
+            load_member(member)
         if isinstance(feature, List):
-            array = self.load_member(member)
+            array = load_member(member)
             if array.ndim != 1 or array.dtype.name != feature.feature.dtype:
                 reason = "wrong_shape" if array.ndim != 1 else "wrong_dtype"
                 found = f"{array.dtype.name} of shape {array.shape}"
@@ -107,7 +96,8 @@ class WebDataset(Builder):
         members: dict[str, list[Media]] = {}
         labels: dict[str, set[Any]] = {}
         doubled: set[str] = set()
-        for sample in self.tar_samples([tar for tars in self.find_tars().values() for tar in tars]):
+        every = [tar for tars in tars_by_split(self.source).values() for tar in tars]
+        for sample in tar_samples(every, self.source):
             if isinstance(sample, Reject):
                 continue
             if len(set(names := list(map(column_of, sample.fields)))) < len(names):
@@ -115,14 +105,14 @@ class WebDataset(Builder):
             for suffix, member in sample.fields.items():
                 if len(first := members.setdefault(suffix, [])) < ARRAYS_COMPARED:
                     first.append(member)
-                if kind_of(suffix) == "label":
+                if member_kind(suffix) == "label":
                     with suppress(Reject):
-                        labels.setdefault(suffix, set()).add(self.load_member(member))
+                        labels.setdefault(suffix, set()).add(load_member(member))
         if not members:
             raise ShardsmithError(f"The tars in {self.source} hold no members named KEY.SUFFIX.")
         columns: dict[str, tuple[str, Any]] = {}
         for suffix, first in members.items():
-            kind, name = kind_of(suffix), column_of(suffix)
+            kind, name = member_kind(suffix), column_of(suffix)
             feature = FEATURE_OF.get(kind, Value("binary"))
             if kind == "label":
                 feature = label_feature(labels.get(suffix, set()))
@@ -142,7 +132,7 @@ class WebDataset(Builder):
         forms: Counter[tuple[str, int, tuple[int, ...]]] = Counter()
         for member in members:
             with suppress(Reject):
-                array: np.ndarray = self.load_member(member)
+                array: np.ndarray = load_member(member)
                 forms[
                     array.dtype.name if array.dtype.kind in "biuf" else "", array.ndim, array.shape[1:]
                 ] += 1
@@ -153,14 +143,9 @@ class WebDataset(Builder):
         return List(Value(dtype)) if axes == 1 else ARRAYS[axes]((None, *width), dtype)
 
 
-def kind_of(suffix: str) -> str:
-    kind = KIND_OF.get(suffix.removesuffix(".gz").rpartition(".")[2], "")
-    return kind if not suffix.endswith(".gz") or kind in ("text", "label", "pickle") else ""
-
-
 def column_of(suffix: str) -> str:
     """`jpg` is `image`, `left.jpg` is `left`, and a suffix of no known kind keeps its name."""
-    kind, role = kind_of(suffix), suffix.removesuffix(".gz").rpartition(".")[0]
+    kind, role = member_kind(suffix), suffix.removesuffix(".gz").rpartition(".")[0]
     is_named_by_kind = kind in ("image", "audio", "video", "text", "label")
     return re.sub(r"\W", "_", role or kind if is_named_by_kind or (role and kind) else suffix)
 
@@ -172,7 +157,7 @@ def label_feature(labels: set[Any]) -> Any:
     return ClassLabel(num_classes=max(labels) + 1) if is_class else Value("int64")
 
 
-def json_text(member: Media) -> str:
+def as_written(member: Media) -> str:
     try:
         return member.read().decode("utf-8-sig")
     except UnicodeDecodeError:

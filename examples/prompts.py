@@ -5,7 +5,10 @@ from pathlib import Path
 
 from datasets import Audio, Features, Value
 
-from shardsmith import Builder, Option, Record, Reject
+from shardsmith.builder import Builder
+from shardsmith.errors import Reject
+from shardsmith.options import Option
+from shardsmith.record import Record
 
 
 class Prompts(Builder):

@@ -1,19 +1,15 @@
 """Checks each clip, and stores it as it is or as resampled FLAC."""
 
 from importlib.metadata import version
-from io import BytesIO
 from pathlib import PurePosixPath
 from typing import Any
 
-import av
 import numpy as np
 from datasets import Audio, Features, Value
 
 from shardsmith import Filtered, Media, Option, Processor, Record, Reject, ShardsmithError, UsageError
-
-from .audio_clips import check_text, clip_of, likely_seconds, listed_seconds
-from .audio_decoding import check_audio, decode_audio
-from .option_values import whole_number, zero_or_more
+from shardsmith.corpus import check_text
+from shardsmith.media import as_flac, check_audio, clip_of, decode_audio, likely_seconds, listed_seconds
 
 _FLAC_BYTES_PER_SAMPLE = 1.1
 _USUAL_RATE = 16_000
@@ -29,19 +25,19 @@ class AudioProcessor(Processor):
         choices=["keep", "flac"],
     )
     sampling_rate: Option[int | None] = Option(
-        None, "Resample to this rate.", parse=whole_number(1000, 384_000), metavar="HZ"
+        None, "Resample to this rate.", parse=Option.whole_number(1000, 384_000), metavar="HZ"
     )
     min_duration: Option[float | None] = Option(
-        None, "Leave out shorter clips.", parse=zero_or_more, metavar="SECONDS"
+        None, "Leave out shorter clips.", parse=Option.zero_or_more, metavar="SECONDS"
     )
     max_duration: Option[float | None] = Option(
-        None, "Leave out longer clips.", parse=zero_or_more, metavar="SECONDS"
+        None, "Leave out longer clips.", parse=Option.zero_or_more, metavar="SECONDS"
     )
     trim_silence = Option(False, "Cut the silence off both ends, with librosa.")
     silence_db: Option[float | None] = Option(
         None,
         f"Silence is this far below the clip's loudest part. [default: {_USUAL_SILENCE_DB}]",
-        parse=zero_or_more,
+        parse=Option.zero_or_more,
         metavar="DB",
     )
 
@@ -100,7 +96,7 @@ class AudioProcessor(Processor):
         if self.trim_silence:
             samples = self._trimmed(samples, clip.name)
         seconds = self._in_range(len(samples) / rate)
-        stored = clip.stored(_flac(samples, rate))
+        stored = clip.stored(as_flac(samples, rate))
         return {**stored, "path": stored["path"] and PurePosixPath(stored["path"]).stem + ".flac"}, seconds
 
     def _trimmed(self, samples: np.ndarray, name: str) -> np.ndarray:
@@ -130,17 +126,3 @@ def _librosa_trim() -> Any:
             f"--trim-silence needs librosa: pip install 'shardsmith[librosa]' ({error})"
         ) from None
     return trim
-
-
-def _flac(samples: np.ndarray, rate: int) -> bytes:
-    whole = np.clip(np.rint(samples * 32768), -32768, 32767).astype(np.int16)
-    frame = av.AudioFrame.from_ndarray(whole[None], format="s16", layout="mono")
-    frame.sample_rate, frame.pts = rate, 0
-    file = BytesIO()
-    # FFmpeg would add its version and 8 kB of room for tags.
-    with av.open(
-        file, "w", "flac", options={"fflags": "+bitexact", "metadata_header_padding": "0"}
-    ) as output:
-        stream = output.add_stream("flac", rate, layout="mono", format="s16")
-        output.mux(stream.encode(frame) + stream.encode(None))
-    return file.getvalue()

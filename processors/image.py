@@ -1,4 +1,4 @@
-"""Checks every image and keeps its bytes, unless it needs mending or the options ask for another form."""
+"""Checks every image and keeps its bytes, unless it needs fixing or the options ask for another form."""
 
 from pathlib import PurePosixPath
 from typing import Any
@@ -6,8 +6,7 @@ from typing import Any
 from datasets import Features, Image
 
 from shardsmith import Media, Option, Processor, Record, ShardsmithError, UsageError
-
-from .option_values import whole_number
+from shardsmith.media import decode_image, encode_image, inspect_image, stated_size
 
 _DEFAULT_QUALITY = 95
 _SUFFIXES = {"jpeg": (".jpg", ".jpeg"), "png": (".png",)}
@@ -20,7 +19,7 @@ class ImageProcessor(Processor):
     libraries = ("pillow",)
 
     max_side: Option[int | None] = Option(
-        None, "Shrink images whose longer side is above this.", parse=whole_number(1), metavar="PIXELS"
+        None, "Shrink images whose longer side is above this.", parse=Option.whole_number(), metavar="PIXELS"
     )
     image_encoding = Option(
         "keep",
@@ -30,7 +29,7 @@ class ImageProcessor(Processor):
     quality: Option[int | None] = Option(
         None,
         f"Encode every JPEG anew at this quality. [default: keep, or {_DEFAULT_QUALITY} if it changes]",
-        parse=whole_number(1, 100),
+        parse=Option.whole_number(1, 100),
         metavar="1-100",
     )
 
@@ -70,9 +69,6 @@ class ImageProcessor(Processor):
         return "jpeg" if is_jpeg else "png"
 
     def _stored(self, media: Media) -> dict[str, Any]:
-        # Imported here, because the command line loads every processor to learn its flags.
-        from .image_decoding import decode_image, encode_image, inspect_image, stated_size
-
         content = media.read()
         is_jpeg = content.startswith(b"\xff\xd8")
         encoding = self._encoding(is_jpeg)

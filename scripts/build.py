@@ -8,9 +8,8 @@ import click
 
 import shardsmith
 
-from .dry_run import describe_dry_run
 from .flags import PATH, CommandWithDeclaredOptions
-from .summary import describe_dataset, describe_push
+from .summary import describe_dataset, describe_dry_run, describe_push
 
 
 @click.command(cls=CommandWithDeclaredOptions)

@@ -1,16 +1,22 @@
 """The flags of `build`, as plain data in sections: the engine's, then each builder's and processor's."""
 
+import hashlib
 import inspect
-from dataclasses import dataclass
+import json
+import os
+import sys
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import shardsmith
-from shardsmith import registry
+from shardsmith.building import registry
 from shardsmith.options import Option, declared
 
 from .summary import size_text
 
-FINDERS = {"builder": registry.find_builder, "processor": registry.find_processor}
+KINDS = ("builder", "processor")
 
 
 @dataclass(frozen=True)
@@ -39,12 +45,16 @@ class Section:
 
 
 def installed_sections() -> list[Section]:
-    parts = [section_of(kind, name) for kind in FINDERS for name in registry.working(f"{kind}s")]
+    parts = [section_of(kind, name) for kind in KINDS for name in registry.working(f"{kind}s")]
     return [*_engine_sections(), *parts]
 
 
+def find(kind: str, wanted: Any) -> tuple[str, type]:
+    return registry.find(kind, wanted, getattr(shardsmith, kind.capitalize()))
+
+
 def section_of(kind: str, wanted: Any) -> Section:
-    name, owner = FINDERS[kind](wanted)
+    name, owner = find(kind, wanted)
     shared = declared(shardsmith.Builder).values()
     flags = [_flag(option) for option in declared(owner).values() if option not in shared]
     processor = getattr(owner, "default_processor", "")
@@ -59,7 +69,7 @@ def summary_of(owner: type) -> str:
 
 
 def _engine_sections() -> list[Section]:
-    from shardsmith.engine.settings import BuildSettings
+    from shardsmith.building.settings import BuildSettings
     from shardsmith.limits import Limits
 
     topics = {
@@ -98,3 +108,38 @@ def _as_typed(value: Any, metavar: str) -> str:
 
 _METAVARS = {int: "N", float: "N"}
 _LONGEST_METAVAR = 24
+
+
+def remembered_sections() -> list[Section]:
+    """`installed_sections()` from disk, for completion: it imports `datasets`, too slow for a key press.
+
+    They are made again when an entry point or a module behind one has changed.
+    """
+    points = [point for kind in KINDS for point in registry.installed(f"{kind}s").values()]
+    declarations = [f"{point.name} = {point.value}" for point in points]
+    home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    path = home / "shardsmith" / f"flags-{hashlib.sha256(os.fsencode(sys.prefix)).hexdigest()[:16]}.json"
+    # A file that is missing, half written or another release's is only a miss.
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        saved = json.loads(path.read_bytes())
+        if saved["points"] == declarations and saved["files"] == _stamps(list(saved["files"])):
+            return [
+                Section(**{**section, "flags": [Flag(**flag) for flag in section["flags"]]})
+                for section in saved["sections"]
+            ]
+    sections = installed_sections()
+    if any(len(registry.working(f"{kind}s")) < len(registry.installed(f"{kind}s")) for kind in KINDS):
+        # Nothing would tell when the plugin that does not import is fixed.
+        return sections
+    packages = {"shardsmith", *(point.module.partition(".")[0] for point in points)}
+    modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] in packages]
+    files = [file for module in modules if (file := getattr(module, "__file__", None))]
+    with suppress(OSError):
+        saved = {"points": declarations, "files": _stamps(files), "sections": list(map(asdict, sections))}
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(saved))
+    return sections
+
+
+def _stamps(files: list[str]) -> dict[str, int]:
+    return {file: os.stat(file).st_mtime_ns for file in files}

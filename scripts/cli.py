@@ -14,13 +14,10 @@ from shardsmith.errors import ShardsmithError, UsageError
 from .build import build
 from .compat import compat
 from .completion import completion
+from .dataset import info, push, report, verify
 from .demo import demo
-from .info import info
 from .list import list_installed
 from .mix import mix
-from .push import push
-from .report import report
-from .verify import verify
 
 
 class _Commands(click.Group):

@@ -3,7 +3,7 @@
 import click
 from click.shell_completion import BashComplete, add_completion_class, get_completion_class
 
-from .catalog_cache import remembered_sections
+from .catalog import remembered_sections
 
 _SETUP = """\b
 Add the line for your shell to its start-up file:

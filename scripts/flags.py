@@ -9,11 +9,10 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from shardsmith.locations import parse_storage_options
 from shardsmith.options import flag
+from shardsmith.storage.paths import parse_storage_options
 
-from .catalog import FINDERS, Flag, Section, installed_sections, section_of
-from .catalog_cache import remembered_sections
+from .catalog import KINDS, Flag, Section, find, installed_sections, remembered_sections, section_of
 
 PATH = click.Path(readable=False)
 """Text that completes as a path. It is not checked, since it may be a URL."""
@@ -70,7 +69,7 @@ _FLAG_WIDTH = 28
 def _named_sections(every: list[Section], args: list[str], is_completing: bool) -> Iterator[Section]:
     known = {(section.kind, section.name): section for section in every}
     default: Any = None
-    for kind in FINDERS:
+    for kind in KINDS:
         if not (wanted := [default, *_values_of(f"--{kind}", args)][-1]):
             continue
         if (kind, wanted) in known:
@@ -79,7 +78,7 @@ def _named_sections(every: list[Section], args: list[str], is_completing: bool) 
         elif not is_completing:  # a key press must not run a script
             yield section_of(kind, wanted)
             # It may be a class, which the section knows only by name.
-            default = getattr(FINDERS[kind](wanted)[1], "default_processor", None)
+            default = getattr(find(kind, wanted)[1], "default_processor", None)
         elif wanted == "none":
             yield Section(kind, wanted, [])
 

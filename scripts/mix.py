@@ -4,6 +4,8 @@ import json
 
 import click
 
+from .summary import table_lines
+
 _HEADINGS = ("Source", "Samples", "Share", "Drawn per epoch", "Passes per epoch")
 
 
@@ -16,9 +18,9 @@ def mix(config: str, epoch_size: int | None, as_json: bool) -> None:
 
     Other people's tars are indexed on the way, so training starts at once.
     """
-    from shardsmith.mix_config import training_mix
+    from shardsmith.training.config import read_config
 
-    mixed = training_mix(config, epoch_size)
+    mixed = read_config(config, epoch_size).mix()
     sources = mixed.summary()
     if as_json:
         click.echo(json.dumps({"epoch_size": len(mixed), "sources": sources}, indent=2))
@@ -33,7 +35,5 @@ def mix(config: str, epoch_size: int | None, as_json: bool) -> None:
         )
         for source in sources
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for name, *numbers in rows:
-        click.echo("  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:])]))
+    click.echo("\n".join(table_lines(rows)))
     click.echo(f"An epoch is {len(mixed):,} samples, over all ranks.")

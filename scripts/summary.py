@@ -1,4 +1,4 @@
-"""A dataset's summary, for people."""
+"""What a build, a dry run or a push did, for people."""
 
 import json
 import os
@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
-from shardsmith.locations import is_url
-from shardsmith.opening import PUSHED_FOLDER
+from shardsmith.dataset.opening import PUSHED_FOLDER
+from shardsmith.storage.paths import is_url
 
 _COUNTS = ("rows", "rejected", "filtered", "shards")
 _STOCK_FORMATS = ("parquet", "arrow", "webdataset")
@@ -19,15 +19,10 @@ _MISREAD_BY_STOCK = re.compile(r"[*?[]|::|\.py$")
 
 def describe_dataset(summary: dict[str, Any], out: str) -> str:
     splits = summary["splits"]
-    table = [["split", *_COUNTS, "size"]]
-    table += [
-        [name, *(f"{split[c]:,}" for c in _COUNTS), size_text(split["bytes"])]
-        for name, split in splits.items()
-    ]
     lines = [
         f"{out}: {summary['format']}, builder {summary['builder']}, processor {summary['processor']}",
         "",
-        *table_lines(table),
+        *_split_table(splits, _COUNTS),
         "",
         f"Columns: {', '.join(summary['columns'])}",
     ]
@@ -116,3 +111,40 @@ def size_text(count: float) -> str:
             return f"{count:.{0 if unit == 'B' else 1}f} {unit}"
         count /= 1000
     return f"{count:,.1f} TB"
+
+
+def describe_dry_run(summary: dict[str, Any]) -> str:
+    splits, width, workers = summary["splits"], max(map(len, summary["columns"])), summary["workers"]
+    listed = sum(split["listed"] for split in splits.values())
+    lines = [
+        f"Builder {summary['builder']}, processor {summary['processor']}, format {summary['format']}.",
+        "",
+        "Columns:",
+        *(f"  {name:{width}}  {kind}" for name, kind in summary["column_types"].items()),
+        "",
+        f"Estimates from {summary['sampled']:,} of {listed:,} rows:",
+        *_split_table(splits, ("listed", *_COUNTS)),
+        "",
+        f"Time: about {_duration(summary['seconds'])} with {workers} worker{'' if workers == 1 else 's'}.",
+    ]
+    for outcome in ("rejected", "filtered"):
+        if reasons := _reasons(splits, f"{outcome}_by_reason"):
+            lines.append(f"{outcome.capitalize()}, by estimate: {reasons}.")
+    lines += [f"  {reject}" for reject in summary["first_rejects"]]
+    if summary["too_many_rejects"]:
+        lines.append("With so many rejects the build would fail. Fix them, or raise --max-rejects.")
+    return "\n".join([*lines, "Nothing was written."])
+
+
+def _split_table(splits: dict[str, Any], counts: Sequence[str]) -> list[str]:
+    rows = [
+        [name, *(f"{split[count]:,}" for count in counts), size_text(split["bytes"])]
+        for name, split in splits.items()
+    ]
+    return table_lines([["split", *counts, "size"], *rows])
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, seconds):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"

@@ -1,15 +1,15 @@
-"""The directions in which modules may import each other."""
+"""What import-linter cannot see: the imports of the scripts, and what is loaded at run time."""
 
 import ast
 import inspect
+from importlib import import_module
 
 import datasets
 import pytest
 from support.outputs import ROOT, python
 from support.speech import common_voice
 
-import shardsmith
-from shardsmith import registry
+from shardsmith.building import registry
 from shardsmith.options import declared
 
 
@@ -22,20 +22,28 @@ def imports(folder):
                 yield from ((path, "." * node.level + (node.module or ""), name.name) for name in node.names)
 
 
-def test_the_engine_imports_no_builder_processor_or_command():
+def test_the_package_imports_no_builder_processor_or_command():
     for path, module, name in imports("src"):
         parts = f"{module}.{name}".removeprefix("shardsmith").strip(".").split(".")
         is_ours = module.startswith((".", "shardsmith"))
-        is_plugins_own = module == "." and path.parent.name == "plugin"
-        assert not is_ours or is_plugins_own or parts[0] not in ("builders", "processors", "scripts"), path
+        is_workers_own = module == "." and path.parent.name == "workers"
+        assert not is_ours or is_workers_own or parts[0] not in ("builders", "processors", "scripts"), path
 
 
 @pytest.mark.parametrize("folder", ["builders", "processors"])
 def test_builders_and_processors_import_only_public_names(folder):
+    faces = ["", ".collators", ".corpus", ".media"]
+    public = {f"shardsmith{face}": import_module(f"shardsmith{face}").__all__ for face in faces}
+    public["shardsmith.processors.person_crop"] = ["PersonCrop"]
     for path, module, name in imports(folder):
         if module.startswith("shardsmith"):
-            assert module == "shardsmith" and name in shardsmith.__all__, path
-        assert not module.startswith("." if folder == "builders" else ".."), path
+            assert name in public.get(module, ()), (path, module, name)
+        # Only within its own folder, so that a copy of that works anywhere.
+        assert not module.startswith("." if path.parent.name == folder else ".."), path
+
+
+def test_few_modules_lie_loose():
+    assert len(list(ROOT.glob("src/shardsmith/*.py"))) <= 12
 
 
 def test_no_option_takes_the_name_of_a_load_dataset_parameter():
@@ -52,4 +60,4 @@ def test_building_imports_no_torch_and_reading_imports_no_building(tmp_path, out
     loaded = python(
         "import sys, shardsmith; shardsmith.read(sys.argv[1])[0]; print(*sys.modules)", out
     ).stdout
-    assert "shardsmith.reading" in loaded and "shardsmith.engine" not in loaded
+    assert "shardsmith.dataset.reading" in loaded and "shardsmith.building" not in loaded

@@ -6,7 +6,7 @@ import pytest
 from support.doc_examples import PAGES, examples, run
 from support.doc_inputs import provide
 
-from shardsmith import registry
+from shardsmith.building import registry
 from shardsmith.formats import FORMATS
 from shardsmith.scripts.cli import commands
 

@@ -23,9 +23,9 @@ from support.people import hsmr_config, picture, write_tar
 from support.training import QUIET, recorder
 
 import shardsmith
-from shardsmith import ShardsmithError
-from shardsmith.evaluation import even_steps
+from shardsmith.errors import ShardsmithError
 from shardsmith.lightning import MixDataModule
+from shardsmith.training.evaluation import even_steps
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 

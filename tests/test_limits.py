@@ -15,17 +15,19 @@ from support.speech import sound_file, tone
 from support.video import write_video
 
 import shardsmith
-from shardsmith import Processor, Record, UsageError
-from shardsmith.engine.samples import MAX_BATCH_BYTES, Pipeline
+from shardsmith.building.samples import MAX_BATCH_BYTES, Pipeline
+from shardsmith.errors import UsageError
 from shardsmith.limits import Limits
 from shardsmith.options import assign, declared, flag
+from shardsmith.processor import Processor
+from shardsmith.record import Record
 
 MB = 10**6
 # Workers inherit the cap. Each bomb below would take at least 400 MB.
 CAPPED_BUILDS = """
 import json, os, re, resource, sys
 os.environ.update(ARROW_DEFAULT_MEMORY_POOL="system", OPENBLAS_NUM_THREADS="1")
-import shardsmith.engine.run, shardsmith.processors.qwen_vl
+import shardsmith.api, shardsmith.processors.qwen_vl
 used = int(re.search(r"VmData:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
 resource.setrlimit(resource.RLIMIT_DATA, (used + 300 * 10**6,) * 2)
 for source, out, options in json.loads(sys.argv[1]):

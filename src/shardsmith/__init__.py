@@ -1,61 +1,52 @@
 """Turn raw corpora into training-ready Hugging Face datasets.
 
-Importing this package lets stock `datasets.load_dataset` take builder scripts. The names below are the whole
-public surface. They load on first use, so that reading never pays for building.
+Importing this package lets stock `datasets.load_dataset` take builder scripts. The public surface is the
+names below, which load on first use, and the modules `corpus`, `media`, `collators` and `lightning`.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .errors import Filtered, Reject, ShardsmithError, UsageError
 from .plugin import hook as _hook
+from .released import MovedModules as _MovedModules
 
 if TYPE_CHECKING:
-    from .builder import Builder
-    from .engine.run import build
-    from .hub.upload import push
-    from .limits import current_limits
-    from .mixing.mix import Mix
-    from .opening import info
-    from .options import Option
-    from .processor import Processor
-    from .reading import read
-    from .record import Media, Record
-
-__version__ = "0.1.0"
-__all__ = [
-    "Builder",
-    "Filtered",
-    "Media",
-    "Mix",
-    "Option",
-    "Processor",
-    "Record",
-    "Reject",
-    "ShardsmithError",
-    "UsageError",
-    "build",
-    "current_limits",
-    "info",
-    "push",
-    "read",
-]
+    from .api import build as build
+    from .builder import Builder as Builder
+    from .dataset.opening import info as info
+    from .dataset.reading import read as read
+    from .hub.upload import push as push
+    from .limits import current_limits as current_limits
+    from .options import Option as Option
+    from .plugin.stock import stock_datasets as stock_datasets
+    from .processor import Processor as Processor
+    from .record import Media as Media
+    from .record import Record as Record
+    from .storage.models import ModelFiles as ModelFiles
+    from .training.mix import Mix as Mix
 
 _MODULE_OF = {
     "Builder": "builder",
     "Media": "record",
-    "Mix": "mixing.mix",
+    "Mix": "training.mix",
+    "ModelFiles": "storage.models",
     "Option": "options",
     "Processor": "processor",
     "Record": "record",
-    "build": "engine.run",
+    "build": "api",
     "current_limits": "limits",
-    "info": "opening",
+    "info": "dataset.opening",
     "push": "hub.upload",
-    "read": "reading",
+    "read": "dataset.reading",
+    "stock_datasets": "plugin.stock",
 }
+__version__ = "0.1.0"
+__all__ = ["Filtered", "Reject", "ShardsmithError", "UsageError"]
 
 if not TYPE_CHECKING:
+    __all__ += _MODULE_OF
 
     def __getattr__(name: str) -> Any:
         if name not in _MODULE_OF:
@@ -64,3 +55,4 @@ if not TYPE_CHECKING:
 
 
 _hook.install()
+sys.meta_path.append(_MovedModules())

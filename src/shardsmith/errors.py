@@ -1,7 +1,11 @@
 """What can go wrong: with a whole build, or with one row."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from typing import Self
+
+logger = logging.getLogger("shardsmith")
 
 
 class ShardsmithError(Exception):
@@ -22,6 +26,10 @@ class Dropped(Exception):
         self.key = key
         self.source = source
 
+    def at(self, key: str, source: str) -> Self:
+        """A copy that names its row. It has no traceback, which would keep decoded media alive."""
+        return type(self)(self.reason, self.detail, key=key, source=source)
+
     def __str__(self) -> str:
         return ": ".join(filter(None, [self.source, self.detail or self.reason]))
 
@@ -32,6 +40,20 @@ class Reject(Dropped):
 
 class Filtered(Dropped):
     """A sound row that one of the user's options leaves out. It is counted, and never fails a build."""
+
+
+def damaged(name: object, cause: object) -> ShardsmithError:
+    return ShardsmithError(f"{name} is cut or damaged ({cause}). Fetch it again.")
+
+
+def past_limit(reject: Reject) -> ShardsmithError:
+    """For a file that no row can do without."""
+    return ShardsmithError(f"{reject.detail}. Fix the file, or raise the limit.")
+
+
+def some(names: Sequence[object], most: int = 5) -> str:
+    """The first few, for a message."""
+    return ", ".join(map(str, names[:most])) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:

@@ -14,10 +14,10 @@ for _package in ("lightning.pytorch", "pytorch_lightning"):
 if not _BASES:
     raise ModuleNotFoundError("MixDataModule needs Lightning: pip install 'shardsmith[lightning]'")
 
-from .evaluation import EvaluationDataset, evaluation_loader  # noqa: E402
-from .mix_config import read_config  # noqa: E402
-from .mixing.loader import MixLoader  # noqa: E402
-from .mixing.mix import Mix  # noqa: E402
+from .training.config import read_config  # noqa: E402
+from .training.evaluation import evaluation_loader  # noqa: E402
+from .training.loader import MixLoader  # noqa: E402
+from .training.mix import Mix  # noqa: E402
 
 __all__ = ["MixDataModule"]
 
@@ -57,9 +57,8 @@ class MixDataModule(*_BASES):  # type: ignore[misc]
         return self._config.mix(self._transform)
 
     @cached_property
-    def eval_datasets(self) -> dict[str, EvaluationDataset]:
-        crop = self._config.evaluation_crop
-        return {source.name: EvaluationDataset(source, crop) for source in self._config.evaluation_sources}
+    def eval_datasets(self) -> dict[str, Any]:
+        return {name: source.open() for name, source in self._config.evaluation_sources.items()}
 
     def train_dataloader(self) -> Any:
         """A new loader on each call, so that a callback's look at one does not move the Trainer's."""
@@ -91,7 +90,7 @@ class MixDataModule(*_BASES):  # type: ignore[misc]
         # In the checkpoint, since no hook of a data module is sure to run once the loops are restored.
         checkpoint = self.trainer._checkpoint_connector._loaded_checkpoint if self.trainer else {}
         if "loops" in checkpoint:
-            _mend_progress(checkpoint["loops"]["fit_loop"])
+            _fix_progress(checkpoint["loops"]["fit_loop"])
 
     def teardown(self, stage: str) -> None:
         if stage == "fit":
@@ -107,7 +106,7 @@ class MixDataModule(*_BASES):  # type: ignore[misc]
         return {name: value for name, value in options.items() if name not in ("drop_last", "shuffle")}
 
 
-def _mend_progress(loop: dict[str, Any]) -> None:
+def _fix_progress(loop: dict[str, Any]) -> None:
     """Make a checkpoint that was saved after an epoch's end hooks resume at the next batch.
 
     Lightning runs them also when `max_steps` or `should_stop` cuts an epoch short, and would skip its rest.

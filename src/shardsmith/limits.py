@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from .errors import Reject
-from .options import Option, assign, declared, describe, flag, positive_int
+from .options import Option, assign, declared, flag
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 # Pillow refuses to open more, so a larger image would stop the training that reads it.
@@ -40,27 +40,32 @@ def _record_size(value: Any) -> int:
 
 
 def _depth(value: Any) -> int:
-    if (depth := positive_int(value)) > _DEEPEST_JSON:
+    if (depth := Option.whole_number()(value)) > _DEEPEST_JSON:
         raise ValueError(f"Python's stack holds at most {_DEEPEST_JSON} levels")
     return depth
 
 
-def _size_option(default: int, help: str, parse: Callable[[Any], int] = byte_size) -> Option[int]:
+def _size(default: int, help: str, parse: Callable[[Any], int] = byte_size) -> Option[int]:
     return Option(default, help, parse=parse, metavar="SIZE")
+
+
+def _seconds(default: int, help: str) -> Option[int]:
+    return Option(default, help, parse=Option.whole_number(), metavar="SECONDS")
 
 
 class Limits:
     max_image_pixels = Option(
-        _PILLOWS_LARGEST, "Reject an image or a video frame of more pixels.", parse=positive_int, metavar="N"
+        _PILLOWS_LARGEST,
+        "Reject an image or a video frame of more pixels.",
+        parse=Option.whole_number(),
+        metavar="N",
     )
-    max_record_bytes = _size_option(10**9, "Reject a row that is larger, as read or as stored.", _record_size)
+    max_record_bytes = _size(10**9, "Reject a row that is larger, as read or as stored.", _record_size)
     max_json_depth = Option(100, "Reject JSON that is nested deeper.", parse=_depth, metavar="N")
-    max_audio_seconds = Option(
-        4 * 3600, "Reject a longer clip or segment.", parse=positive_int, metavar="SECONDS"
-    )
-    max_video_seconds = Option(12 * 3600, "Reject a longer video.", parse=positive_int, metavar="SECONDS")
-    max_unpacked_bytes = _size_option(2 * 10**9, "Reject a compressed member that unpacks to more.")
-    max_download_bytes = _size_option(2 * 10**9, "Reject a larger file at an http(s) address.")
+    max_audio_seconds = _seconds(4 * 3600, "Reject a longer clip or segment.")
+    max_video_seconds = _seconds(12 * 3600, "Reject a longer video.")
+    max_unpacked_bytes = _size(2 * 10**9, "Reject a compressed member that unpacks to more.")
+    max_download_bytes = _size(2 * 10**9, "Reject a larger file at an http(s) address.")
 
     def exceeded(self, limit: str, what: str, *, key: str = "", source: str = "") -> Reject:
         """The reject for `what`, such as a file's name, which is past the option called `limit`."""
@@ -76,9 +81,6 @@ class Limits:
         """These values alone, without those of a subclass."""
         assign(alone := Limits(), {name: getattr(self, name) for name in declared(Limits)})
         return alone
-
-    def values(self) -> dict[str, Any]:
-        return describe(self.limits())
 
 
 _DEFAULTS = Limits()

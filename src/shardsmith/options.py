@@ -1,5 +1,6 @@
 """An option is declared once, and becomes a flag, a keyword and part of the fingerprint."""
 
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -33,12 +34,12 @@ class Option(Generic[T]):
         self.multiple = multiple
         self.metavar = metavar
         self.is_flag = isinstance(default, bool)
-        self.name = ""
+        self.name = self.module = ""
         self.opposite_flag = ""
         self._parse = parse or _PARSERS.get(type(default), str)
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
+        self.name, self.module = name, owner.__module__
         if self.default is True:
             self.opposite_flag = flag(f"no_{name}")
 
@@ -66,6 +67,36 @@ class Option(Generic[T]):
         if self.choices and value not in self.choices:
             raise UsageError(f"{flag(self.name)} cannot be {given!r}. {suggest(str(value), self.choices)}")
         return value
+
+    @staticmethod
+    def whole_number(least: int = 1, most: float = math.inf) -> Callable[[Any], int]:
+        """This and the next three are for `parse`."""
+        wanted = f"{least} or more" if most == math.inf else f"from {least} to {most}"
+
+        def parse(value: Any) -> int:
+            if not str(value).isdecimal() or not least <= int(value) <= most:
+                raise ValueError(f"it takes a whole number, {wanted}")
+            return int(value)
+
+        return parse
+
+    @staticmethod
+    def zero_or_more(value: Any) -> float:
+        if not 0 <= (number := float(value)) < math.inf:
+            raise ValueError("it takes a number, 0 or more")
+        return number
+
+    @staticmethod
+    def above_zero(value: Any) -> float:
+        if not 0 < (number := float(value)) < math.inf:
+            raise ValueError("it takes a number above 0")
+        return number
+
+    @staticmethod
+    def existing_file(value: Any) -> Path:
+        if not (path := Path(value).expanduser().absolute()).is_file():
+            raise ValueError("there is no such file")
+        return path
 
 
 def flag(name: str) -> str:
@@ -100,12 +131,6 @@ def _publishable(value: Any) -> Any:
 
 def local_path(value: Any) -> Path:
     return Path(os.path.abspath(os.path.expanduser(value)))
-
-
-def positive_int(value: Any) -> int:
-    if not str(value).isdecimal() or int(value) < 1:
-        raise ValueError("it takes a whole number, 1 or more")
-    return int(value)
 
 
 def boolean(value: Any) -> bool:

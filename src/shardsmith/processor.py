@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 from datasets import Features, Value
 
-from .columns import ARRAY_FEATURES, LIST_FEATURES, has_shape
 from .errors import Reject
-from .inputs.npy import parse_npy
 from .limits import Limits
 from .record import Media, Record
+from .storage.arrays import parse_npy
+from .storage.columns import ARRAY_FEATURES, LIST_FEATURES, has_shape
 
 
 class Processor:

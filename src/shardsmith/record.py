@@ -1,20 +1,45 @@
 """What a builder lists: cheap records that point at media without opening it."""
 
-import errno
 import os
-import stat
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any
 
 from .errors import Reject
 from .limits import current_limits
-from .locations import is_url
-from .media_reads import watched
-from .remote_files import fetch, remote_entry
+from .storage.paths import fetch, is_url
+from .storage.stamps import local_stamp, remote_entry
 
-# A path from another machine may lead into a folder that this user cannot enter, such as /root.
-_NO_SUCH_FILE = {errno.EACCES, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP}
+# By identity, since not every kind of Media is hashable. Each is kept, so that no other object takes its id.
+_reads: ContextVar[dict[int, tuple[object, bytes]]] = ContextVar("media_reads")
+
+
+@contextmanager
+def watching_reads() -> Iterator[Callable[[], None]]:
+    """Within this, `content_read` knows what was read since the last call of the function that it gives."""
+    token = _reads.set({})
+    try:
+        yield _reads.get().clear
+    finally:
+        _reads.reset(token)
+
+
+def content_read(media: "Media") -> bytes | None:
+    """Spares the statistics a second read of what the processor has read."""
+    return _reads.get({}).get(id(media), (None, None))[1]
+
+
+def _watched(read: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
+    @wraps(read)
+    def read_and_note(media: Any) -> bytes:
+        content = read(media)
+        _reads.get({})[id(media)] = media, content
+        return content
+
+    return read_and_note
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,30 +56,14 @@ class Media:
     def __init_subclass__(cls) -> None:
         # A dataclass with slots is made twice, the second time from the first one's methods.
         if (read := vars(cls).get("read")) and not hasattr(read, "__wrapped__"):
-            cls.read = watched(read)  # type: ignore[method-assign]
+            cls.read = _watched(read)  # type: ignore[method-assign]
 
     @classmethod
     def at(cls, path: str, name: str) -> "Media":
-        if is_url(path):
-            entry = remote_entry(path)
-            # A store has one version mark where a disk has two times.
-            return (
-                cls(entry.path, name, entry.size, (entry.version, 0))
-                if entry and entry.version is not None
-                else cls(path, name)
-            )
-        try:
-            status = os.stat(path)
-        except ValueError:
-            return cls(path, name)
-        except OSError as error:
-            if error.errno not in _NO_SUCH_FILE:
-                raise
-            return cls(path, name)
-        if not stat.S_ISREG(status.st_mode):
-            return cls(path, name)
-        # The change time gives away an edit that restores the modification time.
-        return cls(path, name, status.st_size, (status.st_mtime_ns, status.st_ctime_ns))
+        if not is_url(path):
+            return cls(path, name, *local_stamp(path))
+        entry = remote_entry(path)
+        return cls(entry.path, name, entry.size, entry.stamp) if entry and entry.stamp else cls(path, name)
 
     @property
     def found(self) -> bool:
@@ -66,7 +75,7 @@ class Media:
         # `read` is what rejects a missing, empty or forbidden file.
         return self.path if self.size and os.access(self.path, os.R_OK) else None
 
-    @watched
+    @_watched
     def read(self) -> bytes:
         """The file's bytes. A missing, empty or forbidden file rejects the row; a failing disk does not."""
         if not self.found:

@@ -22,7 +22,7 @@ from support.speech import (
 )
 
 import shardsmith
-from shardsmith import registry
+from shardsmith.building import registry
 from shardsmith.scripts.cli import commands
 
 
@@ -132,12 +132,12 @@ def test_it_does_not_claim_what_is_no_corpus(name, tmp_path):
         tmp_path,
         {"README.md": "# Notes", "notes/a.txt": "Buy milk, eggs", "setup.json": "{}", "x": b"\xff\0"},
     )
-    builder = registry.find_builder(name)[1]
+    builder = registry.working("builders")[name]
     assert [builder.detect(path) for path in (tmp_path, tmp_path / "notes", tmp_path / "x")] == [0, 0, 0]
 
 
 def test_importing_every_builder_and_processor_loads_no_heavy_library():
-    code = "from shardsmith.registry import working; working('builders'); working('processors')"
+    code = "from shardsmith.building.registry import working; working('builders'); working('processors')"
     loaded = set(python(f"{code}; import sys; print(*sys.modules)").stdout.split())
     assert "shardsmith.processors.pretrained" in loaded
     assert not loaded & {"librosa", "numba", "torch", "transformers"}

@@ -9,8 +9,8 @@ from support.outputs import rejects
 from support.speech import kaldi, listed, sound_file, tone, write_files
 
 import shardsmith
-from shardsmith import ShardsmithError
-from shardsmith.registry import detect_builder
+from shardsmith.api import find_corpus
+from shardsmith.errors import ShardsmithError
 
 
 def facts(rows):
@@ -37,7 +37,7 @@ def test_it_wins_over_a_list_beside_it_and_leaves_out_derived_directories(tmp_pa
     for copy in ("train_5k", "dev", "train/split4/1"):
         shutil.copytree(tmp_path / "data/train", tmp_path / "data" / copy, ignore=lambda *_: ["split4"])
     for source in ("", "data", "data/train", "data/train/wav.scp"):
-        assert detect_builder(tmp_path / source)[0] == "kaldi"
+        assert find_corpus(tmp_path / source)[0] == "kaldi"
     assert {split: len(rows) for split, rows in listed("kaldi", tmp_path).items()} == {
         "train": 3,
         "validation": 3,

@@ -3,7 +3,7 @@ import soundfile
 from support.speech import librispeech, listed, write_files
 
 import shardsmith
-from shardsmith.registry import detect_builder
+from shardsmith.api import find_corpus
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ from shardsmith.registry import detect_builder
 )
 def test_each_subset_is_a_split(tmp_path, subsets, splits):
     librispeech(tmp_path / "LibriSpeech", subsets)
-    assert detect_builder(tmp_path)[0] == "librispeech"
+    assert find_corpus(tmp_path)[0] == "librispeech"
     found = listed("librispeech", tmp_path)
     assert {split: [row.speaker for row in rows] for split, rows in found.items()} == {
         split: [str(speaker)] * 2 for speaker, split in enumerate(splits, 84)

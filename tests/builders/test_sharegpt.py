@@ -11,8 +11,9 @@ from support.conversations import chat, picture, save_rows
 from support.outputs import ROOT, cli, published_bytes, rejects, stock_takes_audio
 
 import shardsmith
-from shardsmith import Reject, ShardsmithError
-from shardsmith.builders.sharegpt import ShareGpt, by_split
+from shardsmith.builders.sharegpt import ShareGpt
+from shardsmith.builders.sharegpt.files import by_split
+from shardsmith.errors import Reject, ShardsmithError
 
 
 def listed(source):

@@ -7,15 +7,16 @@ from support.outputs import published_bytes, rejects
 from support.speech import listed, sound_file, tone, write_files
 
 import shardsmith
-from shardsmith import Record, ShardsmithError, UsageError
-from shardsmith.registry import detect_builder
+from shardsmith.api import find_corpus
+from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.record import Record
 
 CLIPS = {"a.wav": None, "b.wav": None}
 TEXTS = ["None", 'He said "007, 1.50']
 
 
 def rows_of(source, **options):
-    assert detect_builder(source)[0] == "speech_table"
+    assert find_corpus(source)[0] == "speech_table"
     return listed("speech_table", source, **options)
 
 
@@ -178,7 +179,7 @@ def test_bytes_do_not_depend_on_workers_and_a_moved_segment_rebuilds_its_shard(t
 
 def test_a_list_of_images_is_not_taken_for_speech(tmp_path):
     write_files(tmp_path, {"metadata.csv": "file_name,text\na.jpg,An audio cable\n", "a.jpg": b"x"})
-    assert detect_builder(tmp_path)[0] != "speech_table"
+    assert find_corpus(tmp_path)[0] != "speech_table"
 
 
 def test_ljspeech(real_data, out, tiny):

@@ -14,7 +14,7 @@ from support.outputs import cli, python, rejects
 from support.rows import build_rows
 
 import shardsmith
-from shardsmith import ShardsmithError
+from shardsmith.errors import ShardsmithError
 
 FORMATS = ["parquet", "arrow", "webdataset", "mmpt"]
 DTYPES = ["<f2", ">f2", "<f4", ">f4", ">f8", "i1", "u1", ">i2", "u2", "i4", "u4", "i8", "u8", "?"]
@@ -227,7 +227,7 @@ def test_a_model_with_only_a_vocabulary_works_and_one_with_none_is_refused(corpu
     write_captions(write_features(corpus, ragged(1)) / "c.json", {"v000": ["Fine"]})
     (model := tmp_path / "model").mkdir()
     shutil.copy(f"{bert_folder()}/config.json", model)
-    with pytest.raises(ShardsmithError, match="gave no tokenizer"):
+    with pytest.raises(ShardsmithError, match="has no tokenizer"):
         build(corpus, out, captions=corpus / "c.json", tokenizer=model)
     shutil.copy(f"{bert_folder()}/vocab.txt", model)
     build(corpus, out, captions=corpus / "c.json", tokenizer=model)

@@ -11,7 +11,7 @@ from support.mixes import picture, write_tar
 from support.outputs import rejects
 
 import shardsmith
-from shardsmith import ShardsmithError
+from shardsmith.errors import ShardsmithError
 
 
 def rows_of(source, out, split="train", **options):

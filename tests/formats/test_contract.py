@@ -17,7 +17,8 @@ from support.rows import build_rows
 from support.speech import sound_file, tone
 
 import shardsmith
-from shardsmith import ShardsmithError
+from shardsmith.dataset.manifest import Manifest
+from shardsmith.errors import ShardsmithError
 
 pytestmark = pytest.mark.parametrize("format", ["parquet", "arrow", "webdataset"])
 
@@ -107,7 +108,7 @@ def test_a_cut_or_replaced_shard_is_an_error_not_other_rows(out, format):
     build(numbered(4)[::-1])
     with pytest.raises(ShardsmithError, match="rebuilt"):
         list(opened_before)
-    shard = out / shardsmith.manifest.Manifest.of(out).splits["train"][1].files["data"].path
+    shard = out / Manifest.of(out).splits["train"][1].files["data"].path
     shard.write_bytes(shard.read_bytes()[:-1])
     with pytest.raises(ShardsmithError, match="missing or cut"):
         list(shardsmith.read(out))

@@ -16,12 +16,12 @@ from support.outputs import assert_same_rows, published_bytes
 from support.rows import build_rows
 
 import shardsmith
-from shardsmith import ShardsmithError
-from shardsmith.engine import files
-from shardsmith.engine.keys import safe_key, unique_key
-from shardsmith.engine.verify import verify
-from shardsmith.formats.mmpt_names import video_id
-from shardsmith.manifest import Manifest
+from shardsmith.building.keys import safe_key, unique_key
+from shardsmith.dataset.manifest import Manifest
+from shardsmith.dataset.verify import verify
+from shardsmith.errors import ShardsmithError
+from shardsmith.formats.mmpt import video_id
+from shardsmith.storage import files
 
 
 def build(source, out, **options):
@@ -163,7 +163,7 @@ def test_no_code_in_a_folder_is_run(tmp_path):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     planted = {"train_meta.pkl": pickle.dumps({0: [Planted()]})}
-    with pytest.raises(ShardsmithError, match="only plain containers"):
+    with pytest.raises(ShardsmithError, match="only NumPy arrays and plain containers"):
         shardsmith.read(write_folder(tmp_path / "meta", "train", [ragged(1)], planted))
     with pytest.raises(ShardsmithError, match="Python objects"):
         shardsmith.read(write_folder(tmp_path / "data", "train", [{"a": np.array([Planted()])}]))[0]

@@ -16,9 +16,10 @@ from support.outputs import assert_same_rows
 from support.rows import build_rows
 
 import shardsmith
-from shardsmith import Processor, ShardsmithError
-from shardsmith.card_text import CardText
+from shardsmith.dataset.card_text import CardText
+from shardsmith.errors import ShardsmithError
 from shardsmith.formats import FORMATS
+from shardsmith.processor import Processor
 
 AWKWARD = [
     "../../x",

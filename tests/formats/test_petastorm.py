@@ -13,7 +13,7 @@ from support.outputs import ROOT, assert_same_rows, cli, published_bytes
 from support.rows import build_rows
 
 import shardsmith
-from shardsmith import ShardsmithError
+from shardsmith.errors import ShardsmithError
 
 FILES = {
     "imagenet_class_index.json": CLASS_INDEX,

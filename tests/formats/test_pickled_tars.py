@@ -23,9 +23,9 @@ from support.speech import sound_file, tone
 from support.tars import CONVERSATIONS, conversation, conversations, energon_samples, members, picture
 
 import shardsmith
-from shardsmith import ShardsmithError
+from shardsmith.errors import ShardsmithError
 from shardsmith.formats import pickled_tars
-from shardsmith.formats.tar_unpickling import load_plain
+from shardsmith.storage.pickles import load_plain
 
 BOTH = pytest.mark.parametrize("format", ["nemo-qwen-vl", "megatron-bridge"])
 

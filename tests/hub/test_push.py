@@ -16,8 +16,8 @@ from support.outputs import COMMAND, cli, python
 from support.rows import build_rows
 
 import shardsmith
-from shardsmith import ShardsmithError
-from shardsmith.scripts.push import push
+from shardsmith.errors import ShardsmithError
+from shardsmith.scripts.dataset import push
 
 REPO = "user/numbers"
 

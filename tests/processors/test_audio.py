@@ -9,9 +9,9 @@ from support.outputs import rejects
 from support.speech import Pipe, encoded, sound_file, speech_list, tone
 
 import shardsmith
-from shardsmith import Reject, UsageError
+from shardsmith.errors import Reject, UsageError
 from shardsmith.limits import Limits, using_limits
-from shardsmith.processors.audio_decoding import check_audio, decode_audio
+from shardsmith.media.audio import check_audio, decode_audio
 
 
 def build(tmp_path, clips, **options):

@@ -12,12 +12,12 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 from support.people import HEIGHT, WIDTH, person, picture
 
-from shardsmith import Reject, ShardsmithError, UsageError
-from shardsmith.inputs.people_annotations import person_in
-from shardsmith.processors.person_augmentation import checked_settings, draw_augmentation
-from shardsmith.processors.person_body import region_box
+from shardsmith.builders.people.annotations import person_in
+from shardsmith.errors import Reject, ShardsmithError, UsageError
 from shardsmith.processors.person_crop import PersonCrop
-from shardsmith.processors.person_warp import warp
+from shardsmith.processors.person_crop.augmentation import checked_settings, draw_augmentation
+from shardsmith.processors.person_crop.body import region_box
+from shardsmith.processors.person_crop.warp import warp
 
 PAIRS = "2-5 3-6 4-7 9-12 10-13 11-14 15-16 17-18 19-22 20-23 21-24 25-30 26-29 27-28 31-36 32-35 33-34"
 RAW = {"img_mean": (0, 0, 0), "img_std": (1 / 255,) * 3}
@@ -241,7 +241,7 @@ def test_exif_never_turns_the_image():
 
 
 def test_bad_rows_are_named():
-    with pytest.raises(Reject, match="a/b does not decode"):
+    with pytest.raises(Reject, match="a/b is cut or damaged"):
         PersonCrop()(row(image=picture()[:900]))
     with pytest.raises(Reject, match=r"size \(160, 120\), and its mask \(3, 2\)"):
         PersonCrop()(row(mask=np.ones((2, 3))))

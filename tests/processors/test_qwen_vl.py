@@ -27,8 +27,8 @@ from support.video import (
 )
 
 import shardsmith
-from shardsmith import Filtered, Reject, UsageError
-from shardsmith.processors.qwen_vl_rules import Sampling, Sizing
+from shardsmith.errors import Filtered, Reject, UsageError
+from shardsmith.processors.qwen_vl.rules import Sampling, Sizing
 
 sides = st.integers(1, 9_000) | st.integers(1, 100) | st.integers(1, 200).map(lambda n: 14 * n)
 budgets = st.none() | st.integers(1, 20_000_000) | st.integers(1, 200_000)

@@ -17,11 +17,11 @@ from support.speech import common_voice, sound_file, tone, write_list
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 import shardsmith
-from shardsmith import ShardsmithError
-from shardsmith.processors.audio_decoding import decode_audio
-from shardsmith.processors.log_mel import LogMel
-from shardsmith.processors.whisper import WhisperCollator
-from shardsmith.processors.whisper_languages import language_code
+from shardsmith.errors import ShardsmithError
+from shardsmith.media.audio import decode_audio
+from shardsmith.processors.whisper.languages import language_code
+from shardsmith.processors.whisper.log_mel import LogMel
+from shardsmith.training.collators import WhisperCollator
 
 
 @pytest.fixture(scope="module")

@@ -10,12 +10,12 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shardsmith.dataset.statistics import HASH_FIELDS
 from shardsmith.reporting import repeats
 from shardsmith.reporting.charts import histograms
 from shardsmith.reporting.distribution import Distribution
 from shardsmith.reporting.overlaps import Overlaps
 from shardsmith.reporting.tally import Tally
-from shardsmith.row_statistics import HASH_FIELDS
 
 
 def spread(number):

@@ -22,9 +22,9 @@ from support.speech import common_voice, sound_file, tone
 from support.video import write_video
 
 import shardsmith
+from shardsmith.dataset.manifest import Manifest
 from shardsmith.formats import FORMATS
 from shardsmith.hub.version import Version
-from shardsmith.manifest import Manifest
 from shardsmith.reporting.cards import card_of
 from shardsmith.scripts.cli import commands
 
@@ -234,4 +234,4 @@ def test_failures_name_the_cause_and_the_remedy(notes, tmp_path):
 def test_a_report_imports_no_building(notes):
     code = "import sys; from shardsmith.reporting.page import write_report; write_report(sys.argv[1])"
     loaded = python(f"{code}; print(*sys.modules)", notes).stdout.split()
-    assert "jinja2" in loaded and not {"shardsmith.engine", "shardsmith.builder", "torch"} & set(loaded)
+    assert "jinja2" in loaded and not {"shardsmith.building", "shardsmith.builder", "torch"} & set(loaded)

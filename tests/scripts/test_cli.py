@@ -9,7 +9,7 @@ from support.outputs import cli, python
 from support.speech import common_voice
 
 import shardsmith
-from shardsmith.scripts.info import info
+from shardsmith.scripts.dataset import info
 
 
 def test_a_real_release_is_read_by_stock_datasets_alone(hindi, tmp_path):

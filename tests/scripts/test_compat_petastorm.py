@@ -12,7 +12,7 @@ from support.outputs import cli, published_bytes
 from support.s3 import s3_server
 
 import shardsmith
-from shardsmith.scripts import compat_petastorm
+from shardsmith.scripts import compat as compat_petastorm
 from shardsmith.scripts.cli import commands
 
 

@@ -68,7 +68,7 @@ def test_the_flags_are_remembered_until_a_plugin_changes(tmp_path):
     plugin = "import shardsmith\nclass Mine(shardsmith.Processor):\n    {} = shardsmith.Option(1, 'Help.')\n"
     code = """
 import sys
-from shardsmith.scripts.catalog_cache import remembered_sections
+from shardsmith.scripts.catalog import remembered_sections
 print(*(one.flags[0].name for one in remembered_sections() if one.name == "mine"), "datasets" in sys.modules)
 """
     options = {"cwd": tmp_path, "env": {**os.environ, "XDG_CACHE_HOME": str(tmp_path / "cache")}}

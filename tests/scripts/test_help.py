@@ -10,8 +10,8 @@ from support.outputs import ROOT, python
 from support.speech import common_voice
 
 import shardsmith
-from shardsmith import registry
-from shardsmith.engine.settings import BuildSettings
+from shardsmith.building import registry
+from shardsmith.building.settings import BuildSettings
 from shardsmith.formats import FORMATS
 from shardsmith.limits import Limits
 from shardsmith.options import declared, flag

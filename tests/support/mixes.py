@@ -8,7 +8,8 @@ import PIL.Image
 from datasets import Array2D, Features, Image, List, Value
 
 import shardsmith
-from shardsmith import Builder, Record
+from shardsmith.builder import Builder
+from shardsmith.record import Record
 
 
 def picture(number, encoding="png", mode="RGB"):

@@ -1,7 +1,8 @@
 """Builds a dataset straight from samples, to test a format apart from any corpus."""
 
 import shardsmith
-from shardsmith import Builder, Record
+from shardsmith.builder import Builder
+from shardsmith.record import Record
 
 
 def build_rows(out, features, splits, **options):

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import soundfile
 from datasets import Audio, Features, Value
 
+from shardsmith.building.registry import working
 from shardsmith.options import assign
-from shardsmith.registry import find_builder
 
 HEADER = [
     "client_id",
@@ -137,7 +137,7 @@ def spoken_parquet(count=3, first=0):
 
 def listed(builder, source, **options):
     """Each split's records, straight from the builder."""
-    instance = find_builder(builder)[1].without_cache()
+    instance = working("builders")[builder].without_cache()
     instance.source = source
     assign(instance, options)
     return {split: list(instance.records(split)) for split in instance.splits()}

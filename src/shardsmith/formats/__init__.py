@@ -1,8 +1,10 @@
 """Output formats. A new one is a module here and a line in `FORMATS`."""
 
 from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
-from .base import Format
+if TYPE_CHECKING:
+    from .base import Format
 
 FORMATS = {
     "parquet": "parquet:ParquetFormat",
@@ -15,7 +17,7 @@ FORMATS = {
 }
 
 
-def format_named(name: str) -> type[Format]:
+def format_named(name: str) -> "type[Format]":
     """Imported on first use, so that no build pays for another format's libraries."""
     found: type[Format] = resolve_name(f"{__name__}.{FORMATS[name]}")
     return found

@@ -1,12 +1,13 @@
 """Arrow IPC streams, as in the `datasets` cache: uncompressed, so that reading maps them into memory."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
 
-from ..columns import Sample, to_batch
-from ..manifest import DATA
-from .base import Block, Format, Sink
+from ..storage.columns import Sample, to_batch
+from .base import Block, Create, Format, Sink
+from .receipts import DATA
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
@@ -18,7 +19,7 @@ class ArrowFormat(Format):
     def encode(self, samples: Sequence[Sample]) -> pa.Buffer:
         return to_batch(samples, self.features).serialize()
 
-    def writer(self, create: Callable[[str], Sink]) -> "_Writer":
+    def writer(self, create: Create, estimates: np.ndarray) -> "_Writer":
         return _Writer(create(DATA), self.features.arrow_schema)
 
     def reader(self, files: Mapping[str, pa.NativeFile]) -> "_Reader":

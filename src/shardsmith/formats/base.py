@@ -8,14 +8,14 @@ import abc
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, runtime_checkable
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import pyarrow as pa
 from datasets import Features
 
-from ..columns import Sample
-from ..manifest import Manifest, Receipt
+from ..storage.columns import Sample
+from .receipts import Receipt
 
 
 class Sink(Protocol):
@@ -29,6 +29,13 @@ class Sink(Protocol):
 
     def fill_head(self, content: bytes, /) -> None:
         """Fill that gap, after the last `write`."""
+
+
+Create = Callable[[str], Sink]
+"""Opens a new shard's file of that role."""
+Locate = Callable[[Receipt, str], Path]
+"""Where a finished shard's file of that role lies, before it is published."""
+ShardsBySplit = Mapping[str, Sequence[Receipt]]
 
 
 @dataclass(frozen=True)
@@ -52,14 +59,6 @@ class ShardReader(Protocol):
     def read_block(self, block: Block) -> pa.RecordBatch: ...
 
 
-@runtime_checkable
-class SampleReader(Protocol):
-    """A `ShardReader` that can also read one row without the rest of its block."""
-
-    def read_sample(self, position: int) -> Sample:
-        """The shard's row at `position`, as `columns.value_at` gives it from a block."""
-
-
 class Format(abc.ABC):
     extension: ClassVar[str]
     compresses: ClassVar[bool]
@@ -72,8 +71,10 @@ class Format(abc.ABC):
 
     A name that the processor lacks is passed over.
     """
-    hides_own_files: ClassVar[bool] = False
-    """Its readers take every file for a shard, so the card and the reject list get names that they skip."""
+    own_prefix: ClassVar[str] = ""
+    """Goes before the names of the card and the reject list, where readers take every file for a shard."""
+    card_text: ClassVar[str] = ""
+    """What the card says about the format's layout, in Markdown."""
     opens_in_datasets: ClassVar[bool] = True
     """Whether stock `load_dataset` reads its shards."""
 
@@ -94,21 +95,16 @@ class Format(abc.ABC):
         """The data files of a split, for the card."""
         return f"data/{split}/{split}-*{self.extension}"
 
-    def card_features(self, manifest: Manifest) -> Features:
-        """The columns that stock `load_dataset` finds in the shards."""
+    def card_features(self, notes: Mapping[str, Any]) -> Features:
+        """The columns that stock `load_dataset` finds, given what `write_dataset_files` noted."""
         return self.features
 
-    def card_text(self, manifest: Manifest) -> str:
-        """What the card says about the format's layout, in Markdown."""
-        return ""
-
     def write_dataset_files(
-        self, manifest: Manifest, locate: Callable[[Receipt, str], Path], folder: Path
+        self, splits: ShardsBySplit, locate: Locate, folder: Path
     ) -> dict[str, Any] | None:
         """Write the files that describe all shards together under `folder`, laid out as in the dataset.
 
-        The shards are finished but not yet in place: `locate(receipt, role)` gives a file's present path.
-        Plain JSON that it returns is kept as `manifest.dataset_files.notes`.
+        Plain JSON that it returns is kept in the manifest.
         """
         return None
 
@@ -117,12 +113,8 @@ class Format(abc.ABC):
         """One block, as anything that pickles. It runs in a worker, so the costly part belongs here."""
 
     @abc.abstractmethod
-    def writer(self, create: Callable[[str], Sink]) -> ShardWriter:
-        """Start a shard. `create(role)` opens one of its files."""
-
-    def writer_for(self, create: Callable[[str], Sink], estimates: np.ndarray) -> ShardWriter:
-        """As `writer`, for a format that gains by the estimated sizes of the shard's rows."""
-        return self.writer(create)
+    def writer(self, create: Create, estimates: np.ndarray) -> ShardWriter:
+        """Start a shard, whose rows are about as large as `estimates` say."""
 
     @abc.abstractmethod
     def reader(self, files: Mapping[str, pa.NativeFile]) -> ShardReader:

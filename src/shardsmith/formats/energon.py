@@ -1,7 +1,9 @@
 """Megatron-Energon's `.nv-meta` folder, as `energon prepare` would leave it."""
 
+import errno
 import hashlib
 import json
+import os
 import sqlite3
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,12 +16,12 @@ from typing import Any
 import numpy as np
 import yaml
 
-from ..locations import open_stream
-from ..manifest import StoredFile
+from ..corpus.splits import VALIDATION_NAMES
+from ..storage.paths import open_stream
+from .receipts import StoredFile
 
 CRUDE_DATASET = {"__module__": "megatron.energon", "__class__": "CrudeWebdataset"}
 
-_VALIDATION_NAMES = ("val", "validation", "valid", "dev")
 _ROWS_AT_ONCE = 1024
 # The engine syncs the file, and throws it away after a crash.
 _TABLES = """
@@ -82,12 +84,13 @@ def write_metadata(dataset_folder: Path, tars: Sequence[Tar], dataset: Mapping[s
         with closing(sqlite3.connect(folder / "index.sqlite")) as database:
             return _write_index(database, tars)
     except sqlite3.OperationalError as error:
-        raise OSError(f"Energon's index could not be written: {error}") from error
+        cause = os.strerror(errno.ENOSPC) if error.sqlite_errorcode == sqlite3.SQLITE_FULL else error
+        raise OSError(f"Energon's index could not be written: {cause}") from error
 
 
 def _split_parts(tars: Sequence[Tar]) -> dict[str, list[str]]:
     splits = {tar.split for tar in tars}
-    validation = next((name for name in _VALIDATION_NAMES if name in splits), None)
+    validation = next((name for name in VALIDATION_NAMES if name in splits), None)
     parts: dict[str, list[str]] = {"train": [], "val": [], "test": []}
     for tar in tars:
         parts.setdefault("val" if tar.split == validation else tar.split, []).append(tar.file.path)

@@ -8,29 +8,34 @@ import math
 import os
 import pickle
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from io import BytesIO
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 import numpy as np
 import pyarrow as pa
 from datasets import Features
 
-from ..columns import ARRAY_FEATURES, Sample, array_column, as_array, to_batch
+from ..corpus.splits import VALIDATION_NAMES
 from ..errors import ShardsmithError
-from ..index import read_index
-from ..manifest import DATA, INDEX, STATE_FOLDER, Manifest, Receipt
-from .base import Block, Format, Sink
-from .mmpt_names import FEATURES, META, NO_TOKEN, TIMES, TOKENS, mmpt_split, tensor_file, video_id
+from ..storage.columns import ARRAY_FEATURES, Sample, array_column, as_array, to_batch
+from ..storage.paths import open_random_access
+from .base import Block, Create, Format, Locate, ShardsBySplit
+from .receipts import DATA, STATE_FOLDER
 
 _CAPTION_COLUMNS = {"start", "end", "token_ids"}
 _CAPTION_TOKENS = 32
 _OTHER_COLUMNS = "columns"
 # MMPT runs on Python 3.7 too.
 _PICKLE_PROTOCOL = 4
+# The tensors of a shard. That of the features goes by the shard's name alone.
+FEATURES, TIMES, TOKENS = "", "startends", "caps_ids"
+META = "_meta.pkl"
+NO_TOKEN = -1
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,10 @@ class MmptFormat(Format):
     compresses = False
     shard_samples = 4096
     opens_in_datasets = False
+    card_text = (
+        "The folder `data` holds MMPT's sharded tensors: give it to MMPT as `vfeat_dir`. "
+        "`SPLIT_ids.txt` there lists the videos that were written."
+    )
 
     def __init__(self, features: Features, recipe: Mapping[str, Any]) -> None:
         super().__init__(features, recipe)
@@ -89,19 +98,10 @@ class MmptFormat(Format):
     def shard_glob(self, split: str) -> str:
         return f"data/{mmpt_split(split)}_[0-9]*_data.npy"
 
-    def card_text(self, manifest: Manifest) -> str:
-        return (
-            "The folder `data` holds MMPT's sharded tensors: give it to MMPT as `vfeat_dir`. "
-            "`SPLIT_ids.txt` there lists the videos that were written."
-        )
-
-    def write_dataset_files(
-        self, manifest: Manifest, locate: Callable[[Receipt, str], Path], folder: Path
-    ) -> None:
+    def write_dataset_files(self, splits: ShardsBySplit, locate: Locate, folder: Path) -> None:
         (data := folder / "data").mkdir()
-        for split, receipts in manifest.splits.items():
-            indexes = [read_index(locate(receipt, INDEX)) for receipt in receipts if receipt.rows]
-            shards = [[video_id(key) for _, keys in index for key in keys] for index in indexes]
+        for split, receipts in splits.items():
+            shards = [_video_ids(locate(receipt, _OTHER_COLUMNS)) for receipt in receipts if receipt.rows]
             name = mmpt_split(split)
             if (meta := data / f"{name}{META}").exists():
                 raise ShardsmithError(f"MMPT calls two of the splits {name}. Give {split} another name.")
@@ -120,17 +120,13 @@ class MmptFormat(Format):
             items[TOKENS] = list(map(_padded_tokens, samples))
         return _EncodedBlock(items, to_batch(samples, self._others).serialize())
 
-    def writer(self, create: Callable[[str], Sink]) -> "_Writer":
-        return _Writer(create, self._tensors, self._others.arrow_schema, {})
-
-    def writer_for(self, create: Callable[[str], Sink], estimates: np.ndarray) -> "_Writer":
-        tensor = self._tensors[FEATURES]
+    def writer(self, create: Create, estimates: np.ndarray) -> "_Writer":
+        tensor, guess = self._tensors[FEATURES], None
         row_bytes = tensor.dtype.itemsize * math.prod(tensor.row_shape)
-        if len(self._others) > 1 or row_bytes <= len(tensor.header(0)):
-            return self.writer(create)
-        # An estimate is then the size of a .npy file, whose header is less than a row.
-        guess = tensor.header(int((estimates // row_bytes).sum()))
-        return _Writer(create, self._tensors, self._others.arrow_schema, {FEATURES: guess})
+        if len(self._others) == 1 and row_bytes > len(tensor.header(0)):
+            # An estimate is then the size of a .npy file, whose header is less than a row.
+            guess = tensor.header(int((estimates // row_bytes).sum()))
+        return _Writer(create, self._tensors, self._others.arrow_schema, guess)
 
     def reader(self, files: Mapping[str, pa.NativeFile]) -> "_Reader":
         return _Reader(files, self._tensors[FEATURES], self.features.arrow_schema)
@@ -141,6 +137,11 @@ def _caption_prefix(options: Mapping[str, Any]) -> str:
     stem = os.path.splitext(str(options.get("captions") or "captions").removesuffix(".gz"))[0]
     names = [stem, str(options.get("tokenizer") or "tokens")]
     return "".join(re.split(r"[/\\:]", name)[-1] + "." for name in names)
+
+
+def _video_ids(columns: Path) -> list[str]:
+    with open_random_access(columns) as file:
+        return [video_id(key) for batch in pa.ipc.open_stream(file) for key in batch["key"].to_pylist()]
 
 
 def _times(sample: Sample) -> np.ndarray:
@@ -161,17 +162,13 @@ def _role(tensor: str, part: str) -> str:
 
 class _Writer:
     def __init__(
-        self,
-        create: Callable[[str], Sink],
-        tensors: dict[str, _Tensor],
-        others: pa.Schema,
-        likely_heads: dict[str, bytes],
+        self, create: Create, tensors: dict[str, _Tensor], others: pa.Schema, head: bytes | None
     ) -> None:
         self._create, self._tensors = create, tensors
         self._data = {name: create(_role(name, DATA)) for name in tensors}
         self._lengths: dict[str, list[int]] = {name: [] for name in tensors}
         for name, tensor in tensors.items():
-            self._data[name].reserve_head(len(tensor.header(0)), likely_heads.get(name))
+            self._data[name].reserve_head(len(tensor.header(0)), head if name == FEATURES else None)
         self._others = create(_OTHER_COLUMNS)
         self._others.write(others.serialize())
 
@@ -210,3 +207,21 @@ class _Reader:
         others = self._others[block.number]
         columns = [arrays if name == "features" else others[name] for name in self._schema.names]
         return pa.RecordBatch.from_arrays(columns, schema=self._schema)
+
+
+def mmpt_split(split: str) -> str:
+    return "val" if split in VALIDATION_NAMES else split
+
+
+def tensor_file(split: str, shard: int, tensor: str, part: str) -> str:
+    """Such as `train_0_data.npy` or `train_0.caps_ids_starts.npy`."""
+    return f"{split}_{shard}{'.' if tensor else ''}{tensor}_{part}.npy"
+
+
+def video_id(key: str) -> str:
+    """The name that the engine made this key from. MMPT looks a video up by it."""
+    if "%%" in key:
+        raise ShardsmithError(
+            f"The id that starts with {key[:40]} is too long for the mmpt format. Rename its video."
+        )
+    return unquote_to_bytes(key.partition("~")[0]).decode(errors="surrogatepass")

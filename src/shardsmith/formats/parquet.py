@@ -1,21 +1,19 @@
-"""Parquet with zstd and a page index.
+"""Parquet with zstd and a page index."""
 
-A block is a row group.
-"""
-
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from datasets import Features
 
-from ..columns import Sample, as_array, to_batch
-from ..manifest import DATA
+from ..storage.columns import Sample, as_array, to_batch
 from . import parquet_arrays
-from .base import Block, Format, Sink
-from .parquet_splicing import RowGroup, Splicer, read_footer, take_row_group
+from .base import Block, Create, Format
+from .parquet_splicing import RowGroup, Splicer, read_footer, take_row_group, write_file
+from .receipts import DATA
 
 _CODEC = "zstd"
 # This removes padding, which is nearly all that floats give. Higher levels save little more, and slowly.
@@ -60,31 +58,20 @@ class ParquetFormat(Format):
             group.chunks[at] = parquet_arrays.encode_chunk(values, group.chunks[at], codec)
         return group
 
-    def writer(self, create: Callable[[str], Sink]) -> Splicer:
+    def writer(self, create: Create, estimates: np.ndarray) -> Splicer:
         return Splicer(create(DATA), read_footer(self._empty_file))
 
-    def reader(self, files: Mapping[str, pa.NativeFile]) -> "_Reader":
-        return _Reader(files[DATA])
+    def reader(self, files: Mapping[str, pa.NativeFile]) -> "ParquetReader":
+        return ParquetReader(files[DATA])
 
     def _write(self, batch: pa.RecordBatch | None) -> pa.Buffer:
-        sink = pa.BufferOutputStream()
-        # Dictionaries and statistics cost time on floats and media, and nobody filters by those.
+        # Statistics cost time on floats and media, and nobody filters by those.
         scalars = [
             field.name
             for field in self._schema
             if _is_small(field.type) and (batch is None or batch[field.name].nbytes < _MAX_STATISTICS_BYTES)
         ]
-        with pq.ParquetWriter(
-            sink,
-            self._schema,
-            compression=_CODEC if batch is None else self._codecs(batch),
-            use_dictionary=False,
-            write_statistics=scalars,
-            write_page_index=True,
-        ) as writer:
-            if batch is not None:
-                writer.write_batch(batch, row_group_size=len(batch))
-        return sink.getvalue()
+        return write_file(self._schema, batch, _CODEC if batch is None else self._codecs(batch), scalars)
 
     def _codecs(self, batch: pa.RecordBatch) -> dict[str, str]:
         leaves = (leaf for column in batch.columns for leaf in _leaves(column))
@@ -92,7 +79,7 @@ class ParquetFormat(Format):
         return {path: "none" if _is_packed(leaf) else _CODEC for path, leaf in chunks}
 
 
-class _Reader:
+class ParquetReader:
     def __init__(self, file: pa.NativeFile) -> None:
         # Buffering makes one request of a remote row group's columns.
         self._file = pq.ParquetFile(file, pre_buffer=not isinstance(file, pa.MemoryMappedFile))

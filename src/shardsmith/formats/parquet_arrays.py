@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..columns import fixed_array_bytes
+from ..storage.columns import fixed_array_bytes
 from . import thrift_tree as thrift
 from .parquet_splicing import Chunk, Metadata, OffsetIndex, Page
 from .thrift_tree import I32, I64, STRUCT

@@ -5,8 +5,10 @@ The numbers below are field ids of parquet.thrift in apache/parquet-format.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from . import thrift_tree as thrift
 from .base import Sink
@@ -61,6 +63,17 @@ class Chunk:
 class RowGroup:
     rows: int
     chunks: list[Chunk]
+
+
+def write_file(
+    schema: pa.Schema, batch: pa.RecordBatch | None, codecs: Any, statistics: list[str]
+) -> pa.Buffer:
+    """A file of one row group, or of none."""
+    options = {"compression": codecs, "write_statistics": statistics, "write_page_index": True}
+    with pq.ParquetWriter(sink := pa.BufferOutputStream(), schema, use_dictionary=False, **options) as writer:
+        if batch is not None:
+            writer.write_batch(batch, row_group_size=len(batch))
+    return sink.getvalue()
 
 
 def read_footer(file: pa.Buffer) -> Struct:

@@ -5,23 +5,25 @@ in OUT itself, and each other split in `OUT/_SPLIT`.
 """
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from io import BytesIO
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar
 
+import numpy as np
 import PIL.Image
 import pyarrow as pa
 import pyarrow.parquet as pq
 from datasets import Features, Image, Value
 
-from ..columns import Sample, to_batch
 from ..errors import ShardsmithError
-from ..locations import open_random_access
-from ..manifest import DATA, Manifest, Receipt
-from .base import Block, Format, Sink
-from .parquet_splicing import RowGroup, Splicer, read_footer, take_row_group
+from ..media.images import encode_image, open_image
+from ..storage.columns import Sample, to_batch
+from ..storage.paths import open_random_access
+from .base import Block, Create, Format, Locate, ShardsBySplit
+from .parquet import ParquetReader
+from .parquet_splicing import RowGroup, Splicer, read_footer, take_row_group, write_file
 from .petastorm_schema import imagenet_unischema
+from .receipts import DATA
 
 _TEXTS = ("noun_id", "text")
 _ROW_GROUPS_KEY = "dataset-toolkit.num_row_groups_per_file.v1"
@@ -31,8 +33,12 @@ _SCHEMA_KEY = "dataset-toolkit.unischema.v1"
 class PetastormFormat(Format):
     extension = ".parquet"
     compresses = False
-    hides_own_files = True
+    own_prefix = "_"
     processor_defaults: ClassVar[Mapping[str, Any]] = {"image_encoding": "png"}
+    card_text = (
+        "Petastorm's `make_reader` and `make_batch_reader` open this folder as the split `train`, and "
+        "`_SPLIT` in it as any other. They give `noun_id`, `text` and `image`, which is RGB."
+    )
 
     def __init__(self, features: Features, recipe: Mapping[str, Any]) -> None:
         super().__init__(features, recipe)
@@ -60,29 +66,21 @@ class PetastormFormat(Format):
     def shard_glob(self, split: str) -> str:
         return f"{split_folder(split)}part-*{self.extension}"
 
-    def card_text(self, manifest: Manifest) -> str:
-        return (
-            "Petastorm's `make_reader` and `make_batch_reader` open this folder as the split `train`, and "
-            "`_SPLIT` in it as any other. They give `noun_id`, `text` and `image`, which is RGB."
-        )
-
     def encode(self, samples: Sequence[Sample]) -> RowGroup:
         texts = [pa.array([sample[name] or "" for sample in samples], pa.string()) for name in _TEXTS]
         images = pa.array(map(self._three_channels, samples), pa.binary())
         columns = [*texts, images, *to_batch(samples, self._others).columns]
         return take_row_group(self._write(pa.RecordBatch.from_arrays(columns, schema=self._schema)))
 
-    def writer(self, create: Callable[[str], Sink]) -> Splicer:
+    def writer(self, create: Create, estimates: np.ndarray) -> Splicer:
         return Splicer(create(DATA), read_footer(self._write(None)))
 
     def reader(self, files: Mapping[str, pa.NativeFile]) -> "_Reader":
         return _Reader(files[DATA], self.features.arrow_schema)
 
-    def write_dataset_files(
-        self, manifest: Manifest, locate: Callable[[Receipt, str], Path], folder: Path
-    ) -> None:
+    def write_dataset_files(self, splits: ShardsBySplit, locate: Locate, folder: Path) -> None:
         unischema = imagenet_unischema(".jpeg" if self._keeps_jpeg else ".png")
-        for split, receipts in manifest.splits.items():
+        for split, receipts in splits.items():
             row_groups = {
                 PurePosixPath(shard.files[DATA].path).name: _count_row_groups(locate(shard, DATA))
                 for shard in receipts
@@ -97,11 +95,11 @@ class PetastormFormat(Format):
         """Petastorm gives a file's own channels and depth, and its schema promises three of 8 bits."""
         content: bytes = sample["image"]["bytes"] if isinstance(sample["image"], dict) else sample["image"]
         try:
-            image = PIL.Image.open(BytesIO(content))
+            image = open_image(content)
             is_png = image.format == "PNG" and content[24] == 8 and not image.has_transparency_data
             if image.mode == "RGB" and (is_png or (self._keeps_jpeg and image.format in ("JPEG", "MPO"))):
                 return content
-            image.convert("RGB").save(file := BytesIO(), "PNG", compress_level=1)
+            return encode_image(image.convert("RGB"), "png")
         except PIL.Image.DecompressionBombError:
             raise ShardsmithError(
                 f"The image of row {sample['key']} has more pixels than Pillow opens. Pass --max-side."
@@ -110,21 +108,9 @@ class PetastormFormat(Format):
             raise ShardsmithError(
                 f"The image of row {sample['key']} does not decode ({error}). Pass --processor image."
             ) from None
-        return file.getvalue()
 
     def _write(self, batch: pa.RecordBatch | None) -> pa.Buffer:
-        sink = pa.BufferOutputStream()
-        with pq.ParquetWriter(
-            sink,
-            self._schema,
-            compression="none",
-            use_dictionary=False,
-            write_statistics=list(_TEXTS),
-            write_page_index=True,
-        ) as writer:
-            if batch is not None:
-                writer.write_batch(batch, row_group_size=len(batch))
-        return sink.getvalue()
+        return write_file(self._schema, batch, "none", list(_TEXTS))
 
 
 def split_folder(split: str) -> str:
@@ -138,12 +124,13 @@ def _count_row_groups(path: Path) -> int:
         return int(pq.read_metadata(file).num_row_groups)
 
 
-class _Reader:
+class _Reader(ParquetReader):
     def __init__(self, file: pa.NativeFile, schema: pa.Schema) -> None:
-        self._file, self._schema = pq.ParquetFile(file), schema
+        super().__init__(file)
+        self._schema = schema
 
     def read_block(self, block: Block) -> pa.RecordBatch:
-        (batch,) = self._file.read_row_group(block.number, use_threads=False).combine_chunks().to_batches()
+        batch = super().read_block(block)
         image = pa.StructArray.from_arrays(
             [batch["image"], pa.nulls(len(batch), pa.string())], ["bytes", "path"]
         )

@@ -5,7 +5,7 @@ shard's index, so that `read` still gives whole rows.
 """
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from io import BufferedReader, BytesIO
 from typing import Any, ClassVar
@@ -14,15 +14,14 @@ import numpy as np
 import pyarrow as pa
 from datasets import Features, Image, List, Value
 
-from ..columns import LIST_FEATURES, Sample, value_at
 from ..errors import ShardsmithError
-from ..manifest import Manifest
+from ..storage.columns import LIST_FEATURES, Sample, value_at
+from ..storage.pickles import load_plain
+from ..storage.tar import RECORD, header, padding
 from .arrow import ArrowFormat
-from .base import ShardWriter, Sink
-from .tar_members import RECORD, header, padding
+from .base import Create, ShardWriter
 from .tar_pixels import Pixels, image_file, pickled_size, write_pickle
 from .tar_shards import Places, TarFormat, TarReader, TarWriter, members_line
-from .tar_unpickling import load_plain
 
 _REST = "arrow"
 _SPEAKERS = {"user": "human", "assistant": "gpt"}
@@ -34,6 +33,11 @@ _TAR_BYTES = 3_000_000_000
 _PIXEL_BYTES_PER_FILE_BYTE = 2
 # With their padding, for three members.
 _HEADER_BYTES = 6 * RECORD
+_CARD_TEXT = (
+    "The tars are laid out for {}: `json` is the conversation, and `jpgs` and `videos` are pickled lists of "
+    "{}. Stock `load_dataset` leaves the pickles as bytes; `shardsmith.read` gives the columns above, and "
+    "runs no code from them."
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,6 @@ class _PickledTarFormat(TarFormat):
     # The writer cuts the tars exactly. This only bounds the work that a kill undoes.
     max_shard_bytes = 10 * _TAR_BYTES
     consumer: ClassVar[str]
-    pickled_as: ClassVar[str]
 
     def __init__(self, features: Features, recipe: Mapping[str, Any]) -> None:
         super().__init__(features, recipe)
@@ -78,17 +81,10 @@ class _PickledTarFormat(TarFormat):
     def shard_glob(self, split: str) -> str:
         return "pretrain-*.tar" if split == "train" else super().shard_glob(split)
 
-    def card_features(self, manifest: Manifest) -> Features:
+    def card_features(self, notes: Mapping[str, Any]) -> Features:
         text, pickled = Value("string"), Value("binary")
         turns = List({"from": text, "value": text})
         return Features(jpgs=pickled, json=turns, videos=pickled, __key__=text, __url__=text)
-
-    def card_text(self, manifest: Manifest) -> str:
-        return (
-            f"The tars are laid out for {self.consumer}: `json` is the conversation, and `jpgs` and "
-            f"`videos` are pickled lists of {self.pickled_as}. Stock `load_dataset` leaves the pickles "
-            "as bytes; `shardsmith.read` gives the columns above, and runs no code from them."
-        )
 
     def to_pickle(self, content: bytes, key: str, *, is_frame: bool) -> Pixels | bytes:
         """What stands for an image file in the pickled list."""
@@ -114,8 +110,8 @@ class _PickledTarFormat(TarFormat):
             encoded[key] = {"jpgs": pickled(images), "json": turns, "videos": pickled(videos)}
         return _EncodedBlock(encoded, self._rest.encode(list(map(_without_pictures, samples))))
 
-    def writer(self, create: Callable[[str], Sink]) -> "_Writer":
-        return _Writer(TarWriter(create, _TAR_BYTES), self._rest.writer(lambda _: create(_REST)))
+    def writer(self, create: Create, estimates: np.ndarray) -> "_Writer":
+        return _Writer(TarWriter(create, _TAR_BYTES), self._rest.writer(lambda _: create(_REST), estimates))
 
     def reader(self, files: Mapping[str, pa.NativeFile]) -> TarReader:
         rest = pa.ipc.open_stream(files[_REST]).read_all()
@@ -138,7 +134,7 @@ class _PickledTarFormat(TarFormat):
         ]
         if not all(isinstance(content, bytes) for content in contents):
             raise ShardsmithError(
-                f"An image of row {key} has no bytes. Mend the builder or processor that gives it."
+                f"An image of row {key} has no bytes. Fix the builder or processor that gives it."
             )
         return [self.to_pickle(content, key, is_frame=is_frame) for content in contents]
 
@@ -147,7 +143,7 @@ class NemoQwenVlFormat(_PickledTarFormat):
     """The tars that NeMo trains Qwen-VL from, with pickled pixels."""
 
     consumer = "NeMo"
-    pickled_as = "raw pixels"
+    card_text = _CARD_TEXT.format(consumer, "raw pixels")
     # The pixels are stored raw, so a lossy step before would save nothing, and compression would be undone.
     processor_defaults: ClassVar[Mapping[str, Any]] = {"image_encoding": "png", "_is_unpacked_later": True}
 
@@ -163,7 +159,7 @@ class MegatronBridgeFormat(_PickledTarFormat):
     """The tars that Megatron-Bridge trains Qwen-VL from, with pickled image files."""
 
     consumer = "Megatron-Bridge"
-    pickled_as = "image files"
+    card_text = _CARD_TEXT.format(consumer, "image files")
     energon_dataset: ClassVar[dict[str, Any]] = {
         "__module__": "megatron.bridge.data.energon.task_encoder_utils",
         "__class__": "ChatMLWebdataset",

@@ -2,13 +2,13 @@
 
 import pickle
 from dataclasses import dataclass, replace
-from io import BytesIO
 from typing import Any, Protocol
 
 import numpy as np
 import PIL.Image
 
 from ..errors import ShardsmithError
+from ..media.images import loaded, open_image
 
 _PROTOCOL = 4
 _EMPTY_ARRAY: Any = np.empty(0).__reduce__()[:2]
@@ -31,7 +31,7 @@ class Pixels:
     @classmethod
     def of(cls, content: bytes, key: str, *, is_frame: bool) -> "Pixels":
         try:
-            width, height = PIL.Image.open(BytesIO(content)).size
+            width, height = open_image(content).size
         except (OSError, SyntaxError, PIL.Image.DecompressionBombError) as error:
             raise _undecodable(key, error) from None
         return cls(content, key, (3, height, width) if is_frame else (height, width, 3), is_frame)
@@ -44,8 +44,7 @@ class Pixels:
         if self.content is None:
             return bytes(self.shape[0] * self.shape[1] * self.shape[2] * self.dtype.itemsize)
         try:
-            image = PIL.Image.open(BytesIO(self.content))
-            rgb = image if image.mode == "RGB" else image.convert("RGB")
+            rgb = loaded(open_image(self.content), "RGB")
             if not self.is_frame:
                 return rgb.tobytes()
             return np.asarray(rgb).transpose(2, 0, 1).astype(self.dtype, order="C").tobytes()

@@ -6,6 +6,7 @@ Beside each tar lies Energon's `.tar.idx`, the offsets of its samples, by which 
 import json
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,18 +14,20 @@ import numpy as np
 import pyarrow as pa
 from datasets import Features
 
-from ..columns import Sample, to_batch
 from ..errors import ShardsmithError
-from ..manifest import DATA, STATE_FOLDER, Manifest, Receipt, part_role
+from ..storage.columns import Sample, to_batch
+from ..storage.tar import END_OF_ARCHIVE, members_in
 from . import energon
-from .base import Block, Format, Sink
-from .tar_members import END_OF_ARCHIVE, members_in
+from .base import Block, Create, Format, Locate, ShardsBySplit, Sink
+from .receipts import DATA, STATE_FOLDER, Receipt, part_role
 
 OFFSETS = "offsets"
 MEMBERS = "members"
 
 Places = dict[str, tuple[int, int]]
 """By suffix, where a member's content starts within its sample, and its size."""
+Restore = Callable[[int, dict[str, memoryview]], Sample]
+"""Makes the row at a position in its shard of its members' contents, by suffix."""
 
 
 def members_line(key: str, places: Places) -> bytes:
@@ -46,19 +49,17 @@ class TarFormat(Format):
             return self.tar_path(split, number + int(part or 0)) + (".idx" if kind == OFFSETS else "")
         return f"{STATE_FOLDER}/index/{split}-{number:05d}.{role}"
 
-    def write_dataset_files(
-        self, manifest: Manifest, locate: Callable[[Receipt, str], Path], folder: Path
-    ) -> dict[str, Any]:
+    def write_dataset_files(self, splits: ShardsBySplit, locate: Locate, folder: Path) -> dict[str, Any]:
         tars = [
             tar
-            for split, receipts in manifest.splits.items()
+            for split, receipts in splits.items()
             for receipt in receipts
             for tar in _tars(split, receipt, locate)
         ]
         return {"suffixes": energon.write_metadata(folder, tars, self.energon_dataset)}
 
 
-def _tars(split: str, receipt: Receipt, locate: Callable[[Receipt, str], Path]) -> Iterator[energon.Tar]:
+def _tars(split: str, receipt: Receipt, locate: Locate) -> Iterator[energon.Tar]:
     first = 0
     for part in range(receipt.parts):
         tar, offsets = receipt.files[part_role(DATA, part)], part_role(OFFSETS, part)
@@ -70,7 +71,7 @@ def _tars(split: str, receipt: Receipt, locate: Callable[[Receipt, str], Path]) 
 class TarWriter:
     """Writes a shard, which goes on in a new tar whenever one has reached `max_bytes`."""
 
-    def __init__(self, create: Callable[[str], Sink], max_bytes: int | None = None) -> None:
+    def __init__(self, create: Create, max_bytes: int | None = None) -> None:
         self._create, self._max_bytes = create, max_bytes
         self._members = create(MEMBERS)
         self._earlier_bytes = 0
@@ -102,14 +103,9 @@ class TarWriter:
 
 
 class TarReader:
-    """Reads samples by byte range. `restore(position, members)` makes a row of the contents by suffix."""
+    """Reads samples by byte range."""
 
-    def __init__(
-        self,
-        files: Mapping[str, pa.NativeFile],
-        features: Features,
-        restore: Callable[[int, dict[str, memoryview]], Sample],
-    ) -> None:
+    def __init__(self, files: Mapping[str, pa.NativeFile], features: Features, restore: Restore) -> None:
         self._features, self._restore = features, restore
         parts = range(sum(role.partition("-")[0] == DATA for role in files))
         self._tars = [files[part_role(DATA, part)] for part in parts]
@@ -122,36 +118,34 @@ class TarReader:
     def read_sample(self, position: int) -> Sample:
         return self._samples(position, position + 1)[0]
 
-    def read_samples(self, block: Block) -> list[Sample]:
-        """A block's rows without the detour through Arrow, in one read for each tar that it touches."""
-        first = int(self._starts.searchsorted(block.offset))
-        return self._samples(first, first + block.rows)
-
     def read_block(self, block: Block) -> pa.RecordBatch:
-        return to_batch(self.read_samples(block), self._features)
+        first = int(self._starts.searchsorted(block.offset))
+        return to_batch(self._samples(first, first + block.rows), self._features)
 
     def _samples(self, first: int, stop: int) -> list[Sample]:
-        starts = self._starts[first : stop + 1].tolist()
-        samples = []
+        """In one read for each tar that they touch."""
+        starts, samples = self._starts[first : stop + 1].tolist(), []
         span, span_start = memoryview(b""), starts[0]
-        for position, start, end in zip(range(first, stop), starts, starts[1:], strict=False):
-            try:
-                if end > span_start + len(span):
-                    span, span_start = self._read(start, starts[-1]), start
-                members = members_in(span[start - span_start : end - span_start])
-                contents = {name.partition(".")[2]: content for name, content in members}
-                samples.append(self._restore(position, contents))
-            except (LookupError, TypeError, ValueError) as error:
-                raise ShardsmithError(
-                    f"Sample {position} of a tar is damaged ({error}). Run the build again to repair it."
-                ) from None
+        for position, (start, end) in enumerate(pairwise(starts), first):
+            if end > span_start + len(span):
+                span, span_start = self._read(start, starts[-1]), start
+            samples.append(
+                restored(self._restore, position, span[start - span_start : end - span_start], "a tar")
+            )
         return samples
 
     def _read(self, start: int, end: int) -> memoryview:
         """The bytes up to `end`, or to the end of the tar that `start` lies in."""
-        part = self._tar_starts.searchsorted(start, "right") - 1
+        part = self._tar_starts[1:-1].searchsorted(start, "right")
         tar_start, tar_end = self._tar_starts[part : part + 2].tolist()
-        size = min(end, tar_end) - start
-        if size <= 0:
-            raise ValueError("its offsets are out of order")
+        size = max(0, min(end, tar_end) - start)
         return memoryview(self._tars[part].get_stream(start - tar_start, size).read_buffer(size)).cast("B")
+
+
+def restored(restore: Restore, position: int, span: memoryview, tar: object) -> Sample:
+    try:
+        return restore(position, {name.partition(".")[2]: content for name, content in members_in(span)})
+    except (LookupError, TypeError, ValueError) as error:
+        raise ShardsmithError(
+            f"Sample {position} of {tar} is damaged ({error}). Run the build again to repair it."
+        ) from None

@@ -3,7 +3,7 @@
 A block is a byte range of whole samples.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,18 +11,11 @@ import numpy as np
 import pyarrow as pa
 from datasets import Features, Value
 
-from ..columns import Sample
-from ..manifest import Manifest
-from .base import Sink
-from .tar_members import RECORD, header, padding
+from ..storage.columns import Sample
+from ..storage.tar import RECORD, header, padding
+from .base import Create
 from .tar_shards import Places, TarFormat, TarReader, TarWriter, members_line
-from .webdataset_layout import Layout
-
-_CARD_TEXT = (
-    "In the tars, a row is its `json` member, in which media and arrays stand as the suffixes of the "
-    "sample's other members. Stock `load_dataset` gives a column for each suffix; `shardsmith.read` gives "
-    "the columns above. Megatron-Energon opens the folder as it is."
-)
+from .webdataset_layout import Contents, Layout
 
 
 @dataclass(frozen=True)
@@ -33,6 +26,12 @@ class _EncodedBlock:
 
 
 class WebDatasetFormat(TarFormat):
+    card_text = (
+        "In the tars, a row is its `json` member, in which media and arrays stand as the suffixes of the "
+        "sample's other members. Stock `load_dataset` gives a column for each suffix; `shardsmith.read` "
+        "gives the columns above. Megatron-Energon opens the folder as it is."
+    )
+
     def __init__(self, features: Features, recipe: Mapping[str, Any]) -> None:
         super().__init__(features, recipe)
         self._layout = Layout(features)
@@ -42,14 +41,10 @@ class WebDatasetFormat(TarFormat):
         # The headers and padding of two members.
         return np.asarray(estimates + 3 * RECORD)
 
-    def card_features(self, manifest: Manifest) -> Features:
+    def card_features(self, notes: Mapping[str, Any]) -> Features:
         # Left to itself, `datasets` knows only the members and fields of the first five samples.
-        suffixes = manifest.dataset_files.notes.get("suffixes", []) if manifest.dataset_files else []
-        members = {suffix: self._layout.feature_of(suffix) for suffix in suffixes}
+        members = {suffix: self._layout.feature_of(suffix) for suffix in notes.get("suffixes", [])}
         return Features({**members, "__key__": Value("string"), "__url__": Value("string")})
-
-    def card_text(self, manifest: Manifest) -> str:
-        return _CARD_TEXT
 
     def encode(self, samples: Sequence[Sample]) -> _EncodedBlock:
         pieces: list[bytes] = []
@@ -66,11 +61,14 @@ class WebDatasetFormat(TarFormat):
             lines.append(members_line(sample["key"], places))
         return _EncodedBlock(b"".join(pieces), starts, b"".join(lines))
 
-    def writer(self, create: Callable[[str], Sink]) -> "_Writer":
+    def writer(self, create: Create, estimates: np.ndarray) -> "_Writer":
         return _Writer(create)
 
     def reader(self, files: Mapping[str, pa.NativeFile]) -> TarReader:
-        return TarReader(files, self.features, lambda _, contents: self._layout.restore(contents))
+        return TarReader(files, self.features, self.restore)
+
+    def restore(self, position: int, contents: Contents) -> Sample:
+        return self._layout.restore(contents)
 
 
 class _Writer(TarWriter):

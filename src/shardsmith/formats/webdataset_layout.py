@@ -19,8 +19,8 @@ from datasets import ClassLabel, Features, Value
 from datasets.features.features import generate_from_arrow_type, get_nested_type
 from numpy.lib import format as npy
 
-from ..columns import ARRAY_FEATURES, LIST_FEATURES, MEDIA_FEATURES, Sample, as_array, to_batch
 from ..errors import ShardsmithError
+from ..storage.columns import ARRAY_FEATURES, LIST_FEATURES, MEDIA_FEATURES, Sample, as_array, to_batch
 from .tar_extensions import UNKNOWN, true_extension
 
 ROW, CLASS = "json", "cls"
@@ -175,7 +175,7 @@ class _Media(_AsText):
         if content is None:
             raise ShardsmithError(
                 f"A tar holds media themselves, and {name} came as a path without bytes. "
-                "Mend the builder or processor that gives it."
+                "Fix the builder or processor that gives it."
             )
         content = _as_bytes(content)
         members[suffix := prefix + true_extension(content, name, self.feature)] = content

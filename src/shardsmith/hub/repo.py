@@ -1,7 +1,6 @@
-"""A dataset repo on the Hub. Every call backs off on passing faults, and fails with a remedy."""
+"""A dataset repo on the Hub. Every call is retried after a transient error, and fails with a remedy."""
 
 import json
-import logging
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,16 +18,15 @@ from huggingface_hub.errors import (
 )
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
-from ..errors import ShardsmithError, UsageError
+from ..errors import ShardsmithError, UsageError, logger
 
 T = TypeVar("T")
 
-logger = logging.getLogger("shardsmith")
 
 _ATTEMPTS = 8
 _LONGEST_WAIT_SECONDS = 600
 # 409 and 412 mean that another commit got in first. The attempt is made afresh, on top of that one.
-_PASSING_STATUSES = {408, 409, 412, 429}
+_TRANSIENT_STATUSES = {408, 409, 412, 429}
 
 
 class Repo:
@@ -48,7 +46,7 @@ class Repo:
 
     def prepare(self, private: bool | None) -> None:
         """Create the repo and the branch where they are missing, and prove that the token can write."""
-        self.persist(lambda: self._prepare(private))
+        self.with_retries(lambda: self._prepare(private))
 
     def _prepare(self, private: bool | None) -> None:
         api = self._api
@@ -96,10 +94,10 @@ class Repo:
             parent_commit=parent,
         )
 
-    def persist(self, attempt: Callable[[], T]) -> T:
+    def with_retries(self, attempt: Callable[[], T]) -> T:
         """The client retries uploads by itself, but not creating a repo, checking a card or committing."""
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_may_pass),
+            retry=tenacity.retry_if_exception(_is_transient),
             wait=_seconds_to_wait,
             stop=tenacity.stop_after_attempt(_ATTEMPTS),
             before_sleep=lambda state: logger.warning(
@@ -142,9 +140,9 @@ def _status(error: BaseException | None) -> int | None:
     return getattr(getattr(error, "response", None), "status_code", None)
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     status = _status(cause := _cause(error))
-    return bool(cause) and (status is None or status >= 500 or status in _PASSING_STATUSES)
+    return bool(cause) and (status is None or status >= 500 or status in _TRANSIENT_STATUSES)
 
 
 def _seconds_to_wait(state: tenacity.RetryCallState) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 
 from datasets.packaged_modules import _EXTENSION_TO_MODULE
 
-from ..card_text import OUR_KEYS, CardText
+from ..dataset.card_text import OUR_KEYS, CardText
 from ..errors import ShardsmithError
 
 _DEFAULT = "default"
@@ -20,7 +20,7 @@ def parse_repo_card(content: str) -> CardText:
             _named(card.header.get(key))
         except TypeError:
             raise ShardsmithError(
-                f"In the header of README.md, {key} must list entries with a config_name. Mend or delete it."
+                f"In the header of README.md, {key} must list entries with a config_name. Fix or delete it."
             ) from None
     return card
 

@@ -10,14 +10,15 @@ from typing import Any
 from datasets.utils import tqdm
 from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete
 
-from ..card import render_card
-from ..card_text import CardText
+from ..dataset.card import render_card
+from ..dataset.card_text import CardText, read_card
+from ..dataset.manifest import CARD, MANIFEST_PATH, Manifest
+from ..dataset.opening import opened
+from ..dataset.stored import open_format
 from ..errors import ShardsmithError, UsageError
 from ..formats.base import Format
-from ..locations import is_remote, open_stream
-from ..manifest import HIDING_PREFIX, MANIFEST_PATH, Manifest, StoredFile
-from ..opening import opened
-from ..reading import open_format
+from ..formats.receipts import StoredFile
+from ..storage.paths import is_remote, open_stream
 from .repo import Repo
 from .repo_card import (
     loader_of,
@@ -28,7 +29,6 @@ from .repo_card import (
 )
 from .version import Version, config_folder, listed_paths
 
-_CARD = "README.md"
 _FILES_IN_A_COMMIT = 50
 
 
@@ -67,8 +67,11 @@ class Destination:
     def push(self, out: Path) -> dict[str, Any]:
         repo, manifest = self._repo, Manifest.of(out)
         shard_format = open_format(out, manifest)
-        version, card = Version.of(manifest, self._config), _local_card(out, manifest, shard_format)
-        present = self.survey(shard_format)
+        version = Version.of(manifest, self._config)
+        card = CardText.parse(
+            render_card(manifest, shard_format, read_card(out / (shard_format.own_prefix + CARD)))
+        )
+        present = self.check_files(shard_format)
         missing = [file for file in version.files if present.get(version.path_of(file)) != file.bytes]
         batches = [missing[at : at + _FILES_IN_A_COMMIT] for at in range(0, len(missing), _FILES_IN_A_COMMIT)]
         if version.manifest_path not in present:
@@ -83,9 +86,9 @@ class Destination:
                 )
                 additions += [_addition(out, file, version) for file in batch]
                 message = f"Upload shards of {self._config} ({number} of {len(batches)})"
-                repo.persist(partial(repo.commit, additions, message))
+                repo.with_retries(partial(repo.commit, additions, message))
                 bar.update(sum(file.bytes for file in batch))
-        switched = repo.persist(lambda: self._switch(version, card))
+        switched = repo.with_retries(lambda: self._switch(version, card))
         return {
             "repo_id": repo.id,
             "url": repo.url,
@@ -96,11 +99,13 @@ class Destination:
             "commits": len(batches) + switched,
         }
 
-    def survey(self, shard_format: Format) -> dict[str, int]:
+    def check_files(self, shard_format: Format) -> dict[str, int]:
         """The repo's files and their sizes, once it is clear that shards of this format can join them."""
-        return self._repo.persist(partial(self._survey, loader_of(shard_format.shard_glob("train"))))
+        return self._repo.with_retries(
+            partial(self._check_files, loader_of(shard_format.shard_glob("train")))
+        )
 
-    def _survey(self, ours: str) -> dict[str, int]:
+    def _check_files(self, ours: str) -> dict[str, int]:
         sizes = self._repo.sizes(head := self._repo.head())
         theirs = loaders_of_other_configs(self._remote_card(head, sizes), self._config, sizes)
         if theirs and ours not in theirs:
@@ -111,7 +116,7 @@ class Destination:
         return sizes
 
     def _remote_card(self, head: str, sizes: dict[str, int]) -> CardText | None:
-        content = self._repo.read(_CARD, head) if _CARD in sizes else None
+        content = self._repo.read(CARD, head) if CARD in sizes else None
         try:
             return with_found_files_kept(parse_repo_card(content) if content else None, sizes)
         except ShardsmithError as error:
@@ -132,7 +137,7 @@ class Destination:
 
         operations: list[CommitOperation] = list(self._deletions(sizes, version, head))
         if card != remote:
-            operations.append(CommitOperationAdd(_CARD, card.render().encode()))
+            operations.append(CommitOperationAdd(CARD, card.render().encode()))
         if operations:
             repo.commit(operations, f"Publish {self._config}", parent=head)
         return bool(operations)
@@ -150,12 +155,6 @@ class Destination:
                 yield CommitOperationDelete(f"{folder}/", is_folder=True)
             else:
                 yield from (CommitOperationDelete(path, is_folder=False) for path in inside if path in ours)
-
-
-def _local_card(out: Path, manifest: Manifest, shard_format: Format) -> CardText:
-    path = out / (HIDING_PREFIX + _CARD if shard_format.hides_own_files else _CARD)
-    written = path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
-    return CardText.parse(render_card(manifest, shard_format, written))
 
 
 def _addition(out: Path, file: StoredFile, version: Version) -> CommitOperationAdd:

@@ -10,9 +10,10 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from posixpath import dirname
 
+from ..dataset.manifest import MANIFEST_PATH, Manifest
+from ..dataset.opening import PUSHED_FOLDER
 from ..errors import ShardsmithError
-from ..manifest import LOCAL_ROLES, MANIFEST_PATH, Manifest, Receipt, StoredFile
-from ..opening import PUSHED_FOLDER
+from ..formats.receipts import LOCAL_ROLES, Receipt, StoredFile
 
 _MOST_FILES_IN_A_FOLDER = 10_000
 _MOST_FILES_IN_A_REPO = 100_000

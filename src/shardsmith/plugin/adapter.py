@@ -1,20 +1,16 @@
 """The `datasets` side of a builder. It swaps `open`, `os` and `Path` here, so files are `Load`'s job."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import datasets
 import pyarrow as pa
 from datasets.builder import Key
 
+from ..building.job import Lister
 from ..errors import UsageError
 from .load import Load, Part
-
-if TYPE_CHECKING:
-    from ..builder import Builder
 
 _STOCK_KEYWORDS = {
     "base_path",
@@ -48,7 +44,7 @@ class LoadableBuilder(datasets.ArrowBasedBuilder):
                 raise UsageError(f"The config name and {self.config_option} differ. Pass only one.")
             keywords[self.config_option] = config_name
         name = stock.get("dataset_name") or type(self).__name__
-        self._load = Load(name, cast("Builder", self), source, keywords)
+        self._load = Load(name, cast(Lister, self), source, keywords)
         # The stock id is made of the arguments, and so misses any edit to the corpus.
         config_id = f"{config_name}-{self._load.fingerprint(stock.get('features'))}"
         super().__init__(config_name=config_name, config_id=config_id, **stock)
@@ -97,7 +93,7 @@ class LoadableBuilder(datasets.ArrowBasedBuilder):
 
     def _with_other_splits(self, split: Any) -> Self | None:
         """`load_dataset` tells which splits are wanted only after the default ones are built."""
-        builder = cast("Builder", self)
+        builder = cast(Lister, self)
         others = set(builder.other_splits()) - set(builder.splits())
         words = set(re.findall(r"\w+", str(split)))
         if "splits" in self._keywords or not words & others:

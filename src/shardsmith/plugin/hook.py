@@ -1,60 +1,39 @@
-"""The one place that patches `datasets`, which has no plugin interface. tests/plugin has its canary."""
+"""Makes `load_dataset` take builder scripts. `datasets` has no plugin interface, so this patches it."""
 
 import functools
 import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
-from importlib.util import find_spec
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from . import scripts
+import wrapt
+
+from ..workers import scripts
 
 _PREFIX = "shardsmith:"
 
 
 def install() -> None:
     """Patch `datasets` now, or else when it is imported: that takes a second, and `info` does not need it."""
-    scripts.install_importer()
-    if "datasets.inspect" in sys.modules:
-        _patch()
-    else:
-        sys.meta_path.insert(0, _PatchOnImport())
+    scripts.install_importer(_adapt_script)
+    wrapt.register_post_import_hook(_patch, "datasets")
 
 
-class _PatchOnImport:
-    def __init__(self) -> None:
-        self._is_finding = False
+def _adapt_script(module: ModuleType) -> None:
+    from .datasets3 import adapt_builders
 
-    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-        if name != "datasets" or self._is_finding:
-            return None
-        self._is_finding = True
-        try:
-            spec: Any = find_spec(name)
-        finally:
-            self._is_finding = False
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_patch(module: ModuleType) -> None:
-                execute(module)
-                # A project's own package called `datasets` has no such submodule.
-                if "datasets.inspect" in sys.modules:
-                    _patch()
-
-            spec.loader.exec_module = execute_and_patch
-        return spec  # type: ignore[no-any-return]
+    adapt_builders(module)
 
 
-def _patch() -> None:
-    load: Any = sys.modules["datasets.load"]
-    inspect: Any = sys.modules["datasets.inspect"]
-    if not hasattr(load.dataset_module_factory, "takes_builder_scripts"):
+def _patch(_: ModuleType) -> None:
+    load: Any = sys.modules.get("datasets.load")
+    inspect: Any = sys.modules.get("datasets.inspect")
+    # A project's own package called `datasets` has no such submodules.
+    if load and inspect and not hasattr(load.dataset_module_factory, "takes_builder_scripts"):
         load.dataset_module_factory = inspect.dataset_module_factory = _wrap(load.dataset_module_factory)
         load.logger.addFilter(_is_not_about_our_script)
 

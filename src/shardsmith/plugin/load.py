@@ -1,7 +1,5 @@
 """One `load_dataset` call: the engine's listing and sample generator, with rejects kept beside the cache."""
 
-from __future__ import annotations
-
 import atexit
 import os
 import shutil
@@ -12,26 +10,24 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 from datasets import Features
 from datasets.exceptions import DatasetGenerationError
 
-from ..columns import to_batch
-from ..engine.job import Job, digest, existing_source
-from ..engine.listing import Listing, list_corpus
-from ..engine.plan import plan_blocks
-from ..engine.rejects import describe_rejects, no_survivor, reject_line, tolerated, too_many_rejects
-from ..engine.settings import RowSettings
+from ..building.job import Job, Lister, existing_source
+from ..building.listing import Listing, list_corpus
+from ..building.plan import plan_blocks
+from ..building.rejects import describe_rejects, no_survivor, reject_line, tolerated, too_many_rejects
+from ..building.settings import RowSettings
+from ..dataset.manifest import REJECT_LIST
 from ..errors import Reject, ShardsmithError
-from ..locations import using_storage_options
-
-if TYPE_CHECKING:
-    from ..builder import Builder
+from ..storage.columns import to_batch
+from ..storage.files import atomic_file, digest
+from ..storage.paths import using_storage_options
 
 _PARTS_PER_SPLIT = 128
-_REJECT_LIST = "rejects.jsonl"
 
 
 class LoadError(ShardsmithError, DatasetGenerationError):
@@ -46,7 +42,7 @@ class Part:
 
 
 class Load:
-    def __init__(self, name: str, builder: Builder, source: Any, options: dict[str, Any]) -> None:
+    def __init__(self, name: str, builder: Lister, source: Any, options: dict[str, Any]) -> None:
         # `split` is a parameter of `load_dataset` itself.
         options = {"split" if option == "splits" else option: value for option, value in options.items()}
         self._settings = RowSettings.of(options)
@@ -114,16 +110,16 @@ class Load:
         path = _gather_rejects(cache)
         if not any_row:
             raise LoadError(no_survivor(path, self._listed))
-        _replace(Path(folder, _REJECT_LIST), path.read_bytes())
+        _replace(Path(folder, REJECT_LIST), path.read_bytes())
         shutil.rmtree(path.parent)
 
     def warn_of_rejects(self, folder: str) -> None:
         """The cache serves any `on_error` and `max_rejects`, so they are applied here, on every load."""
-        path = Path(folder, _REJECT_LIST)
+        path = Path(folder, REJECT_LIST)
         with open(path, "rb") as lines:
             count = sum(1 for _ in lines)
         if count and self._settings.on_error == "fail":
-            raise LoadError(f'{describe_rejects(path, self._listed)} Mend them, or pass on_error="skip".')
+            raise LoadError(f'{describe_rejects(path, self._listed)} Fix them, or pass on_error="skip".')
         if count > self._tolerated:
             raise LoadError(too_many_rejects(path, self._listed, self._settings.max_rejects))
         if count:
@@ -155,16 +151,14 @@ def _rejects_folder(cache: str) -> Path:
 
 def _gather_rejects(cache: str) -> Path:
     folder = _rejects_folder(cache)
-    _replace(folder / _REJECT_LIST, b"".join(map(Path.read_bytes, sorted(folder.glob("*.part")))))
-    return folder / _REJECT_LIST
+    _replace(folder / REJECT_LIST, b"".join(map(Path.read_bytes, sorted(folder.glob("*.part")))))
+    return folder / REJECT_LIST
 
 
 def _replace(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
     # Several ranks or workers may write the same file at once.
-    draft = path.with_suffix(f".{os.getpid()}")
-    draft.write_bytes(content)
-    draft.replace(path)
+    with atomic_file(path, path.with_suffix(f".{os.getpid()}")) as file:
+        file.write(content)
 
 
 def _remove_spool(spool: Path, owner: int) -> None:

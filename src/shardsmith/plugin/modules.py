@@ -9,12 +9,12 @@ from typing import Any
 import datasets
 from datasets.load import DatasetModule, import_main_class
 
-from ..builder import Builder
+from ..building.registry import installed
 from ..errors import UsageError, suggest
 from ..options import local_path
-from ..record import Media
-from ..registry import installed
-from . import scripts
+from ..storage.stamps import local_stamp
+from ..workers import scripts
+from .adapter import LoadableBuilder
 
 
 def installed_module(name: str) -> DatasetModule:
@@ -30,10 +30,10 @@ def script_module(script: Path, data_dir: Any, cache_dir: Any) -> DatasetModule:
     if builder_class is None:
         raise UsageError(f"{script} defines no complete subclass of shardsmith.Builder or DatasetBuilder.")
     state = hashlib.sha256(scripts.digest(script).encode())
-    if not issubclass(builder_class, Builder):
+    if not issubclass(builder_class, LoadableBuilder):
         cache = local_path(cache_dir or datasets.config.HF_DATASETS_CACHE)
         for path in _likely_inputs(script, data_dir, cache):
-            state.update(ascii(Media.at(path, path)).encode())
+            state.update(ascii((path, local_stamp(path))).encode())
     name = "".join(letter if letter.isalnum() else "_" for letter in script.stem)
     return DatasetModule(
         module.__name__, state.hexdigest()[:16], {"base_path": str(script.parent), "dataset_name": name}

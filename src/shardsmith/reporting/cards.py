@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from datasets import Audio, ClassLabel, Image, Video
 
-from ..columns import LIST_FEATURES, MEDIA_FEATURES, Sample
+from ..storage.columns import LIST_FEATURES, MEDIA_FEATURES, Sample
 from . import pictures
 from .charts import number
 from .pictures import Picture

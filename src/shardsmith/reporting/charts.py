@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from datasets import ClassLabel
 
-from ..columns import LIST_FEATURES
+from ..storage.columns import LIST_FEATURES
 from .distribution import Distribution
 from .tally import Tally
 

@@ -4,17 +4,17 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import accumulate
 from pathlib import Path
 
 from datasets import Features
 
+from ..dataset.manifest import Manifest
+from ..dataset.reading import read
+from ..dataset.rows import locate
+from ..dataset.stored import StoredSplit
 from ..errors import ShardsmithError
-from ..index import read_index
-from ..locations import for_each, open_stream
-from ..manifest import INDEX, REJECTS, Manifest, Receipt
-from ..reading import read, split_shards
-from ..rows import locate
+from ..formats.receipts import REJECTS, Receipt
+from ..storage.paths import for_each, open_stream
 from .cards import Card, card_of
 
 _CARDS, _FEWEST_CARDS_OF_A_SPLIT, _MOST_SPLITS = 24, 4, 12
@@ -74,15 +74,14 @@ class Examples:
         return keys
 
     def _keys_in(self, split: str, positions: set[int]) -> dict[int, str]:
-        _, shards = split_shards(self._out, self._manifest, split)
-        starts = [0, *accumulate(shard.rows for shard in shards)]
+        starts = (stored := StoredSplit(self._out, split, decode=False)).starts
         by_shard: dict[int, list[int]] = defaultdict(list)
         for position in sorted(positions, reverse=True):
             by_shard[locate(starts, position)[0]].append(position)
 
         def look_up(shard: int) -> dict[int, str]:
             found, first, wanted = {}, starts[shard], by_shard[shard]
-            for _, keys in read_index(self._out / shards[shard].files[INDEX].path):
+            for _, keys in stored.index(shard):
                 while wanted and wanted[-1] < first + len(keys):
                     position = wanted.pop()
                     found[position] = keys[position - first]

@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from ..row_statistics import CONTENT, FILES, MEDIA, RECORDINGS, SPEAKER
+from ..dataset.statistics import CONTENT, FILES, MEDIA, RECORDINGS, SPEAKER
 from .repeats import EXAMPLE_ROWS, Groups, RepeatFinder
 
 LISTED_GROUPS = 100

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from datasets import ClassLabel, Features, Value
+from datasets import Features
 
-from ..columns import ARRAY_FEATURES, LIST_FEATURES
+from ..dataset.manifest import Manifest
+from ..dataset.opening import opened
+from ..dataset.statistics import SPEAKER
 from ..errors import ShardsmithError
 from ..formats import format_named
-from ..locations import is_remote, location
-from ..manifest import Manifest
-from ..opening import opened
-from ..row_statistics import SPEAKER
+from ..storage.columns import type_name
+from ..storage.paths import is_remote, location
 from .cards import Card, shortened
 from .charts import balances, histograms, number
 from .examples import Examples
@@ -51,7 +51,7 @@ def write_report(
 def _usual_place(out: Path, manifest: Manifest) -> Path:
     if is_remote(out):
         return Path(f"{out.name}-report.html").absolute()
-    return out / ("_report.html" if format_named(manifest.format).hides_own_files else "report.html")
+    return out / f"{format_named(manifest.format).own_prefix}report.html"
 
 
 def _context(out: Path, manifest: Manifest) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def _context(out: Path, manifest: Manifest) -> dict[str, Any]:
     return {
         "summary": manifest.summary(),
         "recipe": manifest.recipe,
-        "columns": {name: _type_name(feature) for name, feature in features.items()},
+        "columns": {name: type_name(feature) for name, feature in features.items()},
         "histograms": histograms(totals) if totals else [],
         "balances": balances(totals, features) if totals else [],
         "seconds": sum(own.total for own in totals.measures.get("duration", {}).values()) if totals else 0,
@@ -85,18 +85,6 @@ def _previews(examples: Examples, findings: Mapping[str, Finding]) -> dict[tuple
         for place in group.examples[: _COMPARED_ROWS if kind == VARIANTS else 1]
     }
     return {place: examples.card(*place) for place in sorted(places)}
-
-
-def _type_name(feature: Any) -> str:
-    if isinstance(feature, Value):
-        return str(feature.dtype)
-    if isinstance(feature, ClassLabel):
-        return f"one of {feature.num_classes:,} classes"
-    if isinstance(feature, ARRAY_FEATURES):
-        return f"{' × '.join(str(size or 'n') for size in feature.shape)} {feature.dtype}"
-    if isinstance(feature, LIST_FEATURES):
-        return f"list of {_type_name(feature.feature)}"
-    return f"{{{', '.join(feature)}}}" if isinstance(feature, dict) else type(feature).__name__.lower()
 
 
 def _counted(count: int, noun: str, plural: str = "") -> str:

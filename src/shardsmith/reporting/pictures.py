@@ -8,6 +8,8 @@ import numpy as np
 import PIL.Image
 import PIL.ImageOps
 
+from ..media.images import open_image
+
 _WIDEST_MAP, _TALLEST_MAP = 480, 128
 # From dark to light at an even pace, so that it reads in grey and with any colour vision.
 _COLOURS = [(12, 10, 38), (62, 24, 112), (142, 40, 126), (218, 72, 100), (250, 150, 92), (253, 244, 190)]
@@ -32,7 +34,7 @@ def data_address(kind: str, content: bytes) -> str:
 
 
 def of_file(content: bytes, side: int, caption: str | None = None) -> Picture:
-    image: PIL.Image.Image = PIL.Image.open(BytesIO(content))
+    image: PIL.Image.Image = open_image(content)
     caption = caption or f"{image.width} × {image.height} {image.format}"
     image.draft(None, (side, side))
     image = PIL.ImageOps.exif_transpose(image)

@@ -7,9 +7,11 @@ from itertools import islice
 import av
 import numpy as np
 
+from ..media.audio_encoding import as_mp3
+from ..media.ffmpeg import open_container
 from .pictures import Picture, data_address, of_image, of_sound
 
-_RATE, _BITS_PER_SECOND, _LONGEST_SECONDS = 16_000, 32_000, 30
+_RATE, _LONGEST_SECONDS = 16_000, 30
 _MOST_FRAMES_AFTER_A_SEEK = 30
 
 
@@ -22,7 +24,7 @@ class Sound:
 
 def preview_sound(content: bytes) -> Sound:
     pieces, length, limit = [], 0, _RATE * _LONGEST_SECONDS
-    with _opened(content) as container:
+    with open_container(BytesIO(content)) as container:
         stream = container.streams.audio[0]
         caption = f"{stream.rate / 1000:g} kHz {container.format.name.partition(',')[0].upper()}"
         resampler = av.AudioResampler("flt", "mono", _RATE)
@@ -33,13 +35,13 @@ def preview_sound(content: bytes) -> Sound:
         pieces += [piece.to_ndarray()[0] for piece in resampler.resample(None)]
     samples = np.nan_to_num(np.concatenate(pieces)[:limit]).clip(-1, 1)
     span = f"the first {_LONGEST_SECONDS} s" if length > limit else f"{len(samples) / _RATE:.1f} s"
-    return Sound(data_address("audio/mpeg", _mp3(samples)), of_sound(samples, f"{caption}, {span}"))
+    return Sound(data_address("audio/mpeg", as_mp3(samples, _RATE)), of_sound(samples, f"{caption}, {span}"))
 
 
 def preview_video(content: bytes, count: int, side: int) -> list[Picture]:
     """Frames at about `count` evenly spaced times."""
     pictures: dict[float, Picture] = {}
-    with _opened(content) as container:
+    with open_container(BytesIO(content)) as container:
         for step in range(count if container.duration else 1):
             target = (container.start_time or 0) + (container.duration or 0) * step // count
             if step:
@@ -52,18 +54,3 @@ def preview_video(content: bytes, count: int, side: int) -> list[Picture]:
                 image = frame.to_image().rotate(frame.rotation, expand=True)  # type: ignore[no-untyped-call]
                 pictures[time] = of_image(image, side, f"{time:.1f} s")
     return list(pictures.values())
-
-
-def _opened(content: bytes) -> av.container.InputContainer:
-    # A playlist posing as a clip must not make FFmpeg open other files or addresses.
-    options = {"protocol_whitelist": "none"}
-    return av.open(BytesIO(content), "r", container_options=options, metadata_errors="ignore")
-
-
-def _mp3(samples: np.ndarray) -> bytes:
-    frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
-    frame.sample_rate, frame.pts = _RATE, 0
-    with av.open(file := BytesIO(), "w", "mp3") as container:
-        stream = container.add_stream("mp3", _RATE, layout="mono", bit_rate=_BITS_PER_SECOND)
-        container.mux(stream.encode(frame) + stream.encode(None))
-    return file.getvalue()

@@ -10,10 +10,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..dataset.manifest import Manifest
+from ..dataset.statistics import CLASS_PREFIX, MEASURE_PREFIX, read_statistics
 from ..errors import ShardsmithError
-from ..locations import for_each, is_remote
-from ..manifest import STATISTICS, Manifest, Receipt
-from ..row_statistics import CLASS_PREFIX, MEASURE_PREFIX, read_statistics
+from ..formats.receipts import STATISTICS, Receipt
+from ..storage.paths import for_each, is_remote
 from .distribution import Distribution
 from .overlaps import Finding, Overlaps
 

@@ -1,0 +1,1 @@
+from .hf_dataset import HfDataset as HfDataset

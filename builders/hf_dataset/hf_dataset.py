@@ -1,0 +1,188 @@
+"""Whatever stock load_dataset opens: a name on the Hub, or a local folder."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from datasets import Audio, ClassLabel, Features, Image, List, Value
+
+from shardsmith import Builder, Media, Option, Record, UsageError
+from shardsmith.corpus import download_media, levels, logger
+from shardsmith.media import AUDIO_SUFFIXES
+
+from .stock import StockDataset
+
+KINDS = {"audio": Audio, "image": Image}
+TEXT_TYPES = (Value("string"), Value("large_string"))
+# What a file is when nothing declares it as audio or an image.
+BYTES_TYPES = (Value("binary"), Value("large_binary"), {"bytes": Value("binary"), "path": Value("string")})
+FLOAT_LISTS = (List(Value("float32")), List(Value("float64")))
+TABLES = (".parquet", ".arrow")
+# Beside loose clips, `load_dataset` would pass over these.
+TRANSCRIPTS = (".txt", ".lab", ".json", ".jsonl", ".csv", ".tsv", ".stm", ".srt", ".vtt", ".textgrid")
+METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+CARD = re.compile(rb"\A---.*?^(configs|dataset_info):", re.DOTALL | re.MULTILINE)
+NAMES_AT_A_GLANCE = 100
+FOLDERS_AT_A_GLANCE = 10
+
+
+class HfDataset(Builder):
+    config_option = "dataset_config"
+    takes_hub_names = True
+
+    dataset_config: Option[str | None] = Option(None, "Which of the dataset's configs.", metavar="NAME")
+    dataset_revision: Option[str | None] = Option(
+        None, "A branch, tag or commit on the Hub. [default: main]", metavar="REVISION"
+    )
+    audio_column: Option[str | None] = Option(None, "The column of audio, or none.", metavar="NAME")
+    image_column: Option[str | None] = Option(None, "The column of images, or none.", metavar="NAME")
+    text_column: Option[str | None] = Option(None, "The column of text, or none.", metavar="NAME")
+    allow_remote = Option(False, "Download the media that rows name by an http(s) address.")
+
+    @classmethod
+    def detect(cls, source: Path) -> int:
+        if not (stock := StockDataset(source, None, None)).can_open:
+            return 0
+        if source.is_file():
+            return 65 if source.suffix in TABLES else 0
+        if stock.is_saved:
+            return 85
+        folders = []
+        for level in levels(source, 2, NAMES_AT_A_GLANCE):
+            del level[FOLDERS_AT_A_GLANCE:]
+            folders += level
+        suffixes = {name[name.rfind(".") :].lower() for folder in folders for name, _ in folder.entries}
+        has_metadata = any(
+            b"file_name" in head(folder.path / name) for folder in folders for name in METADATA
+        )
+        has_card = bool(CARD.search(head(source / "README.md")))
+        has_tables = not suffixes.isdisjoint(TABLES)
+        # With less, a builder that knows the layout does better: it rejects a bad row, where this one stops.
+        if has_card or has_tables or has_metadata:
+            return 65 if has_card and has_tables else 25
+        has_clips = not suffixes.isdisjoint(AUDIO_SUFFIXES)
+        return 3 if has_clips and suffixes.isdisjoint(TRANSCRIPTS) else 0
+
+    def choose_processor(self) -> str:
+        if "audio" in self._roles:
+            return "whisper" if "text" in self._roles else "audio"
+        return "image" if "image" in self._roles else "none"
+
+    def columns(self) -> Features:
+        return Features({ours: self._features[theirs] for theirs, ours in self._names.items()} | self._added)
+
+    def splits(self) -> list[str]:
+        return list(self._splits)
+
+    def records(self, split: str) -> Iterator[Any]:
+        rows = self._records(self._splits[split])
+        return download_media(rows) if self.allow_remote else rows
+
+    def _records(self, split: str) -> Iterator[Record]:
+        stock = self._stock
+        ids = [name for name in ("key", "__key__") if name in self._features] + stock.columns_for("id")
+        speakers, languages = stock.columns_for("speaker"), stock.columns_for("language")
+        media = self._roles.get("audio") or self._roles.get("image", "")
+        for number, row in enumerate(stock.rows(split, self._features, self.find_media)):
+            fields = {ours: row[theirs] for theirs, ours in self._names.items()}
+            fields |= {"language": self._text(row, languages) or None} if self._added else {}
+            key = self._text(row, ids) or stem(row.get(media)) or str(number)
+            yield Record(key, fields, f"{stock.name} {split} row {number + 1}", self._text(row, speakers))
+
+    def _text(self, row: dict[str, Any], columns: list[str]) -> str:
+        """What the first of `columns` says, if it is text, a number or a class."""
+        if not columns or not isinstance(value := row[columns[0]], str | int):
+            return ""
+        if isinstance(feature := self._features[columns[0]], ClassLabel):
+            return str(feature.int2str(value)) if value in range(feature.num_classes) else ""
+        return str(value)
+
+    @cached_property
+    def _stock(self) -> StockDataset:
+        return StockDataset(self.source, self.dataset_config, self.dataset_revision)
+
+    @cached_property
+    def _splits(self) -> dict[str, str]:
+        """Theirs by ours, such as train.100 by train_100."""
+        return {re.sub(r"\W", "_", split): split for split in self._stock.splits}
+
+    @cached_property
+    def _roles(self) -> dict[str, str]:
+        """The columns that processors know as audio, image and text."""
+        features = self._stock.features
+        roles: dict[str, str] = {}
+        for role, chosen in [
+            ("audio", self.audio_column),
+            ("image", self.image_column),
+            ("text", self.text_column),
+        ]:
+            fit = [name for name, feature in features.items() if can_hold(role, feature)]
+            if chosen and chosen != "none" and chosen not in fit:
+                raise UsageError(
+                    f"{self._stock.name} has no column {chosen} that can hold {role}. Pass "
+                    f"--{role}-column with one of: {', '.join([*fit, 'none'])}."
+                )
+            if role == "text":
+                guesses = [
+                    name for name in [*self._stock.columns_for("text"), "txt"] if name in fit and roles
+                ]
+            else:
+                guesses = [name for name in fit if isinstance(features[name], KINDS[role])]
+                guesses = [role] if role in fit and features[role] not in TEXT_TYPES else guesses
+                # Of several, none is known to be the one.
+                guesses = guesses if len(guesses) == 1 else []
+            if chosen != "none" and (column := chosen or next(iter(guesses), None)):
+                roles[role] = column
+        named = [name for name in self._stock.columns_for("audio") if features[name] in TEXT_TYPES]
+        if named and not self.audio_column and roles.keys().isdisjoint(KINDS):
+            notice = "%s is kept as text. If it names files, pass it as --audio-column or --image-column."
+            logger.warning(notice, named[0])
+        return roles
+
+    @cached_property
+    def _features(self) -> Features:
+        features = Features(self._stock.features)
+        for role, kind in KINDS.items():
+            if role in self._roles and not isinstance(features[self._roles[role]], kind):
+                features[self._roles[role]] = kind()
+        return features
+
+    @cached_property
+    def _added(self) -> dict[str, Any]:
+        """Whisper takes the language as text, under that name."""
+        has_text = self._features.get("language") in TEXT_TYPES
+        is_needed = "audio" in self._roles and self._stock.columns_for("language") and not has_text
+        return {"language": Value("string")} if is_needed else {}
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        """Ours by theirs. A column whose name is needed for another becomes source_NAME."""
+        names = {column: role for role, column in self._roles.items()}
+        taken = {"key", *self._roles, *self._added}
+        for column in self._features:
+            name = names.get(column, column)
+            while column not in names and (name in taken or (name != column and name in self._features)):
+                name = f"source_{name}"
+            names.setdefault(column, name)
+        return {column: names[column] for column in self._features}
+
+
+def can_hold(role: str, feature: Any) -> bool:
+    if role == "audio" and isinstance(feature, dict) and "sampling_rate" in feature:
+        return feature.get("array") in FLOAT_LISTS
+    return feature in TEXT_TYPES or (
+        role in KINDS and (isinstance(feature, KINDS[role]) or feature in BYTES_TYPES)
+    )
+
+
+def stem(media: Media | None) -> str:
+    return re.sub(r"\.\w{2,4}$", "", media.stored(b"")["path"] or "") if media else ""
+
+
+def head(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(4096)

@@ -1,0 +1,1 @@
+from .image_folder import ImageFolder as ImageFolder

@@ -1,0 +1,1 @@
+from .speech_table import SpeechTable as SpeechTable

@@ -1,0 +1,255 @@
+"""Lists of audio files, as CSV, TSV or JSON, with a header or without: finding them, and their columns."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from shardsmith import Reject, ShardsmithError, UsageError
+from shardsmith.corpus import (
+    COLUMN_NAMES,
+    SPLITS,
+    Folder,
+    JsonRow,
+    Row,
+    Table,
+    column_name,
+    columns_for,
+    json_text,
+    label,
+    logger,
+    nearest_files,
+    open_text,
+    read_json_rows,
+    split_called,
+    suggest,
+)
+from shardsmith.media import AUDIO_SUFFIXES
+
+_AUDIO_FILE = re.compile(rf"\w\.({'|'.join(s[1:] for s in AUDIO_SUFFIXES)})[\"' ]*([\t|;,}}]|$)", re.I | re.M)
+_AUDIO_COLUMN = re.compile(r"(^|[\t|;,{])[\s\"]*(audio|wav)([ _]?(file|path|name))*[ \"]*([\t|;,:]|$)", re.I)
+_LIST_NAME = re.compile(r"\.(csv|tsv|psv|txt|list|jsonl?|ndjson|manifest)(\.gz)?\Z", re.IGNORECASE)
+_USUAL_LISTS = ("metadata.csv", "metadata.jsonl", "manifest.json", "manifest.jsonl")
+_JSON = re.compile(r'\A\s*[\[{]\s*["\[\]{]|^\s*\{\s*"', re.MULTILINE)
+_SEPARATORS = "\t|;,"
+_HEAD = 1 << 16
+_ROWS_LOOKED_AT = 1000
+_LINES_ABOVE_A_HEADER = 20
+# Every build asks whether it has such a list, so a large folder gets only a glance.
+_AT_A_GLANCE = 200
+
+
+class AudioList:
+    """Iterates as a `Row` of text for each row, or a `Reject`. Without a header, columns are 1, 2, 3."""
+
+    def __init__(self, path: Path, name: str, encoding: str | None, chosen: dict[str, str | None]) -> None:
+        """`chosen` has the names that the user gave for the roles audio and text."""
+        self.path, self.name, self._encoding = path, name, encoding
+        self._chosen = {role: column_name(name) for role, name in chosen.items() if name}
+        self._known = {
+            *f"{COLUMN_NAMES['audio']} {COLUMN_NAMES['text']}".split(),
+            *map(_squeezed, self._chosen.values()),
+        }
+        self._is_headerless = False
+        self._table = None if _JSON.search(head := _head(path, name, encoding)) else self._open_table(head)
+        self._first = [row for row in islice(self, _ROWS_LOOKED_AT) if isinstance(row, Row)]
+
+    def __iter__(self) -> Iterator[Row | Reject]:
+        if self._table:
+            return iter(self._table)
+        rows = self._json_rows()
+        return (row if isinstance(row, Reject) else Row(_cells(row.fields), row.source) for row in rows)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """All of them. In JSON, any row may bring a new one."""
+        if self._table:
+            return self._table.columns
+        names = {name: None for row in self._json_rows() if isinstance(row, JsonRow) for name in row.fields}
+        return list(dict.fromkeys(map(column_name, names)))
+
+    @cached_property
+    def roles(self) -> dict[str, str]:
+        """The column that plays each role of `COLUMN_NAMES`, as far as one does."""
+        roles = {role: self._chosen_column(role) for role, name in self._chosen.items() if name != "none"}
+        if "audio" not in roles and (audio := self._audio_column()):
+            roles["audio"] = audio
+        for role in (role for role in COLUMN_NAMES if role not in roles and role not in self._chosen):
+            if named := columns_for(role, self.columns):
+                roles[role] = named[0]
+        if self._is_headerless and "text" not in roles and "text" not in self._chosen:
+            others = [name for name in self.columns if name != roles.get("audio")]
+            lengths = {name: sum(len(row[name].replace(" ", "")) for row in self._first) for name in others}
+            # Past a speaker's number, and short of a normalised or spelt-out copy.
+            if wordy := [name for name in others if 3 * lengths[name] >= 2 * max(lengths.values())]:
+                roles["text"] = wordy[0]
+            if wordy[1:]:
+                notice = "%s has text in the columns %s. The first is taken: --text-column picks another."
+                logger.warning(notice, self.name, ", ".join(wordy))
+        return roles
+
+    @cached_property
+    def names_splits(self) -> bool:
+        """By a column or, as one `audiofolder` list may for the whole corpus, by the clips' folders."""
+        return "split" in self.roles or self.path.name.startswith("metadata.")
+
+    def cells(self, row: Row) -> dict[str, str]:
+        """The row's text by role. A time gets the unit that its column's name gives, if not seconds."""
+        cells = {role: row.get(name) for role, name in self.roles.items()}
+        if self.names_splits and "split" not in cells:
+            cells["split"] = _split_folder(cells["audio"])
+        in_ms = (
+            role
+            for role in ("start", "end", "duration")
+            if cells.get(role) and self.roles[role].endswith("ms")
+        )
+        return cells | {role: f"{cells[role]}ms" for role in in_ms}
+
+    def split_cells(self, usual: str) -> dict[str, set[str]]:
+        """What the rows call their splits, by the split that it means. A row without one is in `usual`."""
+        cells = dict.fromkeys("" if isinstance(row, Reject) else self.cells(row)["split"] for row in self)
+        splits: dict[str, set[str]] = {}
+        for cell in cells:
+            splits.setdefault(split_called(cell) or usual, set()).add(cell)
+        return splits
+
+    def _json_rows(self) -> Iterator[JsonRow | Reject]:
+        fields = {"audio_filepath", "audio_path", "file_name", *self._known, *self._chosen.values()}
+        return read_json_rows(self.path, self.name, self._encoding, fields)
+
+    def _chosen_column(self, role: str) -> str:
+        if (name := self._chosen[role]) not in self.columns and self._first:
+            raise UsageError(
+                f"{self.name} has no column {name} for --{role}-column. {suggest(name, self.columns)}"
+            )
+        return name
+
+    def _audio_column(self) -> str | None:
+        named = columns_for("audio", self.columns)
+        for name in [*named, *self.columns]:
+            if 2 * sum(bool(_AUDIO_FILE.search(row.get(name))) for row in self._first) > len(self._first):
+                return name
+        # Names without an extension, as in LJSpeech.
+        return next(iter([*named, *columns_for("id", self.columns)]), "1" if self._is_headerless else None)
+
+    def _open_table(self, head: str) -> Table:
+        lines = [line for line in head.split("\n") if line.strip(f' "{_SEPARATORS}')]
+        files_from = next((at for at, line in enumerate(lines) if _AUDIO_FILE.search(line)), None)
+        separator = max(_SEPARATORS, key=lambda mark: sum(mark in line for line in lines[files_from:]))
+        # Lists with pipes have no header unless its names are known, so their first clip may be missing.
+        if files_from is None and separator != "|":
+            top = enumerate(lines[:_LINES_ABOVE_A_HEADER])
+            files_from = next((at for at, line in top if _starts_with_clip(line, self.path.parent)), None)
+        above = lines[: _LINES_ABOVE_A_HEADER if files_from is None else files_from]
+        splits = [list(map(column_name, line.split(mark))) for line in above for mark in _SEPARATORS]
+        known = ([name for name in names if _squeezed(name) in self._known] for names in splits)
+        required, header = max(known, key=len, default=[]), None
+        if len(required) < 2:
+            # Among rows without a header, one that says just "text" must not pass for it.
+            line = "" if not above else above[-1] if files_from else above[0]
+            names = list(filter(None, map(column_name, line.split(separator))))
+            is_header = self._known & set(map(_squeezed, names)) or (files_from and len(names) > 1)
+            required = names if is_header else []
+        if lines and not required:
+            self._is_headerless, required = True, ["1", "2"]
+            bare = (re.sub(r'"[^"]*"', "", line) if separator in ",;" else line for line in lines)
+            width = Counter(line.count(separator) + 1 for line in bare).most_common(1)[0][0]
+            quote = '"' if all(line.startswith('"') for line in lines) else ""
+            header = separator.join(f"{quote}{number + 1}{quote}" for number in range(max(width, 2)))
+        return Table(self.path, self.name, required or ["audio"], {}, self._encoding, header)
+
+
+class AudioLists:
+    """The lists that are nearest to `source`, or the file that it is."""
+
+    suffixes = AUDIO_SUFFIXES
+    folders = ("", "wavs", "wav", "audio", "clips")
+    """Where clips lie, from a list's folder."""
+
+    def __init__(self, source: Path) -> None:
+        self._source = source
+
+    def peek(self) -> bool:
+        """For `detect`: whether a quick look shows one."""
+        found = nearest_files(self._source, _lists_in, _AT_A_GLANCE)
+        return any(map(_names_audio, (path for level in found for path in level[:_AT_A_GLANCE])))
+
+    def open(self, encoding: str | None, audio: str | None, text: str | None) -> list[AudioList]:
+        for level in map(sorted, nearest_files(self._source, _lists_in)):
+            paths = level if self._source.is_file() else [p for p in level if _names_audio(p, audio)]
+            if paths:
+                chosen = {"audio": audio, "text": text}
+                return [AudioList(path, label(path, self._source), encoding, chosen) for path in paths]
+        return []
+
+
+def _lists_in(folder: Folder) -> list[str]:
+    names = set(filter(_LIST_NAME.search, folder.files))
+    if len(folder.entries) == folder.most or len(names) > _AT_A_GLANCE:
+        # A transcript beside each clip, most likely.
+        names = {name for name in names if not name.endswith(".txt")}
+        names |= {name for name in _USUAL_LISTS if (folder.path / name).is_file()}
+    return sorted(names, key=lambda name: name not in _USUAL_LISTS)
+
+
+def _split_folder(path: str) -> str:
+    """The folder in a relative path that is called just as a split is, if any."""
+    folders = re.split(r"[/\\]", path.lower())[:-1]
+    named = (name for name in folders if split_called(name) in (*SPLITS, "eval") and name.isalpha())
+    return next(named, "") if folders and folders[0] else ""
+
+
+def _squeezed(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name.lower())
+
+
+def _names_audio(path: Path, column: str | None = None) -> bool:
+    """Searched and not parsed, so that a list with a broken row or in another encoding is not passed over."""
+    with suppress(OSError, ShardsmithError):
+        lines = [line for line in _head(path, path.name, None).split("\n") if line.strip()]
+        if re.search(r"\.(txt|list)\b", path.name):
+            # Prose has commas, and may mention a file.
+            rows = [line for line in lines if "|" in line or "\t" in line or line.startswith("{")]
+            lines = rows if 2 * len(rows) > len(lines) else []
+        top = lines[:_LINES_ABOVE_A_HEADER]
+        if any(map(_AUDIO_FILE.search, top)) or any(map(_AUDIO_COLUMN.search, top[:1])):
+            return True
+        if column and any(_squeezed(column) in _squeezed(line) for line in top):
+            return True
+        if top and "|" in top[-1] and (re.match(r"LJ\d", top[-1]) or (path.parent / "wavs").is_dir()):
+            return True
+        return any(_starts_with_clip(line, path.parent) for line in top[-2:])
+    return False
+
+
+def _starts_with_clip(line: str, folder: Path) -> bool:
+    """Whether the first cell is the name of a clip nearby, without its extension."""
+    name = re.split(r"[\t|;,]", line)[0].strip('" ')
+    paths = (
+        folder / inner / (name + suffix) for inner in AudioLists.folders for suffix in AUDIO_SUFFIXES[:3]
+    )
+    return bool(re.fullmatch(r"\w[\w./-]{,60}", name)) and any(path.is_file() for path in paths)
+
+
+def _head(path: Path, name: str, encoding: str | None) -> str:
+    with open_text(path, name, encoding) as file:
+        text = file.read(_HEAD).lstrip("\ufeff")
+    return text if len(text) < _HEAD - 1 else text.rpartition("\n")[0] or text
+
+
+_json_column = lru_cache(1024)(column_name)
+
+
+def _cells(fields: dict[str, Any]) -> dict[str, str]:
+    return {_json_column(name): _cell(value) for name, value in fields.items()}
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, dict) and isinstance(value.get("path"), str):
+        # As `datasets` writes an Audio column.
+        value = value["path"]
+    return value.strip() if isinstance(value, str) else "" if value is None else json_text(value)

@@ -1,0 +1,169 @@
+"""Any CSV, TSV or JSON list of audio and text: NeMo, LJSpeech, audiofolder."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from datasets import Audio, Features, Value
+
+from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError
+from shardsmith.corpus import Splits, download_media, group_by_split, logger, some
+from shardsmith.media import segment
+
+from .lists import AudioList, AudioLists
+
+TAKEN = ("key", "audio", "text", "language", "duration", "id")
+LJSPEECH_ID = re.compile(r"LJ\d{3}-\d{4}")
+# Where the times of a row wait while its recording is downloaded.
+TIMES = "key"
+
+
+class SpeechTable(Builder):
+    default_processor = "whisper"
+
+    audio_column: Option[str | None] = Option(
+        None, "The column of audio: its name, or its number if there is no header.", metavar="NAME"
+    )
+    text_column: Option[str | None] = Option(None, "The column of text, or none.", metavar="NAME")
+    keep_columns = Option(False, "Keep the list's other columns, as text.")
+    segments = Option(True, "Cut each clip at its row's offset and duration, or start and end.")
+    allow_remote = Option(False, "Download the media that rows name by an http(s) address.")
+
+    @classmethod
+    def detect(cls, source: Path) -> int:
+        if AudioLists(source).peek():
+            return 50
+        # So that --audio-column can say what the guess missed.
+        return 5 if source.is_file() and source.suffix.lower() in (".csv", ".tsv") else 0
+
+    def choose_processor(self) -> str:
+        return "audio" if self.text_column == "none" else self.default_processor
+
+    def columns(self) -> Features:
+        texts = ["language"] if self.text_column == "none" else ["text", "language"]
+        texts += ["id"] if any("id" in table.roles for table in self._tables.values()) else []
+        return Features({"audio": Audio(), **dict.fromkeys([*texts, *self._kept_columns], Value("string"))})
+
+    def splits(self) -> list[str]:
+        return [split for split in self._parts if split not in self._by_name.others]
+
+    def other_splits(self) -> list[str]:
+        return list(self._by_name.others)
+
+    def records(self, split: str) -> Iterator[Record | Reject]:
+        rows = (row for table, cells in self._parts[split] for row in self._records_in(table, cells))
+        return map(self._cut, download_media(rows) if self.allow_remote else rows)
+
+    def _records_in(self, table: AudioList, split_cells: set[str] | None) -> Iterator[Record | Reject]:
+        columns, folders, suffixes = self.columns(), self._folders(table), list(AudioLists.suffixes)
+        for row in table:
+            cells = {} if isinstance(row, Reject) else table.cells(row)
+            if split_cells is not None and cells.get("split", "") not in split_cells:
+                continue
+            if isinstance(row, Reject):
+                yield row
+                continue
+            name = re.sub(r"^.*[/\\]|\.\w{2,4}$", "", cells["audio"][-1000:])
+            if not cells["audio"]:
+                yield Reject(
+                    "missing_media", "the row names no audio", key=cells.get("id", ""), source=row.source
+                )
+                continue
+            fields: dict[str, Any] = {column: row.get(column) for column in self._kept_columns}
+            fields["audio"] = self._clip(cells["audio"], folders, suffixes)
+            fields["language"] = cells.get("language") or ("en" if LJSPEECH_ID.fullmatch(name) else None)
+            fields |= {"text": cells.get("text")} if "text" in columns else {}
+            fields |= {"id": cells.get("id") or None} if "id" in columns else {}
+            # By itself, a duration only describes the clip, and is rounded.
+            if self.segments and (
+                cells.get("start") or cells.get("end") or ("start" in cells and cells.get("duration"))
+            ):
+                fields[TIMES] = [cells.get(role) for role in ("start", "end", "duration")]
+                name += "_" + re.sub(r"\W", "_", cells.get("start") or "0")
+            yield Record(cells.get("id") or name, fields, row.source, cells.get("speaker", ""))
+
+    def _cut(self, row: Record | Reject) -> Record | Reject:
+        if isinstance(row, Reject) or TIMES not in row.fields:
+            return row
+        fields = dict(row.fields)
+        start, end, duration = fields.pop(TIMES)
+        try:
+            fields["audio"] = segment(fields["audio"], start, end=end, duration=duration)
+        except Reject as reject:
+            return reject.at(row.key, row.source)
+        return Record(row.key, fields, row.source, row.speaker)
+
+    def _folders(self, table: AudioList) -> list[Path]:
+        """A list's paths start at its own folder, the corpus's, or the one above, where a script ran."""
+        starts = [
+            table.path.parent,
+            *([self.source] if self.source.is_dir() else []),
+            table.path.parent.parent,
+        ]
+        inner = [start / name for start in starts[:2] for name in AudioLists.folders]
+        # As in FLEURS, whose dev.tsv lists audio/dev.
+        own = table.path.parent / "audio" / table.path.stem
+        return [folder for folder in dict.fromkeys([*inner, own, *starts]) if folder.is_dir()]
+
+    def _clip(self, name: str, folders: list[Path], suffixes: list[str]) -> Media:
+        """The extension may be left out. The one that last matched is moved to the front of `suffixes`."""
+        clip = self.find_media(name, *folders)
+        if clip.found or name.lower().endswith(AudioLists.suffixes):
+            return clip
+        for suffix in suffixes:
+            if (longer := self.find_media(name + suffix, *folders)).found:
+                suffixes.sort(key=suffix.__ne__)
+                return longer
+        return self.find_media(name + suffixes[0], *folders)
+
+    @cached_property
+    def _tables(self) -> dict[Path, AudioList]:
+        tables = AudioLists(self.source).open(self.encoding, self.audio_column, self.text_column)
+        needed = ["audio"] if self.text_column == "none" else ["audio", "text"]
+        usable = {table.path: table for table in tables if set(needed) <= table.roles.keys()}
+        if not tables:
+            raise ShardsmithError(
+                f"{self.source} holds no list of audio files. Name the list itself as SOURCE."
+            )
+        unusable = [table for table in tables if table.path not in usable]
+        if not usable and not unusable[0].columns:
+            raise ShardsmithError(
+                f"{unusable[0].name} has no row that can be read. Check that it is the list."
+            )
+        if not usable:
+            role = next(role for role in needed if role not in unusable[0].roles)
+            raise ShardsmithError(
+                f"No column of {unusable[0].name} is known to hold the {role}. Pass --{role}-column with one "
+                f"of: {', '.join(unusable[0].columns + (['none'] if role == 'text' else []))}."
+            )
+        if unusable:
+            logger.warning(
+                "Left out, since they lack audio or text: %s.", some([one.name for one in unusable])
+            )
+        return usable
+
+    @cached_property
+    def _by_name(self) -> Splits:
+        return group_by_split(self._tables, self.source)
+
+    @cached_property
+    def _parts(self) -> dict[str, list[tuple[AudioList, set[str] | None]]]:
+        """Each split's lists, with the values of their split column that belong to it, or None for all."""
+        parts: dict[str, list[tuple[AudioList, set[str] | None]]] = {}
+        for split, paths in (self._by_name.usual | self._by_name.others).items():
+            if len(paths) > 1:
+                logger.warning("Split %s is made of %s.", split, some([*map(self.label, paths)]))
+            for table in map(self._tables.__getitem__, paths):
+                is_divided = table.names_splits and split in self._by_name.usual
+                for name, cells in (table.split_cells(split) if is_divided else {split: None}).items():
+                    parts.setdefault(name, []).append((table, cells))
+        return parts
+
+    @cached_property
+    def _kept_columns(self) -> list[str]:
+        tables = self._tables.values() if self.keep_columns or self.text_column == "none" else []
+        used = {table.roles.get(role) for table in tables for role in TAKEN}
+        names = dict.fromkeys(name for table in tables for name in table.columns)
+        return [name for name in names if name not in used and name not in TAKEN]

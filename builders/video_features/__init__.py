@@ -1,0 +1,1 @@
+from .video_features import VideoFeatures as VideoFeatures

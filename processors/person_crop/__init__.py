@@ -1,0 +1,1 @@
+from .person_crop import PersonCrop as PersonCrop

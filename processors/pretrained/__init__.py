@@ -1,0 +1,1 @@
+from .pretrained import Pretrained as Pretrained

@@ -1,0 +1,1 @@
+from .qwen_vl import QwenVl as QwenVl

@@ -1,0 +1,214 @@
+"""Images and video frames as Qwen-VL models take them: the sizes and frames of qwen-vl-utils, no torch."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from datasets import Audio, Features, Image, List, Value
+from PIL.Image import Image as Picture
+from PIL.Image import Resampling
+
+from shardsmith import Filtered, Media, Option, Processor, Record, Reject, ShardsmithError, UsageError
+from shardsmith.media import (
+    Frames,
+    PictureMaker,
+    Timeline,
+    check_audio,
+    decode_image,
+    encode_image,
+    inspect_image,
+    read_video,
+)
+
+from .rules import DEFAULT_FPS, DEFAULT_MAX_FRAMES, DEFAULT_MIN_FRAMES, Sampling, Size, Sizing
+
+# The model merges two by two patches into a token.
+_PATCHES_PER_SIDE = 2
+# A row holds up to 768 frames, and their codec has dropped the finest detail already.
+_IMAGE_QUALITY, _FRAME_QUALITY = 95, 90
+# Typical of web corpora. They only size shards, so a wrong guess costs no more than an odd size.
+_BYTES_PER_PIXEL = {"auto": 0.3, "jpeg": 0.3, "png": 1.6}
+_VIDEO_BYTES_PER_SECOND = 150_000
+_VIDEO_SIZE = (854, 480)
+
+
+def _count(least: int, help: str) -> Option[int | None]:
+    return Option(None, help, parse=Option.whole_number(least), metavar="N")
+
+
+class QwenVl(Processor):
+    libraries = ("av", "pillow")
+
+    min_pixels = _count(1, "Enlarge smaller images and frames. [default: 4 tokens an image, 128 a frame]")
+    max_pixels = _count(1, "Shrink larger images and frames. [default: 16,384 tokens an image, 768 a frame]")
+    patch_size = Option(
+        14, "14 for Qwen2-VL and Qwen2.5-VL, 16 for Qwen3-VL.", parse=Option.whole_number(), metavar="N"
+    )
+    image_encoding = Option(
+        "auto",
+        "auto keeps an image's bytes where the model can take them; the others store it resized.",
+        choices=["auto", "jpeg", "png"],
+    )
+    fps: Option[float | None] = Option(
+        None,
+        f"Frames to take from each second of video. [default: {DEFAULT_FPS:g}]",
+        parse=Option.above_zero,
+        metavar="N",
+    )
+    nframes = _count(2, "Take this many frames from every video, instead of --fps.")
+    min_frames = _count(1, f"With --fps, the fewest frames of a video. [default: {DEFAULT_MIN_FRAMES}]")
+    max_frames = _count(2, f"With --fps, the most frames of a video. [default: {DEFAULT_MAX_FRAMES}]")
+    max_visual_tokens = _count(0, "Filter out rows whose images and videos take more tokens.")
+
+    _is_unpacked_later = False
+    """Set by a format that stores raw pixels, for which compressing a PNG is wasted time."""
+
+    def prepare(self) -> None:
+        if self.nframes and (self.fps or self.min_frames or self.max_frames):
+            raise UsageError("Pass --nframes, or --fps with --min-frames and --max-frames, not both.")
+        bounds = {"pixels": (self.min_pixels, self.max_pixels), "frames": (self.min_frames, self.max_frames)}
+        for unit, (fewest, most) in bounds.items():
+            if fewest and most and fewest > most:
+                raise UsageError(f"--min-{unit} {fewest} is above --max-{unit} {most}. Change one.")
+        self._sizing = Sizing(self.patch_size * _PATCHES_PER_SIDE, self.min_pixels, self.max_pixels)
+        self._sampling = Sampling(
+            self.fps or DEFAULT_FPS,
+            self.nframes,
+            self.min_frames or DEFAULT_MIN_FRAMES,
+            self.max_frames or max(DEFAULT_MAX_FRAMES, self.min_frames or 0),
+        )
+
+    def features(self, columns: Features) -> Features:
+        if missing := {"images", "videos", "audios"} - columns.keys():
+            raise ShardsmithError(
+                f"The qwen_vl processor needs the column {min(missing)} from the builder, as sharegpt gives "
+                "it. Pass another --builder or --processor."
+            )
+        video = {"frames": List(Image()), "timestamps": List(Value("float64")), "fps": Value("float64")}
+        ours = {
+            "images": List(Image()),
+            "videos": List(video),
+            "audios": List(Audio()),
+            "visual_tokens": Value("int64"),
+        }
+        last = {"extra": columns["extra"]} if "extra" in columns else {}
+        return Features({name: kind for name, kind in columns.items() if name not in last} | ours | last)
+
+    def estimate_bytes(self, record: Record) -> int:
+        per_pixel = _BYTES_PER_PIXEL[self.image_encoding]
+        total = float(super().estimate_bytes(record))
+        for image in record.fields["images"]:
+            total += min(image.size / _BYTES_PER_PIXEL["auto"], self.max_pixels or math.inf) * per_pixel
+            total -= image.size
+        for video in record.fields["videos"]:
+            if file := video["file"]:
+                count = self._sampling.asked(file.size / _VIDEO_BYTES_PER_SECOND)
+                size = self._sizing.of_frames(_VIDEO_SIZE, count, file.name)
+                total += count * math.prod(size) * per_pixel - file.size
+        return int(total)
+
+    def process(self, record: Record) -> dict[str, Any]:
+        sample = dict(record.fields)
+        tokens = size = 0
+        for column, convert in (("images", self._image), ("videos", self._video)):
+            sample[column] = []
+            for source in record.fields[column]:
+                stored, tokens = convert(source, tokens)
+                sample[column].append(stored)
+                size += sum(len(picture["bytes"]) for picture in stored.get("frames", [stored]))
+                self.limits.check("max_record_bytes", size, "the row with its media")
+        size += sum(audio.size for audio in record.fields["audios"])
+        self.limits.check("max_record_bytes", size, "the row with its media")
+        sample["audios"] = list(map(_checked_audio, record.fields["audios"]))
+        sample["visual_tokens"] = tokens
+        return sample
+
+    def _add_tokens(self, tokens: int, more: int) -> int:
+        """Asked as soon as a size is known, so that a row over the budget costs little."""
+        if self.max_visual_tokens is not None and tokens + more > self.max_visual_tokens:
+            raise Filtered(
+                "too_many_visual_tokens",
+                f"the row takes at least {tokens + more} visual tokens, over {self.max_visual_tokens}",
+            )
+        return tokens + more
+
+    def _encode(self, picture: Picture, encoding: str, quality: int) -> bytes:
+        return encode_image(
+            picture, "ppm" if encoding == "png" and self._is_unpacked_later else encoding, quality
+        )
+
+    def _encode_frame(self, picture: Picture) -> bytes:
+        return self._encode(picture, "png" if self.image_encoding == "png" else "jpeg", _FRAME_QUALITY)
+
+    def _image(self, media: Media, tokens: int) -> tuple[dict[str, Any], int]:
+        content, encoding = media.read(), self.image_encoding
+        if encoding == "auto":
+            info = inspect_image(content, media.name)
+            size = self._sizing.of_image((info.width, info.height), media.name)
+            total = self._add_tokens(tokens, self._sizing.tokens(size))
+            if info.is_plain and self._sizing.only_rounds((info.width, info.height)):
+                return media.stored(content), total
+            # Charts and screenshots stay sharp, and photos stay small.
+            encoding = "jpeg" if info.format in ("JPEG", "WEBP", "AVIF") else "png"
+        image = decode_image(content, media.name)
+        size = self._sizing.of_image(image.size, media.name)
+        total = self._add_tokens(tokens, self._sizing.tokens(size))
+        return _unnamed(self._encode(image.resize(size, Resampling.BICUBIC), encoding, _IMAGE_QUALITY)), total
+
+    def _video(self, video: dict[str, Any], tokens: int) -> tuple[dict[str, Any], int]:
+        if file := video["file"]:
+            return read_video(file, partial(self._sampled_frames, file.name, tokens))
+        return self._listed_frames(video["frames"], tokens)
+
+    def _sampled_frames(
+        self, name: str, tokens: int, timeline: Timeline, frames: Frames
+    ) -> tuple[dict[str, Any], int]:
+        indices = self._sampling.indices(len(timeline), timeline.rate)
+        distinct = sorted(set(indices))
+        maker: PictureMaker | None = None
+        encoded = []
+        for frame in frames(distinct):
+            if maker is None:
+                maker = PictureMaker(frame)
+                size = self._sizing.of_frames(maker.size, len(indices), name)
+                tokens = self._add_tokens(tokens, self._sizing.tokens(size, len(indices)))
+            encoded.append(self._encode_frame(maker.picture(frame, size)))
+        stored = dict(zip(distinct, encoded, strict=True))
+        video = {
+            "frames": [_unnamed(stored[index]) for index in indices],
+            "timestamps": timeline.seconds[indices].tolist(),
+            "fps": len(distinct) / len(timeline) * timeline.rate,
+        }
+        return video, tokens
+
+    def _listed_frames(self, frames: Sequence[Media], tokens: int) -> tuple[dict[str, Any], int]:
+        if not frames:
+            raise Reject("empty_media", "a video's list of frames is empty")
+        indices = self._sampling.all_of(len(frames))
+        size: Size | None = None
+        encoded = []
+        for media in frames:
+            image = decode_image(media.read(), media.name)
+            image = image.resize(self._sizing.of_listed_frame(image.size, media.name), Resampling.BICUBIC)
+            if size is None:
+                size = self._sizing.of_frames(image.size, len(indices), media.name)
+                tokens = self._add_tokens(tokens, self._sizing.tokens(size, len(indices)))
+            encoded.append(self._encode_frame(image.resize(size, Resampling.BICUBIC)))
+        # Files carry no times, so they get the rate that the model assumes.
+        video = {
+            "frames": [_unnamed(encoded[index]) for index in indices],
+            "timestamps": [index / DEFAULT_FPS for index in indices],
+            "fps": DEFAULT_FPS,
+        }
+        return video, tokens
+
+
+def _checked_audio(media: Media) -> dict[str, Any]:
+    content = media.read()
+    check_audio(content, media.name)
+    return media.stored(content)
+
+
+def _unnamed(content: bytes) -> dict[str, Any]:
+    return {"bytes": content, "path": None}

@@ -1,0 +1,3 @@
+from shardsmith.collators import WhisperCollator as WhisperCollator
+
+from .whisper import Whisper as Whisper

@@ -1,0 +1,143 @@
+"""Whisper's `input_features` and `labels`, equal to those of transformers' `WhisperProcessor`."""
+
+import os
+from typing import Any
+
+import numpy as np
+from datasets import Array2D, Audio, Features, List, Value
+
+from shardsmith import Media, ModelFiles, Option, Processor, Record, Reject, ShardsmithError, UsageError
+from shardsmith.corpus import check_text
+from shardsmith.media import clip_of, decode_audio, likely_seconds
+
+from .languages import language_code
+from .model import WhisperModel
+
+# It only sizes shards.
+_COMPRESSED_SHARE = 0.7
+
+
+class Whisper(Processor):
+    libraries = ("av", "soxr", "tokenizers")
+
+    model = Option(
+        "openai/whisper-large-v3",
+        "A Hub name or a local folder.",
+        parse=ModelFiles.parse_name,
+        metavar="NAME",
+    )
+    language: Option[str | None] = Option(
+        None, "The language token, or none to leave it out. [default: the row's locale]", metavar="NAME"
+    )
+    task = Option("transcribe", "The task token.", choices=["transcribe", "translate"])
+    keep_audio = Option(False, "Store each clip's file too, as the column audio.")
+    mel_storage = Option(
+        "full", "compact stores only the frames that hold sound.", choices=["full", "compact"]
+    )
+
+    def prepare(self) -> None:
+        self._model = WhisperModel.load(self.model)
+        self._prefixes: dict[str | None, list[int]] = {}
+        self._end = self._token("endoftext")
+        if self.language:
+            try:
+                self._prefix(self.language)
+            except ShardsmithError as error:
+                raise UsageError(str(error)) from None
+
+    def fingerprint(self) -> str:
+        return self._model.fingerprint
+
+    def features(self, columns: Features) -> Features:
+        if missing := {"audio", "text"} - columns.keys():
+            raise ShardsmithError(
+                f"The whisper processor needs the column {min(missing)} from the builder. "
+                "Pass another --processor or --builder."
+            )
+        mel = self._model.log_mel
+        if self.mel_storage == "compact":
+            sound = {"mel_frames": Array2D((None, mel.mels), "float32"), "mel_padding": Value("float32")}
+        else:
+            sound = {"input_features": Array2D((mel.mels, mel.frames), "float32")}
+        ours = {
+            "text": Value("string"),
+            "language": Value("string"),
+            "duration": Value("float64"),
+            **sound,
+            "labels": List(Value("int32")),
+            **({"audio": Audio(sampling_rate=mel.rate)} if self.keep_audio else {}),
+        }
+        return Features(ours | {name: kind for name, kind in columns.items() if name not in (*ours, "audio")})
+
+    def padded_columns(self) -> dict[str, dict[str, Any]]:
+        padded = {"frames": "mel_frames", "fill": "mel_padding", "length": self._model.log_mel.frames}
+        return {"input_features": padded} if self.mel_storage == "compact" else {}
+
+    def estimate_bytes(self, record: Record) -> int:
+        clip: Media | None = record.fields["audio"]
+        mel = self._model.log_mel
+        frames = min(mel.frames, likely_seconds(clip) * mel.rate / mel.hop)
+        return int(frames * mel.mels * 4 * _COMPRESSED_SHARE) + (clip.size if clip and self.keep_audio else 0)
+
+    def process(self, record: Record) -> dict[str, Any]:
+        mel = self._model.log_mel
+        clip = clip_of(record, mel.seconds)
+        sample = {name: value for name, value in record.fields.items() if name != "audio"}
+        if sample.keys() - {"text", "language"}:
+            # The other columns may hold media.
+            sample = super().process(Record(record.key, sample))
+        sample["language"] = sample.get("language") or (None if self.language == "none" else self.language)
+        sample["labels"] = self._labels(sample["text"], self.language or sample["language"])
+
+        content = clip.read()
+        samples, rate = decode_audio(content, clip.name, mel.rate, mel.seconds)
+        # Resampling can round a clip of exactly 30 s up by a sample.
+        frames, padding = mel.sounding_frames(samples[: mel.seconds * rate])
+        sample["duration"] = len(samples) / rate
+        if self.mel_storage == "compact":
+            sample["mel_frames"], sample["mel_padding"] = frames.T, float(padding)
+        else:
+            features = sample["input_features"] = np.empty((mel.mels, mel.frames), np.float32)
+            features[:, : frames.shape[1]], features[:, frames.shape[1] :] = frames, padding
+        if self.keep_audio:
+            sample["audio"] = clip.stored(content)
+        return sample
+
+    def _labels(self, text: str | None, language: str | None) -> list[int]:
+        words = self._model.tokenizer.encode(check_text(text), add_special_tokens=False).ids
+        labels = [*self._prefix(language), *words, self._end]
+        if len(labels) > (limit := self._model.max_labels):
+            raise Reject("text_too_long", f"the sentence takes {len(labels)} tokens, and the model {limit}")
+        return labels
+
+    def _prefix(self, language: str | None) -> list[int]:
+        if language not in self._prefixes:
+            names = ["startoftranscript", *self._language_and_task(language), "notimestamps"]
+            self._prefixes[language] = list(map(self._token, names))
+        return self._prefixes[language]
+
+    def _language_and_task(self, language: str | None) -> list[str]:
+        model = os.path.basename(self.model)
+        code = language_code(language or "")
+        if not self._model.is_multilingual:
+            # These models were trained with neither token.
+            if code in ("", "en", "none") and self.task == "transcribe":
+                return []
+            raise ShardsmithError(
+                f"{model} only transcribes English. Pass another --model, or --language none."
+            )
+        if code == "none":
+            return [self.task]
+        if not code:
+            raise ShardsmithError("The corpus names no language. Pass --language NAME, or --language none.")
+        if len(code) > 3 or not code.isalpha() or self._model.tokenizer.token_to_id(f"<|{code}|>") is None:
+            raise ShardsmithError(
+                f'{model} has no language "{language}". Pass --language NAME, or --language none.'
+            )
+        return [code, self.task]
+
+    def _token(self, name: str) -> int:
+        token: int | None = self._model.tokenizer.token_to_id(f"<|{name}|>")
+        if token is None:
+            raise ShardsmithError(f"The tokenizer of {self.model} has no <|{name}|>. Pass another --model.")
+        return token

@@ -1,0 +1,119 @@
+"""Hashes what a row was made from, so that the report can find duplicates and leaks between splits."""
+
+import pickle
+from functools import lru_cache
+from io import SEEK_END, BytesIO
+from types import SimpleNamespace
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64, xxh3_64_intdigest
+
+from ..errors import Reject
+from ..record import Media, Record, content_read
+
+# These name a row, so they differ between its copies.
+_NAMES = frozenset({"id", "idx", "imgname"})
+_PIECES, _PIECE_BYTES = 16, 16 << 10
+
+
+class Identity(NamedTuple):
+    """The hash columns of `row_statistics`, in their order."""
+
+    content: int
+    media: int
+    speaker: int
+    files: list[int]
+    recordings: list[int]
+
+
+class Identifier(pickle.Pickler):
+    """Hashes a record's pickle, which is several times quicker to make than its JSON."""
+
+    def __init__(self) -> None:
+        self._digest = xxh3_64()
+        super().__init__(SimpleNamespace(write=self._digest.update), protocol=4)
+        # With a memo, the bytes would depend on which equal values are one object.
+        self.fast = True
+        self._files: list[int] = []
+        self._recordings: list[int] = []
+
+    def identify(self, record: Record) -> Identity:
+        fields = record.fields
+        files = [xxh3_64_intdigest(part) for part in fields.values() if isinstance(part, bytes) and part]
+        self._files, self._recordings = files, []
+        if isinstance(fields.get("audio"), Media) and "text" in fields:
+            # Votes, age and accent say nothing that a model learns from the clip.
+            values = [part for name, part in fields.items() if name == "text" or _may_hold_media(part)]
+        else:
+            values = [item for item in fields.items() if item[0] not in _NAMES] or list(fields.items())
+        self._digest.reset()
+        self.dump(values)
+        media = _of_text(repr(files)) if files else 0
+        speaker = _of_text(str(record.speaker)) if record.speaker else 0
+        return Identity(self._digest.intdigest(), media, speaker, _once(files), _once(self._recordings))
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Media):
+            self._files.append(self._of_media(value))
+            return int, (self._files[-1],)
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            return tuple, ([value.dtype.str, value.shape, xxh3_64_intdigest(value.tobytes())],)
+        return NotImplemented
+
+    def _of_media(self, media: Any) -> int:
+        if (recording := getattr(media, "recording", None)) is not None:
+            content = content_read(recording)
+            whole = _of_recording(recording) if content is None else _of_pieces(BytesIO(content))
+            self._recordings.append(whole)
+            return _of_text(f"{whole} {media.start} {media.end} {media.channel}")
+        if (content := content_read(media)) is not None:
+            return xxh3_64_intdigest(content)
+        # A video is decoded straight from its file, and is too large to read twice.
+        return _of_local_file(media) or _of_name(media)
+
+
+def _once(hashes: list[int]) -> list[int]:
+    """A conversation may show one image twice, and is still one row."""
+    return list(dict.fromkeys(hashes))
+
+
+def _may_hold_media(value: Any) -> bool:
+    return isinstance(value, Media | bytes | list | dict)
+
+
+def _of_text(text: str) -> int:
+    return xxh3_64_intdigest(text.encode(errors="surrogatepass"))
+
+
+def _of_name(media: Media) -> int:
+    """For a file that the processor had no use for."""
+    return _of_text(f"{media.name} {media.size}")
+
+
+@lru_cache(4096)
+def _of_recording(recording: Media) -> int:
+    try:
+        return _of_local_file(recording) or _of_pieces(BytesIO(recording.read()))
+    except Reject:
+        return _of_name(recording)
+
+
+def _of_local_file(media: Media) -> int | None:
+    if (path := media.local_path) is None:
+        return None
+    with open(path, "rb") as file:
+        return _of_pieces(file)
+
+
+def _of_pieces(file: BinaryIO) -> int:
+    """Of the size, and of pieces from the start to the end. A small file is hashed whole."""
+    size = file.seek(0, SEEK_END)
+    if size <= _PIECES * _PIECE_BYTES:
+        file.seek(0)
+        return xxh3_64_intdigest(file.read())
+    digest = xxh3_64(seed=size)
+    for piece in range(_PIECES):
+        file.seek((size - _PIECE_BYTES) * piece // (_PIECES - 1))
+        digest.update(file.read(_PIECE_BYTES))
+    return digest.intdigest()

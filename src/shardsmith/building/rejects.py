@@ -1,0 +1,53 @@
+"""The reject list, and the limit past which a build fails."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+from ..errors import Reject
+from ..storage.paths import open_stream
+from .settings import RejectLimit
+
+# A share means little in a small corpus.
+_ALWAYS_TOLERATED = 10
+
+
+def reject_line(split: str, reject: Reject) -> bytes:
+    fields = {name: str(getattr(reject, name)) for name in ("key", "source", "reason", "detail")}
+    line = json.dumps({"split": split, **fields}, ensure_ascii=False)
+    # Some readers take these for line ends.
+    for separator in "\x85\u2028\u2029":
+        line = line.replace(separator, f"\\u{ord(separator):04x}")
+    return line.encode(errors="replace") + b"\n"
+
+
+def tolerated(limit: RejectLimit, listed: int) -> int:
+    return max(_ALWAYS_TOLERATED, limit.rows(listed))
+
+
+def describe_rejects(path: Path, listed: int) -> str:
+    """How many rows the list at `path` holds, why, and its first."""
+    reasons: Counter[str] = Counter()
+    first = ""
+    with open_stream(path) as lines:
+        for reject in map(json.loads, lines):
+            reasons[reject["reason"]] += 1
+            first = first or f"{reject['source']}: {reject['detail'] or reject['reason']}"
+    counts = ", ".join(f"{reason} {count:,}" for reason, count in reasons.most_common())
+    return (
+        f"{reasons.total():,} of {listed:,} rows were rejected ({counts}). They are listed in {path}. "
+        f"The first is {first}."
+    )
+
+
+def too_many_rejects(path: Path, listed: int, limit: RejectLimit) -> str:
+    return (
+        f"Stopped because rejects passed --max-rejects {limit}. {describe_rejects(path, listed)} "
+        "Fix them, raise --max-rejects, or build other splits with --split (in load_dataset, splits=)."
+    )
+
+
+def no_survivor(path: Path, listed: int) -> str:
+    if not path.stat().st_size:
+        return f"No row survived: the options filter out all {listed:,}. Loosen them."
+    return f"No row survived. {describe_rejects(path, listed)}"

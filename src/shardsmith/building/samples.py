@@ -1,0 +1,127 @@
+"""The one sample generator, which the command line and `load_dataset` share."""
+
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, TypeVar
+
+import pyarrow as pa
+from datasets import Features
+from threadpoolctl import ThreadpoolController
+
+from ..errors import Dropped, Reject, ShardsmithError
+from ..limits import using_limits
+from ..processor import Processor
+from ..record import Record, watching_reads
+from ..storage.columns import Sample, approximate_bytes, to_batch
+from ..storage.paths import using_storage_options
+from .statistics import Gatherer
+
+T = TypeVar("T")
+
+MAX_BATCH_BYTES = 32 << 20
+# These say that the machine or the set-up is at fault, not the row.
+_FAILURES = (ShardsmithError, OSError, MemoryError, ImportError)
+
+
+@dataclass
+class Batch:
+    """What became of a run of records."""
+
+    samples: list[Sample] = field(default_factory=list)
+    dropped: list[Dropped] = field(default_factory=list)
+    bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """All that a worker needs to turn records into samples."""
+
+    processor: Processor
+    features: Features
+    stop_at_reject: bool
+    storage_options: Mapping[str, Any] | None = None
+    home_process: int = field(default_factory=os.getpid)
+
+    def batches(self, rows: Iterable[Record | Dropped], gatherer: Gatherer | None = None) -> Iterator[Batch]:
+        # A forked worker hangs in a thread pool that its parent started, and threadpoolctl misses torch's.
+        if os.getpid() != self.home_process and (torch := sys.modules.get("torch")):
+            torch.set_num_threads(1)
+        remaining = iter(rows)
+        while (batch := self._next_batch(remaining, gatherer)).samples or batch.dropped:
+            yield batch
+
+    def encode(self, encoder: Callable[[Sequence[Sample]], T], samples: Sequence[Sample]) -> T:
+        """`encoder(samples)`, with a value that does not fit its column reported by name."""
+        try:
+            return encoder(samples)
+        except (pa.ArrowException, AttributeError, OverflowError, TypeError, ValueError):
+            for sample in samples:
+                for column in self.features:
+                    self._check_value(sample, column)
+            raise
+
+    def _check_value(self, sample: Sample, column: str) -> None:
+        try:
+            to_batch([sample], Features({column: self.features[column]}))
+        except Exception as error:
+            raise ShardsmithError(
+                f"The {column} of row {sample['key']} does not fit {self.features[column]}: {error}. "
+                "Fix the builder or processor that declares it."
+            ) from None
+
+    def _next_batch(self, rows: Iterator[Record | Dropped], gatherer: Gatherer | None) -> Batch:
+        batch = Batch()
+        # There is a process for each core already, and BLAS may round differently on more threads.
+        with (
+            _thread_pools().limit(limits=1),
+            using_storage_options(self.storage_options),
+            using_limits(self.processor.limits),
+            watching_reads() as forget_reads,
+        ):
+            for row in rows:
+                forget_reads()
+                outcome = self._process(row) if isinstance(row, Record) else row
+                if not isinstance(outcome, Dropped):
+                    assert isinstance(row, Record)
+                    sample, size = outcome
+                    batch.samples.append(sample)
+                    batch.bytes += size
+                    if gatherer:
+                        gatherer.note(row, sample)
+                elif self.stop_at_reject and isinstance(outcome, Reject):
+                    raise ShardsmithError(f"{outcome}. Fix the row, or leave it out with --on-error skip.")
+                else:
+                    batch.dropped.append(outcome)
+                if batch.bytes >= MAX_BATCH_BYTES:
+                    break
+        return batch
+
+    def _process(self, record: Record) -> tuple[Sample, int] | Dropped:
+        """The sample and its size, or why there is none."""
+        try:
+            sample = {**self.processor.process(record), "key": record.key}
+            self.processor.limits.check("max_record_bytes", size := approximate_bytes(sample), "the sample")
+        except Dropped as dropped:
+            return dropped.at(record.key, record.source)
+        except _FAILURES as error:
+            error.add_note(f"This came up at {record.source}.")
+            raise
+        except Exception as error:
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            detail = f"{type(error).__name__}: {error} ({os.path.basename(where.filename)}:{where.lineno})"
+            return Reject("processor_error", detail, key=record.key, source=record.source)
+        if sample.keys() != self.features.keys():
+            raise ShardsmithError(
+                f"{record.source}: the sample has the columns {sorted(sample)}, but {sorted(self.features)} "
+                "are declared. Fix the builder's columns() or the processor's features()."
+            )
+        return sample, size
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()

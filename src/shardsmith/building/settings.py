@@ -1,0 +1,165 @@
+"""The options that belong to the engine itself."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ..errors import UsageError
+from ..formats import FORMATS
+from ..limits import Limits, byte_size
+from ..options import Option, assign, boolean, flag
+from ..storage.paths import parse_storage_options
+
+BUILDERS_CHOICE = "auto"
+# No script could ever have an option of these names. Any other is a script's own if it declares it, so that
+# a new setting breaks no script. Never add to them.
+_RESERVED = (
+    "builder config_name dry_run engine format limit master max_audio_seconds max_download_bytes "
+    "max_image_pixels max_json_depth max_record_bytes max_rejects max_unpacked_bytes max_video_seconds "
+    "num_proc on_error overwrite private processor push_to_hub revision sample_timeout shard_samples "
+    "shard_size shuffle split storage_options"
+)
+RESERVED = frozenset(_RESERVED.split())
+
+
+@dataclass(frozen=True)
+class RejectLimit:
+    amount: float
+    is_percent: bool
+
+    @classmethod
+    def parse(cls, value: Any) -> "RejectLimit":
+        text = str(value).strip()
+        if text.isdecimal():
+            return cls(int(text), is_percent=False)
+        if re.fullmatch(r"(\d+\.?\d*|\.\d+)%?", text):
+            percent = float(text[:-1]) if text.endswith("%") else 100 * float(text)
+            if percent <= 100:
+                return cls(percent, is_percent=True)
+        raise ValueError("it takes a share such as 5%, or a number of rows")
+
+    def rows(self, listed: int) -> int:
+        return math.floor(round(self.amount * listed / 100, 6)) if self.is_percent else int(self.amount)
+
+    def __str__(self) -> str:
+        return f"{self.amount:g}%" if self.is_percent else f"{self.amount:.0f}"
+
+
+def _seconds_or_none(value: Any) -> float:
+    seconds = math.inf if str(value).lower() == "none" else float(value)
+    if not seconds > 0:
+        raise ValueError("it takes a number of seconds above 0, or none")
+    return seconds
+
+
+def _seed(value: Any) -> int | str:
+    text = "none" if value is False else str(value).lower()
+    if text in ("none", BUILDERS_CHOICE):
+        return text
+    if not text.isdecimal() or int(text) >= 2**64:
+        raise ValueError("it takes a seed such as 0, or none")
+    return int(text)
+
+
+def _as_given(value: Any) -> Any:
+    return value
+
+
+class _Visibility(Option[bool | None]):
+    """`--private` or `--public`, and None with neither."""
+
+    def __init__(self) -> None:
+        super().__init__(None, "Who can see a new repo. [default: private]", parse=boolean)
+        self.is_flag, self.opposite_flag = True, "--public"
+
+
+class RowSettings(Limits):
+    """Which rows there are. `load_dataset` takes these too."""
+
+    processor: Option[Any] = Option(
+        None,
+        "A name, a script, or none to store media as they are. [default: the builder's]",
+        parse=_as_given,
+        metavar="NAME|SCRIPT",
+    )
+    split: Option[tuple[str, ...]] = Option(
+        (), "Build only this split. Repeatable.", multiple=True, metavar="NAME"
+    )
+    shuffle: Option[int | str] = Option(
+        BUILDERS_CHOICE,
+        "Shuffle each split. auto leaves it to the builder.",
+        parse=_seed,
+        metavar="SEED|none",
+    )
+    limit: Option[int | None] = Option(
+        None, "Take only the first N rows of each split.", parse=Option.whole_number(), metavar="N"
+    )
+    on_error = Option("skip", "Reject a bad row and go on, or stop at the first.", choices=["skip", "fail"])
+    max_rejects = Option(
+        RejectLimit(5, is_percent=True),
+        "Fail when rejects pass both this and 10 rows.",
+        parse=RejectLimit.parse,
+        metavar="SHARE|N",
+    )
+    storage_options: Option[Mapping[str, Any] | None] = Option(
+        None,
+        "What fsspec needs to open SOURCE and OUT, if URLs.",
+        parse=parse_storage_options,
+        metavar="JSON",
+    )
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        """With the `RESERVED` options. `Job.assemble` sets the rest, once it knows the scripts."""
+        # Any other option takes None for its default.
+        unshuffled = {"shuffle": "none"} if options.get("shuffle", 0) is None else {}
+        assign(settings := cls(), {name: options[name] for name in RESERVED & options.keys()} | unshuffled)
+        return settings
+
+
+class BuildSettings(RowSettings):
+    builder: Option[Any] = Option(
+        None, "A name or a script. [default: detected]", parse=_as_given, metavar="NAME|SCRIPT"
+    )
+    format = Option("parquet", "The shards' file format.", choices=list(FORMATS))
+    num_proc: Option[int | None] = Option(
+        None, "Worker processes. [default: usable cores]", parse=Option.whole_number(), metavar="N"
+    )
+    shard_size: Option[int | None] = Option(
+        None, "About the largest size of a shard. [default: 500MB]", parse=byte_size, metavar="SIZE"
+    )
+    shard_samples: Option[int | None] = Option(
+        None, "Rows listed for each shard, instead of --shard-size.", parse=Option.whole_number(), metavar="N"
+    )
+    overwrite = Option(False, "Reuse no published shard, and accept an OUT that holds other files.")
+    dry_run = Option(False, "Process a small sample and print estimates. Write nothing.")
+    sample_timeout: Option[float | None] = Option(
+        None,
+        "Reject a row that takes longer. [default: 120, and 10 more for each MB of its media]",
+        parse=_seconds_or_none,
+        metavar="SECONDS|none",
+    )
+    engine = Option("local", "Where shards are built.", choices=["local", "spark"])
+    master: Option[str | None] = Option(
+        None, "Spark's master. [default: the running session's]", metavar="URL"
+    )
+    push_to_hub: Option[str | None] = Option(None, "Upload the result to this repo.", metavar="REPO")
+    private = _Visibility()
+    revision: Option[str | None] = Option(None, "The branch to push to. [default: main]", metavar="BRANCH")
+    config_name = Option("default", "The config to push as.", metavar="NAME")
+
+    def check_together(self) -> None:
+        if self.shard_size and self.shard_samples:
+            raise UsageError("Pass --shard-size or --shard-samples, not both.")
+        if self.master and self.engine != "spark":
+            raise UsageError("--master applies only with --engine spark.")
+        for name in ("private", "revision", "config_name"):
+            if (
+                not self.push_to_hub
+                and (value := getattr(self, name)) != getattr(BuildSettings, name).default
+            ):
+                raise UsageError(
+                    f"{flag('public' if value is False else name)} applies only with --push-to-hub."
+                )

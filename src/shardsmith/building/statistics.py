@@ -1,0 +1,174 @@
+"""Gathers a shard's statistics in the workers, from what they hold in memory anyway."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+from datasets import Array2D, ClassLabel, Features, Image, Value
+
+from ..dataset.statistics import CLASS_PREFIX, CLASS_TYPE, HASH_FIELDS, MEASURE_PREFIX, MEASURE_TYPE
+from ..media.images import image_size
+from ..record import Media, Record, content_read
+from ..storage.columns import LIST_FEATURES, Sample
+from .identity import Identifier, Identity
+
+# Blocks can be a few rows each, and a reader pays for every batch.
+_ROWS_IN_A_BATCH = 1 << 15
+Measure = Callable[[Any], list[Any]]
+"""From a column's value, which is not None."""
+
+_NUMBER = ("int", "uint", "float", "double")
+_TEXT = ("string", "large_string")
+_CLASS_COLUMNS = ("label", "cls", "language")
+
+
+class Gatherer:
+    """Is told of each sample as it is made, and gives the statistics of a block of them."""
+
+    def __init__(self, features: Features, builder_columns: Mapping[str, Any]) -> None:
+        self._measures, self._classes = measures_of(features), classes_of(features)
+        self._stored_images = image_columns(features)
+        self._source_images = [] if self._stored_images else image_columns(builder_columns)
+        self._identifier = Identifier()
+        self._identities: list[Identity] = []
+        self._sizes: list[list[tuple[int, int]]] = []
+
+    def note(self, record: Record, sample: Sample) -> None:
+        self._identities.append(self._identifier.identify(record))
+        values = [sample[column] for column in self._stored_images]
+        values += [record.fields.get(column) for column in self._source_images]
+        self._sizes.append([size for value in values for size in _image_sizes(value)])
+
+    def take(self, samples: Sequence[Sample]) -> pa.RecordBatch:
+        """The statistics of the samples noted since the last call, which must fit their features."""
+        identities, sizes, self._identities, self._sizes = self._identities, self._sizes, [], []
+        hashes = zip(HASH_FIELDS, zip(*identities, strict=True), strict=True)
+        columns = {field.name: pa.array(values, field.type) for field, values in hashes}
+        for name, (column, measure) in self._measures.items():
+            columns[MEASURE_PREFIX + name] = _numbers(_apply(measure, column, samples))
+        if self._stored_images or self._source_images:
+            for axis, name in enumerate(("width", "height")):
+                columns[MEASURE_PREFIX + name] = _numbers([[size[axis] for size in row] for row in sizes])
+        for column, classes in self._classes.items():
+            columns[CLASS_PREFIX + column] = pa.array(_apply(classes, column, samples), CLASS_TYPE)
+        return pa.record_batch(columns)
+
+
+class StatisticsWriter:
+    """Joins the blocks' statistics into a shard's stream."""
+
+    def __init__(self, write: Callable[[bytes], object]) -> None:
+        self._write, self._is_started = write, False
+        self._waiting: list[pa.RecordBatch] = []
+        self._rows = 0
+
+    def append(self, block: pa.RecordBatch) -> None:
+        if not self._is_started:
+            self._write(block.schema.serialize())
+            self._is_started = True
+        self._waiting.append(block)
+        self._rows += len(block)
+        if self._rows >= _ROWS_IN_A_BATCH:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._waiting:
+            self._write(pa.concat_batches(self._waiting).serialize())
+            self._waiting, self._rows = [], 0
+
+
+def _apply(measure: Measure, column: str, samples: Sequence[Sample]) -> list[list[Any]]:
+    return [[] if sample[column] is None else measure(sample[column]) for sample in samples]
+
+
+def _numbers(rows: list[list[Any]]) -> pa.Array:
+    # Arrow refuses an integer that a float32 cannot hold exactly.
+    return pa.array([[float(number) for number in row if number is not None] for row in rows], MEASURE_TYPE)
+
+
+def _image_sizes(value: Any) -> list[tuple[int, int]]:
+    if isinstance(value, list | tuple):
+        return [size for item in value for size in _image_sizes(item)]
+    if isinstance(value, dict) and isinstance(frames := value.get("frames"), list | tuple):
+        return _image_sizes(frames[:1])
+    if isinstance(value, Media):
+        value = content_read(value)
+    elif isinstance(value, dict):
+        value = value.get("bytes")
+    size = image_size(value) if isinstance(value, bytes) else None
+    return [size] if size else []
+
+
+def measures_of(features: Features) -> dict[str, tuple[str, Measure]]:
+    """Each measure that these columns allow, by name, with the column that it is taken from."""
+    found: dict[str, tuple[str, Measure]] = {}
+    for column, feature in features.items():
+        for name, measure in _measures(column, feature):
+            found.setdefault(name, (column, measure))
+    if "noun_id" in features:
+        # There the text is only the class's name.
+        found.pop("characters", None)
+    return found
+
+
+def _measures(column: str, feature: Any) -> Iterator[tuple[str, Measure]]:
+    item = feature.feature if isinstance(feature, LIST_FEATURES) else None
+    match column:
+        case "duration" | "visual_tokens" if _holds(feature, _NUMBER):
+            yield column, lambda number: [number]
+        case "labels" | "input_ids" if _holds(item, _NUMBER):
+            yield "tokens", lambda tokens: [len(tokens)]
+        case "token_ids" if isinstance(item, LIST_FEATURES):
+            yield "tokens", lambda lists: [sum(len(tokens) for tokens in lists if tokens is not None)]
+        case "text" | "txt" if _holds(feature, _TEXT):
+            yield "characters", lambda text: [len(text)]
+        case "text" if _holds(item, _TEXT):
+            yield "captions", lambda texts: [len(texts)]
+        case "messages" if isinstance(item, dict) and _holds(item.get("content"), _TEXT):
+            yield "turns", lambda turns: [len(turns)]
+            yield "characters", lambda turns: [sum(map(len, _parts(turns, "content")))]
+        case "videos" if isinstance(item, dict) and {"frames", "timestamps"} <= item.keys():
+            yield "video_frames", lambda videos: [len(frames) for frames in _parts(videos, "frames")]
+            yield "video_seconds", lambda videos: [times[-1] for times in _parts(videos, "timestamps")]
+        case _ if isinstance(feature, Array2D) and feature.shape[0] is None and column != "mel_frames":
+            yield "array_rows", lambda array: [len(array)]
+
+
+def classes_of(features: Features) -> dict[str, Measure]:
+    """The columns whose values are counted, each with a function that gives a row's classes as text."""
+    found: dict[str, Measure] = {}
+    for column, feature in features.items():
+        if isinstance(feature, ClassLabel):
+            found[column] = partial(_class_numbers, feature)
+        elif isinstance(feature, LIST_FEATURES) and isinstance(feature.feature, ClassLabel):
+            found[column] = partial(_class_numbers, feature.feature)
+        elif column in _CLASS_COLUMNS and _holds(feature, ("int", "uint", "bool", *_TEXT)):
+            found[column] = lambda value: [str(value)[:200]]
+    return found
+
+
+def _class_numbers(feature: ClassLabel, value: Any) -> list[str]:
+    labels = [value] if isinstance(value, str) or not hasattr(value, "__len__") else value
+    return [str(feature.str2int(label) if isinstance(label, str) else label) for label in labels]
+
+
+def image_columns(features: Mapping[str, Any]) -> list[str]:
+    """The columns that hold images or a video's frames. A mask would count its image's size twice."""
+    return [column for column, feature in features.items() if _holds_images(feature) and column != "mask"]
+
+
+def _holds_images(feature: Any) -> bool:
+    if isinstance(feature, dict):
+        return isinstance(frames := feature.get("frames"), LIST_FEATURES) and _holds_images(frames)
+    return (
+        _holds_images(feature.feature) if isinstance(feature, LIST_FEATURES) else isinstance(feature, Image)
+    )
+
+
+def _holds(feature: Any, kinds: tuple[str, ...]) -> bool:
+    return isinstance(feature, Value) and feature.dtype.startswith(kinds)
+
+
+def _parts(items: list[Sample | None], name: str) -> list[Any]:
+    return [part for item in items if item and (part := item.get(name)) is not None and len(part)]

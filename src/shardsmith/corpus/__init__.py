@@ -1,0 +1,71 @@
+"""The toolkit for builders: text, tables, JSON, folders, tars, split names, and finding media.
+
+A reader takes a file's path, the name that messages call it, and the user's `--encoding`. The methods of
+`Builder` fill in the last two.
+"""
+
+from ..errors import logger, some, suggest
+from ..storage.arrays import parse_npz
+from ..storage.pickles import parse_pickle
+from ..storage.tar import stream_tar
+from .column_names import COLUMN_NAMES, columns_for
+from .downloading import download_media
+from .finder import InlineMedia, MediaFinder
+from .folders import Folder, is_clutter, label, levels, list_folder, nearest_files, topmost, walk
+from .json_rows import JsonRow, read_json, read_json_members, read_json_rows
+from .json_values import json_text, parse_json
+from .splits import SPLITS, Splits, group_by_split, split_called, split_of, splits_in
+from .tables import Row, Table, column_name, split_quoted
+from .tar_index import tar_samples
+from .tar_values import load_member, member_kind
+from .tars import FileRange, list_tar, tar_suffixes, tars_by_split
+from .text import check_text, filled_lines, open_text, read_lines
+
+__all__ = [
+    "COLUMN_NAMES",
+    "SPLITS",
+    "FileRange",
+    "Folder",
+    "InlineMedia",
+    "JsonRow",
+    "MediaFinder",
+    "Row",
+    "Splits",
+    "Table",
+    "check_text",
+    "column_name",
+    "columns_for",
+    "download_media",
+    "filled_lines",
+    "group_by_split",
+    "is_clutter",
+    "json_text",
+    "label",
+    "levels",
+    "list_folder",
+    "list_tar",
+    "load_member",
+    "logger",
+    "member_kind",
+    "nearest_files",
+    "open_text",
+    "parse_json",
+    "parse_npz",
+    "parse_pickle",
+    "read_json",
+    "read_json_members",
+    "read_json_rows",
+    "read_lines",
+    "some",
+    "split_called",
+    "split_of",
+    "split_quoted",
+    "splits_in",
+    "stream_tar",
+    "suggest",
+    "tar_samples",
+    "tar_suffixes",
+    "tars_by_split",
+    "topmost",
+    "walk",
+]

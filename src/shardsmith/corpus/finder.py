@@ -1,0 +1,123 @@
+"""Finds the file that an annotation names, though it was written on another machine."""
+
+import base64
+import binascii
+import hashlib
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from ..errors import Reject
+from ..record import Media
+from ..storage.paths import location
+from .downloading import from_url
+
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+_LONGEST_PATH = 4096
+_FILE_URL = re.compile(r"file:(//(localhost(?=/))?)?(/(?=[A-Za-z]:))?", re.IGNORECASE)
+_DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
+# How JPEG, PNG, GIF and RIFF (WebP, WAV) files start.
+_BARE = re.compile(r"(?:/9j/|iVBORw0KGgo|R0lGOD|UklGR)[A-Za-z0-9+/_\r\n=-]{60,}\Z")
+_NAME = "the base64 data"
+
+
+def media_folder(value: Any) -> Path:
+    if not (folder := location(value)).is_dir():
+        raise ValueError("there is no such folder")
+    return folder
+
+
+class MediaFinder:
+    """What is behind `Builder.find_media`. `roots` are looked in before any other folder."""
+
+    def __init__(self, source: Path, roots: Sequence[Path] = ()) -> None:
+        self._corpus = os.path.join(str(source if source.is_dir() else source.parent), "")
+        self._roots = tuple(roots)
+
+    def find(self, reference: str, folders: Sequence[Path] = ()) -> Media:
+        return from_data_url(reference) or from_url(reference) or self._find_file(reference, folders)
+
+    def _find_file(self, reference: str, folders: Sequence[Path]) -> Media:
+        if len(reference) > _LONGEST_PATH:
+            return from_bare_base64(reference) or Media(reference[:100], f"{reference[:100]}...")
+        first_tried = None
+        for path, relative in _candidates(reference, (*self._roots, *folders) or (location(self._corpus),)):
+            name = path.removeprefix(self._corpus) if path.startswith(self._corpus) else relative
+            media = Media.at(path, name)
+            if media.found:
+                return media
+            first_tried = first_tried or media
+        assert first_tried is not None
+        return from_bare_base64(reference) or first_tried
+
+
+def _candidates(reference: str, folders: Sequence[Path]) -> Iterator[tuple[str, str]]:
+    """Paths to try, likeliest first, each with a name for it that is not absolute."""
+    for spelling in _spellings(reference):
+        if not _ABSOLUTE.match(spelling):
+            for folder in folders:
+                yield os.path.join(str(folder), spelling), spelling
+            continue
+        parts = spelling.split("/")
+        yield spelling, parts[-1]
+        # The corpus has moved since its paths were written: look for ever shorter tails.
+        for start in range(1, len(parts)):
+            for folder in folders:
+                yield os.path.join(str(folder), *parts[start:]), "/".join(parts[start:])
+
+
+def _spellings(reference: str) -> Iterator[str]:
+    url = _FILE_URL.match(reference)
+    path = reference[url.end() :] if url else reference
+    yield path
+    # People put file:// before a path as it is, and programs escape the path first.
+    slashed = (unquote(path) if url else path).replace("\\", "/").strip()
+    others = [slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)]
+    yield from (spelling for spelling in dict.fromkeys(others) if spelling != path)
+
+
+@dataclass(frozen=True, slots=True)
+class InlineMedia(Media):
+    content: bytes | None = field(default=None, repr=False)
+    """None if the text is not base64."""
+
+    @property
+    def local_path(self) -> None:
+        return None
+
+    def read(self) -> bytes:
+        if self.content is None:
+            raise Reject("unreadable_media", f"{self.name} is cut, or is not base64")
+        if not self.content:
+            raise Reject("empty_media", f"{self.name} is empty")
+        return self.content
+
+    def stored(self, content: bytes) -> dict[str, Any]:
+        return {"bytes": content, "path": None}
+
+
+def from_data_url(reference: str) -> InlineMedia | None:
+    prefix = _DATA_URL.match(reference)
+    return _decode(unquote(reference[prefix.end() :])) if prefix else None
+
+
+def from_bare_base64(reference: str) -> InlineMedia | None:
+    return _decode(reference) if _BARE.match(reference) else None
+
+
+def _decode(text: str) -> InlineMedia:
+    # Encoders differ in line breaks, padding, and the last two letters of the alphabet.
+    letters = text.encode(errors="replace").translate(None, b" \t\r\n").rstrip(b"=")
+    try:
+        content = base64.b64decode(letters + b"=" * (-len(letters) % 4), altchars=b"-_", validate=True)
+    except binascii.Error:
+        return InlineMedia("", _NAME, 0, (0, 0))
+    # The stamp is what tells a shard that its media changed.
+    digest = hashlib.sha256(content).digest()
+    stamp = int.from_bytes(digest[:8]), int.from_bytes(digest[8:16])
+    return InlineMedia("", _NAME, len(content), stamp, content)

@@ -1,0 +1,230 @@
+"""The rows of a JSON array, of JSON Lines or of an object around them, told apart by content and streamed."""
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import Reject, ShardsmithError, damaged, logger, past_limit, some
+from ..limits import current_limits
+from .json_stream import BadJsonError, Window
+from .text import open_text
+
+_OBJECT_START = re.compile(r'\{\s*+"[^"\n]*+"\s*+:')
+_TOKEN = re.compile(r'"((?:[^"\\]++|\\.)*+)(?:"(\s*+:)?|\\?\Z)|[][{}]', re.DOTALL)
+# In `{"data": [{"messages": ...` and the like: the brackets between a file's start and a row's field.
+_WRAPPER = re.compile(r"\{+\[?\{")
+
+
+@dataclass(frozen=True, slots=True)
+class JsonRow:
+    fields: dict[str, Any]
+    source: str
+
+
+def read_json(path: Path | bytes, name: str, encoding: str | None = None) -> Any:
+    """The one value in a file that fits in memory. `str` gives a number as it was written."""
+    with _opened(path, name, encoding) as window:
+        value = window.value(name)
+        window.expect("")
+        return value
+
+
+def read_json_members(path: Path, name: str, encoding: str | None = None) -> Iterator[tuple[str, Any]]:
+    """The names and values of the object or objects in a file. A value past a limit comes as a `Reject`."""
+    with _opened(path, name, encoding) as window:
+        while True:
+            for member in _member_names(window):
+                try:
+                    yield member, window.value(f"{name} line {window.line}")
+                except Reject as reject:
+                    yield member, reject
+            if not window.peek():
+                return
+
+
+def read_json_rows(
+    path: Path, name: str, encoding: str | None = None, row_fields: Collection[str] = ()
+) -> Iterator[JsonRow | Reject]:
+    """A `JsonRow` for each object, and a `Reject` for a broken one or for an item that is no object.
+
+    A row is known by having one of `row_fields`, which are in lower case. Without them, no object is taken
+    for a wrapper around rows, and a broken array is an error: nothing says where its next row starts.
+    """
+    with _opened(path, name, encoding) as window:
+        yield from _Rows(window, frozenset(row_fields))
+
+
+@contextmanager
+def _opened(path: Path | bytes, name: str, encoding: str | None) -> Iterator[Window]:
+    with open_text(path, name, encoding) as file:
+        try:
+            yield Window(file, name, encoding)
+        except Reject as reject:
+            raise past_limit(reject) from None
+        except BadJsonError as error:
+            raise ShardsmithError(
+                f"{name} line {error.line} is not valid JSON ({error.problem}){error.where}. "
+                "Fix the file, or fetch it again if it is cut."
+            ) from None
+
+
+def _member_names(window: Window) -> Iterator[str]:
+    """The caller takes each member's value."""
+    window.expect("{")
+    while window.peek() == '"':
+        member = window.value(f"a name in {window.name}")
+        window.expect(":")
+        window.peek()
+        yield member
+    window.expect("}")
+
+
+class _Rows:
+    def __init__(self, window: Window, row_fields: frozenset[str]) -> None:
+        self._window, self._row_fields, self._most_depth = window, row_fields, current_limits().max_json_depth
+        self._lists: list[str] = []
+
+    def __iter__(self) -> Iterator[JsonRow | Reject]:
+        window, has_rows = self._window, False
+        # Several, if files were joined.
+        while window.peek() == "[":
+            yield from self._array()
+        while window.peek():
+            # After a row, it is a cut line that runs on into the next, and only looks like a wrapper.
+            if not has_rows and self._at_wrapper() and not self._is_row(window.small_value() or {}):
+                yield from self._members()
+            else:
+                yield (row := self._line())
+                has_rows |= isinstance(row, JsonRow)
+        if len(lists := list(dict.fromkeys(self._lists))) > 1:
+            logger.warning("The lists %s of %s are built as one split.", some(lists, 8), window.name)
+
+    def _line(self) -> JsonRow | Reject:
+        """An object on a line of its own, or spread over many as `jq` prints one."""
+        window, line = self._window, self._window.line
+        source = f"{window.name} line {line}"
+        if window.peek() != "{":
+            window.skip_line()
+            return Reject("malformed_row", "the line is not a JSON object", source=source)
+        try:
+            return JsonRow(window.value("the row", in_lines=True), source)
+        except Reject as reject:
+            return reject.at("", source)
+        except BadJsonError as error:
+            return _broken(self._skip_broken_lines(line, error), source)
+
+    def _skip_broken_lines(self, line: int, error: BadJsonError) -> str:
+        window = self._window
+        indent, is_block = window.column, window.opens_a_block
+        # Rows may follow on the same line, as where a writer was killed and then started again.
+        if not is_block and (distance := window.look_ahead(self._next_row_in_line)):
+            window.skip(distance)
+            return error.problem
+        window.skip_line()
+        if not is_block:
+            return error.problem if error.line == line else "the line ends before the row does"
+        while (found := window.peek()) and not (
+            found == "{" and (window.column <= indent or self._path() == "{")
+        ):
+            window.skip_line()
+        return f"{error.problem} of line {error.line}"
+
+    def _array(self) -> Iterator[JsonRow | Reject]:
+        window, number = self._window, 0
+        window.expect("[")
+        while window.peek() not in ("]", ""):
+            yield self._item(number := number + 1)
+        if not window.peek():
+            raise damaged(window.name, f"it ends after row {number:,}, without the closing ]")
+        window.expect("]")
+
+    def _item(self, number: int, *, in_array: bool = True) -> JsonRow | Reject:
+        source = f"{self._window.name} line {self._window.line}, row {number}"
+        try:
+            if isinstance(value := self._window.value("the row"), dict):
+                return JsonRow(value, source)
+            raise Reject("malformed_row", "the row is not a JSON object")
+        except Reject as reject:
+            return reject.at("", source)
+        except BadJsonError as error:
+            if error.is_cut or not (in_array and self._row_fields and self._skip_broken_item()):
+                error.where = f", in row {number:,}"
+                raise
+            return _broken(f"{error.problem} of line {error.line}", source)
+
+    def _skip_broken_item(self) -> bool:
+        """Whether the next row, or the array's end, could be found for sure."""
+        window = self._window
+        if distance := window.look_ahead(self._next_row):
+            window.skip(distance)
+            return True
+        if window.peek() != "{":
+            return False
+        window.skip_value()
+        return window.peek() == "]"
+
+    def _members(self) -> Iterator[JsonRow | Reject]:
+        """The rows of `{"version": 1, "data": [...]}` or `{"id1": {...}, "id2": {...}}`."""
+        window, number = self._window, 0
+        holds_rows = self._path() == "{{"
+        for member in _member_names(window):
+            character = window.peek()
+            # What is too long to tell is read as rows: rejects are better than a silent loss.
+            if character == "[" and self._path() != "":
+                self._lists.append(member)
+                yield from self._array()
+            elif character == "{" and (holds_rows or self._path() == "{"):
+                yield self._item(number := number + 1, in_array=False)
+            elif self._at_wrapper():
+                yield from self._members()
+            elif character in ('"', "[", "{"):
+                window.skip_value()
+            else:
+                window.value(member)
+
+    def _is_row(self, names: Collection[str]) -> bool:
+        return any(name.strip().lower() in self._row_fields for name in names)
+
+    def _at_wrapper(self) -> bool:
+        return self._window.peek() == "{" and bool(_WRAPPER.fullmatch(self._path() or ""))
+
+    def _path(self) -> str | None:
+        return self._window.look_ahead(self._path_at) if self._row_fields else ""
+
+    def _path_at(self, text: str, start: int) -> str | None:
+        """The brackets around the first field of a row in the value at `start`, even if that is broken.
+
+        `{` says that it is the value's own, and `?` stands for a bracket that cannot be right. The path is
+        empty if there is no such field, and None if the text ends first.
+        """
+        path, is_named = "", False
+        for token in _TOKEN.finditer(text, start):
+            if token[2] and self._is_row([token[1]]):
+                return path
+            if token[0] in ("[", "{"):
+                path += "?" if path.endswith("{") and not is_named else token[0]
+            elif token[1] is None:
+                path = path[:-1]
+            if not 0 < len(path) <= self._most_depth:
+                return path and "?"
+            is_named = bool(token[2])
+        return None
+
+    def _next_row(self, text: str, start: int) -> int | None:
+        """How far it is from `start` to the next object that has a row's field."""
+        objects = (found.start() for found in _OBJECT_START.finditer(text, start + 1))
+        return next((at - start for at in objects if self._path_at(text, at) == "{"), None)
+
+    def _next_row_in_line(self, text: str, start: int) -> int | None:
+        if not self._row_fields:
+            return 0
+        if (end := text.find("\n", start)) < 0:
+            return self._next_row(text, start)
+        return self._next_row(text[start:end], 0) or 0
+
+
+def _broken(problem: str, source: str) -> Reject:
+    return Reject("malformed_row", f"the row is not valid JSON ({problem})", source=source)

@@ -1,0 +1,97 @@
+"""JSON values: their depth, told without parsing, and their numbers, which keep their spelling."""
+
+import json
+from typing import Any, Self
+
+import numpy as np
+
+from ..limits import current_limits
+
+
+class SpelledNumber(float):
+    """A float that prints as it was written, so that the id 1.50 does not become 1.5."""
+
+    __slots__ = ("_text",)
+    _text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number._text = text
+        return number
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
+        return type(self), (self._text,)
+
+
+def _whole_number(text: str) -> int | SpelledNumber:
+    # An int has no negative zero, and Python refuses to make a very long one.
+    return SpelledNumber(text) if text == "-0" or len(text) > 600 else int(text)
+
+
+# Not strict, because people paste tabs and line breaks into strings.
+DECODER = json.JSONDecoder(
+    parse_float=SpelledNumber, parse_int=_whole_number, parse_constant=SpelledNumber, strict=False
+)
+_encode = json.JSONEncoder(ensure_ascii=False).encode
+_IS_MARK = bytes(byte in b'"[]{}' for byte in range(256))
+_STEP = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+_PIECE = 1 << 20
+
+
+def json_text(value: Any) -> str:
+    """`value` as JSON, with each number that `DECODER` read spelled as it was."""
+    if isinstance(value, dict):
+        return "{" + ", ".join([f"{_encode(name)}: {json_text(item)}" for name, item in value.items()]) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join([json_text(item) for item in value]) + "]"
+    return repr(value) if isinstance(value, SpelledNumber) else _encode(value)
+
+
+def parse_json(text: str, name: str, decoder: json.JSONDecoder = DECODER) -> Any:
+    """The one value in `text`. Raises `json.JSONDecodeError`, or `Reject` if it is nested too deeply."""
+    limits = current_limits()
+    if is_deeper(text, 0, len(text), limits.max_json_depth):
+        raise limits.exceeded("max_json_depth", name)
+    return decoder.decode(text)
+
+
+class Brackets:
+    """Follows one value through its text, a piece at a time."""
+
+    def __init__(self) -> None:
+        self.deepest = self._depth = 0
+        self._in_string = self._after_backslash = False
+
+    def end_in(self, piece: str) -> int | None:
+        """Where in this piece the value ends, if it does."""
+        # One byte for each character, and no escaped quote.
+        text = piece.encode("latin-1", errors="replace")
+        if self._after_backslash:
+            text = b" " + text[1:]
+        text = text.replace(b"\\\\", b"  ").replace(b'\\"', b"  ")
+        self._after_backslash = text.endswith(b"\\")
+        places = np.flatnonzero(np.frombuffer(text.translate(_IS_MARK), bool))
+        if not len(places):
+            return None
+        marks = np.frombuffer(text, np.uint8)[places]
+        in_string = np.logical_xor.accumulate(marks == ord('"')) ^ self._in_string
+        depths = self._depth + np.cumsum(_STEP[marks] * ~in_string, dtype=np.int64)
+        closed = (depths <= 0) & ~in_string
+        last = int(closed.argmax()) if closed.any() else len(places) - 1
+        self._depth, self._in_string = int(depths[last]), bool(in_string[last])
+        self.deepest = max(self.deepest, int(depths[: last + 1].max()))
+        return int(places[last]) + 1 if closed[last] else None
+
+
+def is_deeper(text: str, start: int, end: int, most: int) -> bool:
+    """Whether the value between these places has more than `most` levels."""
+    if end - start <= most or text.count("[", start, end) + text.count("{", start, end) <= most:
+        return False
+    brackets = Brackets()
+    for at in range(start, end, _PIECE):
+        if brackets.end_in(text[at : min(end, at + _PIECE)]) is not None or brackets.deepest > most:
+            break
+    return brackets.deepest > most

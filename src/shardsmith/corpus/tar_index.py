@@ -1,0 +1,249 @@
+"""Indexes other people's tars, once and in parallel, into a cache.
+
+An index is a JSON line for each sample, the offsets of those lines, a JSON summary, and that summary's size.
+"""
+
+import hashlib
+import json
+import multiprocessing
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, Protocol
+
+import numpy as np
+from datasets import config
+from filelock import FileLock
+from tqdm import tqdm
+
+from ..errors import Filtered, Reject
+from ..limits import current_limits, using_limits
+from ..record import Record
+from ..storage.compression import check_growth, compression_of, unpacked
+from ..storage.files import atomic_file, digest
+from ..storage.paths import for_each, is_remote, open_stream
+from ..storage.stamps import StampedFile
+from ..storage.tar import USUAL_GROWTH, Member, list_members
+from ..workers.pool import usable_cores
+from ..workers.process import can_have_workers
+from .folders import label
+from .tars import FileRange, key_and_suffix
+
+_VERSION = 2
+_MAX_PROCESSES = 32
+# This much of each end of a tar goes into its fingerprint.
+_PROBE = 1 << 16
+
+Places = dict[str, tuple[int, int]]
+"""By suffix, the offset and size of a member's content."""
+
+
+class Expansion(Protocol):
+    """Makes any number of samples of each in a tar. It must pickle."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Text that changes whenever `parts` would."""
+
+    def parts(self, record: Record) -> Sequence[int]:
+        """A number for each sample to make. It runs once, at indexing, and may raise `Reject`."""
+
+    def load(self, key: str, contents: dict[str, bytes], part: int) -> dict[str, Any]:
+        """That sample, given the members' contents by suffix. It runs in training."""
+
+
+@dataclass(frozen=True)
+class TarIndex:
+    tar: StampedFile
+    content: StampedFile
+    """What the offsets refer to: the tar itself, or its plain copy in the cache."""
+    file: StampedFile
+    line_starts: np.ndarray
+    fingerprint: str
+    """Of the samples' names and places and the tar's two ends, so a copy has the same one."""
+    rejects: list[list[str]]
+    """The reason, detail and key of each."""
+
+    def __len__(self) -> int:
+        return len(self.line_starts) - 1
+
+
+def index_tars(
+    paths: Sequence[Path], expansion: Expansion | None = None, *, copy_remote: bool = False
+) -> list[TarIndex]:
+    tars = for_each(paths[0], StampedFile.at, paths) if paths else []
+    entries = [_Entry(tar, expansion, copy_remote and is_remote(tar.path)) for tar in tars]
+    if missing := [entry for entry in entries if not entry.is_made()]:
+        with _workers(len(missing)) as workers:
+            made = workers.map(_Entry.make, missing)
+            list(tqdm(made, "Indexing", len(missing), unit=" tars", delay=2, disable=None, leave=False))
+    return [entry.load() for entry in entries]
+
+
+def tar_samples(paths: Sequence[Path], source: Path) -> Iterator[Record | Reject]:
+    """Each sample with its members as `Media` by suffix, and after each tar what belongs to no sample."""
+    for index in index_tars(paths, copy_remote=True):
+        name, content = label(index.tar.path, source), str(index.content.path)
+        with open(index.file.path, "rb") as lines:
+            for _ in range(len(index)):
+                key, _, places = json.loads(lines.readline())
+                members = {
+                    suffix: FileRange(content, f"{name}/{key}.{suffix}", size, index.tar.stamp, offset=offset)
+                    for suffix, (offset, size) in places.items()
+                }
+                yield Record(key, members, f"{name}/{key}")
+        for reason, detail, key in index.rejects:
+            yield Reject(reason, detail, key=key, source=f"{name}/{key}")
+
+
+@contextmanager
+def _workers(tasks: int) -> Iterator[Executor]:
+    # Any start but a fork would run the user's script again.
+    if tasks > 1 and sys.platform == "linux" and can_have_workers():
+        count = min(tasks, usable_cores(), _MAX_PROCESSES)
+        workers: Executor = ProcessPoolExecutor(count, multiprocessing.get_context("fork"))
+    else:
+        workers = ThreadPoolExecutor(min(tasks, usable_cores()))
+    try:
+        yield workers
+    finally:
+        workers.shutdown(cancel_futures=True)
+
+
+class _Entry:
+    """A tar's place in the cache."""
+
+    def __init__(self, tar: StampedFile, expansion: Expansion | None, wants_copy: bool) -> None:
+        self._tar, self._expansion, self._wants_copy = tar, expansion, wants_copy
+        self._limits = current_limits()
+        # One name can mean a bucket on either of two servers.
+        server = getattr(tar.path, "storage_options", {}).get("endpoint_url")
+        self._folder = Path(config.HF_DATASETS_CACHE, "shardsmith-tars", digest([str(tar), server]))
+        self._version = digest([_VERSION, tar.size, tar.stamp])
+        self._copy = self._folder / f"{self._version}.tar"
+        expanded = None if expansion is None else expansion.fingerprint
+        recipe = digest([wants_copy, expanded, self._limits.max_record_bytes])
+        self._index = self._folder / f"{self._version}.{recipe}.index"
+
+    def is_made(self) -> bool:
+        try:
+            return not self._summary()["is_copied"] or self._copy.is_file()
+        except (OSError, ValueError, LookupError, TypeError):
+            return False
+
+    def load(self) -> TarIndex:
+        summary = self._summary()
+        starts = np.fromfile(self._index, "<i8", summary["samples"] + 1, offset=summary["lines_end"])
+        content = StampedFile.at(self._copy) if summary["is_copied"] else self._tar
+        check_growth(str(self._tar), content.size, self._tar.size, USUAL_GROWTH)
+        file = StampedFile.at(self._index)
+        return TarIndex(self._tar, content, file, starts, summary["fingerprint"], summary["rejects"])
+
+    def _summary(self) -> Any:
+        with open(self._index, "rb") as file:
+            file.seek(-8, os.SEEK_END)
+            size = int.from_bytes(file.read(), "little")
+            file.seek(-8 - size, os.SEEK_END)
+            return json.loads(file.read(size))
+
+    def make(self) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        # The ranks of a training job all arrive at once.
+        with FileLock(self._folder.with_suffix(".lock")), using_limits(self._limits), ExitStack() as files:
+            if self.is_made():
+                return
+            file = files.enter_context(open_stream(self._tar.path))
+            compression = compression_of(file)
+            if is_copied := bool(compression or self._wants_copy):
+                if not self._copy.is_file():
+                    stream = (
+                        unpacked(file, compression, str(self._tar), USUAL_GROWTH) if compression else file
+                    )
+                    with atomic_file(self._copy, self._folder / "draft") as copy:
+                        shutil.copyfileobj(stream, copy, 4 << 20)
+                file = files.enter_context(self._copy.open("rb"))
+            with atomic_file(self._index, self._folder / "draft") as index:
+                self._write_index(file, index, is_copied)
+
+    def _write_index(self, file: BinaryIO, index: BinaryIO, is_copied: bool) -> None:
+        size = self._copy.stat().st_size if is_copied else self._tar.size
+        fingerprint = hashlib.sha256(file.read(_PROBE))
+        samples, rejects = _samples(list_members(file, str(self._tar), 0, size))
+        file.seek(max(0, size - _PROBE))
+        fingerprint.update(file.read(_PROBE))
+        starts = [0]
+        for key, places in samples:
+            for part in self._parts(file, key, places, rejects):
+                line = json.dumps([key, part, places], separators=(",", ":")).encode() + b"\n"
+                starts.append(starts[-1] + index.write(line))
+                fingerprint.update(line)
+        index.write(np.array(starts, "<i8").tobytes())
+        counts = {"samples": len(starts) - 1, "lines_end": starts[-1], "is_copied": is_copied}
+        summary = json.dumps({**counts, "fingerprint": fingerprint.hexdigest(), "rejects": rejects}).encode()
+        index.write(summary + len(summary).to_bytes(8, "little"))
+
+    def _parts(self, file: BinaryIO, key: str, places: Places, rejects: list[list[str]]) -> list[int]:
+        if self._expansion is None:
+            return [0]
+        source = f"{self._tar.path.name}/{key}"
+        members = {
+            suffix: _OpenMember(str(self._tar), f"{source}.{suffix}", size, self._tar.stamp, offset, file)
+            for suffix, (offset, size) in places.items()
+        }
+        try:
+            return list(map(int, self._expansion.parts(Record(key, members, source))))
+        except Reject as reject:
+            rejects.append([reject.reason, reject.detail, key])
+        except Filtered:
+            pass
+        return []
+
+
+@dataclass(frozen=True, slots=True)
+class _OpenMember(FileRange):
+    """A member of the tar that is being indexed, which may be remote."""
+
+    file: Any = None
+
+    def read(self) -> bytes:
+        if not self.size:
+            raise Reject("empty_media", f"{self.name} is empty")
+        self.file.seek(self.offset)
+        content: bytes = self.file.read(self.size)
+        return content
+
+
+def _samples(members: Iterable[Member]) -> tuple[list[tuple[str, Places]], list[list[str]]]:
+    """Members join their key's sample wherever they lie, until one that it has already begins another."""
+    samples: list[tuple[str, Places]] = []
+    latest: dict[str, Places] = {}
+    rejects = []
+    broken: dict[int, str] = {}
+    for path, place in members:
+        if not (named := key_and_suffix(path)):
+            continue
+        key, suffix = named
+        if not suffix:
+            rejects.append(["no_suffix", "its name has no suffix, so it is part of no sample", path])
+            continue
+        if key not in latest or suffix in latest[key]:
+            latest[key] = {}
+            samples.append((key, latest[key]))
+        latest[key][suffix] = place or (0, 0)
+        if not place:
+            broken[id(latest[key])] = path
+    whole, limits = [], current_limits()
+    for key, places in samples:
+        if id(places) in broken:
+            rejects.append(["missing_media", f"{broken[id(places)]} links to a file outside the tar", key])
+        elif sum(size for _, size in places.values()) > limits.max_record_bytes:
+            reject = limits.exceeded("max_record_bytes", "the sample")
+            rejects.append([reject.reason, reject.detail, key])
+        else:
+            whole.append((key, places))
+    return whole, rejects

@@ -1,0 +1,149 @@
+"""Other people's tars, local or remote: finding them, and the files and samples in them."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from braceexpand import braceexpand
+
+from ..errors import Reject, ShardsmithError, UsageError
+from ..limits import current_limits
+from ..record import Media
+from ..storage.paths import is_remote, location, open_stream, public_name
+from ..storage.tar import list_members, stream_tar
+from .folders import is_own_output, levels
+from .splits import SPLITS, splits_in
+
+_TAR = re.compile(r"\.(tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz)\Z", re.IGNORECASE)
+# A hidden file is clutter, but samples may well lie under `../` or `.cache/`.
+_CLUTTER = re.compile(
+    r"(\A|/)((\.[^/]*|Thumbs\.db|desktop\.ini)\Z|(__MACOSX|\.ipynb_checkpoints|\.git)(/|\Z))|\A__[^/]*__(/|\Z)"
+)
+# `detect` runs on every source, so it looks at no more than this.
+_PEEK_FOLDERS, _PEEK_MEMBERS = 30, 12
+
+
+def key_and_suffix(path: str) -> tuple[str, str] | None:
+    """A member's sample and its role there, which begins at the name's first dot. None for clutter."""
+    if _CLUTTER.search(path):
+        return None
+    folder, slash, name = path.rpartition("/")
+    stem, _, suffix = name.partition(".")
+    return folder + slash + stem, suffix.lower()
+
+
+@dataclass(frozen=True, slots=True)
+class FileRange(Media):
+    """`size` bytes at `offset` of the file at `path`, such as a tar. Its stamp is that file's."""
+
+    offset: int = 0
+
+    @property
+    def local_path(self) -> None:
+        return None
+
+    def read(self) -> bytes:
+        if not self.size:
+            raise Reject("empty_media", f"{self.name} is empty")
+        current_limits().check("max_record_bytes", self.size, self.name)
+        with open_stream(self.path) as file:
+            file.seek(self.offset)
+            content = file.read(self.size)
+        if len(content) < self.size:
+            raise ShardsmithError(f"{self.path} was cut after it was listed. Fetch it again.")
+        return content
+
+    def stored(self, content: bytes) -> dict[str, Any]:
+        return Media(self.name, self.name).stored(content)
+
+
+def list_tar(tar: Media) -> Iterator[tuple[str, Media]]:
+    """Each file in `tar`, with its path there. Nothing is unpacked, and `tar` may be one of them."""
+    start = tar.offset if isinstance(tar, FileRange) else 0
+    with open_stream(tar.path) as file:
+        for path, place in list_members(file, tar.name, start, start + tar.size):
+            name = f"{tar.name}/{path}"
+            missing = Media(os.path.join(tar.path, path), name)
+            yield path, FileRange(tar.path, name, place[1], tar.stamp, offset=place[0]) if place else missing
+
+
+def tars_matching(pattern: Any, storage_options: Mapping[str, Any] | None = None) -> list[Path]:
+    """The tars that a file, folder, glob or brace pattern names. Files are not checked to exist."""
+    if not isinstance(pattern, str | Path):
+        return _tars_at(location(pattern))
+    if (text := str(pattern)).startswith("pipe:"):
+        raise UsageError(f"{text} is a shell command, which is never run. Give the tars' paths or URLs.")
+    if "://" not in text and os.path.exists(text):
+        return _tars_at(location(text))
+    try:
+        names = list(braceexpand(os.path.expandvars(text), escape=False))
+    except ValueError:
+        raise UsageError(f"The braces in {text} do not pair up. Write them as in {{000..099}}.") from None
+    return [tar for name in names for tar in _globbed(name, storage_options)]
+
+
+def _globbed(name: str, storage_options: Mapping[str, Any] | None) -> list[Path]:
+    path = location(name, storage_options)
+    # In a web address, ? begins the query.
+    if not re.search(r"\*" if name.startswith("http") else r"[*?[]", name):
+        return _tars_at(path)
+    if is_remote(path):
+        root = next(parent for parent in path.parents if not glob.has_magic(str(parent)))
+        found = list(root.glob("/".join(path.parts[len(root.parts) :])))
+    else:
+        found = [location(match) for match in glob.glob(os.path.expanduser(name), recursive=True)]
+    # `shards/*` also matches what lies beside the tars.
+    if not (tars := [tar for tar in found if _TAR.search(tar.name) and not tar.name.startswith(".")]):
+        raise ShardsmithError(f"No tar matches {public_name(name)}. Check the pattern.")
+    return sorted(tars, key=str)
+
+
+def _tars_at(path: Path) -> list[Path]:
+    if (is_remote(path) and _TAR.search(public_name(path))) or not path.is_dir():
+        return [path]
+    if not (tars := sorted(_walk(path), key=lambda tar: tar.parts)):
+        raise ShardsmithError(
+            f"{public_name(path)} holds no tars. Name WebDataset tars, or the OUT of `shardsmith build`."
+        )
+    return tars
+
+
+def _walk(source: Path, most_folders: int | None = None) -> Iterator[Path]:
+    seen = set()
+    for folder in islice(chain.from_iterable(levels(source)), most_folders):
+        yield from (folder.path / name for name in folder.files if _TAR.search(name))
+        # Two links to one folder must not give its samples twice.
+        inner, folder.subfolders = folder.subfolders, []
+        for one in inner:
+            if not _CLUTTER.search(one.path.name) and one.real not in seen and not is_own_output(one.real):
+                seen.add(one.real)
+                folder.subfolders.append(one)
+
+
+def tars_by_split(source: Path) -> dict[str, list[Path]]:
+    """A tar belongs to the split that its name or its nearest folder within `source` says, else to train."""
+    splits: dict[str, list[Path]] = {split: [] for split in SPLITS}
+    for tar in _tars_at(source):
+        named = splits_in("/".join(tar.parts[len(source.parts) :]))
+        splits[named[-1] if named else "train"].append(tar)
+    return {split: tars for split, tars in splits.items() if tars}
+
+
+def tar_suffixes(source: Path) -> set[str]:
+    """For `detect`: the suffixes of the first tar's first members. One that cannot be read has just ""."""
+    suffixes = set()
+    with suppress(OSError, ShardsmithError):
+        tars = _walk(source, _PEEK_FOLDERS) if source.is_dir() else iter([source])
+        if (tar := next(tars, None)) is None or not _TAR.search(tar.name):
+            return set()
+        suffixes.add("")
+        for path, _ in islice(stream_tar(tar), _PEEK_MEMBERS):
+            if named := key_and_suffix(path):
+                suffixes.add(named[1])
+    return suffixes - {""} or suffixes

@@ -1,0 +1,135 @@
+"""Lines of a text file, whatever its encoding, line ends and compression."""
+
+import codecs
+import io
+import json
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import IO, Any, cast
+
+from ..errors import Reject, ShardsmithError, past_limit
+from ..limits import current_limits
+from ..storage.compression import compression_of, unpacked
+from ..storage.paths import open_stream
+
+LARGE = 1 << 24
+"""A row of more characters is measured before it is held in memory."""
+UNDECODABLE = "\udcff"
+"""Stands in `open_text`'s stream for bytes that its encoding does not allow."""
+_WORKBOOKS = {
+    b"PK\x03\x04": "a zip file or a workbook. Unpack it, or save",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save",
+}
+_USUAL_GROWTH = 200
+_LONGEST_AT_A_GLANCE = 1 << 20
+# Around text that was copied from a chat or a README.
+_FENCE = re.compile(r"```\w* *")
+
+codecs.register_error("shardsmith.mark", lambda error: (UNDECODABLE, cast(UnicodeDecodeError, error).end))
+
+
+def encoding_name(value: Any) -> str:
+    try:
+        "".encode(value)
+    except LookupError:
+        raise ValueError("it is no encoding that Python knows; try cp1252, latin-1 or gb18030") from None
+    return codecs.lookup(value).name
+
+
+@contextmanager
+def open_text(path: Path | bytes, name: str, encoding: str | None = None) -> Iterator[IO[str]]:
+    """A file, or its content, as text with `\\n` line ends. Messages call it `name`."""
+    with io.BufferedReader(io.BytesIO(path)) if isinstance(path, bytes) else open_stream(path) as file:
+        if (compression := compression_of(file)) not in (None, "gzip"):
+            raise ShardsmithError(f"{name} is not text but compressed with {compression}. Decompress it.")
+        content = (
+            unpacked(file, "gzip", name, _USUAL_GROWTH) if compression else cast(io.BufferedReader, file)
+        )
+        if (head := content.peek(4)[:4]) in _WORKBOOKS:
+            raise ShardsmithError(f"{name} is not text but {_WORKBOOKS[head]} it as CSV.")
+        # It goes by a byte-order mark or by the zeros in an ASCII character. Either wins over `encoding`.
+        found = json.detect_encoding(head)
+        yield io.TextIOWrapper(
+            content, encoding if encoding and found == "utf-8" else found, "shardsmith.mark"
+        )
+
+
+def read_lines(path: Path | bytes, name: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:
+    """Each line with its number, and without its line end."""
+    for number, line in read_lines_or_none(path, name, encoding):
+        if line is None:
+            raise past_limit(current_limits().exceeded("max_record_bytes", f"{name} line {number}"))
+        yield number, line
+
+
+def filled_lines(path: Path | bytes, name: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:
+    """As `read_lines`, stripped, and without the lines that hold nothing but a spreadsheet's empty cells."""
+    lines = ((number, line.strip()) for number, line in read_lines(path, name, encoding))
+    return ((number, line) for number, line in lines if not is_blank(line, "\t,;|"))
+
+
+def is_blank(line: str, separators: str) -> bool:
+    return not line.strip(f' \t\xa0"{separators}') or bool(_FENCE.fullmatch(line))
+
+
+def read_lines_or_none(
+    path: Path | bytes, name: str, encoding: str | None
+) -> Iterator[tuple[int, str | None]]:
+    """As `read_lines`, with None for a line that is past `--max-record-bytes`."""
+    most = min(LARGE, current_limits().max_record_bytes)
+    with open_text(path, name, encoding) as text:
+        for number, start in enumerate(iter(partial(text.readline, most), ""), 1):
+            line = gather(_whole_line(start, text)) if len(start) == most else start
+            yield number, line and _checked(line, name, number, encoding)
+
+
+def first_lines(path: Path, name: str, encoding: str | None, count: int) -> list[tuple[int, str]]:
+    """For a glance at a file: as `read_lines`, but ending before any line that is very long."""
+    with open_text(path, name, encoding) as text:
+        lines = islice(iter(partial(text.readline, _LONGEST_AT_A_GLANCE), ""), count)
+        short = takewhile(lambda line: len(line) < _LONGEST_AT_A_GLANCE, lines)
+        return [(number, _checked(line, name, number, encoding)) for number, line in enumerate(short, 1)]
+
+
+def _checked(line: str, name: str, number: int, encoding: str | None) -> str:
+    if UNDECODABLE in line:
+        raise wrong_encoding(name, number, encoding)
+    # `cat` leaves a byte-order mark where a file began. DOS ends one with Ctrl-Z, some editors with zeros.
+    return line.lstrip("\ufeff").rstrip("\n\x1a\0")
+
+
+def _whole_line(piece: str, text: IO[str]) -> Iterator[str]:
+    while piece and not piece.endswith("\n"):
+        yield piece
+        piece = text.readline(LARGE)
+    yield piece[:-1]
+
+
+def gather(pieces: Iterable[str]) -> str | None:
+    """All of `pieces`, or None if that is past `--max-record-bytes`. Until it is known, they wait on disk."""
+    room = current_limits().max_record_bytes
+    with tempfile.SpooledTemporaryFile(LARGE) as spool:
+        for piece in pieces:
+            if room >= 0 and (room := room - len(content := piece.encode(errors="surrogatepass"))) >= 0:
+                spool.write(content)
+        spool.seek(0)
+        return spool.read().decode(errors="surrogatepass") if room >= 0 else None
+
+
+def wrong_encoding(name: str, line: int, encoding: str | None) -> ShardsmithError:
+    return ShardsmithError(
+        f"{name} line {line} is not {encoding or 'UTF-8'} text. Pass --encoding NAME with the encoding "
+        "that it was saved in, such as cp1252."
+    )
+
+
+def check_text(text: str | None) -> str:
+    """A transcript, or `Reject` if it is empty."""
+    if not text or text.isspace():
+        raise Reject("empty_text", "the sentence is empty")
+    return text

@@ -1,0 +1,109 @@
+"""Reads a folder of MMPT's shards that has no manifest, such as one that MMPT wrote."""
+
+import glob
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..corpus.splits import find_split
+from ..errors import ShardsmithError, logger
+from ..formats.mmpt import FEATURES, META, NO_TOKEN, TIMES, TOKENS, tensor_file
+from ..storage.columns import Sample
+from ..storage.pickles import load_plain
+from .rows import OPEN_SHARDS, Rows
+
+
+def mmpt_splits(folder: Path) -> list[str]:
+    return sorted(path.name.removesuffix(META) for path in folder.glob(f"[!.]*{META}"))
+
+
+class MmptRows(Rows):
+    """A row's key is its video's id. Of two rows with one id `get` gives the last, as MMPT does."""
+
+    def __init__(self, folder: Path, split: str) -> None:
+        name = find_split(split, mmpt_splits(folder), folder, ShardsmithError)
+        self._shards = _load_meta(folder / f"{name}{META}")
+        super().__init__(folder, name, [len(videos) for _, videos in self._shards])
+        self._caption_prefix = self._find_captions() if self._shards else None
+
+    def _row(self, shard: int, at: int) -> Sample:
+        tensors = self._open_shard(shard)
+        items = {name: data[starts[at] : starts[at + 1]] for name, (data, starts) in tensors.items()}
+        row = {"key": self._shards[shard][1][at], "features": items[FEATURES]}
+        if TOKENS in items:
+            row["start"], row["end"] = items[TIMES].T.tolist()
+            row["token_ids"] = [tokens[tokens != NO_TOKEN].tolist() for tokens in items[TOKENS]]
+        return row
+
+    def _get(self, key: str) -> Sample | None:
+        return self[self._positions[key]] if key in self._positions else None
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {video: at for at, video in enumerate(video for _, videos in self._shards for video in videos)}
+
+    @cached_property
+    def _open_shard(self) -> Callable[[int], dict[str, tuple[np.ndarray, np.ndarray]]]:
+        prefixes = {FEATURES: ""}
+        if self._caption_prefix is not None:
+            prefixes |= dict.fromkeys([TIMES, TOKENS], self._caption_prefix)
+
+        def open_shard(shard: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+            return {name: self._open_tensor(shard, name, prefix) for name, prefix in prefixes.items()}
+
+        # Each of NumPy's maps keeps a file open.
+        return lru_cache(OPEN_SHARDS // len(prefixes))(open_shard)
+
+    def _open_tensor(self, shard: int, tensor: str, prefix: str) -> tuple[np.ndarray, np.ndarray]:
+        number, videos = self._shards[shard]
+        data_path, starts_path = (
+            self._out / (prefix + tensor_file(self._split, number, tensor, part))
+            for part in ("data", "starts")
+        )
+        data, starts = _map(data_path), _map(starts_path).copy()
+        fits = data.ndim and starts.dtype.kind in "iu" and starts.shape == (len(videos) + 1,)
+        if not fits or starts[0] != 0 or starts[-1] != len(data) or (starts[1:] < starts[:-1]).any():
+            raise ShardsmithError(
+                f"{starts_path} does not divide {data_path.name} among the {len(videos):,} videos that "
+                f"{self._split}{META} names. They may come from different runs: write the shards again."
+            )
+        if tensor != FEATURES and (data.ndim != 2 or (tensor == TIMES and data.shape[1] != 2)):
+            raise ShardsmithError(f"{data_path} has the shape {data.shape}. Write the captions again.")
+        return data, starts
+
+    def _find_captions(self) -> str | None:
+        ending = tensor_file(self._split, self._shards[0][0], TOKENS, "data")
+        names = (path.name for path in self._out.glob(f"[!.]*.{glob.escape(ending)}"))
+        prefixes = sorted(name.removesuffix(ending) for name in names)
+        if len(prefixes) > 1:
+            logger.warning(
+                "%s holds several sets of captions. Those named %s* are read.", self._out, prefixes[0]
+            )
+        return prefixes[0] if prefixes else None
+
+
+def _load_meta(path: Path) -> list[tuple[int, list[str]]]:
+    """Each shard's number, and its videos."""
+    content = path.read_bytes()
+    try:
+        meta: Any = load_plain(BytesIO(content))
+        if not isinstance(meta, dict) or not all(_is_shard(*item) for item in meta.items()):
+            raise ValueError("it does not map shard numbers to lists of ids")
+    except ValueError as error:
+        raise ShardsmithError(f"{path} cannot be read: {error}. Write the shards again.") from None
+    return sorted(meta.items())
+
+
+def _is_shard(number: Any, videos: Any) -> bool:
+    return isinstance(number, int) and isinstance(videos, list) and set(map(type, videos)) <= {str}
+
+
+def _map(path: Path) -> np.ndarray:
+    try:
+        return np.asarray(np.lib.format.open_memmap(path, "r"))
+    except Exception as error:  # NumPy lets the errors of Python's tokeniser and parser through
+        raise ShardsmithError(f"{path} is missing, cut or damaged ({error}). Restore it.") from None

@@ -1,0 +1,55 @@
+"""Finds the dataset that a user names: a built folder, or the repo that one was pushed to."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..errors import ShardsmithError
+from ..formats.receipts import STATE_FOLDER
+from ..storage.paths import location, using_storage_options
+from .card_text import CardText, read_card
+from .manifest import CARD, Manifest
+
+PUSHED_FOLDER = "__shards__"
+
+
+def info(out: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """What `shardsmith info --json` prints about the dataset in `out`."""
+    with opened(out, storage_options) as folder:
+        return Manifest.of(folder).summary()
+
+
+@contextmanager
+def opened(out: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> Iterator[Path]:
+    """The dataset's folder. Within this, a fault of the storage is explained."""
+    try:
+        with using_storage_options(storage_options):
+            folder = location(out)
+            yield folder if (folder / STATE_FOLDER).exists() else _pushed_version(folder) or folder
+    except OSError as error:
+        raise ShardsmithError(f"{out} cannot be read: {error}") from error
+
+
+def _pushed_version(folder: Path) -> Path | None:
+    """The version that a repo's card names. `folder` is the repo, or a config's folder in it."""
+    is_config = folder.parent.name == PUSHED_FOLDER
+    repo = folder.parent.parent if is_config else folder
+    configs = CardText.parse(read_card(repo / CARD)).header.get("configs")
+    versions = {}
+    for config in configs if isinstance(configs, list) else []:
+        match config:
+            case {"data_files": [{"path": str(path)}, *_]} if (
+                path.startswith(f"{PUSHED_FOLDER}/") and path.count("/") > 2
+            ):
+                _, name, version, _ = path.split("/", 3)
+                versions[name] = repo / PUSHED_FOLDER / name / version
+    if is_config or len(versions) != 1:
+        name = folder.name if is_config else "default"
+        if versions and name not in versions:
+            raise ShardsmithError(
+                f"Name a config as {repo / PUSHED_FOLDER}/NAME, with one of: {', '.join(versions)}."
+            )
+        return versions.get(name)
+    return next(iter(versions.values()))

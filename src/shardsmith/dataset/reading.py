@@ -1,0 +1,91 @@
+"""Reads a built dataset by position or key, the same from every format."""
+
+import os
+from collections.abc import Callable, Mapping
+from functools import cached_property, lru_cache
+from itertools import accumulate
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+from ..formats.base import Block, ShardReader
+from ..formats.receipts import STATE_FOLDER
+from ..formats.tar_shards import TarReader
+from ..storage.columns import Sample, value_at
+from ..storage.paths import is_remote
+from .manifest import Manifest
+from .mmpt_folder import MmptRows, mmpt_splits
+from .opening import opened
+from .rows import OPEN_SHARDS, Rows, locate
+from .stored import StoredSplit
+
+
+def read(
+    out: str | os.PathLike[str],
+    split: str = "train",
+    *,
+    decode: bool = True,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Rows:
+    """The rows of one split of the dataset in `out`. With `decode=False`, media stay bytes.
+
+    `out` may be a URL. It may also be a local folder of MMPT's shards, whatever wrote them.
+    """
+    with opened(out, storage_options) as folder:
+        if not is_remote(folder) and not (folder / STATE_FOLDER).exists():
+            for shards in filter(mmpt_splits, [folder, folder / "data"]):
+                if (shards.parent / STATE_FOLDER).is_dir():
+                    # Raises if these shards are those of a build that has not finished.
+                    Manifest.of(shards.parent)
+                return MmptRows(shards, split)
+        return _BuiltRows(StoredSplit(folder, split, decode))
+
+
+class _BuiltRows(Rows):
+    def __init__(self, stored: StoredSplit) -> None:
+        super().__init__(stored.out, stored.name, (receipt.rows for receipt in stored.receipts))
+        self._stored = stored
+
+    def _row(self, shard: int, at: int) -> Sample:
+        reader, _, starts = self._open_shard(shard)
+        if isinstance(reader, TarReader):
+            return self._stored.finish(reader.read_sample(at))
+        block, at = locate(starts, at)
+        batch, features = self._read_block(shard, block), self._stored.features
+        return self._stored.finish({name: value_at(batch[name], at, kind) for name, kind in features.items()})
+
+    def _get(self, key: str) -> Sample | None:
+        hashes, positions = self._key_hashes
+        # A key is its name with some characters percent-encoded. The row with that very key comes first.
+        for name, spell in ((unquote(key), str), (key, unquote)):
+            for at in positions[hashes.searchsorted(hash(name)) : hashes.searchsorted(hash(name), "right")]:
+                if spell((row := self[at])["key"]) == key:
+                    return row
+        return None
+
+    @cached_property
+    def _key_hashes(self) -> tuple[np.ndarray, np.ndarray]:
+        indexes = map(self._stored.index, range(len(self._stored.receipts)))
+        keys = (key for index in indexes for _, keys in index for key in keys)
+        hashes = np.fromiter(map(hash, map(unquote, keys)), np.int64, len(self))
+        self._stored.check_not_rebuilt()
+        positions = hashes.argsort()
+        return hashes[positions], positions
+
+    @cached_property
+    def _open_shard(self) -> Callable[[int], tuple[ShardReader, list[Block], list[int]]]:
+        def open_shard(shard: int) -> tuple[ShardReader, list[Block], list[int]]:
+            blocks = [block for block, _ in self._stored.index(shard)]
+            return self._stored.open(shard), blocks, [0, *accumulate(block.rows for block in blocks)]
+
+        return lru_cache(OPEN_SHARDS)(open_shard)
+
+    @cached_property
+    def _read_block(self) -> Callable[[int, int], pa.RecordBatch]:
+        def read_block(shard: int, block: int) -> pa.RecordBatch:
+            reader, blocks, _ = self._open_shard(shard)
+            return reader.read_block(blocks[block])
+
+        return lru_cache(2)(read_block)

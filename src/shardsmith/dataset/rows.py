@@ -1,0 +1,67 @@
+"""What `shardsmith.read` returns, wherever the rows are stored."""
+
+import abc
+import operator
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, SupportsIndex, overload
+
+from ..storage.columns import Sample
+
+OPEN_SHARDS = 256
+
+
+class Rows(Sequence[Sample]):
+    """A split: `len(rows)`, `rows[i]`, `rows.get(key)` and iteration. It serves as a PyTorch dataset."""
+
+    def __init__(self, out: Path, split: str, shard_lengths: Iterable[int]) -> None:
+        self._out, self._split = out, split
+        self._starts = [0, *accumulate(shard_lengths)]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    @overload
+    def __getitem__(self, position: SupportsIndex) -> Sample: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[Sample]: ...
+    def __getitem__(self, position: SupportsIndex | slice) -> Sample | list[Sample]:
+        if isinstance(position, slice):
+            return [self[at] for at in range(len(self))[position]]
+        at = operator.index(position)
+        if not -len(self) <= at < len(self):
+            raise IndexError(f"There is no row {at}: {self._split} has {len(self)}.")
+        return self._row(*locate(self._starts, at % len(self)))
+
+    def __iter__(self) -> Iterator[Sample]:
+        return (self[at] for at in range(len(self)))
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """The row with this key, or `default`. The name that a key was made from finds it too."""
+        return (self._get(key) if isinstance(key, str) else None) or default
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} rows of {self._split} in {self._out}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Open files and string hashes, which cached properties keep, hold only in this process.
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }
+
+    @abc.abstractmethod
+    def _row(self, shard: int, at: int) -> Sample: ...
+
+    @abc.abstractmethod
+    def _get(self, key: str) -> Sample | None: ...
+
+
+def locate(starts: list[int], position: int) -> tuple[int, int]:
+    """The part that holds `position`, and the position within it."""
+    part = bisect_right(starts, position) - 1
+    return part, position - starts[part]

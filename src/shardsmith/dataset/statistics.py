@@ -1,0 +1,35 @@
+"""A shard's statistics: an Arrow stream with a row for each of its rows, which the report adds up.
+
+The hashes are 64 bits of XXH3, with 0 for "none". Every other column is a list, since a row may have any
+number of images, or no duration.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from ..storage.paths import open_stream
+
+CONTENT = "content"
+"""The hash of the row's source: its media, and its other values but for names."""
+MEDIA = "media"
+"""The hash of all of its source media together."""
+SPEAKER = "speaker"
+FILES = "files"
+"""The hash of each source file, or of each cut of a recording."""
+RECORDINGS = "recordings"
+"""The hash of each recording that the row is cut from."""
+
+HASH_FIELDS = [
+    *(pa.field(name, pa.uint64()) for name in (CONTENT, MEDIA, SPEAKER)),
+    *(pa.field(name, pa.list_(pa.uint64())) for name in (FILES, RECORDINGS)),
+]
+MEASURE_PREFIX, MEASURE_TYPE = "measure:", pa.list_(pa.float32())
+CLASS_PREFIX, CLASS_TYPE = "class:", pa.list_(pa.string())
+"""After the prefix comes a column's name. A `ClassLabel` is held as its number."""
+
+
+def read_statistics(path: Path) -> Iterator[pa.RecordBatch]:
+    with open_stream(path) as file:
+        yield from pa.ipc.open_stream(file)

@@ -1,0 +1,225 @@
+"""Builds shards on Apache Spark, one to a task.
+
+An executor reads the media, writes the shard under a name of its own attempt, and sends back the receipt.
+Only the driver stages a shard, so a retried or speculative attempt can overwrite nothing.
+"""
+
+import os
+import pickle
+import re
+import shutil
+import sys
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ..building.handover import encoded_by_workers
+from ..building.listing import Listing
+from ..building.plan import PlannedShard, plan_blocks
+from ..building.run import Build
+from ..building.samples import Pipeline
+from ..building.shards import encode_blocks, write_shard
+from ..errors import ShardsmithError, UsageError
+from ..formats.base import Format
+from ..formats.receipts import Receipt
+from ..storage.paths import for_each, is_remote, open_stream
+from ..workers import scripts
+from ..workers.pool import keep_freed_memory
+
+_POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class _Work:
+    """What all tasks share. `folder` is where the driver and the executors leave files for each other."""
+
+    pipeline: Pipeline
+    format: Format
+    folder: Path
+    timeout: float | None
+
+    def build(self, number: int) -> Receipt:
+        task = self.folder / f"task-{number}"
+        if not task.exists():
+            raise ShardsmithError(
+                f"An executor cannot see {self.folder}. OUT and SOURCE must be on storage that all share."
+            )
+        attempt = uuid.uuid4().hex
+        with tempfile.TemporaryDirectory(dir=None if is_remote(self.folder) else self.folder) as scratch:
+            shard = _take_task(task, Path(scratch))
+            encode = partial(encode_blocks, self.pipeline, self.format)
+            tasks = plan_blocks(shard.records, self.pipeline.features)
+            # In a process of its own, or a decoder's crash would fail every attempt, and then the job.
+            with encoded_by_workers(encode, tasks, 1, Path(scratch), self.timeout) as blocks:
+                written = write_shard(shard, blocks, self.format, Path(scratch))
+            return written.seal(lambda role: self.folder / f"{attempt}.{role}")
+
+
+def build_on_spark(build: Build, shards: list[PlannedShard]) -> None:
+    from pyspark import cloudpickle
+
+    settings, folder = build.settings, build.workspace.shared_scratch
+    rows = {shard.fingerprint: len(shard.records) for shard in shards}
+    _hand_out(shards, folder)
+    with spark_context(settings.master, settings.num_proc) as context, ThreadPoolExecutor(1) as submitter:
+        shared = _Work(build.job.pipeline, build.format, folder, settings.sample_timeout)
+        work = context.broadcast((scripts.loaded_sources(), cloudpickle.dumps(shared)))
+        # An accumulator reaches the driver when each task ends; a result only when all have.
+        outcomes = context.accumulator([], _Lists())
+        group = f"shardsmith-{uuid.uuid4().hex}"
+
+        def submit() -> None:
+            context.setJobGroup(group, f"Build {len(shards):,} shards", interruptOnCancel=True)
+            context.range(len(shards), numSlices=len(shards)).foreach(partial(_run_task, work, outcomes))
+
+        job = submitter.submit(submit)
+        try:
+            with build.progress(shards) as bar:
+                for receipt in _as_they_finish(job, lambda: outcomes.value):
+                    build.keep(
+                        receipt,
+                        {role: folder / file.path for role, file in receipt.files.items()}.__getitem__,
+                    )
+                    bar.show_rejects(build.rejected)
+                    bar.update(rows[receipt.fingerprint])
+        finally:
+            # A job that is only just being submitted escapes the first cancellation.
+            while not job.done():
+                context.cancelJobGroup(group)
+                wait([job], _POLL_SECONDS)
+            work.destroy()
+
+
+def _hand_out(shards: Sequence[PlannedShard], folder: Path) -> None:
+    """Tasks are files, so that the driver's JVM holds a number for each shard, and no record."""
+
+    def write_task(number: int) -> None:
+        with (folder / f"task-{number}").open("wb") as task:
+            pickle.dump(shard := shards[number], task)
+            # On a shared disk the listing is in reach as it is.
+            if is_remote(folder):
+                task.writelines(_pickled_records(shard.records))
+
+    for_each(folder, write_task, range(len(shards)))
+
+
+def _pickled_records(records: Listing) -> Iterator[bytes]:
+    with open(records.spool, "rb") as spool:
+        for offset in records.entries["offset"]:
+            spool.seek(offset)
+            yield pickle.dumps(pickle.load(spool), pickle.HIGHEST_PROTOCOL)
+
+
+def _take_task(path: Path, scratch: Path) -> PlannedShard:
+    with open_stream(path) as task:
+        shard: PlannedShard = pickle.load(task)
+        if not is_remote(path):
+            return shard
+        entries = shard.records.entries.copy()
+        with open(scratch / "records", "wb") as spool:
+            for entry in entries:
+                entry["offset"] = spool.tell()
+                pickle.dump(pickle.load(task), spool, pickle.HIGHEST_PROTOCOL)
+    return replace(shard, records=replace(shard.records, spool=scratch / "records", entries=entries))
+
+
+@lru_cache(1)
+def _unpickled(pickled: bytes) -> _Work:
+    """An executor's Python serves task after task, and a tokenizer takes a tenth of a second to load."""
+    keep_freed_memory()
+    work: _Work = pickle.loads(pickled)
+    return work
+
+
+def _run_task(work: Any, outcomes: Any, number: int) -> None:
+    sources, pickled = work.value
+    scripts.provide(sources)
+    try:
+        outcomes.add([_unpickled(pickled).build(number)])
+    except ShardsmithError as error:
+        # Another attempt would end the same way. Any other error is left for Spark to retry.
+        outcomes.add([" ".join([str(error), *getattr(error, "__notes__", [])])])
+
+
+def _as_they_finish(job: Any, outcomes: Callable[[], list[Receipt | str]]) -> Iterator[Receipt]:
+    taken, seen, is_over = 0, set(), False
+    while not is_over:
+        is_over = bool(wait([job], _POLL_SECONDS).done)
+        for outcome in outcomes()[taken:]:
+            taken += 1
+            if isinstance(outcome, str):
+                raise ShardsmithError(outcome)
+            if outcome.fingerprint not in seen:
+                seen.add(outcome.fingerprint)
+                yield outcome
+    if error := job.exception():
+        causes = re.findall(r"^\w*Error: .*|Job aborted.*", str(error), re.MULTILINE)
+        cause = next((line for line in causes if not line.startswith("Job")), causes[0] if causes else error)
+        raise ShardsmithError(
+            f"The Spark job failed: {cause}. Executors need Shardsmith, and access to SOURCE and OUT. "
+            "Run the same command again to continue."
+        ) from error
+
+
+class _Lists:
+    """Spark's AccumulatorParam for a list."""
+
+    def zero(self, value: list[Any]) -> list[Any]:
+        return []
+
+    def addInPlace(self, total: list[Any], more: list[Any]) -> list[Any]:
+        total.extend(more)
+        return total
+
+
+def check_spark_is_installed() -> None:
+    if not find_spec("pyspark"):
+        raise ShardsmithError("--engine spark needs pyspark. Install it with: pip install pyspark")
+    home = os.environ.get("JAVA_HOME")
+    # Under spark-submit, Java is running already.
+    if "PYSPARK_GATEWAY_PORT" not in os.environ and not shutil.which(
+        "java", path=home and os.path.join(home, "bin")
+    ):
+        raise ShardsmithError(
+            "--engine spark needs Java 17 or later. Install it (on Debian: apt install default-jre), "
+            "and put it on PATH or set JAVA_HOME."
+        )
+
+
+@contextmanager
+def spark_context(master: str | None, cores: int | None) -> Iterator[Any]:
+    from pyspark import SparkConf, SparkContext
+
+    if theirs := SparkContext._active_spark_context:
+        if master not in (None, theirs.master):
+            raise UsageError(f"A Spark session on {theirs.master} is running. Stop it, or drop --master.")
+        yield theirs
+        return
+
+    is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+    master = master or (f"local[{cores}]" if cores and not is_submitted else None)
+    settings = SparkConf().setIfMissing("spark.app.name", "shardsmith")
+    settings.setIfMissing("spark.ui.showConsoleProgress", "false")
+    if master:
+        settings.setMaster(master)
+    try:
+        context = SparkContext(conf=settings)
+    except Exception as error:  # py4j has no common base for what Java raises
+        reason = next(iter(str(error).splitlines()[1:2] or [str(error)])).strip(": ")
+        raise ShardsmithError(
+            f"Spark did not start: {reason}. Check --master, and that Java is 17 or later."
+        ) from None
+    # Spark runs `python3`, which on this machine may be another Python than the one that has Shardsmith.
+    if context.master.startswith("local") and "PYSPARK_PYTHON" not in os.environ:
+        context.pythonExec = sys.executable
+    try:
+        yield context
+    finally:
+        context.stop()

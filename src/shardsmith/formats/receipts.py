@@ -1,0 +1,71 @@
+"""A finished shard: its files by role, and its receipt."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
+from typing import Any
+
+STATE_FOLDER = ".shardsmith"
+
+# The roles of a shard's files.
+DATA = "data"
+INDEX = "index"
+REJECTS = "rejects"
+STATISTICS = "statistics"
+LOCAL_ROLES = frozenset({REJECTS, STATISTICS})
+"""No row is read from these, and they are never pushed: they tell of the source and its speakers."""
+
+
+def part_role(role: str, part: int) -> str:
+    """A shard that outgrows its format's limit goes on in further parts, each numbered as a shard."""
+    return f"{role}-{part}" if part else role
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    path: str
+    """Relative to the dataset's folder."""
+    bytes: int
+    sha256: str
+
+    def __post_init__(self) -> None:
+        # A rebuild deletes the files that the old manifest names.
+        path = PureWindowsPath(self.path)
+        if path.anchor or ".." in path.parts:
+            raise ValueError(f"{self.path} lies outside the dataset")
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """A finished shard. If none of its rows survived it has no data file."""
+
+    fingerprint: str
+    rows: int
+    arrow_bytes: int
+    rejected: dict[str, int]
+    filtered: dict[str, int]
+    files: dict[str, StoredFile]
+    notes: dict[str, Any] = field(default_factory=dict)
+    """What `Format.write_dataset_files` learned about all shards, for the card."""
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Receipt":
+        files = {role: StoredFile(**file) for role, file in stored["files"].items()}
+        return cls(**{**stored, "files": files})
+
+    @property
+    def parts(self) -> int:
+        """How many shard numbers it takes: see `part_role`."""
+        return sum(role.startswith(f"{DATA}-") for role in self.files) + 1 if self.rows else 0
+
+    def data_files(self) -> list[StoredFile]:
+        """The files that the format's own readers open."""
+        return [
+            file
+            for role, file in self.files.items()
+            if role not in (INDEX, *LOCAL_ROLES) and not file.path.startswith(f"{STATE_FOLDER}/")
+        ]
+
+
+def paths_of(receipts: Iterable[Receipt]) -> set[str]:
+    return {file.path for receipt in receipts for file in receipt.files.values()}

@@ -1,1 +1,0 @@
-"""Readers of the files that corpora are made of, shared by all builders."""

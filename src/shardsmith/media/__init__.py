@@ -1,0 +1,43 @@
+"""The toolkit for processors: decode, check, resize and encode audio, images and video.
+
+A function that takes a file's content also takes its name, and raises `Reject` with it for a bad file.
+"""
+
+from .audio import check_audio, decode_audio
+from .audio_encoding import as_flac, as_wav
+from .images import (
+    checked_size,
+    decode_image,
+    encode_image,
+    image_size,
+    inspect_image,
+    stated_size,
+    stored_pixels,
+)
+from .segments import AUDIO_SUFFIXES, clip_of, likely_seconds, listed_seconds, segment
+from .video import Frames, read_video
+from .video_pictures import PictureMaker
+from .video_timeline import Timeline
+
+__all__ = [
+    "AUDIO_SUFFIXES",
+    "Frames",
+    "PictureMaker",
+    "Timeline",
+    "as_flac",
+    "as_wav",
+    "check_audio",
+    "checked_size",
+    "clip_of",
+    "decode_audio",
+    "decode_image",
+    "encode_image",
+    "image_size",
+    "inspect_image",
+    "likely_seconds",
+    "listed_seconds",
+    "read_video",
+    "segment",
+    "stated_size",
+    "stored_pixels",
+]

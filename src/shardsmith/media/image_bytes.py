@@ -1,0 +1,83 @@
+"""Takes parts out of a JPEG or PNG file without decoding it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+_START, _END = b"\xff\xd8", b"\xff\xd9"
+_BASELINE_FRAME, _START_OF_SCAN = 0xC0, 0xDA
+# Huffman and quantisation tables, the restart interval, metadata and comments.
+_OTHER_SEGMENTS = {0xC4, 0xDB, 0xDD, *range(0xE0, 0xF0), 0xFE}
+_RESTART, _RESTART_MASK = 0xD0, 0xF8
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_PNG_PIXELS = {b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND"}
+# APP0 and APP14 stay, because they say which colour space the pixels are in.
+_JPEG_METADATA = {*range(0xE1, 0xEE), 0xEF, 0xFE}
+
+
+def without_coded_data(content: bytes) -> bytes:
+    """The header and the end mark of a whole, single-scan baseline JPEG. Any other file stays as it is.
+
+    libjpeg refuses such a file for its header, for data that runs out before a marker, or for a marker that
+    does not belong. Whatever else lies in the coded data, it makes pixels of. So when the first marker after
+    the header is the end of the image, the header alone gets the same verdict as the file, far sooner.
+    """
+    start = _coded_data_start(content)
+    if not start or start >= len(content):
+        return content
+    coded = np.frombuffer(content, np.uint8, offset=start)
+    # 0xFF before a zero is data.
+    is_marker = coded[:-1] == 0xFF
+    is_marker &= coded[1:] != 0
+    for place in is_marker.nonzero()[0].tolist():
+        if (code := content[start + place + 1]) & _RESTART_MASK != _RESTART:
+            return content[:start] + _END if code == _END[1] else content
+    return content
+
+
+def _coded_data_start(content: bytes) -> int | None:
+    at = len(_START)
+    while content.startswith(_START) and at + 4 <= len(content) and content[at] == 0xFF:
+        marker, length = content[at + 1], int.from_bytes(content[at + 2 : at + 4])
+        at += 2 + length
+        if length < 2 or not (marker in _OTHER_SEGMENTS or marker in (_BASELINE_FRAME, _START_OF_SCAN)):
+            return None
+        if marker == _START_OF_SCAN:
+            return at
+    return None
+
+
+def without_metadata(content: bytes) -> Iterator[bytes]:
+    """For when damaged metadata keeps Pillow from intact pixels: with only the EXIF left, then with none."""
+    parts = _png_parts if content.startswith(_PNG_SIGNATURE) else _jpeg_parts
+    size = len(content)
+    for keep_exif in (True, False):
+        if len(bare := b"".join(parts(content, keep_exif))) < size:
+            size = len(bare)
+            yield bare
+
+
+def _png_parts(content: bytes, keep_exif: bool) -> Iterator[bytes]:
+    yield _PNG_SIGNATURE
+    at = len(_PNG_SIGNATURE)
+    while at < len(content):
+        end = at + 12 + int.from_bytes(content[at : at + 4])
+        kind = content[at + 4 : at + 8]
+        if not kind.isalpha() or end > len(content) or kind == b"acTL":
+            # Not a fault of the metadata. An animation stays whole, so that a cut in it still shows.
+            break
+        if kind in _PNG_PIXELS or (keep_exif and kind == b"eXIf"):
+            yield content[at:end]
+        at = end
+    yield content[at:]
+
+
+def _jpeg_parts(content: bytes, keep_exif: bool) -> Iterator[bytes]:
+    at = 2 if content.startswith(b"\xff\xd8") else 0
+    yield content[:at]
+    while at and at + 4 <= len(content) and content[at] == 0xFF and content[at + 1] != _START_OF_SCAN:
+        end = at + 2 + int.from_bytes(content[at + 2 : at + 4])
+        if content[at + 1] not in _JPEG_METADATA or (keep_exif and content.startswith(b"Exif", at + 4)):
+            yield content[at:end]
+        at = end
+    yield content[at:]

@@ -1,0 +1,276 @@
+"""Cuts a segment out of a recording, to the sample, without decoding the recording for each one.
+
+Where time stamps count samples, only the segment is decoded. Any other recording is decoded once in each
+process, into a temporary file. Which way is taken depends on the file and the segment alone.
+"""
+
+import math
+import os
+import tempfile
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import IO, Any, BinaryIO
+
+import av
+import numpy as np
+
+from ..errors import Reject
+from ..limits import current_limits
+from .audio import (
+    MP4,
+    SLACK_SECONDS,
+    cut_short,
+    declared_seconds,
+    interleaved,
+    joined_frames,
+    mono_pieces,
+    open_audio,
+    rejecting_damage,
+)
+from .containers import audio_is_cut, states_frame_count
+
+_PCM_CONTAINERS = ("wav", "w64", "aiff", "au", "nistsphere")
+# A lossy decoder needs some sound before the segment to be in the state that a whole decoding gives it.
+_LEAD_IN_SECONDS = {("flac", "flac"): 0, ("mp3", "mp3float"): 1, ("ogg", "opus"): 1, (MP4, "aac"): 1}
+# Times are rounded, so a last segment may end a little after its recording. Kaldi allows as much.
+_OVERSHOOT_SECONDS = 0.5
+_OPEN_FILES = 16
+_DECODED_RECORDINGS = 64
+_DECODED_BYTES = 2 << 30
+# A few MB of silence can decode to weeks, and fill the disk.
+_LONGEST_DECODED_SECONDS = 24 * 3600
+
+
+@dataclass
+class _Decoded:
+    """A recording as mono float32, in a file that has no name and so outlives no process."""
+
+    file: IO[bytes]
+    rate: int
+    length: int
+
+
+@dataclass
+class _Kept:
+    """What one thread keeps from a segment to the next, the last used last."""
+
+    indexed: OrderedDict[Any, tuple[ExitStack, BinaryIO, Any]] = field(default_factory=OrderedDict)
+    """MP3 and MP4 files, left open since FFmpeg's index of their frames takes long to make."""
+    decoded: OrderedDict[Any, _Decoded | tuple[str, str]] = field(default_factory=OrderedDict)
+    """Or the reason and detail of the recording's reject."""
+    process: int = field(default_factory=os.getpid)
+
+
+_thread = threading.local()
+
+
+def cut_segment(segment: Any) -> tuple[np.ndarray, int]:
+    """A `Segment` as samples x channels, and the recording's own rate."""
+    limits = current_limits()
+    limits.check("max_audio_seconds", segment.seconds or 0, segment.name)
+    # A forked process would share the files' positions with its parent.
+    if not hasattr(_thread, "kept") or _thread.kept.process != os.getpid():
+        _thread.kept = _Kept()
+    kept = _thread.kept
+    with rejecting_damage(segment.recording.name):
+        return _by_seeking(segment, limits, kept) or _from_decoded(segment, limits, kept)
+
+
+def _by_seeking(segment: Any, limits: Any, kept: _Kept) -> tuple[np.ndarray, int] | None:
+    """None if the recording's time stamps cannot be trusted around this segment."""
+    with _opened(segment, kept) as (file, container):
+        stream, kind = container.streams.audio[0], container.format.name
+        codec = stream.codec_context.name if stream.codec_context else ""
+        is_pcm = kind in _PCM_CONTAINERS and codec.startswith("pcm_")
+        if (lead_in := 0 if is_pcm else _LEAD_IN_SECONDS.get((kind, codec))) is None or not stream.rate:
+            return None
+        rate = stream.rate
+        first, last = _span(segment, rate)
+        declared = _stated_seconds(file, container)
+        if declared and segment.start >= declared:
+            raise cut_short(segment.recording.name) if _is_cut(file) else _outside(segment, declared)
+        if segment.end is None:
+            limits.check("max_audio_seconds", declared - segment.start, segment.name)
+
+        pieces, position, held = [], None, 0
+        for at, frame in _placed_frames(container, first - lead_in * rate):
+            is_misplaced = at > max(0, first - lead_in * rate // 2) if position is None else at != position
+            if is_misplaced or frame.sample_rate != rate:
+                return None
+            position = at + frame.samples
+            if position > first:
+                pieces.append(frame)
+                held += frame.samples * frame.format.bytes * frame.layout.nb_channels
+                limits.check("max_record_bytes", held, segment.name)
+            if position >= last:
+                break
+            limits.check("max_audio_seconds", (position - first) / rate, segment.name)
+        if position is None or (kind == "ogg" and not _page_is_in_place(container, position)):
+            return None
+        if position < last:
+            if _is_cut(file) or position / rate < declared - SLACK_SECONDS.get(kind, 0.15):
+                raise cut_short(segment.recording.name)
+            _check_overshoot(segment, position, rate)
+    samples = np.concatenate([interleaved(frame) for frame in joined_frames(pieces)])
+    begins = position - len(samples)
+    samples = samples[first - begins : int(min(last, position)) - begins]
+    return (samples if segment.channel is None else samples[:, [_channel(segment, samples.shape[1])]]), rate
+
+
+@contextmanager
+def _opened(segment: Any, kept: _Kept) -> Iterator[tuple[BinaryIO, Any]]:
+    # A segment near the start is read without a seek, and so needs a file that nothing was read from.
+    is_far_in = segment.start > 2 * max(_LEAD_IN_SECONDS.values())
+    if is_far_in and segment.recording in kept.indexed:
+        kept.indexed.move_to_end(segment.recording)
+        yield kept.indexed[segment.recording][1:]
+        return
+    with ExitStack() as stack:
+        file = stack.enter_context(segment.open_recording())
+        container = stack.enter_context(open_audio(file, segment.recording.name))
+        if is_far_in and container.format.name in ("mp3", MP4):
+            kept.indexed[segment.recording] = stack.pop_all(), file, container
+            if len(kept.indexed) > _OPEN_FILES:
+                kept.indexed.popitem(last=False)[1][0].close()
+        yield file, container
+
+
+def _placed_frames(container: Any, start: int) -> Iterator[tuple[float, av.AudioFrame]]:
+    """The frames from about sample `start` on, each with its first sample. After damage, that is infinite."""
+    stream = container.streams.audio[0]
+    origin, samples_per_tick = stream.start_time or 0, stream.time_base * stream.rate
+    try:
+        if start > 0:
+            container.seek(origin + int(start / samples_per_tick), stream=stream)
+        scale = float(samples_per_tick)
+        is_fresh = start > 0 and stream.codec_context.name == "aac"
+        for frame in _decoded_afresh(container, stream) if is_fresh else container.decode(stream):
+            yield math.inf if frame.pts is None else round((frame.pts - origin) * scale), frame
+    except av.FFmpegError:
+        yield math.inf, av.AudioFrame()
+
+
+def _decoded_afresh(container: Any, stream: Any) -> Iterator[av.AudioFrame]:
+    """AAC draws noise from a generator that no seek resets, so earlier segments would change this one."""
+    decoder = av.CodecContext.create("aac", "r")
+    decoder.extradata = stream.codec_context.extradata
+    for packet in container.demux(stream):
+        yield from decoder.decode(packet)
+
+
+def _page_is_in_place(container: Any, position: float) -> bool:
+    """FFmpeg times an Ogg page by the one before it, so a lost page shows only where the next one ends."""
+    stream, pages = container.streams.audio[0], set()
+    for packet in container.demux(stream):
+        if packet.pts is None:
+            break
+        if packet.pts - (stream.start_time or 0) != position:
+            return False
+        position += packet.duration
+        pages.add(packet.pos)
+        if len(pages) > 1:
+            break
+    return True
+
+
+def _from_decoded(segment: Any, limits: Any, kept: _Kept) -> tuple[np.ndarray, int]:
+    if (key := (segment.recording, segment.channel, limits.max_audio_seconds)) not in kept.decoded:
+        _make_room(kept)
+        try:
+            with rejecting_damage(segment.recording.name):
+                kept.decoded[key] = _decode_whole(segment, limits)
+        except Reject as reject:
+            kept.decoded[key] = reject.reason, reject.detail
+    kept.decoded.move_to_end(key)
+    if isinstance(decoded := kept.decoded[key], tuple):
+        raise Reject(*decoded)
+    first, last = _span(segment, decoded.rate)
+    if last > decoded.length:
+        _check_overshoot(segment, decoded.length, decoded.rate)
+    count = int(min(last, decoded.length)) - first
+    limits.check("max_audio_seconds", (count - 1) / decoded.rate, segment.name)
+    limits.check("max_record_bytes", 4 * count, segment.name)
+    decoded.file.seek(4 * first)
+    return np.frombuffer(decoded.file.read(4 * count), np.float32)[:, None], decoded.rate
+
+
+def _make_room(kept: _Kept) -> None:
+    def held() -> int:
+        return sum(4 * entry.length for entry in kept.decoded.values() if isinstance(entry, _Decoded))
+
+    while len(kept.decoded) >= _DECODED_RECORDINGS or held() > _DECODED_BYTES:
+        if isinstance(oldest := kept.decoded.popitem(last=False)[1], _Decoded):
+            oldest.file.close()
+
+
+def _decode_whole(segment: Any, limits: Any) -> _Decoded:
+    name = segment.recording.name
+    with segment.open_recording() as file, ExitStack() as unless_done:
+        if _is_cut(file):
+            raise cut_short(name)
+        decoded = _Decoded(unless_done.enter_context(tempfile.TemporaryFile()), 0, 0)
+        with open_audio(file, name) as container:
+            stream = container.streams.audio[0]
+            channel = None if segment.channel is None else _channel(segment, stream.channels)
+            for samples, rate in mono_pieces(container.decode(stream), channel):
+                if decoded.rate not in (0, rate):
+                    raise ValueError("its sampling rate changes")
+                decoded.rate, decoded.length = rate, decoded.length + len(samples)
+                if decoded.length > _LONGEST_DECODED_SECONDS * rate:
+                    limits.check("max_audio_seconds", decoded.length / rate, name)
+                decoded.file.write(samples.data)
+            shortest = _stated_seconds(file, container) - SLACK_SECONDS.get(container.format.name, 0.15)
+        if not decoded.length:
+            raise Reject("empty_media", f"{name} holds no sound")
+        # What is missing would shift every later segment away from its text.
+        if decoded.length / decoded.rate < shortest:
+            raise cut_short(name)
+        unless_done.pop_all()
+    return decoded
+
+
+def _stated_seconds(file: BinaryIO, container: Any) -> float:
+    """The length in the header, or 0 where FFmpeg could only guess it from the bit rate."""
+    kind = container.format.name
+    with _keeping_place(file):
+        is_stated = kind in (*_PCM_CONTAINERS, *SLACK_SECONDS) or (kind == "mp3" and states_frame_count(file))
+    return declared_seconds(container) if is_stated else 0
+
+
+def _is_cut(file: BinaryIO) -> bool:
+    with _keeping_place(file):
+        return audio_is_cut(file)
+
+
+@contextmanager
+def _keeping_place(file: BinaryIO) -> Iterator[None]:
+    place = file.tell()
+    yield
+    file.seek(place)
+
+
+def _span(segment: Any, rate: int) -> tuple[int, float]:
+    """The first sample, and the one after the last. Times go to the nearest sample."""
+    first = int(segment.start * rate + 0.5)
+    last = math.inf if segment.end is None else int(segment.end * rate + 0.5)
+    if last == first:
+        raise Reject("empty_media", f"{segment.name} holds no sound")
+    return first, last
+
+
+def _check_overshoot(segment: Any, length: float, rate: int) -> None:
+    if _span(segment, rate)[0] >= length or (segment.end or 0) > length / rate + _OVERSHOOT_SECONDS:
+        raise _outside(segment, length / rate)
+
+
+def _outside(segment: Any, seconds: float) -> Reject:
+    return Reject("bad_segment", f"{segment.name} is not within the recording, which lasts {seconds:.2f} s")
+
+
+def _channel(segment: Any, channels: int) -> int:
+    if segment.channel >= channels:
+        raise Reject("bad_segment", f"{segment.recording.name} has no channel {segment.channel}")
+    return int(segment.channel)

@@ -1,0 +1,199 @@
+"""Decodes chosen frames of a video, and as little else as it can. A file is read by its content."""
+
+import errno
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from io import BytesIO
+from itertools import chain, islice
+from typing import BinaryIO, TypeVar
+
+import av
+import numpy as np
+
+from ..errors import Reject
+from ..limits import current_limits
+from ..record import Media
+from .containers import video_is_cut
+from .ffmpeg import names_its_codec, no_decoder, open_container
+from .video_timeline import PacketTable, Timeline, packets_of
+
+T = TypeVar("T")
+
+# Containers whose index leads straight to a key frame. In the others, packets are read and dropped.
+_INDEXED = ("mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm")
+_PACKETS_WORTH_A_SEEK = 100
+_AMPLE_BYTES = 256 << 20
+
+Frames = Callable[[Sequence[int]], Iterator[av.VideoFrame]]
+"""Gives the frames at indices that rise strictly."""
+
+
+def read_video(media: Media, take: Callable[[Timeline, Frames], T]) -> T:
+    """What `take` makes of the video, which it must read to the end of its frames. Else a `Reject`.
+
+    Frames are counted from packets, without decoding. Should decoding prove that count wrong, `take` is
+    called again with the true one.
+    """
+    with _opened(media) as file, _rejecting(media.name):
+        if video_is_cut(file):
+            raise _cut(media.name)
+        video = _Video(file, media.name)
+        if video.packets.names_frames:
+            with suppress(_Unexpected, av.InvalidDataError):
+                return take(video.timeline, video.decode_needed)
+        with suppress(_Unexpected):
+            return take(video.timeline, video.decode_all)
+        return take(video.timeline, video.decode_all)
+
+
+class _Unexpected(Exception):
+    """The decoder gave other frames than the packets promised."""
+
+
+class _Video:
+    def __init__(self, file: BinaryIO, name: str) -> None:
+        self._file, self._name, self._limits = file, name, current_limits()
+        try:
+            with self._open() as (container, stream):
+                self._check_header(container, stream)
+                self.packets = PacketTable(container, stream)
+        except av.error.MemoryError:
+            # FFmpeg says this of an absurd size in a header too. If memory is truly short, this raises.
+            np.empty(_AMPLE_BYTES, np.uint8)
+            raise Reject("bad_video", f"{name} has a damaged header") from None
+        if self.packets.ends_in_part:
+            raise _cut(name)
+        self._set_timeline(self.packets.timeline())
+
+    def _check_header(self, container: av.container.InputContainer, stream: av.VideoStream) -> None:
+        self._check_size(stream.codec_context)
+        # Elsewhere FFmpeg may guess a length from the bit rate. Matroska's includes the offset of its start.
+        if container.format.name in _INDEXED and container.duration:
+            seconds = (container.duration - max(0, container.start_time or 0)) / av.time_base
+            if stream.duration and stream.time_base:
+                seconds = min(seconds, float(stream.duration * stream.time_base))
+            self._limits.check("max_video_seconds", seconds, self._name)
+
+    def _check_size(self, picture: av.VideoCodecContext | av.VideoFrame) -> None:
+        self._limits.check("max_image_pixels", picture.width * picture.height, f"a frame of {self._name}")
+
+    def decode_needed(self, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
+        wanted = [self.packets.pts_of(index) for index in indices]
+        found = 0
+        for frame in self._decode_runs(self.packets.runs(indices), {*wanted, int(self.packets.pts[-1])}):
+            if found < len(wanted) and frame.pts == wanted[found]:
+                found += 1
+                yield frame
+        if found < len(wanted):
+            raise _Unexpected
+
+    def decode_all(self, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
+        wanted = set(indices)
+        decoded: list[int | None] = []
+        with self._open() as (container, stream):
+            for packet in chain(islice(packets_of(container, stream), self.packets.first_key, None), [None]):
+                for frame in stream.decode(packet):
+                    self._check_size(frame)
+                    if frame.is_corrupt:
+                        raise Reject("bad_video", f"{self._name} is cut or damaged at frame {len(decoded)}")
+                    if len(decoded) in wanted:
+                        yield frame
+                    decoded.append(frame.pts)
+        if len(decoded) != len(self.timeline):
+            self._set_timeline(self.packets.timeline_of(decoded))
+            raise _Unexpected
+
+    def _decode_runs(self, runs: list[range], wanted: set[int]) -> Iterator[av.VideoFrame]:
+        with self._open() as (container, stream):
+            decoder = stream.codec_context
+            can_skip = _can_skip_frames(decoder)
+            packets, position = packets_of(container, stream), 0
+            for run in runs:
+                if run.start - position >= _PACKETS_WORTH_A_SEEK and container.format.name in _INDEXED:
+                    packets, position = self._seek(container, stream, run.start)
+                for packet in chain(islice(packets, run.start - position, run.stop - position), [None]):
+                    if packet is not None and can_skip:
+                        decoder.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
+                    for frame in decoder.decode(packet):
+                        self._check_size(frame)
+                        if frame.is_corrupt:
+                            raise _Unexpected
+                        yield frame
+                decoder.flush_buffers()
+                position = run.stop
+
+    def _seek(
+        self, container: av.container.InputContainer, stream: av.VideoStream, key: int
+    ) -> tuple[Iterator["av.Packet[av.VideoStream]"], int]:
+        """The packets from a key frame or from before it, and the position of the first."""
+        try:
+            container.seek(int(self.packets.pts[key]), stream=stream)
+        except av.FFmpegError:
+            raise _Unexpected from None
+        packets = packets_of(container, stream)
+        first = next(packets, None)
+        if first is None or (position := self.packets.position_of(first.pts, key)) is None:
+            raise _Unexpected
+        return chain([first], packets), position
+
+    def _set_timeline(self, timeline: Timeline) -> None:
+        if not len(timeline):
+            raise Reject("empty_media", f"{self._name} holds no frame")
+        self._limits.check("max_video_seconds", timeline.seconds[-1], self._name)
+        self.timeline = timeline
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[av.container.InputContainer, av.VideoStream]]:
+        self._file.seek(0)
+        with open_container(self._file) as container:
+            stream = container.streams.best("video")
+            if not isinstance(stream, av.VideoStream) or av.stream.Disposition.attached_pic in (
+                stream.disposition
+            ):
+                raise Reject("bad_video", f"{self._name} has no video stream")
+            if not stream.codec_context:
+                if names_its_codec(container, "Video"):
+                    raise no_decoder(self._name)
+                raise Reject("bad_video", f"{self._name} has a header that names no known codec")
+            for other in container.streams:
+                if other.index != stream.index:
+                    other.discard = av.stream.Discard.all
+            # There is a process for each core already, and threads hide a decoder's errors.
+            stream.codec_context.thread_count = 1
+            yield container, stream
+
+
+def _can_skip_frames(decoder: av.VideoCodecContext) -> bool:
+    """Whether the decoder can be told, packet by packet, to drop a frame that no other depends on."""
+    if decoder.name == "hevc":
+        # With several temporal layers, a "non-reference" frame may still serve a higher layer.
+        header = decoder.extradata or b""
+        return len(header) > 21 and header[0] == 1 and header[21] >> 3 & 7 == 1
+    return decoder.name == "h264"
+
+
+def _opened(media: Media) -> BinaryIO:
+    if media.local_path is None:
+        return BytesIO(media.read())
+    # By its descriptor, so that FFmpeg sees no name to guess a format from.
+    return open(os.open(media.local_path, os.O_RDONLY | getattr(os, "O_BINARY", 0)), "rb")
+
+
+@contextmanager
+def _rejecting(name: str) -> Iterator[None]:
+    try:
+        yield
+    except av.error.DecoderNotFoundError:
+        raise no_decoder(name) from None
+    except MemoryError:
+        raise
+    except (av.FFmpegError, OSError) as error:
+        # PyAV passes on the file's own errors. Of those, only a seek to nowhere is the video's fault.
+        if not isinstance(error, av.FFmpegError) and error.errno != errno.EINVAL:
+            raise
+        raise Reject("bad_video", f"{name} is not a video that decodes ({error.strerror})") from None
+
+
+def _cut(name: str) -> Reject:
+    return Reject("cut_video", f"{name} is cut short: it ends before its header says")

@@ -1,0 +1,45 @@
+"""Patches `datasets` for as long as a builder uses it to read a corpus."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partialmethod
+from typing import Any
+from zipfile import ZipFile
+
+import datasets
+from datasets.utils.py_utils import temporary_assignment
+
+from ..corpus.folders import is_own_output
+
+_IN_ZIP = re.compile(r"zip://(.+?)::(.+)")
+
+
+@contextmanager
+def stock_datasets() -> Iterator[None]:
+    """Within this, `datasets` needs no codec to prepare media, and does not see the running build's OUT."""
+    stock_resolve = datasets.data_files.resolve_pattern
+
+    def resolve(pattern: str, *args: Any, **kwargs: Any) -> list[str]:
+        # It would prefer the shards in an OUT within the folder, since their names say a split.
+        if files := [path for path in stock_resolve(pattern, *args, **kwargs) if not is_own_output(path)]:
+            return files
+        raise FileNotFoundError(f"Unable to find '{pattern}'")
+
+    def encode(feature: Any, stock: Callable[[Any, Any], Any], value: Any) -> Any:
+        # It imports torchcodec even to note a file's path, and a path into a zip is of no use later.
+        if isinstance(value, str):
+            inside = _IN_ZIP.fullmatch(value)
+            content = inside and open_zip(inside[2]).read(inside[1].lstrip("/"))
+            return {"bytes": content, "path": inside[1] if inside else value}
+        if isinstance(value, dict) and value.keys() <= {"bytes", "path"}:
+            return {"bytes": value.get("bytes"), "path": value.get("path")}
+        return stock(feature, value)
+
+    with ExitStack() as stack:
+        open_zip = cache(lambda path: stack.enter_context(ZipFile(path)))
+        stack.enter_context(temporary_assignment(datasets.data_files, "resolve_pattern", resolve))
+        for kind in (datasets.Audio, datasets.Image, datasets.Video):
+            replacement = partialmethod(encode, kind.encode_example)
+            stack.enter_context(temporary_assignment(kind, "encode_example", replacement))
+        yield

@@ -1,0 +1,113 @@
+"""Names that a release had, forwarded to where their code lives now. New code uses none of them.
+
+Targets are looked up by name when they are called, since some lie in the builder scripts above this package.
+"""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from pkgutil import resolve_name
+from types import ModuleType
+from typing import Any
+
+from .errors import Reject, past_limit
+
+_MODULES = {
+    "shardsmith.processors.audio_decoding": "shardsmith.media.audio",
+    "shardsmith.processors.image_decoding": "shardsmith.media.images",
+    "shardsmith.processors.video_decoding": "shardsmith.media.video",
+}
+
+
+class MovedModules:
+    """A finder for `sys.meta_path`."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name in _MODULES else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None: ...
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = import_module(_MODULES[module.__name__])
+
+
+def _call(target: str, *arguments: Any, **keywords: Any) -> Any:
+    return resolve_name(f"shardsmith.{target}")(*arguments, **keywords)
+
+
+class ReleasedMethods:
+    """A base of `Builder`."""
+
+    def download_media(self, rows: Iterable[Any]) -> Any:
+        return _call("corpus:download_media", rows)
+
+    def find_json(self: Any, pattern: str) -> Any:
+        return _call("builders.sharegpt.files:find_json", self.source, pattern)
+
+    def find_tars(self: Any) -> Any:
+        return _call("corpus:tars_by_split", self.source)
+
+    def group_by_split(self: Any, places: Iterable[Path]) -> Any:
+        return _call("corpus:group_by_split", places, self.source)
+
+    @staticmethod
+    def has_json(source: Path, pattern: str) -> Any:
+        return _call("builders.sharegpt.files:has_json", source, pattern)
+
+    @staticmethod
+    def json_text(value: Any) -> Any:
+        return _call("corpus:json_text", value)
+
+    @staticmethod
+    def list_folder(folder: Path, most: int | None = None) -> Any:
+        return _call("corpus:list_folder", folder, most)
+
+    def list_tar(self: Any, tar: Any) -> Any:
+        return _call(
+            "corpus:list_tar",
+            tar if hasattr(tar, "stamp") else _call("record:Media.at", str(tar), self.label(tar)),
+        )
+
+    @staticmethod
+    def load_member(media: Any) -> Any:
+        return _call("corpus:load_member", media)
+
+    @staticmethod
+    def read_audio_lists(source: Path) -> Any:
+        return _call("builders.speech_table.lists:AudioLists", source)
+
+    def read_captions(self: Any, path: Path, tokenizer: str | None = None) -> Any:
+        return _call("builders.video_features.captions:Captions", path, self.encoding, tokenizer)
+
+    @staticmethod
+    def read_class_tree(source: Path, encoding: str | None = None) -> Any:
+        return _call("builders.image_folder.class_tree:ClassTree", source, encoding)
+
+    @staticmethod
+    def read_hf_dataset(source: Path, config: str | None = None, revision: str | None = None) -> Any:
+        return _call("builders.hf_dataset.stock:StockDataset", source, config, revision)
+
+    def read_json_members(self: Any, path: Path) -> Iterator[tuple[str, Any]]:
+        for name, value in _call("corpus:read_json_members", path, self.label(path), self.encoding):
+            if isinstance(value, Reject):
+                raise past_limit(value)
+            yield name, value
+
+    @staticmethod
+    def read_people(source: Path) -> Any:
+        return _call("builders.people.files:PeopleFiles", source)
+
+    @staticmethod
+    def segment(
+        recording: Any, start: Any, *, end: Any = None, duration: Any = None, channel: int | None = None
+    ) -> Any:
+        return _call("media:segment", recording, start, end=end, duration=duration, channel=channel)
+
+    def tar_samples(self: Any, tars: Sequence[Path]) -> Any:
+        return _call("corpus:tar_samples", tars, self.source)
+
+    @staticmethod
+    def tar_suffixes(source: Path) -> Any:
+        return _call("corpus:tar_suffixes", source)

@@ -1,0 +1,89 @@
+"""NumPy's `.npy` and `.npz` files, read without copying their values and without running a pickle."""
+
+import math
+import zipfile
+from collections.abc import Collection
+from functools import lru_cache
+from io import BytesIO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from ..errors import Reject
+from ..limits import current_limits
+from .pickles import parse_pickle
+
+_LENGTH_AT = npy.MAGIC_LEN
+
+
+def parse_npy(content: bytes, name: str) -> np.ndarray:
+    """A read-only view of the array in `content`. All but one whole array of plain values is rejected."""
+    if not content.startswith(npy.MAGIC_PREFIX):
+        raise Reject("bad_array", f"{name} is not a .npy file")
+    length_end = _LENGTH_AT + (2 if content[_LENGTH_AT - 2 : _LENGTH_AT - 1] == b"\x01" else 4)
+    start = length_end + int.from_bytes(content[_LENGTH_AT:length_end], "little")
+    try:
+        shape, is_fortran, dtype = _parse_header(content[:start])
+    except Exception:  # NumPy lets the errors of Python's tokeniser and parser through
+        raise Reject("bad_array", f"{name} has a cut or damaged header") from None
+    if dtype.hasobject:
+        raise Reject("object_array", f"{name} holds pickled Python objects, which are never loaded")
+    wanted, present = math.prod(shape) * dtype.itemsize, len(content) - start
+    if present < wanted:
+        raise Reject("bad_array", f"{name} is cut: it has {present:,} of its {wanted:,} bytes of values")
+    if present > wanted:
+        # Repeated `np.save` to one file does this, and `np.load` silently gives only the first array.
+        raise Reject("bad_array", f"{name} has {present - wanted:,} more bytes after its array")
+    try:
+        return np.ndarray(shape, dtype, content, start, order="F" if is_fortran else "C")
+    except (OverflowError, TypeError, ValueError):
+        raise Reject("bad_array", f"{name} has the impossible shape {shape}") from None
+
+
+# Parsing a header takes as long as reading a small file, and a corpus has few different ones.
+@lru_cache(4096)
+def _parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    file = BytesIO(header)
+    # Version 3 differs from 2 only in the encoding of field names, which plain arrays lack.
+    readers = {1: npy.read_array_header_1_0, 2: npy.read_array_header_2_0, 3: npy.read_array_header_2_0}
+    shape, is_fortran, dtype = readers[npy.read_magic(file)[0]](file)
+    if min(shape, default=0) < 0:
+        raise ValueError(shape)
+    return shape, is_fortran, dtype
+
+
+def parse_npz(content: bytes, name: str, wanted: Collection[str] | None = None) -> dict[str, np.ndarray]:
+    """The file's arrays, or those of `wanted` that it has. The others are not looked at."""
+    try:
+        with zipfile.ZipFile(BytesIO(content)) as archive:
+            members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+            members = {key: member for key, member in members.items() if wanted is None or key in wanted}
+            size = sum(member.file_size for member in members.values())
+            current_limits().check("max_unpacked_bytes", size, name)
+            files = {key: _unpacked(archive, member) for key, member in members.items()}
+    except (MemoryError, Reject):
+        raise
+    except Exception as error:  # zipfile and zlib have many errors of their own
+        raise Reject("bad_array", f"{name} is not a whole .npz file: {error}") from None
+    return {key: _parse_member(file, f"{key} in {name}") for key, file in files.items()}
+
+
+def _unpacked(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    # Only with these two, and only when asked for a size, does zipfile stop at the size that a member states.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError("it is compressed in a way that NumPy does not write")
+    with archive.open(member) as file:
+        return file.read(member.file_size + 1)
+
+
+def _parse_member(content: bytes, name: str) -> np.ndarray:
+    try:
+        return parse_npy(content, name)
+    except Reject as reject:
+        if reject.reason != "object_array":
+            raise
+    file = BytesIO(content)
+    (npy.read_array_header_1_0 if npy.read_magic(file)[0] == 1 else npy.read_array_header_2_0)(file)
+    if not isinstance(array := parse_pickle(file.read(), name), np.ndarray):
+        raise Reject("bad_array", f"{name} is not an array")
+    return array

@@ -1,0 +1,136 @@
+"""Converts between samples and Arrow columns, as the declared features say."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, chain
+from typing import Any
+
+import datasets
+import numpy as np
+import pyarrow as pa
+
+ARRAY_FEATURES = (datasets.Array2D, datasets.Array3D, datasets.Array4D, datasets.Array5D)
+LIST_FEATURES = (datasets.List, datasets.LargeList)
+MEDIA_FEATURES = (datasets.Audio, datasets.Image, datasets.Video)
+
+Sample = dict[str, Any]
+
+
+def to_batch(samples: Sequence[Sample], features: datasets.Features) -> pa.RecordBatch:
+    schema = features.arrow_schema
+    columns = [
+        _to_array([sample[field.name] for sample in samples], features[field.name], field.type)
+        for field in schema
+    ]
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def fixed_array_bytes(feature: Any) -> int:
+    """The size of a value, if the feature is an array of one shape; else 0."""
+    if not isinstance(feature, ARRAY_FEATURES) or None in feature.shape:
+        return 0
+    return int(math.prod(feature.shape) * np.dtype(feature.dtype).itemsize)
+
+
+def approximate_bytes(value: Any) -> int:
+    """About how much memory a sample, or a part of one, takes as Arrow."""
+    if isinstance(value, str):
+        return len(value) if value.isascii() else len(value.encode(errors="surrogatepass"))
+    if isinstance(value, bytes | bytearray):
+        return len(value)
+    if isinstance(value, np.ndarray | memoryview):
+        return value.nbytes
+    if isinstance(value, dict):
+        return sum(map(approximate_bytes, value.values()))
+    if isinstance(value, list | tuple) and value:
+        return 4 * len(value) if isinstance(value[0], int | float) else sum(map(approximate_bytes, value))
+    return 8
+
+
+def as_array(value: Any, feature: Any) -> np.ndarray:
+    """`value` in the feature's dtype. Unlike `datasets`, this refuses a wrong shape."""
+    array = np.ascontiguousarray(value, dtype=feature.dtype)
+    if not has_shape(array, feature):
+        raise ValueError(f"an array has shape {array.shape}, and its feature {feature.shape}")
+    return array
+
+
+def has_shape(array: np.ndarray, feature: Any) -> bool:
+    sizes = zip(array.shape, feature.shape, strict=False)
+    return array.ndim == len(feature.shape) and all(wanted in (None, size) for size, wanted in sizes)
+
+
+def array_column(joined: np.ndarray, starts: Any, mask: pa.Array | None = None) -> pa.Array:
+    """The nested lists in which row `i` is `joined[starts[i] : starts[i + 1]]`, sharing `joined`'s memory."""
+    nested = pa.array(joined.reshape(-1))
+    for axis in range(joined.ndim - 1, 0, -1):
+        offsets = np.arange(math.prod(joined.shape[:axis]) + 1) * joined.shape[axis]
+        nested = pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), nested)
+    return pa.ListArray.from_arrays(pa.array(starts, pa.int32()), nested, mask=mask)
+
+
+def value_at(column: pa.Array, position: int, feature: Any) -> Any:
+    """One value of a column. An array is a read-only NumPy view of the column's memory."""
+    if not column[position].is_valid:
+        return None
+    if isinstance(feature, ARRAY_FEATURES):
+        values = column.storage.slice(position, 1).flatten()
+        length = len(values)
+        for _ in feature.shape[1:]:
+            values = values.flatten()
+        return values.to_numpy(zero_copy_only=False).reshape(length, *feature.shape[1:])
+    if isinstance(feature, dict):
+        return {name: value_at(column.field(name), position, part) for name, part in feature.items()}
+    if isinstance(feature, LIST_FEATURES) and not isinstance(feature.feature, datasets.Value):
+        items = column[position].values
+        return [value_at(items, at, feature.feature) for at in range(len(items))]
+    return column[position].as_py()
+
+
+def _to_array(values: list[Any], feature: Any, arrow_type: pa.DataType) -> pa.Array:
+    missing = [value is None for value in values]
+    mask = pa.array(missing) if any(missing) else None
+    if isinstance(feature, ARRAY_FEATURES):
+        return pa.ExtensionArray.from_storage(arrow_type, _nested_lists(values, feature, mask))
+    if isinstance(feature, dict):
+        parts = [
+            _to_array([value and value.get(field.name) for value in values], feature[field.name], field.type)
+            for field in arrow_type
+        ]
+        return pa.StructArray.from_arrays(parts, fields=list(arrow_type), mask=mask)
+    if isinstance(feature, LIST_FEATURES) and not isinstance(feature.feature, datasets.Value):
+        lists: list[Any] = [[] if value is None else value for value in values]
+        items = _to_array(list(chain.from_iterable(lists)), feature.feature, arrow_type.value_type)
+        offsets = pa.array([0, *accumulate(map(len, lists))], pa.int32())
+        return pa.ListArray.from_arrays(offsets, items, mask=mask).cast(arrow_type)
+    if isinstance(feature, MEDIA_FEATURES):
+        values = [{"bytes": value, "path": None} if isinstance(value, bytes) else value for value in values]
+    elif isinstance(feature, datasets.ClassLabel):
+        values = [value if value is None else feature.encode_example(value) for value in values]
+    return pa.array(values, arrow_type)
+
+
+def _nested_lists(values: list[Any], feature: Any, mask: pa.Array | None) -> pa.Array:
+    nothing = np.empty((0, *feature.shape[1:]), feature.dtype)
+    arrays = [nothing if value is None else as_array(value, feature) for value in values]
+    return array_column(np.concatenate([nothing, *arrays]), [0, *accumulate(map(len, arrays))], mask)
+
+
+def has_feature(feature: Any, kinds: Any) -> bool:
+    """Whether it is one of `kinds`, or holds one at any depth."""
+    if isinstance(feature, dict):
+        return any(has_feature(part, kinds) for part in feature.values())
+    is_list = isinstance(feature, LIST_FEATURES)
+    return has_feature(feature.feature, kinds) if is_list else isinstance(feature, kinds)
+
+
+def type_name(feature: Any) -> str:
+    if isinstance(feature, dict):
+        return f"{{{', '.join(feature)}}}"
+    if hasattr(feature, "shape"):
+        return f"{feature.dtype} {' x '.join(str(size or 'any') for size in feature.shape)}"
+    if hasattr(feature, "feature"):
+        return f"list of {type_name(feature.feature)}"
+    if hasattr(feature, "num_classes"):
+        return f"one of {feature.num_classes:,} classes"
+    return str(feature.dtype if type(feature).__name__ == "Value" else type(feature).__name__.lower())

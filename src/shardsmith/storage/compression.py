@@ -1,0 +1,65 @@
+"""Compressed streams, told by their content and unpacked within the limit on size."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import zlib
+from collections.abc import Callable
+from typing import IO, Any
+
+import pyarrow as pa
+
+from ..errors import ShardsmithError, damaged
+from ..limits import current_limits
+
+_MAGIC = re.compile(rb"(?P<gzip>\x1f\x8b)|(?P<bzip2>BZh\d1AY)|(?P<xz>\xfd7zXZ\0)|(?P<zstd>\x28\xb5\x2f\xfd)")
+_OPENERS: dict[str, Callable[[Any], Any]] = {
+    "gzip": gzip.open,
+    "bzip2": bz2.open,
+    "xz": lzma.open,
+    "zstd": lambda file: pa.CompressedInputStream(file, "zstd"),
+}
+
+
+def compression_of(file: IO[bytes]) -> str | None:
+    """That of what starts at the file's position, which is left as it is."""
+    head = file.read(512)
+    file.seek(-len(head), io.SEEK_CUR)
+    # The name of a tar's first member may begin like a compressed file.
+    return found.lastgroup if (found := _MAGIC.match(head)) and head[257:262] != b"ustar" else None
+
+
+def unpacked(file: IO[bytes], compression: str, name: str, usual_growth: int) -> io.BufferedReader:
+    return io.BufferedReader(_Unpacked(file, compression, name, usual_growth))
+
+
+def check_growth(name: str, size: int, packed_size: int, usual_growth: int) -> None:
+    """A list or a shard may be of any size, so only one that also grows unusually is past the limit."""
+    if size > (limits := current_limits()).max_unpacked_bytes and size > usual_growth * packed_size:
+        raise ShardsmithError(
+            f"{limits.exceeded('max_unpacked_bytes', name)}, and to over {usual_growth} times its own size. "
+            "If it is valid, unpack it or raise the limit."
+        )
+
+
+class _Unpacked(io.RawIOBase):
+    def __init__(self, file: IO[bytes], compression: str, name: str, usual_growth: int) -> None:
+        self._file, self._content = file, _OPENERS[compression](file)
+        self._name, self._usual_growth, self._size = name, usual_growth, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            count: int = self._content.readinto(buffer)
+        except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+            # A decompressor's own OSError has no number. Any other is the storage's.
+            if getattr(error, "errno", None):
+                raise
+            raise damaged(self._name, error) from None
+        self._size += count
+        check_growth(self._name, self._size, self._file.tell(), self._usual_growth)
+        return count

@@ -1,0 +1,175 @@
+"""Paths that may be fsspec URLs. A local one is a `Path`; any other is a `UPath`, which acts like one."""
+
+import io
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, cast
+
+from ..errors import ShardsmithError, UsageError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_URL = re.compile(r"(?!file://)[A-Za-z][\w+.-]+://")
+_PACKAGE_OF = {"s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "abfs": "adlfs", "az": "adlfs"}
+_REQUESTS_AT_ONCE = 16
+_READ_AHEAD_BYTES = 1 << 20
+# The libraries behind fsspec raise errors of their own for a bad address or missing credentials.
+_CLIENT_LIBRARIES = ("aiohttp", "azure", "botocore", "gcsfs", "google", "httpx", "huggingface_hub", "s3fs")
+
+# Not kept in each `Media`, because records are written to disk and these may be secrets.
+_storage_options: ContextVar[Mapping[str, Any]] = ContextVar("storage_options")
+
+
+def parse_storage_options(value: Any) -> dict[str, Any]:
+    options = json.loads(value) if isinstance(value, str) else value
+    if not isinstance(options, Mapping):
+        raise ValueError("it takes a JSON object")
+    return dict(options)
+
+
+@contextmanager
+def using_storage_options(options: Mapping[str, Any] | None) -> Iterator[None]:
+    """Within this, `location` opens URLs with `options`, and a storage client's error is an OSError."""
+    token = _storage_options.set(options or {})
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError) or not type(error).__module__.startswith(_CLIENT_LIBRARIES):
+            raise
+        raise OSError(
+            f"{str(error).rstrip('.')}. Check the URL, the credentials and --storage-options"
+        ) from error
+    finally:
+        _storage_options.reset(token)
+
+
+def is_url(text: str) -> bool:
+    return _URL.match(text) is not None
+
+
+def location(value: Any, storage_options: Mapping[str, Any] | None = None) -> Path:
+    """The absolute path or URL that a user named. Options may be grouped by protocol: `{"s3": {...}}`."""
+    if hasattr(value, "storage_options") and not isinstance(value, Path):
+        return cast(Path, value)
+    # Usually a shell variable that is not set.
+    if not (text := os.fspath(value)):
+        raise UsageError("A path is empty. Name a folder, or . for the current one.")
+    if not is_url(text):
+        return Path(os.path.abspath(os.path.expanduser(text.removeprefix("file://"))))
+    from fsspec.registry import known_implementations
+    from upath import UPath
+
+    protocol = text.partition("://")[0]
+    options = storage_options or _storage_options.get({})
+    if options and all(
+        name in known_implementations and isinstance(part, Mapping) for name, part in options.items()
+    ):
+        options = options.get(protocol, {})
+    try:
+        # Listings that fsspec remembers would hide what another process wrote.
+        path = UPath(text.rstrip("/"), **{"use_listings_cache": False, **options})
+        _ = path.fs
+    except ImportError as error:
+        remedy = f"pip install {_PACKAGE_OF[protocol]}" if protocol in _PACKAGE_OF else error
+        raise ShardsmithError(f"{protocol}:// needs a package that is not installed: {remedy}") from None
+    except (OSError, TypeError, ValueError) as error:
+        raise UsageError(f"{text} cannot be opened: {error}. Check it, and --storage-options.") from None
+    return cast(Path, path)
+
+
+def is_remote(path: Path) -> bool:
+    return not isinstance(cast(object, path), Path)
+
+
+def filesystem(path: Path) -> tuple[Any, str]:
+    """The fsspec filesystem of a remote path, and its name there."""
+    remote = cast(Any, reconnected(path))
+    return remote.fs, remote.path
+
+
+def reconnected(path: Path) -> Path:
+    """`path` on this process's own connection. One that was inherited through a fork cannot be used."""
+    return location(str(path), cast(Any, path).storage_options) if is_remote(path) else path
+
+
+def public_name(path: Path | str) -> str:
+    """A path or URL without the password or signature that it may hold."""
+    name = re.sub(r"(?<=://)[^/@]*:[^/@]*@", "", str(path))
+    return name.partition("?")[0] if name.startswith(("http://", "https://")) else name
+
+
+def fetch(url: str) -> bytes:
+    remote, path = filesystem(location(url))
+    try:
+        return bytes(remote.cat_file(path))
+    except Exception as error:
+        # The file was listed a moment ago, so the fault is the store's or the credentials', never the row's.
+        raise OSError(f"{url} could not be fetched: {error}") from error
+
+
+def open_stream(path: Path | str) -> BinaryIO:
+    """For reading. A remote file reads a little ahead, where fsspec would fetch up to 50 MB at each seek."""
+    if not is_url(str(path)):
+        return open(path, "rb")
+    return io.BufferedReader(_Ranges(location(path)), _READ_AHEAD_BYTES)
+
+
+def open_random_access(path: Path) -> "pa.NativeFile":
+    """Mapped into memory if it is local. Otherwise each read fetches just its own bytes."""
+    import pyarrow as pa
+
+    return pa.PythonFile(_Ranges(path), "r") if is_remote(path) else pa.memory_map(str(path))
+
+
+def for_each(place: Path, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`function` of each item; several at a time if `place` is remote, where each call mostly waits."""
+    if not is_remote(place):
+        return list(map(function, items))
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+        return list(threads.map(function, items))
+
+
+class _Ranges(io.RawIOBase):
+    """A remote file that makes one request for each read, and survives a fork."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._position, self._process = path, 0, 0
+        self._size: int = self._file().size
+
+    def _file(self) -> Any:
+        if self._process != os.getpid():
+            remote, name = filesystem(self._path)
+            self._opened, self._process = remote.open(name, "rb", cache_type="none"), os.getpid()
+        return self._opened
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readall(self) -> bytes:
+        return self.read(self._size) or b""
+
+    def readinto(self, buffer: Any) -> int:
+        if (length := min(len(buffer), self._size - self._position)) <= 0:
+            return 0
+        (file := self._file()).seek(self._position)
+        content = file.read(length)
+        buffer[: len(content)] = content
+        self._position += len(content)
+        return len(content)

@@ -1,0 +1,146 @@
+"""Reads a training configuration: a plain list of sources, or another tool's. It needs no torch."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from importlib.metadata import entry_points
+from typing import Any
+
+import yaml
+
+from ..corpus.tar_index import Expansion
+from ..errors import ShardsmithError, UsageError, suggest
+from ..storage.paths import location
+from .mix import Mix
+from .sources import as_source, is_built
+
+_PLAIN_KEYS = ("sources", "epoch_size", "seed", "dataloader")
+
+
+@dataclass(frozen=True)
+class MixConfig:
+    sources: list[Any]
+    epoch_size: int = 100_000
+    seed: int = 0
+    train_loader: dict[str, Any] = field(default_factory=dict)
+    transform: Callable[..., Any] | None = None
+    expansion: Expansion | None = None
+    """For those of `sources`, given as dictionaries, that are tars and not built datasets."""
+    evaluation_sources: dict[str, Any] = field(default_factory=dict)
+    """By name. Each has `open()`, which gives a dataset with a `name` and a `kp_list`."""
+    evaluation_loader: dict[str, Any] = field(default_factory=dict)
+
+    def mix(self, transform: Callable[..., Any] | None = None) -> Mix:
+        """`transform` takes the place of the configuration's."""
+        if not (sources := self.sources):
+            raise UsageError("The configuration has nothing to train on. List train.datasets, or sources.")
+        if self.expansion:
+            sources = [
+                one if is_built(one["path"]) else replace(as_source(one), expansion=self.expansion)
+                for one in sources
+            ]
+        return Mix(sources, self.epoch_size, self.seed, transform or self.transform)
+
+
+class Section(dict[str, Any]):
+    """A part of a configuration, whose errors say where in it they are."""
+
+    def __init__(self, value: Any, path: str = "") -> None:
+        if value is not None and not isinstance(value, dict):
+            raise UsageError(f"{path or 'The configuration'} must hold names and values, not {value!r:.60}.")
+        super().__init__(value or {})
+        self._prefix = path and f"{path}."
+
+    def section(self, name: str) -> "Section":
+        return Section(self.get(name), self._prefix + name)
+
+    def listed(self, name: str) -> list[Any]:
+        if not isinstance(value := self.get(name) or [], list | tuple):
+            raise UsageError(f"{self._prefix}{name} must be a list, not {value!r:.60}.")
+        return list(value)
+
+    def sections(self, name: str) -> list["Section"]:
+        return [Section(entry, f"{self._prefix}{name}[{at}]") for at, entry in enumerate(self.listed(name))]
+
+    def required(self, name: str) -> Any:
+        if (value := self.get(name)) is None:
+            raise UsageError(f"{self._prefix[:-1]} has no {name}. Add it.")
+        return value
+
+
+def read_config(config: Any, epoch_size: int | None = None, seed: int | None = None) -> MixConfig:
+    """`config` is a YAML file, a dictionary, an OmegaConf node or a list. It is left as it is."""
+    content = _resolved(_read_yaml(config) if isinstance(config, str | os.PathLike) else config)
+    content = Section({"sources": content} if isinstance(content, list | tuple) else content)
+    given = {"epoch_size": epoch_size, "seed": seed}
+    given = {name: content.get(name) if value is None else value for name, value in given.items()}
+    order = {name: _number(value) for name, value in given.items() if value is not None}
+    # Another tool's configuration is known by a key, under which its reader is installed.
+    readers = entry_points(group="shardsmith.configs")
+    if reader := next((point for point in readers if point.name in content), None):
+        return MixConfig(**reader.load()(content), **order)
+    for name in content.keys() - (known := {*_PLAIN_KEYS, *readers.names}):
+        raise UsageError(f"The configuration cannot have {name}. {suggest(str(name), known)}")
+    return MixConfig(content.listed("sources"), **order, train_loader=content.section("dataloader"))
+
+
+def _number(value: Any) -> Any:
+    """YAML reads 1e6 as text."""
+    return float(value) if isinstance(value, str) and re.fullmatch(r"\d+\.?\d*[eE]\+?\d+", value) else value
+
+
+def _read_yaml(path: str | os.PathLike[str]) -> Any:
+    try:
+        return yaml.safe_load(location(path).read_bytes())
+    except OSError as error:
+        raise ShardsmithError(
+            f"{path} cannot be read: {error.strerror}. Name a YAML configuration."
+        ) from None
+    except yaml.YAMLError as error:
+        raise ShardsmithError(f"{path} is not valid YAML: {error}") from None
+
+
+def _resolved(config: Any) -> Any:
+    """What is under `cfg`, if there is such a key, in plain containers and with each `${...}` filled in."""
+    if not _is_node(config) and not _references(config):
+        return _copied(_inner(config))
+    from omegaconf import OmegaConf, errors
+
+    try:
+        if _is_node(config):
+            return _copied(_inner(config))
+        root = _copied(config if isinstance(config, Mapping) else {"sources": config})
+        # As in a shell, ${HOME} is a variable, unless the configuration has a key of that name.
+        variables = {name: os.environ[name] for name in _references(root) - root.keys() if name in os.environ}
+        node = OmegaConf.create({**root, **variables}, flags={"allow_objects": True})
+        return _copied(node["cfg"] if "cfg" in root else {name: node[name] for name in root})
+    except errors.OmegaConfBaseException as error:
+        raise UsageError(
+            f"The configuration does not resolve at {error.full_key}: {str(error).splitlines()[0]}. "
+            "Define what it refers to at the top level, or pass the node that Hydra composed."
+        ) from None
+
+
+def _is_node(value: Any) -> bool:
+    return "omegaconf" in sys.modules and bool(sys.modules["omegaconf"].OmegaConf.is_config(value))
+
+
+def _inner(config: Any) -> Any:
+    return config["cfg"] if isinstance(config, Mapping) and "cfg" in config else config
+
+
+def _references(value: Any) -> set[str]:
+    if isinstance(value, str):
+        return set(re.findall(r"\$\{([^${}]*)", value))
+    items = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ()
+    return set().union(*map(_references, items))
+
+
+def _copied(value: Any) -> Any:
+    if _is_node(value):
+        return sys.modules["omegaconf"].OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+    if isinstance(value, Mapping):
+        return {name: _copied(item) for name, item in value.items()}
+    return type(value)(map(_copied, value)) if type(value) in (list, tuple) else value

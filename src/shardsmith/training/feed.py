@@ -1,0 +1,164 @@
+"""Turns steps into samples. It is all that a worker holds, and it remembers nothing between runs."""
+
+import inspect
+import random
+import sys
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import islice
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..dataset.permutation import hashed, key_of
+from ..errors import UsageError
+from ..storage.columns import Sample
+from .order import LEAST_ROW_BYTES, Draws, Order, Shape
+from .ranges import OpenFiles
+
+# Enough draws at once that NumPy's cost for each call does not count.
+_DRAWS_AT_ONCE = 2048
+# Readers of blocks are told of this much of what is to come, and hold no more. It does not affect the order.
+LOOK_AHEAD_BYTES = 512 << 20
+
+
+class Reader(Protocol):
+    """Lives in one process. It is told the rows before it is asked for them, in the same order."""
+
+    def expect(self, rows: np.ndarray) -> None: ...
+    def read(self, row: int) -> Sample: ...
+
+
+class Store(Protocol):
+    """Holds no open file, so it can be forked or pickled."""
+
+    shape: Shape
+    fingerprint: str
+    """Of the content alone: a source may be moved or copied."""
+
+    def reader(self, files: OpenFiles) -> Reader: ...
+
+
+@dataclass(frozen=True)
+class Feed:
+    names: Sequence[str]
+    stores: Sequence[Store]
+    shares: Sequence[Fraction]
+    seed: int
+    transform: Callable[..., Any] | None
+
+    def order(self, global_batch: int, steps: int) -> Order:
+        return Order([store.shape for store in self.stores], self.shares, self.seed, global_batch, steps)
+
+    def batches(
+        self, order: Order, steps: range, slots: range, collate: Callable[[list[Any]], Any] | None = None
+    ) -> Generator[Any, None, None]:
+        """For each step, the samples in those slots: a list, or what `collate` makes of it."""
+        transform = self.transform
+        wants_rng = transform is not None and takes_rng(transform)
+        with closing(OpenFiles()) as files:
+            readers = [store.reader(files) for store in self.stores]
+            draws = self._announced(order, steps, slots, readers)
+            for _ in steps:
+                own = list(islice(draws, len(slots)))
+                if transform is None and collate is None:
+                    yield [self._sample(readers, source, row) for source, row, _ in own]
+                    continue
+                with globals_restored():
+                    samples = []
+                    for source, row, seed in own:
+                        sample = self._sample(readers, source, row)
+                        if transform is not None:
+                            seed_globals(seed)
+                            given = {"rng": np.random.Generator(np.random.PCG64(seed))} if wants_rng else {}
+                            sample = _transformed(transform, sample, given)
+                        samples.append(sample)
+                    if collate is not None:
+                        seed_globals(key_of("collate", own[0][2]))
+                    batch = samples if collate is None else collate(samples)
+                del samples, sample
+                yield batch
+
+    def _sample(self, readers: Sequence[Reader], source: int, row: int) -> Sample:
+        sample = readers[source].read(row)
+        if "source" in sample:
+            sample["_source"] = sample["source"]
+        sample["source"] = self.names[source]
+        return sample
+
+    def _announced(
+        self, order: Order, steps: range, slots: range, readers: Sequence[Reader]
+    ) -> Iterator[tuple[int, int, int]]:
+        """The source, row and seed of each draw, which its reader has been told of well before."""
+        held_bytes = sum(
+            float(share) * max(store.shape.row_bytes, LEAST_ROW_BYTES)
+            for share, store in zip(self.shares, self.stores, strict=True)
+            if store.shape.block_rows is not None
+        )
+        # Rare sources of blocks must not make a worker plan without end.
+        horizon = int(LOOK_AHEAD_BYTES / max(held_bytes, LEAST_ROW_BYTES)) if held_bytes else _DRAWS_AT_ONCE
+        steps_at_once = max(1, (horizon // 8 if held_bytes else horizon) // len(slots))
+        parts_ahead = max(1, horizon // (steps_at_once * len(slots)))
+        key = key_of(self.seed, "transform")
+        planned: deque[Draws] = deque()
+        parts = (steps[at : at + steps_at_once] for at in range(0, len(steps), steps_at_once))
+        while True:
+            for part in islice(parts, parts_ahead - len(planned)):
+                planned.append(draws := order.draws(part, slots))
+                for source, reader in enumerate(readers):
+                    reader.expect(draws.rows[draws.sources == source])
+            if not planned:
+                return
+            draws = planned.popleft()
+            seeds = hashed(key, draws.positions)
+            yield from zip(draws.sources.tolist(), draws.rows.tolist(), seeds.tolist(), strict=True)
+
+
+def _transformed(transform: Callable[..., Any], sample: Sample, given: dict[str, Any]) -> Any:
+    key, source = sample["key"], sample["source"]
+    try:
+        result = transform(sample, **given)
+    except Exception as error:
+        error.add_note(f"This came up in the transform, at sample {key} of {source}.")
+        raise
+    if result is None:
+        raise UsageError(
+            f"The transform gave None for sample {key} of {source}. It must return every sample, or ranks "
+            "would drift apart: filter when the source is built."
+        )
+    return {"key": key, "source": source, **result} if type(result) is dict else result
+
+
+def takes_rng(function: Callable[..., Any]) -> bool:
+    # A torch module hides its parameters behind `__call__(*args, **kwargs)`.
+    try:
+        return "rng" in inspect.signature(getattr(function, "forward", function)).parameters
+    except (TypeError, ValueError):
+        return False
+
+
+def seed_globals(seed: int) -> None:
+    """The generators that transforms such as torchvision's draw from. `seed` has 64 bits."""
+    random.seed(seed)
+    np.random.seed(seed >> 32)
+    if torch := sys.modules.get("torch"):
+        # `torch.manual_seed` would also reseed the GPUs, and so the model's dropout.
+        torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def globals_restored() -> Iterator[None]:
+    """Without workers, those generators are the training loop's too."""
+    torch = sys.modules.get("torch")
+    states = random.getstate(), np.random.get_state(legacy=False)
+    torch_state = torch.get_rng_state() if torch else None
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        if torch:
+            torch.set_rng_state(torch_state)
