@@ -68,7 +68,7 @@ def _calls(path):
 
 @makes("meeting.jsonl")
 def _meeting(path):
-    rows = re.search(r"```json\n(.*?)```", (ROOT / "docs/segments.md").read_text("utf-8"), re.DOTALL)[1]
+    rows = re.search(r"```json\n(.*?)```", (ROOT / "docs/speech.md").read_text("utf-8"), re.DOTALL)[1]
     write_files(path.parent, {path.name: rows, "meeting.mp3": sound_file(tone(8), format="MP3")})
 
 
@@ -118,7 +118,7 @@ def _chats(path, images):
     path.write_text(json.dumps([chat("<image>What?", id=n, image=f"{n % 3}.png") for n in range(50)]))
 
 
-@makes("chats.json", "llava.json")
+@makes("chats.json")
 def _chats_beside_images(path):
     _chats(path, path.parent)
 
@@ -168,5 +168,5 @@ def _evaluation_set(path):
 
 @makes("data.yaml", "mix.yaml")
 def _as_its_page_shows_it(path):
-    page = (ROOT / "docs" / {"data.yaml": "people.md", "mix.yaml": "mixing.md"}[path.name]).read_text("utf-8")
-    path.write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
+    page = (ROOT / "docs/training.md").read_text("utf-8")
+    path.write_text(re.search(rf"```yaml\n# {path.name}\n(.*?)```", page, re.DOTALL)[1])
