@@ -13,6 +13,7 @@ from typing import Any
 import shardsmith
 from shardsmith.building import registry
 from shardsmith.options import Option, declared
+from shardsmith.workers.scripts import is_ours
 
 from .summary import size_text
 
@@ -28,6 +29,7 @@ class Flag:
     choices: list[str]
     multiple: bool
     opposite: str
+    is_ours: bool
 
 
 @dataclass(frozen=True)
@@ -90,14 +92,14 @@ def _engine_sections() -> list[Section]:
 
 def _flag(option: Option[Any]) -> Flag:
     if option.is_flag:
-        return Flag(option.name, option.help, None, [], False, option.opposite_flag)
+        return Flag(option.name, option.help, None, [], False, option.opposite_flag, is_ours(option.module))
     metavar = option.metavar or "|".join(option.choices) or _METAVARS.get(type(option.default), "VALUE")
     help = option.help
     if len(metavar) > _LONGEST_METAVAR and option.choices:
         metavar, help = "NAME", f"{help} One of {', '.join(option.choices)}."
     if option.default not in (None, ()) and "[default:" not in help:
         help += f" [default: {_as_typed(option.default, metavar)}]"
-    return Flag(option.name, help, metavar, list(option.choices), option.multiple, "")
+    return Flag(option.name, help, metavar, list(option.choices), option.multiple, "", is_ours(option.module))
 
 
 def _as_typed(value: Any, metavar: str) -> str:

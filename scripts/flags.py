@@ -38,6 +38,8 @@ class CommandWithDeclaredOptions(click.Command):
         # The others' flags are still parsed, so that the engine can say whose they are.
         parsed = applicable if ctx.resilient_parsing else every + named
         flags = {one.name: one for section in parsed for one in section.flags}
+        # A user's own option wins over one of ours that has its name.
+        flags |= {one.name: one for section in applicable for one in section.flags if not one.is_ours}
         options = [_to_option(one, partial(_values, one, applicable, every)) for one in flags.values()]
         ctx.meta[__name__] = named or every, options
         try:

@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+from pathlib import Path
 
 import datasets
 import pytest
@@ -10,6 +11,8 @@ from support import notes
 from support.notes import build, stock_texts, texts, write_notes
 from support.outputs import published_bytes
 
+from shardsmith import media
+from shardsmith.building import job
 from shardsmith.errors import ShardsmithError
 
 
@@ -120,3 +123,12 @@ def test_overwrite_deletes_no_file_that_we_did_not_write(source, out, format):
     mine = sorted(name for name, content in published_bytes(out).items() if content == b"mine")
     assert mine == [f"_set_aside/1/data/train/{in_the_way.name}", "data/train/notes.txt", "thesis.txt"]
     assert len(stock_texts(out)) == 40
+
+
+def test_an_edit_to_the_media_toolkit_rebuilds(source, out, tmp_path, monkeypatch):
+    shutil.copytree(Path(media.__file__).parent, copy := tmp_path / "media")
+    monkeypatch.setattr(media, "__file__", str(copy / "__init__.py"))
+    monkeypatch.setattr(job, "_media_digest", job._media_digest.__wrapped__)
+    assert [build(source, out)["shards_built"] for _ in range(2)] == [1, 0]
+    (copy / "mp3.py").write_text("# Another decoder.")
+    assert build(source, out)["shards_built"] == 1
