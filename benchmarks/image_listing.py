@@ -12,17 +12,17 @@ IMAGENET_FILE_BYTES = 110_000
 # All that `shardsmith build` does before a worker reads the first image.
 LIST_AND_PLAN = """
 import sys
-from shardsmith.engine import run
-from shardsmith.engine.plan import plan_blocks
+from shardsmith.building import run
+from shardsmith.building.plan import plan_blocks
 from shardsmith.scripts.cli import main
 
-def stop(build):
+def stop(build, engine):
     features = build.job.pipeline.features
     rows = sum(len(block) for shard in build.shards for block in plan_blocks(shard.records, features))
     sys.exit(rows != expected)
 
 expected = int(sys.argv.pop())
-run._Build.run = stop
+run.Build.run = stop
 main()
 """
 

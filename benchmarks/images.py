@@ -73,15 +73,15 @@ def main() -> None:
     runs = alternate(
         {"shardsmith": shardsmith(corpus), **peers}, work, given.rounds, dict.fromkeys(peers, OFFLINE)
     )
-    # This one takes minutes, so it runs once, beside another run of ours.
-    slow = alternate({"decode and PNG": peer("png", corpus), "shardsmith": shardsmith(corpus)}, work, 1)
+    # This one takes minutes, so it runs once.
+    runs |= alternate({"decode and PNG": peer("png", corpus)}, work, 1)
 
     best_stock = min(runs[name].seconds for name in stock)
     report(
         [
             (
                 "speed over decoding and PNG",
-                slow["decode and PNG"].seconds / slow["shardsmith"].seconds,
+                runs["decode and PNG"].seconds / runs["shardsmith"].seconds,
                 ">=",
                 10,
             ),
