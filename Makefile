@@ -11,8 +11,8 @@ BENCH_FLAGS ?=
 demo: $(DEMO)/.installed
 	$(DEMO)/bin/shardsmith demo
 
-test: lint
-	$(DEV)/bin/pytest --numprocesses 2 --dist loadfile
+test: lint .venv-wheel/.installed .venv-petastorm/.tried
+	$(DEV)/bin/pytest --numprocesses 2 --dist worksteal
 
 lint: $(DEV)/.installed
 	$(DEV)/bin/ruff check .
@@ -32,4 +32,17 @@ $(DEV)/.installed $(DEMO)/.installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Shardsmith needs Python 3.11 or later: run make with PYTHON=python3.11")'
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --editable ".$(EXTRAS)"
+	touch $@
+
+# For tests/test_wheel.py: the declared dependencies alone.
+.venv-wheel/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(PYTHON) -c 'import tomllib; print(*tomllib.load(open("$<", "rb"))["project"]["dependencies"], sep="\n")' >$(@D)/wanted.txt
+	$(@D)/bin/pip install --quiet --requirement $(@D)/wanted.txt
+	touch $@
+
+# Petastorm needs pyarrow 14, which has no build from Python 3.13 on. Its tests are then skipped.
+.venv-petastorm/.tried: tests/formats/petastorm-requirements.txt
+	$(PYTHON) -m venv --clear $(@D)
+	if $(PYTHON) -c 'import sys; sys.exit(sys.version_info >= (3, 13))'; then $(@D)/bin/pip install --quiet --requirement $< && touch $(@D)/.installed; fi
 	touch $@

@@ -12,6 +12,7 @@ from importlib.metadata import packages_distributions
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from support.needs import need
 from support.outputs import ROOT, rejects
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
@@ -56,16 +57,11 @@ def wheel(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def installed(wheel):
-    """The `bin` of an environment with the wheel in it. Its dependencies stay until their list changes."""
-    home, wanted = ROOT / ".venv-wheel", "\n".join([sys.version, *PROJECT["project"]["dependencies"]])
-    stamp, pip = home / ".installed", [home / "bin/python", "-m", "pip", "install", "--no-compile"]
-    if stamp.exists() and stamp.read_text() == wanted:
-        run(*pip, "--no-deps", "--no-index", "--force-reinstall", wheel)
-    else:
-        run(sys.executable, "-m", "venv", "--clear", home)
-        run(*pip, wheel)
-        stamp.write_text(wanted)
-    return home / "bin"
+    """The `bin` of an environment that has the declared dependencies, with this wheel in it."""
+    need("wheel")
+    home = ROOT / ".venv-wheel/bin"
+    run(home / "python", "-m", "pip", "install", "--no-deps", "--no-index", "--force-reinstall", wheel)
+    return home
 
 
 def test_the_wheel_holds_every_module_and_data_file_and_nothing_else(wheel):
@@ -77,7 +73,7 @@ def test_the_wheel_holds_every_module_and_data_file_and_nothing_else(wheel):
 def test_every_import_is_declared():
     """Also those inside functions, and those that another dependency happens to bring."""
     extras = PROJECT["project"]["optional-dependencies"]
-    lines = [line for name, extra in extras.items() if name not in ("dev", "bench") for line in extra]
+    lines = [line for name, extra in extras.items() if name not in ("dev", "bench", "ci") for line in extra]
     declared = {
         canonicalize_name(Requirement(line).name) for line in PROJECT["project"]["dependencies"] + lines
     }

@@ -8,7 +8,8 @@ from datasets import load_dataset
 from hypothesis import given
 from hypothesis import strategies as st
 from support.conversations import chat, picture, save_rows
-from support.outputs import ROOT, cli, published_bytes, rejects, stock_takes_audio
+from support.needs import need
+from support.outputs import ROOT, cli, published_bytes, rejects
 
 import shardsmith
 from shardsmith.builders.sharegpt import ShareGpt
@@ -326,8 +327,6 @@ def test_every_row_of_the_real_corpora_is_accounted_for(
     rejected = {reject["key"] for reject in rejects(out)}
     kept = [row for position, row in enumerate(originals) if str(position) not in rejected]
     assert len(kept) == len(originals) - missing
-    if stock_takes_audio(shard_format) or not any(row.get("audios") for row in kept):
-        assert len(load_dataset(str(out), split="train")) == len(kept)
     for row, original in zip(shardsmith.read(out, decode=False), kept, strict=True):
         turns = original.get("conversations") or original["messages"]
         for message, turn in zip(row["messages"], turns, strict=True):
@@ -338,3 +337,7 @@ def test_every_row_of_the_real_corpora_is_accounted_for(
             assert sum(m["content"].count(f"<{kind}>") for m in row["messages"]) == len(row[f"{kind}s"])
         used = {"id", "conversations", "messages", "image", "images", "video", "videos", "audios"}
         assert json.loads(row["extra"]) == {key: original[key] for key in original.keys() - used}
+    if shard_format == "webdataset" and any(row.get("audios") for row in kept):
+        # From tars, `datasets` needs it for audio, even undecoded.
+        need("torchcodec")
+    assert len(load_dataset(str(out), split="train")) == len(kept)

@@ -1,7 +1,6 @@
 """Real Spark, with two executors in processes of their own."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +12,7 @@ import fsspec
 import psutil
 import pytest
 from support import notes
+from support.needs import need
 from support.notes import write_notes
 from support.outputs import assert_same_rows, cli, published_bytes, rejects
 from support.s3 import s3_server
@@ -24,8 +24,7 @@ from shardsmith.errors import ShardsmithError
 
 @pytest.fixture(scope="module", autouse=True)
 def loopback_only():
-    if not shutil.which("java"):
-        pytest.skip("Java is not installed")
+    need("java")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
         patch.setenv("SPARK_LOCAL_HOSTNAME", "localhost")

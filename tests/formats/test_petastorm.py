@@ -1,14 +1,13 @@
 import os
 import pickle
 import subprocess
-import sys
 
 import datasets
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from filelock import FileLock
 from support.images import CLASS_INDEX, GOLDFISH, TENCH, noise, opened, plain, saved, write_tree
+from support.needs import need
 from support.outputs import ROOT, assert_same_rows, cli, published_bytes
 from support.rows import build_rows
 
@@ -30,17 +29,9 @@ FILES = {
 
 @pytest.fixture(scope="session")
 def petastorm():
-    """Reads URLs with the real petastorm, which is installed on first use."""
-    home, requirements = ROOT / ".venv-petastorm", ROOT / "tests/formats/petastorm-requirements.txt"
-    python, installed = home / "bin/python", home / ".installed"
-    if sys.version_info >= (3, 13):
-        pytest.skip("pyarrow 14 has no build for this Python")
-    home.mkdir(exist_ok=True)
-    with FileLock(home / ".lock"):
-        if not (python.exists() and installed.exists() and installed.read_text() == requirements.read_text()):
-            subprocess.run([sys.executable, "-m", "venv", home], check=True)
-            subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", requirements], check=True)
-            installed.write_text(requirements.read_text())
+    """Reads URLs with the real petastorm."""
+    need("petastorm")
+    python = ROOT / ".venv-petastorm/bin/python"
 
     def read(*folders):
         command = [python, "-I", ROOT / "tests/support/petastorm_peer.py", *(f"file://{f}" for f in folders)]

@@ -18,6 +18,7 @@ import webdataset
 from datasets import Array2D, Audio, ClassLabel, Features, Image, LargeList, List, Value, Video
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.needs import need
 from support.outputs import assert_same_rows, published_bytes
 from support.rows import build_rows
 from support.speech import common_voice, sound_file, tone
@@ -208,7 +209,7 @@ def test_whisper_rows_are_those_from_parquet_and_every_reader_gets_the_arrays(tm
 
 
 def test_stock_datasets_decodes_audio(out):
-    pytest.importorskip("torchcodec")
+    need("torchcodec")
     rows = [{"audios": []}] * 5 + [{"audios": [sound_file(tone(rate=8000), 8000)]}]
     build(out, {"audios": List(Audio())}, {"train": rows})
     clip = datasets.load_dataset(str(out), split="train")[5]["audios.0.wav"]

@@ -1,6 +1,7 @@
 import struct
 import zlib
 
+import av
 import numpy as np
 import PIL.Image
 import PIL.ImageFile
@@ -232,7 +233,6 @@ def test_real_odd_files(real_data):
 
 
 def test_real_cmyk_and_ycck_match_another_decoder(real_data):
-    av = pytest.importorskip("av")
     for path in (real_data / "images-odd/cmyk").iterdir():
         with av.open(str(path)) as file:
             theirs = next(file.decode(video=0)).to_ndarray(format="rgb24")

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from support.needs import need
 from support.video import (
     X264,
     assert_like_fetch_video,
@@ -94,12 +95,9 @@ def test_every_codec_and_container_gives_the_frames_of_fetch_video(made, kind):
     np.testing.assert_allclose(video["timestamps"], np.array(indices) / RATE, atol=1e-3)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def torchcodec():
-    try:
-        import torchcodec.decoders  # noqa: F401
-    except (ImportError, OSError, RuntimeError):
-        pytest.skip("torchcodec, or the FFmpeg libraries that it needs, are not installed")
+    need("torchcodec")
 
 
 # With intra-refresh, torchcodec itself returns later frames than it was asked for.

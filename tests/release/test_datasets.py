@@ -5,9 +5,9 @@ import shutil
 
 import datasets
 import pytest
+from support.needs import need
 from support.notes import FORMATS as GENERAL_FORMATS
 from support.notes import build, texts, write_notes
-from support.outputs import stock_takes_audio
 from support.stored import STORED, rows_of
 
 import shardsmith
@@ -41,12 +41,23 @@ def test_it_reads_as_it_was_written_and_verifies(stored, out):
     assert verify(str(out), deep=True).problems == []
 
 
-@each([path for path in DATASETS if path.name in GENERAL_FORMATS])
-def test_stock_datasets_and_mix_read_it_and_a_build_replaces_it(stored, out, tmp_path):
-    shutil.copytree(stored, out)
+@each(DATASETS)
+def test_a_mix_gives_each_row_once(stored):
     keys = [row["key"] for row in expected_rows(stored)["train"]]
-    if stock_takes_audio(stored.name):
-        assert len(datasets.load_dataset(str(out), split="train")) == len(keys)
-    assert sorted(row["key"] for row in shardsmith.Mix([(out, 1)], epoch_size=len(keys))) == keys
+    assert sorted(row["key"] for row in shardsmith.Mix([(stored, 1)], epoch_size=len(keys))) == sorted(keys)
+
+
+@each([path for path in DATASETS if path.name in GENERAL_FORMATS])
+def test_stock_datasets_reads_it(stored, out):
+    if stored.name == "webdataset":
+        # From tars, `datasets` needs it for audio, even undecoded.
+        need("torchcodec")
+    shutil.copytree(stored, out)
+    assert len(datasets.load_dataset(str(out), split="train")) == len(expected_rows(stored)["train"])
+
+
+@each([path for path in DATASETS if path.name in GENERAL_FORMATS])
+def test_a_build_replaces_it(stored, out, tmp_path):
+    shutil.copytree(stored, out)
     build(write_notes(tmp_path / "notes", ["a"]), out)
     assert texts(out) == ["a"] and verify(str(out)).problems == []

@@ -1,16 +1,15 @@
 """The page in headless Chromium."""
 
 import pytest
-from support.browser import chromium, find_browser, visit
+from support.browser import chromium, visit
 from support.conversations import chat, picture, save_rows
 from support.images import write_tree
+from support.needs import need
 from support.speech import sound_file, tone
 from support.video import write_video
 
 import shardsmith
 from shardsmith.reporting.page import write_report
-
-pytestmark = pytest.mark.skipif(not find_browser(), reason="chromium and chromedriver are not on PATH")
 
 MARKUP = """"'><u id=theirs>{{ 7 * 7 }} &amp; <img src=x.png><script>document.title='ran'</script>"""
 FILE_MARKUP = "\"'><u id=theirs><img src=x.png>"
@@ -19,6 +18,7 @@ ARABIC = "ما هذا؟ ABC!"
 
 @pytest.fixture(scope="module")
 def browser():
+    need("chromium")
     with chromium() as opened:
         yield opened
 

@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -8,6 +7,7 @@ import fsspec
 import pytest
 from click.testing import CliRunner
 from support.images import CLASS_INDEX, GOLDFISH, TENCH, plain, tar_of, write_tree
+from support.needs import need
 from support.outputs import cli, published_bytes
 from support.s3 import s3_server
 
@@ -93,8 +93,8 @@ def test_wrong_usage_is_said_before_any_download(corpus, server, arguments, mess
     assert message in compat("-i", corpus, *arguments, status=2) and not server.asked
 
 
-@pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed")
 def test_a_master_builds_the_same_bytes_on_spark(corpus, tmp_path, out):
+    need("java")
     names = write_tree(tmp_path, {"names.json": CLASS_INDEX}) / "names.json"
     common = ["-i", corpus, "--class-names", names]
     loopback = {**os.environ, "SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost"}

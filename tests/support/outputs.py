@@ -4,7 +4,6 @@ import json
 import signal
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -32,14 +31,6 @@ def python(code, *arguments, **options):
 def allow_ctrl_c():
     """As `preexec_fn`: a suite that runs in the background passes on that SIGINT is ignored."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
-def stock_takes_audio(format):
-    """From tars, `datasets` needs torchcodec and the system's FFmpeg for that, even undecoded."""
-    try:
-        return format != "webdataset" or bool(import_module("torchcodec.encoders"))
-    except (ImportError, OSError, RuntimeError):
-        return False
 
 
 def rejects(out):
