@@ -1,25 +1,30 @@
 """The report's arithmetic, against plain Python on the same values."""
 
-import io
+import tempfile
 from collections import Counter, defaultdict
 from itertools import permutations
+from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
+import duckdb
 import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from shardsmith.dataset.statistics import HASH_FIELDS
-from shardsmith.reporting import repeats
+from shardsmith.errors import ShardsmithError
+from shardsmith.formats.receipts import STATISTICS
+from shardsmith.reporting import tally
 from shardsmith.reporting.charts import histograms
 from shardsmith.reporting.distribution import Distribution
-from shardsmith.reporting.overlaps import Overlaps
-from shardsmith.reporting.tally import Tally
+from shardsmith.reporting.overlaps import Group, Leak
 
 
 def spread(number):
-    """Over all ranges of hashes. 0 stays "none"."""
+    """Over all 64 bits. 0 stays "none"."""
     return number * 0x9E3779B97F4A7C15 % 2**64
 
 
@@ -35,19 +40,32 @@ def statistics_of(rows):
     return pa.record_batch(columns, schema=pa.schema(HASH_FIELDS))
 
 
+def findings_of(splits):
+    """Each split is a list of shards' statistics."""
+    receipts = defaultdict(list)
+    with tempfile.TemporaryDirectory() as out:
+        for name, shards in splits.items():
+            for shard in shards:
+                file = SimpleNamespace(path=str(sum(map(len, receipts.values()))))
+                with pa.ipc.new_stream(f"{out}/{file.path}", shard.schema) as stream:
+                    stream.write(shard)
+                receipts[name].append(SimpleNamespace(rows=len(shard), files={STATISTICS: file}))
+        return tally.tally(Path(out), SimpleNamespace(splits=receipts, features={})).findings
+
+
 row = st.tuples(st.integers(0, 5), st.sampled_from([0] * 8 + [1]), st.integers(0, 3))
 split = st.integers(1, 60).flatmap(lambda size: st.lists(row, min_size=size, max_size=size))
 
 
 @given(st.lists(split, min_size=2, max_size=3), st.integers(1, 60), st.sampled_from([4, 1000]))
-def test_overlaps_are_those_that_comparing_all_rows_finds(lists, batch_rows, in_memory):
+def test_overlaps_are_those_that_comparing_all_rows_finds(lists, shard_rows, batch_rows):
     splits = dict(zip(["train", "validation", "test"], lists, strict=False))
-    overlaps = Overlaps({name: len(rows) for name, rows in splits.items()}, io.BytesIO(), shares_media=False)
-    for rows in lists:
-        for at in range(0, len(rows), batch_rows):
-            overlaps.add(statistics_of(rows[at : at + batch_rows]))
-    with mock.patch.object(repeats, "_ENTRIES_IN_MEMORY", in_memory):
-        findings = overlaps.findings()
+    shards = {
+        name: [statistics_of(rows[at : at + shard_rows]) for at in range(0, len(rows), shard_rows)]
+        for name, rows in splits.items()
+    }
+    with mock.patch.object(tally, "_ROWS_IN_A_BATCH", batch_rows):
+        findings = findings_of(shards)
 
     def crosses(group):
         return len({name for name, _ in group}) > 1
@@ -83,16 +101,37 @@ def test_overlaps_are_those_that_comparing_all_rows_finds(lists, batch_rows, in_
             assert leak.split != "train" and (leak.items, leak.rows) == shared[leak.split, leak.other]
 
 
-def test_one_speaker_of_many_rows_takes_little_room():
-    finder = repeats.RepeatFinder(spill := io.BytesIO())
-    finder.add(np.full(100_000, 7, np.uint64), np.arange(100_000))
-    (groups,) = finder.groups()
-    assert groups.sizes().tolist() == [100_000] and len(spill.getvalue()) < 1000
+def test_one_speaker_of_many_rows_takes_little_memory_and_leaves_no_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    # Less than these rows take, so they must spill.
+    monkeypatch.setitem(tally._DUCKDB_SETTINGS, "memory_limit", "24MB")
+    shard, odd_name = statistics_of([(0, 0, 7)] * 50_000), "'; DROP VIEW hashes; --"
+    speakers = findings_of({"train": [shard] * 20, odd_name: [shard[:2]]})["speaker"]
+    examples = [("train", at) for at in range(4)] + [(odd_name, at) for at in range(2)]
+    assert speakers.largest == [Group(1_000_002, examples)]
+    assert speakers.leaks == [Leak(odd_name, "train", items=1, rows=2)]
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_full_temporary_folder_is_an_error_without_a_traceback(monkeypatch):
+    monkeypatch.setitem(tally._DUCKDB_SETTINGS, "memory_limit", "24MB")
+    monkeypatch.setitem(tally._DUCKDB_SETTINGS, "max_temp_directory_size", "1KB")
+    with pytest.raises(ShardsmithError, match="Rows cannot be compared in the temporary folder"):
+        findings_of({"train": [statistics_of([(0, 0, 7)] * 50_000)] * 20})
+
+
+def test_duckdb_opens_no_file_outside_its_folder(tmp_path):
+    (outside := tmp_path / "outside.csv").write_text("1")
+    with tally._database(str(tmp_path / "own")) as db, pytest.raises(duckdb.PermissionException):
+        db.read_csv(str(outside)).fetchall()
 
 
 def histogram_of(values):
-    (distribution := Distribution()).add(np.array(values, np.float32))
-    (chart,) = histograms(Tally({"duration": {"train": distribution}}))
+    distribution = Distribution()
+    for batch in np.array_split(np.array(values, np.float32), 3):
+        distribution.add(batch)
+    (chart,) = histograms(tally.Tally({"duration": {"train": distribution}}))
     return chart
 
 

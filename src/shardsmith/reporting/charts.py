@@ -85,7 +85,7 @@ def _histogram(title: str, unit: str, splits: Mapping[str, Distribution]) -> His
     usual = max(own.quantile(0.99) for own in splits.values())
     # A few outliers would squeeze all else into one bar, so they share the last.
     top = usual if usual > least and most - least > 2 * (usual - least) else most
-    is_whole = all((own.counted()[0] % 1 == 0).all() for own in splits.values())
+    is_whole = all((own.values % 1 == 0).all() for own in splits.values())
     wanted = min(_MOST_BINS, max(_FEWEST_BINS, 2 * math.isqrt(max(own.count for own in splits.values()))))
     step = max(_round_step(((top - least) or 1) / wanted), 1 if is_whole else 0)
     first = math.floor(least / step)
@@ -114,9 +114,8 @@ def _histogram(title: str, unit: str, splits: Mapping[str, Distribution]) -> His
 
 
 def _series(split: str, own: Distribution, edges: np.ndarray) -> Series:
-    values, counts = own.counted()
-    places = (Distribution.rounded(edges).searchsorted(values, "right") - 1).clip(0, len(edges) - 2)
-    return Series(split, np.bincount(places, counts, len(edges) - 1).astype(int).tolist(), own)
+    places = (Distribution.rounded(edges).searchsorted(own.values, "right") - 1).clip(0, len(edges) - 2)
+    return Series(split, np.bincount(places, own.counts, len(edges) - 1).astype(int).tolist(), own)
 
 
 def _round_step(least: float) -> float:

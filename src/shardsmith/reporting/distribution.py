@@ -6,7 +6,6 @@ import numpy as np
 
 # It keeps 14 significant bits, so whole numbers up to 16,384 stay exact and others move by under 0.013%.
 _KEPT_BITS = np.uint32(0xFFFFFC00)
-_MOST_WAITING = 1 << 19
 
 
 class Distribution:
@@ -14,9 +13,8 @@ class Distribution:
 
     def __init__(self) -> None:
         self.count, self.total, self.least, self.most = 0, 0.0, math.inf, -math.inf
-        self._values, self._counts = np.empty(0, np.float32), np.empty(0, np.int64)
-        self._waiting: list[np.ndarray] = []
-        self._counted = 0
+        self.values, self.counts = np.empty(0, np.float32), np.empty(0, np.int64)
+        """The distinct values in order, and how often each came."""
 
     @staticmethod
     def rounded(values: np.ndarray) -> np.ndarray:
@@ -28,20 +26,10 @@ class Distribution:
         self.count += len(values)
         self.total += float(values.sum(dtype=np.float64))
         self.least, self.most = min(self.least, float(values.min())), max(self.most, float(values.max()))
-        self._waiting.append(self.rounded(values))
-        if self.count - self._counted > _MOST_WAITING:
-            self.counted()
-
-    def counted(self) -> tuple[np.ndarray, np.ndarray]:
-        """The distinct values in order, and how often each came."""
-        if self._waiting:
-            values, counts = np.unique(np.concatenate(self._waiting), return_counts=True)
-            self._values, places = np.unique(np.concatenate([self._values, values]), return_inverse=True)
-            self._counts = np.bincount(places, np.concatenate([self._counts, counts])).astype(np.int64)
-            self._waiting, self._counted = [], self.count
-        return self._values, self._counts
+        values, counts = np.unique(self.rounded(values), return_counts=True)
+        self.values, places = np.unique(np.concatenate([self.values, values]), return_inverse=True)
+        self.counts = np.bincount(places, np.concatenate([self.counts, counts]))
 
     def quantile(self, share: float) -> float:
         """The least value that this share of all are no greater than."""
-        values, counts = self.counted()
-        return max(self.least, float(values[counts.cumsum().searchsorted(share * self.count)]))
+        return max(self.least, float(self.values[self.counts.cumsum().searchsorted(share * self.count)]))

@@ -1,19 +1,47 @@
-"""Duplicates within a dataset, and leaks between its splits, from the hashes in its statistics."""
+"""Duplicates within a dataset, and leaks between its splits, as queries on the hashes of its rows."""
 
-from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import IO
+from dataclasses import dataclass
+from itertools import accumulate, combinations
 
-import numpy as np
-import pyarrow as pa
+from duckdb import DuckDBPyConnection
 
-from ..dataset.statistics import CONTENT, FILES, MEDIA, RECORDINGS, SPEAKER
-from .repeats import EXAMPLE_ROWS, Groups, RepeatFinder
+from ..dataset.statistics import FILES, RECORDINGS, SPEAKER
 
-LISTED_GROUPS = 100
 COPIES, VARIANTS, TEXTS = "copies", "variants", "texts"
 LEAKS = (FILES, TEXTS, RECORDINGS, SPEAKER)
+
+# The rows of a group have the same hash, and more than one variant.
+_HASH_AND_VARIANT = {
+    COPIES: "content AS hash, row AS variant",
+    VARIANTS: "media AS hash, content AS variant",
+    FILES: "unnest(files) AS hash, split AS variant",
+    TEXTS: "if(media = 0, content, 0) AS hash, split AS variant",
+    RECORDINGS: "unnest(recordings) AS hash, split AS variant",
+    SPEAKER: "speaker AS hash, split AS variant",
+}
+# Each step is a table, since a join and a group-by that spill at once run out of memory.
+_GROUPS = """
+    CREATE OR REPLACE TABLE candidates AS SELECT hash FROM entries {condition};
+    CREATE OR REPLACE TABLE members AS FROM entries SEMI JOIN candidates USING (hash);
+    CREATE OR REPLACE TABLE groups AS
+        SELECT hash, count(*) AS size, min(row) AS first_row FROM members
+        GROUP BY hash HAVING min(variant) != max(variant);
+    SELECT count(*), coalesce(sum(size), 0) FROM groups
+"""
+# The 100 largest groups with 6 examples each, which the splits give in turn.
+_LARGEST = """
+    WITH largest AS (FROM groups ORDER BY size DESC, first_row, hash LIMIT 100)
+    SELECT size, list_sort(min_by((split, row), (turn, split), 6))
+    FROM (SELECT largest.*, split, min(row, 6) AS rows FROM members JOIN largest USING (hash) GROUP BY ALL),
+        unnest(rows) WITH ORDINALITY AS examples(row, turn)
+    GROUP BY size, first_row, hash ORDER BY size DESC, first_row, hash
+"""
+_PAIRS_OF_SPLITS = """
+    CREATE OR REPLACE TABLE shares AS SELECT hash, split, count(*) AS rows FROM members GROUP BY ALL;
+    SELECT own.split, other.split, count(*), sum(own.rows)
+    FROM shares AS own JOIN shares AS other USING (hash) GROUP BY ALL
+"""
 
 
 @dataclass(frozen=True)
@@ -34,98 +62,49 @@ class Leak:
     """None if a row can have several such items, and so might be counted twice."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Finding:
-    groups: int = 0
-    rows: int = 0
-    largest: list[Group] = field(default_factory=list)
-    leaks: list[Leak] = field(default_factory=list)
+    groups: int
+    rows: int
+    largest: list[Group]
+    leaks: list[Leak]
 
 
-class Overlaps:
-    def __init__(self, split_rows: Mapping[str, int], spill: IO[bytes], *, shares_media: bool) -> None:
-        """`shares_media` says that different rows are expected to have the same media."""
-        self._names, self._split_rows = list(split_rows), list(split_rows.values())
-        self._ends = np.cumsum(self._split_rows)
-        self._shares_media = shares_media
-        self._finders: dict[str, RepeatFinder] = defaultdict(lambda: RepeatFinder(spill))
-        self._several_in_a_row: set[str] = set()
-        self._added = 0
+def overlaps(db: DuckDBPyConnection, split_rows: Mapping[str, int], shares_media: bool) -> dict[str, Finding]:
+    """A finding of each kind that the view `hashes` could have. With `shares_media`, variants are normal."""
+    kinds = [COPIES] if shares_media else [COPIES, VARIANTS]
+    if len(split_rows) > 1:
+        kinds += LEAKS
+    findings = {}
+    for kind in kinds:
+        entries = db.sql(f"SELECT {_HASH_AND_VARIANT[kind]}, split, row FROM hashes").filter("hash != 0")
+        if entries.limit(1).fetchall():
+            entries.create_view("entries")
+            findings[kind] = _finding(db, kind, split_rows)
+    return findings
 
-    def add(self, batch: pa.RecordBatch) -> None:
-        """The next rows, in the order of the splits."""
-        rows = np.arange(self._added, self._added + len(batch))
-        self._added += len(batch)
-        content, media, speaker = (batch[name].to_numpy() for name in (CONTENT, MEDIA, SPEAKER))
-        has_media = media != 0
-        self._finders[COPIES].add(content, rows)
-        if not self._shares_media:
-            self._finders[VARIANTS].add(media[has_media], rows[has_media], content[has_media])
-        if len(self._names) == 1:
-            return
-        self._finders[TEXTS].add(content[~has_media], rows[~has_media])
-        self._finders[SPEAKER].add(speaker[speaker != 0], rows[speaker != 0])
-        for kind in (FILES, RECORDINGS):
-            lengths = np.diff(batch[kind].offsets.to_numpy())
-            if lengths.max() > 1:
-                self._several_in_a_row.add(kind)
-            self._finders[kind].add(batch[kind].flatten().to_numpy(), rows.repeat(lengths))
 
-    def findings(self) -> dict[str, Finding]:
-        """One for each kind of overlap that this dataset could have."""
-        return {kind: self._find(kind, finder) for kind, finder in self._finders.items() if finder.added}
+def _finding(db: DuckDBPyConnection, kind: str, split_rows: Mapping[str, int]) -> Finding:
+    names, sizes = list(split_rows), list(split_rows.values())
+    # Cheap tests that rule out most hashes: a copy repeats, and a leak has a row outside the largest split.
+    outside_largest = f"WHERE split != {sizes.index(max(sizes))} GROUP BY hash"
+    condition = outside_largest if kind in LEAKS else "GROUP BY hash HAVING count(*) > 1"
+    [(groups, rows)] = db.sql(_GROUPS.format(condition=condition)).fetchall()
+    starts = [0, *accumulate(sizes)]
+    largest = [
+        Group(size, [(names[split], row - starts[split]) for split, row in examples])
+        for size, examples in db.sql(_LARGEST).fetchall()
+    ]
+    return Finding(groups, rows, largest, _leaks(db, kind, split_rows) if kind in LEAKS else [])
 
-    def _find(self, kind: str, finder: RepeatFinder) -> Finding:
-        finding = Finding()
-        items, rows = np.zeros((2, len(self._names), len(self._names)), np.int64)
-        for groups in finder.groups():
-            if kind == VARIANTS:
-                groups = groups.where(groups.varies(groups.entries["variant"]))
-            elif kind in LEAKS:
-                groups = groups.where(groups.varies(self._splits(groups.entries["row"])))
-            if not len(groups):
-                continue
-            sizes = groups.sizes()
-            finding.groups += len(groups)
-            finding.rows += int(sizes.sum())
-            best = np.lexsort((groups.entries["row"][groups.starts], -sizes))[:LISTED_GROUPS]
-            finding.largest += [Group(int(sizes[at]), self._examples(groups.rows(at))) for at in best]
-            finding.largest.sort(key=self._rank)
-            del finding.largest[LISTED_GROUPS:]
-            if kind in LEAKS:
-                self._count_pairs(groups, items, rows)
-        finding.leaks = self._leaks(items, None if kind in self._several_in_a_row else rows)
-        return finding
 
-    def _rank(self, group: Group) -> tuple[int, int, int]:
-        split, position = group.examples[0]
-        return -group.size, self._names.index(split), position
-
-    def _splits(self, rows: np.ndarray) -> np.ndarray:
-        return np.asarray(self._ends.searchsorted(rows, "right"))
-
-    def _examples(self, rows: np.ndarray) -> list[tuple[str, int]]:
-        splits = self._splits(rows := np.unique(rows))
-        place_in_split = np.arange(len(rows)) - splits.searchsorted(splits)
-        chosen = np.sort(place_in_split.argsort(kind="stable")[:EXAMPLE_ROWS])
-        starts = self._ends - self._split_rows
-        return [(self._names[splits[at]], int(rows[at] - starts[splits[at]])) for at in chosen]
-
-    def _count_pairs(self, groups: Groups, items: np.ndarray, rows: np.ndarray) -> None:
-        from scipy.sparse import csr_array
-
-        places = np.arange(len(groups)).repeat(groups.lengths()), self._splits(groups.entries["row"])
-        weights = csr_array((groups.entries["weight"].astype(np.int64), places), (len(groups), len(items)))
-        present = weights.sign()
-        items += (present.T @ present).toarray()
-        rows += (weights.T @ present).toarray()
-
-    def _leaks(self, items: np.ndarray, rows: np.ndarray | None) -> list[Leak]:
-        """Each pair of splits once, seen from the one that is tested on: not train, or else the smaller."""
-        order = sorted(range(len(items)), key=lambda at: (self._names[at] != "train", -self._split_rows[at]))
-        return [
-            Leak(self._names[own], self._names[other], count, None if rows is None else int(rows[own, other]))
-            for place, other in enumerate(order)
-            for own in order[place + 1 :]
-            if (count := int(items[own, other]))
-        ]
+def _leaks(db: DuckDBPyConnection, kind: str, split_rows: Mapping[str, int]) -> list[Leak]:
+    """Each pair of splits once, seen from the one that is tested on: not train, or else the smaller."""
+    names = list(split_rows)
+    several = kind in (FILES, RECORDINGS) and db.sql(f"FROM hashes WHERE len({kind}) > 1 LIMIT 1").fetchall()
+    leaks = {
+        (names[other], names[own]): Leak(names[own], names[other], items, None if several else rows)
+        for own, other, items, rows in db.sql(_PAIRS_OF_SPLITS).fetchall()
+    }
+    order = sorted(names, key=lambda name: (name != "train", -split_rows[name]))
+    return [leaks[pair] for pair in combinations(order, 2) if pair in leaks]

@@ -3,20 +3,24 @@
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
+import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from ..dataset.manifest import Manifest
-from ..dataset.statistics import CLASS_PREFIX, MEASURE_PREFIX, read_statistics
+from ..dataset.statistics import CLASS_PREFIX, HASH_FIELDS, MEASURE_PREFIX, read_statistics
 from ..errors import ShardsmithError
 from ..formats.receipts import STATISTICS, Receipt
 from ..storage.paths import for_each, is_remote
 from .distribution import Distribution
-from .overlaps import Finding, Overlaps
+from .overlaps import Finding, overlaps
 
 # A column with more different values than this holds no classes.
 _MOST_CLASSES = 100_000
@@ -24,6 +28,16 @@ _ROWS_IN_A_BATCH = 1 << 16
 _FETCHED_AT_ONCE_BYTES = 32 << 20
 # Many conversations are about one image, and many people are in one photo.
 _COLUMNS_OF_SHARED_MEDIA = {"messages", "keypoints_2d"}
+# Splits go by number, so none of the user's text reaches DuckDB.
+_HASHES = pa.schema([*HASH_FIELDS, ("split", pa.int64())])
+_DUCKDB_SETTINGS: dict[str, Any] = {
+    # With under 100 MB, large joins run out of memory instead of spilling. Each thread needs its own share.
+    "memory_limit": "256MB",
+    "threads": 1,
+    "preserve_insertion_order": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+}
 
 
 @dataclass
@@ -45,15 +59,33 @@ def tally(out: Path, manifest: Manifest) -> Tally | None:
     split_rows = {split: sum(shard.rows for shard in own) for split, own in shards.items() if own}
     shares_media = not _COLUMNS_OF_SHARED_MEDIA.isdisjoint(manifest.features)
     result = Tally()
-    with tempfile.TemporaryFile() as spill:
-        overlaps = Overlaps(split_rows, spill, shares_media=shares_media)
-        for split, own in shards.items():
-            for batch in _joined(_batches(out, own)):
-                overlaps.add(batch)
-                _add(result, split, batch)
-        result.findings = overlaps.findings()
+    with tempfile.TemporaryDirectory() as folder, _database(folder) as db:
+        path = f"{folder}/hashes.parquet"
+        with pq.ParquetWriter(path, _HASHES, compression="none", use_dictionary=False) as hashes:
+            for number, split in enumerate(split_rows):
+                for batch in _joined(_batches(out, shards[split])):
+                    _add(result, split, batch)
+                    numbered = batch.append_column("split", pa.repeat(number, len(batch)))
+                    hashes.write(numbered.select(_HASHES.names))
+        db.read_parquet(path).select("*, file_row_number AS row").create_view("hashes")
+        result.findings = overlaps(db, split_rows, shares_media)
     result.classes = {column: counts for column, counts in result.classes.items() if _holds_classes(counts)}
     return result
+
+
+@contextmanager
+def _database(folder: str) -> Iterator[duckdb.DuckDBPyConnection]:
+    """It spills into `folder`, and can open nothing outside it."""
+    try:
+        with duckdb.connect(config={"temp_directory": folder, **_DUCKDB_SETTINGS}) as db:
+            yield db.execute("SET enable_external_access = false")
+    except duckdb.OperationalError as error:
+        raise ShardsmithError(f"Rows cannot be compared in the temporary folder: {error}") from None
+    except RuntimeError as error:
+        # This is what DuckDB makes of Ctrl-C.
+        if str(error) == "Query interrupted":
+            raise KeyboardInterrupt from None
+        raise
 
 
 def _add(result: Tally, split: str, batch: pa.RecordBatch) -> None:
