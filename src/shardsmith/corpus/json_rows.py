@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ class JsonRow:
 def read_json(path: Path | bytes, name: str, encoding: str | None = None) -> Any:
     """The one value in a file that fits in memory. `str` gives a number as it was written."""
     with _opened(path, name, encoding) as window:
+        window.peek()
         value = window.value(name)
         window.expect("")
         return value
@@ -51,7 +52,7 @@ def read_json_rows(
     """A `JsonRow` for each object, and a `Reject` for a broken one or for an item that is no object.
 
     A row is known by having one of `row_fields`, which are in lower case. Without them, no object is taken
-    for a wrapper around rows, and a broken array is an error: nothing says where its next row starts.
+    for a wrapper around rows, and only JSON Lines go on after a broken row: nothing else marks the next.
     """
     with _opened(path, name, encoding) as window:
         yield from _Rows(window, frozenset(row_fields))
@@ -66,7 +67,7 @@ def _opened(path: Path | bytes, name: str, encoding: str | None) -> Iterator[Win
             raise past_limit(reject) from None
         except BadJsonError as error:
             raise ShardsmithError(
-                f"{name} line {error.line} is not valid JSON ({error.problem}){error.where}. "
+                f"{name} line {error.line} is not valid JSON ({error.problem}). "
                 "Fix the file, or fetch it again if it is cut."
             ) from None
 
@@ -84,7 +85,7 @@ def _member_names(window: Window) -> Iterator[str]:
 
 class _Rows:
     def __init__(self, window: Window, row_fields: frozenset[str]) -> None:
-        self._window, self._row_fields, self._most_depth = window, row_fields, current_limits().max_json_depth
+        self._window, self._row_fields, self._max_depth = window, row_fields, current_limits().max_json_depth
         self._lists: list[str] = []
 
     def __iter__(self) -> Iterator[JsonRow | Reject]:
@@ -92,79 +93,28 @@ class _Rows:
         # Several, if files were joined.
         while window.peek() == "[":
             yield from self._array()
-        while window.peek():
+        while character := window.peek():
+            if character != "{":
+                source = f"{window.name} line {window.line}"
+                window.skip_line()
+                yield Reject("malformed_row", "the line is not a JSON object", source=source)
             # After a row, it is a cut line that runs on into the next, and only looks like a wrapper.
-            if not has_rows and self._at_wrapper() and not self._is_row(window.small_value() or {}):
+            elif not has_rows and self._at_wrapper() and not self._at_whole_row():
                 yield from self._members()
             else:
-                yield (row := self._line())
+                yield (row := self._row())
                 has_rows |= isinstance(row, JsonRow)
         if len(lists := list(dict.fromkeys(self._lists))) > 1:
             logger.warning("The lists %s of %s are built as one split.", some(lists, 8), window.name)
-
-    def _line(self) -> JsonRow | Reject:
-        """An object on a line of its own, or spread over many as `jq` prints one."""
-        window, line = self._window, self._window.line
-        source = f"{window.name} line {line}"
-        if window.peek() != "{":
-            window.skip_line()
-            return Reject("malformed_row", "the line is not a JSON object", source=source)
-        try:
-            return JsonRow(window.value("the row", in_lines=True), source)
-        except Reject as reject:
-            return reject.at("", source)
-        except BadJsonError as error:
-            return _broken(self._skip_broken_lines(line, error), source)
-
-    def _skip_broken_lines(self, line: int, error: BadJsonError) -> str:
-        window = self._window
-        indent, is_block = window.column, window.opens_a_block
-        # Rows may follow on the same line, as where a writer was killed and then started again.
-        if not is_block and (distance := window.look_ahead(self._next_row_in_line)):
-            window.skip(distance)
-            return error.problem
-        window.skip_line()
-        if not is_block:
-            return error.problem if error.line == line else "the line ends before the row does"
-        while (found := window.peek()) and not (
-            found == "{" and (window.column <= indent or self._path() == "{")
-        ):
-            window.skip_line()
-        return f"{error.problem} of line {error.line}"
 
     def _array(self) -> Iterator[JsonRow | Reject]:
         window, number = self._window, 0
         window.expect("[")
         while window.peek() not in ("]", ""):
-            yield self._item(number := number + 1)
+            yield self._row("[", number := number + 1)
         if not window.peek():
             raise damaged(window.name, f"it ends after row {number:,}, without the closing ]")
         window.expect("]")
-
-    def _item(self, number: int, *, in_array: bool = True) -> JsonRow | Reject:
-        source = f"{self._window.name} line {self._window.line}, row {number}"
-        try:
-            if isinstance(value := self._window.value("the row"), dict):
-                return JsonRow(value, source)
-            raise Reject("malformed_row", "the row is not a JSON object")
-        except Reject as reject:
-            return reject.at("", source)
-        except BadJsonError as error:
-            if error.is_cut or not (in_array and self._row_fields and self._skip_broken_item()):
-                error.where = f", in row {number:,}"
-                raise
-            return _broken(f"{error.problem} of line {error.line}", source)
-
-    def _skip_broken_item(self) -> bool:
-        """Whether the next row, or the array's end, could be found for sure."""
-        window = self._window
-        if distance := window.look_ahead(self._next_row):
-            window.skip(distance)
-            return True
-        if window.peek() != "{":
-            return False
-        window.skip_value()
-        return window.peek() == "]"
 
     def _members(self) -> Iterator[JsonRow | Reject]:
         """The rows of `{"version": 1, "data": [...]}` or `{"id1": {...}, "id2": {...}}`."""
@@ -177,13 +127,56 @@ class _Rows:
                 self._lists.append(member)
                 yield from self._array()
             elif character == "{" and (holds_rows or self._path() == "{"):
-                yield self._item(number := number + 1, in_array=False)
+                yield self._row("{", number := number + 1)
             elif self._at_wrapper():
                 yield from self._members()
             elif character in ('"', "[", "{"):
                 window.skip_value()
             else:
                 window.value(member)
+
+    def _row(self, inside: str = "", number: int = 0) -> JsonRow | Reject:
+        """`inside` is the bracket around the row, which JSON Lines lack, and `number` its place there."""
+        window = self._window
+        source = f"{window.name} line {window.line}" + (f", row {number}" if inside else "")
+        try:
+            if isinstance(value := window.value("the row", in_lines=not inside), dict):
+                return JsonRow(value, source)
+            detail = "the row is not a JSON object"
+        except Reject as reject:
+            return reject.at("", source)
+        except BadJsonError as error:
+            if not self._skip_broken_row(inside, error):
+                error.problem += f", in row {number:,}" if inside else ""
+                raise
+            detail = f"the row is not valid JSON ({error.problem} of line {error.line})"
+        return Reject("malformed_row", detail, source=source)
+
+    def _skip_broken_row(self, inside: str, error: BadJsonError) -> bool:
+        """Whether the next row, or the array's end, could be found for sure."""
+        window = self._window
+        if not inside and not window.is_indented():
+            if distance := window.look_ahead(self._next_row_in_line):
+                window.skip(distance)
+            else:
+                window.skip_line()
+            return True
+        if error.is_cut or inside == "{" or not self._row_fields:
+            return False
+        if distance := window.look_ahead(self._next_row):
+            window.skip(distance)
+            return True
+        if not inside or window.peek() != "{":
+            return False
+        window.skip_value()
+        return window.peek() == "]"
+
+    def _at_whole_row(self) -> bool:
+        """Tells a wrapper from a row that has one of the fields twice, first in an inner object."""
+        with suppress(BadJsonError, RecursionError):
+            if parsed := self._window.look_ahead(self._window.parse):
+                return self._is_row(parsed[0])
+        return False
 
     def _is_row(self, names: Collection[str]) -> bool:
         return any(name.strip().lower() in self._row_fields for name in names)
@@ -208,7 +201,7 @@ class _Rows:
                 path += "?" if path.endswith("{") and not is_named else token[0]
             elif token[1] is None:
                 path = path[:-1]
-            if not 0 < len(path) <= self._most_depth:
+            if not 0 < len(path) <= self._max_depth:
                 return path and "?"
             is_named = bool(token[2])
         return None
@@ -219,12 +212,7 @@ class _Rows:
         return next((at - start for at in objects if self._path_at(text, at) == "{"), None)
 
     def _next_row_in_line(self, text: str, start: int) -> int | None:
-        if not self._row_fields:
-            return 0
+        """Rows may follow on a broken line, as where a writer was killed and then started again. Else 0."""
         if (end := text.find("\n", start)) < 0:
             return self._next_row(text, start)
         return self._next_row(text[start:end], 0) or 0
-
-
-def _broken(problem: str, source: str) -> Reject:
-    return Reject("malformed_row", f"the row is not valid JSON ({problem})", source=source)

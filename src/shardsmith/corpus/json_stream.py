@@ -8,40 +8,35 @@ import json
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import IO, Any, TypeVar, cast
 
 from ..limits import current_limits
-from .json_values import DECODER, Brackets, is_deeper
+from .json_values import Brackets, is_deeper, raw_decode
 from .text import LARGE, UNDECODABLE, gather, wrong_encoding
 
 T = TypeVar("T")
 
 _PIECE = 1 << 18
-# No token but a string is longer, so an error further from the window's end is not for want of more text.
+# No token but a string is longer, so more text cannot change what is found further from the window's end.
 _LONGEST_TOKEN = len("-Infinity") + len(r"\ud83d\ude00")
 # Commas are skipped, since a hand edit leaves one too many or too few. So is what `read_lines` strips.
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff\x1a\0]*")
 _COMMENTS = ("//", "#", "```")
-# Each one costs another parse of its row.
-_MOST_TRAILING_COMMAS = 1000
-_CLOSING = re.compile(r",\s*[]}]")
+# Not a line that was cut after its first character, which the next row would follow.
+_INDENTED_OBJECT = re.compile(r"\{[ \t]*\n++[^{]")
 
 
 class BadJsonError(Exception):
-    """The window has stayed at the value's start."""
+    """The window has stayed at the value's start. `is_cut` says that the file ends inside the value."""
 
-    where = ""
-
-    def __init__(self, line: int, problem: str, *, is_cut: bool = False) -> None:
+    def __init__(self, line: int, problem: str, is_cut: bool = False) -> None:
         self.line, self.problem, self.is_cut = line, problem, is_cut
 
 
 class Window:
     def __init__(self, file: IO[str], name: str, encoding: str | None) -> None:
         self._file, self.name, self._encoding, self._limits = file, name, encoding, current_limits()
-        self._text, self._at, self._exhausted = "", 0, False
-        self.line, self._columns_dropped = 1, 0
+        self._text, self._at, self.line, self._exhausted = "", 0, 1, False
 
     def peek(self) -> str:
         """Skip to where the next value starts, and give the character there: none at the file's end."""
@@ -56,17 +51,17 @@ class Window:
         return self._text[self._at : self._at + 1]
 
     def expect(self, character: str) -> None:
-        if (found := self.peek()) != character:
-            problem = f"expecting {character or 'nothing more'} at column {self.column + 1}"
-            raise BadJsonError(self.line, problem, is_cut=not found)
+        if self.peek() != character:
+            raise BadJsonError(self.line, f"expecting {character or 'nothing more'}")
         self._at += 1
 
     def skip(self, length: int) -> None:
-        self.line, self._at = self._line_of(self._at + length), self._at + length
+        self.line += self._text.count("\n", self._at, self._at + length)
+        self._at += length
 
     def skip_line(self) -> None:
         while (end := self._text.find("\n", self._at)) < 0:
-            self.skip(len(self._text) - self._at)
+            self._at = len(self._text)
             if not self._extend():
                 return
         self.skip(end + 1 - self._at)
@@ -75,86 +70,63 @@ class Window:
         """Skip a string, a list or an object, going by its brackets alone."""
         deque(self._pieces_of_value(ends_with_line), 0)
 
-    @property
-    def column(self) -> int:
-        line_start = self._text.rfind("\n", 0, self._at) + 1
-        return self._at - line_start + (0 if line_start else self._columns_dropped)
-
-    @property
-    def opens_a_block(self) -> bool:
-        """Whether the value here is spread over lines, as `jq` prints one."""
-        return self._text[self._at + 1 : self._at + _LONGEST_TOKEN].lstrip(" \t").startswith("\n")
+    def is_indented(self) -> bool:
+        """Whether the object here is spread over lines, as `jq` prints one."""
+        return bool(_INDENTED_OBJECT.match(self._text, self._at))
 
     def look_ahead(self, find: Callable[[str, int], T | None]) -> T | None:
-        """`find(text, here)` with ever more text, until it answers or has seen enough."""
+        """`find(text, here)` with ever more text, until it answers or has seen `LARGE` characters."""
         while (found := find(self._text, self._at)) is None:
-            if len(self._text) - self._at > LARGE or not self._extend():
+            if self._exhausted or len(self._text) - self._at > LARGE:
                 break
+            self._extend()
         return found
 
-    def small_value(self) -> Any:
-        """The value here, which is not taken. None if it is large or broken."""
-        with suppress(BadJsonError, RecursionError):
-            return (self._parse(LARGE) or [None])[0]
-
     def value(self, what: str, *, in_lines: bool = False) -> Any:
-        """Take the value here. One that is past a limit is skipped, and a `Reject` of `what` is raised.
+        """Take the value that `peek` found. One past a limit is skipped, and a `Reject` of `what` is raised.
 
         `in_lines` says that the file is JSON Lines, where a row that never closes ends with its line.
         """
-        self.peek()
-        limits = self._limits
         try:
-            if (parsed := self._parse(min(LARGE, limits.max_record_bytes))) is None:
-                self._load_large_value(
-                    what, in_lines and self._text.find("\n", self._at, self._at + LARGE) < 0
-                )
-                parsed = cast(tuple[Any, int], self._parse(None))
+            value, end = self.look_ahead(self.parse) or self._parse_large(what, in_lines)
         except RecursionError:
-            self.skip_value(ends_with_line=in_lines and not self.opens_a_block)
-            raise limits.exceeded("max_json_depth", what) from None
-        start, (value, end) = self._at, parsed
+            self.skip_value(ends_with_line=in_lines and not self.is_indented())
+            raise self._limits.exceeded("max_json_depth", what) from None
+        start = self._at
         if (undecodable := self._text.find(UNDECODABLE, start, end)) >= 0:
             raise wrong_encoding(self.name, self._line_of(undecodable), self._encoding)
         self.skip(end - start)
-        limits.check("max_record_bytes", end - start, what)
-        if is_deeper(self._text, start, end, limits.max_json_depth):
-            raise limits.exceeded("max_json_depth", what)
+        self._limits.check("max_record_bytes", end - start, what)
+        if is_deeper(self._text, start, end, self._limits.max_json_depth):
+            raise self._limits.exceeded("max_json_depth", what)
         return value
 
-    def _parse(self, most: int | None) -> tuple[Any, int] | None:
-        """The value and its end, or None if it is longer than `most`. Without `most`, it is all here."""
-        commas = 0
-        while True:
-            is_whole = self._exhausted or most is None
-            try:
-                value, end = DECODER.raw_decode(self._text, self._at)
-                # A number may go on in the next piece.
-                if is_whole or not self._is_near_end(end):
-                    return value, end
-            except json.JSONDecodeError as error:
-                if (commas := commas + 1) <= _MOST_TRAILING_COMMAS and self._blank_trailing_comma(error):
-                    continue
-                is_open = error.msg.startswith("Unterminated string")
-                if is_whole or not (is_open or self._is_near_end(error.pos)):
-                    column = error.colno + (self._columns_dropped if error.lineno == 1 else 0)
-                    problem = re.sub("( starting)? at$", "", error.msg[0].lower() + error.msg[1:])
-                    is_cut = self._exhausted and (is_open or not self._text[error.pos :].strip())
-                    raise BadJsonError(
-                        self._line_of(error.pos), f"{problem} at column {column}", is_cut=is_cut
-                    ) from None
-            if len(self._text) - self._at > (most or 0) + _LONGEST_TOKEN:
+    def parse(self, text: str, start: int, *, is_whole: bool = False) -> tuple[Any, int] | None:
+        """For `look_ahead`: the value and its end, or None if it may go on in the next piece."""
+        is_whole |= self._exhausted
+        try:
+            value, end = raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            is_open = error.msg.startswith("Unterminated string")
+            if not is_whole and (is_open or self._is_near_end(error.pos)):
                 return None
-            self._extend()
+            # On the value's first line it counts from the value, since the line's start may be gone.
+            column = error.pos - max(text.rfind("\n", start, error.pos), start - 1)
+            problem = re.sub("( starting)? at$", "", error.msg[0].lower() + error.msg[1:])
+            is_cut = self._exhausted and (is_open or not text[error.pos :].strip())
+            raise BadJsonError(self._line_of(error.pos), f"{problem} at column {column}", is_cut) from None
+        return (value, end) if is_whole or not self._is_near_end(end) else None
 
-    def _load_large_value(self, what: str, ends_with_line: bool) -> None:
+    def _parse_large(self, what: str, in_lines: bool) -> tuple[Any, int]:
+        """The value's size is checked before it is held in memory."""
         if self._text[self._at] not in '"[{':
-            raise BadJsonError(self.line, f"a number without end at column {self.column + 1}")
-        line, column = self.line, self.column
-        if (text := gather(self._pieces_of_value(ends_with_line))) is None:
+            raise BadJsonError(self.line, "a number without end")
+        line, is_one_line = self.line, self._text.find("\n", self._at, self._at + LARGE) < 0
+        if (text := gather(self._pieces_of_value(in_lines and is_one_line))) is None:
             raise self._limits.exceeded("max_record_bytes", what)
-        self._text, self._at = text + self._text[self._at :], 0
-        self.line, self._columns_dropped = line, column
+        text += self._text[self._at :]
+        self._text, self._at, self.line = text, 0, line
+        return cast(tuple[Any, int], self.parse(text, 0, is_whole=True))
 
     def _pieces_of_value(self, ends_with_line: bool) -> Iterator[str]:
         brackets, length, end = Brackets(), 1 << 10, None
@@ -167,14 +139,6 @@ class Window:
             self.skip(len(piece))
             length = min(2 * length, _PIECE)
 
-    def _blank_trailing_comma(self, error: json.JSONDecodeError) -> bool:
-        """Fix `[1, 2,]`. Python blames the bracket up to version 3.12, and the comma from then on."""
-        comma = self._text.rfind(",", self._at, error.pos + ("trailing comma" in error.msg))
-        if comma < 0 or not (closing := _CLOSING.match(self._text, comma)) or closing.end() <= error.pos:
-            return False
-        self._text = f"{self._text[:comma]} {self._text[comma + 1 :]}"
-        return True
-
     def _is_near_end(self, position: int) -> bool:
         return len(self._text) - position < _LONGEST_TOKEN
 
@@ -182,7 +146,6 @@ class Window:
         return self.line + self._text.count("\n", self._at, position)
 
     def _extend(self) -> bool:
-        self._columns_dropped = self.column
         rest = self._text[self._at :]
         # Doubling keeps the time linear for a row that is far longer than a piece.
         more = self._file.read(max(_PIECE, len(rest)))

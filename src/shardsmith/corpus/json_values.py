@@ -1,6 +1,7 @@
 """JSON values: their depth, told without parsing, and their numbers, which keep their spelling."""
 
 import json
+import re
 from typing import Any, Self
 
 import numpy as np
@@ -39,6 +40,9 @@ _encode = json.JSONEncoder(ensure_ascii=False).encode
 _IS_MARK = bytes(byte in b'"[]{}' for byte in range(256))
 _STEP = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 _PIECE = 1 << 20
+_TRAILING_COMMA = re.compile(r",\s*[]}]")
+# Each one costs another parse of its row.
+_MAX_TRAILING_COMMAS = 1000
 
 
 def json_text(value: Any) -> str:
@@ -56,6 +60,20 @@ def parse_json(text: str, name: str, decoder: json.JSONDecoder = DECODER) -> Any
     if is_deeper(text, 0, len(text), limits.max_json_depth):
         raise limits.exceeded("max_json_depth", name)
     return decoder.decode(text)
+
+
+def raw_decode(text: str, start: int) -> tuple[Any, int]:
+    """As `DECODER.raw_decode`, but it also reads `[1, 2,]`."""
+    for _ in range(_MAX_TRAILING_COMMAS):
+        try:
+            return DECODER.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            # Python blames the bracket up to version 3.12, and the comma from then on.
+            comma = text.rfind(",", start, error.pos + ("trailing comma" in error.msg))
+            if comma < 0 or not (found := _TRAILING_COMMA.match(text, comma)) or found.end() <= error.pos:
+                raise
+            text = f"{text[:comma]} {text[comma + 1 :]}"
+    return DECODER.raw_decode(text, start)
 
 
 class Brackets:
@@ -86,12 +104,12 @@ class Brackets:
         return int(places[last]) + 1 if closed[last] else None
 
 
-def is_deeper(text: str, start: int, end: int, most: int) -> bool:
-    """Whether the value between these places has more than `most` levels."""
-    if end - start <= most or text.count("[", start, end) + text.count("{", start, end) <= most:
+def is_deeper(text: str, start: int, end: int, max_depth: int) -> bool:
+    """Whether the value between these places has more than `max_depth` levels."""
+    if end - start <= max_depth or text.count("[", start, end) + text.count("{", start, end) <= max_depth:
         return False
     brackets = Brackets()
     for at in range(start, end, _PIECE):
-        if brackets.end_in(text[at : min(end, at + _PIECE)]) is not None or brackets.deepest > most:
+        if brackets.end_in(text[at : min(end, at + _PIECE)]) is not None or brackets.deepest > max_depth:
             break
-    return brackets.deepest > most
+    return brackets.deepest > max_depth
