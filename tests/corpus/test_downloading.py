@@ -196,8 +196,8 @@ def test_ctrl_c_does_not_wait_for_a_silent_server(server, tmp_path, out):
 
 def test_a_host_that_is_gone_is_not_tried_for_every_row(tmp_path, out, monkeypatch):
     attempts = []
-    receive = downloads.Downloads._receive
-    monkeypatch.setattr(downloads.Downloads, "_receive", lambda *given: (attempts.append(1), receive(*given)))
+    get = downloads.Downloads._get
+    monkeypatch.setattr(downloads.Downloads, "_get", lambda *given: (attempts.append(1), get(*given)))
     with socket.socket() as not_listening:
         not_listening.bind(("127.0.0.1", 0))
         host = f"127.0.0.1:{not_listening.getsockname()[1]}"

@@ -7,11 +7,10 @@ import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 from urllib.parse import unquote
 from weakref import WeakSet
 
@@ -31,7 +30,7 @@ FIRST_WAIT_SECONDS = 0.5
 LONGEST_WAIT_SECONDS = 30.0
 # Otherwise a host that is gone would cost every one of its rows a full set of time-outs.
 UNREACHABLE_IN_A_ROW = 32
-_MOST_REDIRECTS = 20
+_MAX_REDIRECTS = 20
 _TRANSIENT_STATUSES = {408, 425, 429, 500, 502, 503, 504}
 
 
@@ -74,7 +73,7 @@ class Downloads:
         self._client.close()
 
     def fetch(self, url: str, name: str) -> Path:
-        """The file at `url`, or a `Reject`. A full disk is the machine's fault, and stays an OSError."""
+        """The file at `url`, or a `Reject`. A full disk is the machine's error, and stays an OSError."""
         digest = hashlib.sha256(url.encode(errors="surrogatepass")).hexdigest()
         path = self._cache / digest[:2] / digest[2:40] / _file_name(name)
         if not path.is_file():
@@ -94,7 +93,7 @@ class Downloads:
             retry=tenacity.retry_if_exception_type(_TransientError),
             stop=tenacity.stop_after_attempt(ATTEMPTS),
             wait=_seconds_to_wait,
-            sleep=self._sleep,
+            sleep=self._closed.wait,  # type: ignore[arg-type]
             reraise=True,
         )
         failures = 0
@@ -106,21 +105,15 @@ class Downloads:
         finally:
             self._unreachable[host] = failures
 
-    def _sleep(self, seconds: float) -> None:
-        self._closed.wait(seconds)
-        self._check_open()
-
     def _check_open(self) -> None:
         if self._closed.is_set():
             raise _DownloadError("is no longer wanted")
 
     def _download(self, url: str, name: str, path: Path) -> None:
-        with atomic_file(path, self._cache / f"{uuid.uuid4().hex}.part") as file:
-            self._receive(url, name, file)
-
-    def _receive(self, url: str, name: str, file: IO[bytes]) -> None:
+        self._check_open()
+        draft = self._cache / f"{uuid.uuid4().hex}.part"
         try:
-            with self._get(url) as response:
+            with atomic_file(path, draft) as file, closing(self._get(url)) as response:
                 _check_headers(response)
                 if (length := response.headers.get("Content-Length", "")).isdecimal():
                     self._limits.check("max_download_bytes", int(length), name)
@@ -131,6 +124,8 @@ class Downloads:
                     file.write(piece)
                     if time.monotonic() > deadline + file.tell() / SLOWEST_BYTES_A_SECOND:
                         raise _TransientError("arrives too slowly")
+                if not file.tell():
+                    raise _DownloadError("is empty")
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
             untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
             raise _UnreachableError(
@@ -142,19 +137,16 @@ class Downloads:
             raise _DownloadError("is not a valid http(s) address, or redirects to one that is not") from None
         except httpx2.HTTPError:
             raise _TransientError("broke off") from None
-        if not file.tell():
-            raise _DownloadError("is empty")
 
-    @contextmanager
-    def _get(self, url: str) -> Iterator[httpx2.Response]:
+    def _get(self, url: str) -> httpx2.Response:
         # The client could follow redirects itself, but would read their bodies without any limit.
         request = self._client.build_request("GET", url, extensions={"trace": self._note_socket})
-        for _ in range(_MOST_REDIRECTS + 1):
-            with closing(self._client.send(request, stream=True)) as response:
-                if response.next_request is None:
-                    yield response
-                    return
-                request = response.next_request
+        for _ in range(_MAX_REDIRECTS + 1):
+            response = self._client.send(request, stream=True)
+            if response.next_request is None:
+                return response
+            response.close()
+            request = response.next_request
         raise _DownloadError("redirects without end")
 
     def _note_socket(self, event: str, details: dict[str, Any]) -> None:
