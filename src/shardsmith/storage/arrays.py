@@ -16,8 +16,11 @@ from .pickles import parse_pickle
 _LENGTH_AT = npy.MAGIC_LEN
 
 
-def parse_npy(content: bytes, name: str) -> np.ndarray:
-    """A read-only view of the array in `content`. All but one whole array of plain values is rejected."""
+def parse_npy(content: bytes, name: str, *, objects: bool = False) -> np.ndarray:
+    """A read-only view of the array in `content`. All but one whole array of plain values is rejected.
+
+    With `objects`, it may also hold what `parse_pickle` allows.
+    """
     if not content.startswith(npy.MAGIC_PREFIX):
         raise Reject("bad_array", f"{name} is not a .npy file")
     length_end = _LENGTH_AT + (2 if content[_LENGTH_AT - 2 : _LENGTH_AT - 1] == b"\x01" else 4)
@@ -27,7 +30,11 @@ def parse_npy(content: bytes, name: str) -> np.ndarray:
     except Exception:  # NumPy lets the errors of Python's tokeniser and parser through
         raise Reject("bad_array", f"{name} has a cut or damaged header") from None
     if dtype.hasobject:
-        raise Reject("object_array", f"{name} holds pickled Python objects, which are never loaded")
+        if not objects:
+            raise Reject("object_array", f"{name} holds pickled Python objects, which are never loaded")
+        if not isinstance(array := parse_pickle(content[start:], name), np.ndarray):
+            raise Reject("bad_array", f"{name} is not an array")
+        return array
     wanted, present = math.prod(shape) * dtype.itemsize, len(content) - start
     if present < wanted:
         raise Reject("bad_array", f"{name} is cut: it has {present:,} of its {wanted:,} bytes of values")
@@ -65,7 +72,7 @@ def parse_npz(content: bytes, name: str, wanted: Collection[str] | None = None) 
         raise
     except Exception as error:  # zipfile and zlib have many errors of their own
         raise Reject("bad_array", f"{name} is not a whole .npz file: {error}") from None
-    return {key: _parse_member(file, f"{key} in {name}") for key, file in files.items()}
+    return {key: parse_npy(file, f"{key} in {name}", objects=True) for key, file in files.items()}
 
 
 def _unpacked(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
@@ -74,16 +81,3 @@ def _unpacked(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
         raise ValueError("it is compressed in a way that NumPy does not write")
     with archive.open(member) as file:
         return file.read(member.file_size + 1)
-
-
-def _parse_member(content: bytes, name: str) -> np.ndarray:
-    try:
-        return parse_npy(content, name)
-    except Reject as reject:
-        if reject.reason != "object_array":
-            raise
-    file = BytesIO(content)
-    (npy.read_array_header_1_0 if npy.read_magic(file)[0] == 1 else npy.read_array_header_2_0)(file)
-    if not isinstance(array := parse_pickle(file.read(), name), np.ndarray):
-        raise Reject("bad_array", f"{name} is not an array")
-    return array

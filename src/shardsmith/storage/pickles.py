@@ -4,6 +4,7 @@ import pickle
 import pickletools
 import re
 from collections.abc import Callable
+from functools import partial
 from io import BytesIO
 from typing import IO, Any
 
@@ -13,7 +14,8 @@ from ..errors import Reject
 
 # No records: NumPy could take their bytes for pointers. Objects are never made from bytes.
 _PLAIN_DTYPE = re.compile(r"[biufcSU]\d+|O[48]")
-_ARGUMENTS = {opcode.code.encode("latin-1"): opcode.arg for opcode in pickletools.opcodes}
+# The bytes of each opcode's argument. A negative number says how to find its end.
+_ARGUMENTS = {opcode.code.encode("latin-1"): opcode.arg.n for opcode in pickletools.opcodes if opcode.arg}
 _LENGTH_BYTES = {
     pickletools.TAKEN_FROM_ARGUMENT1: 1,
     pickletools.TAKEN_FROM_ARGUMENT4: 4,
@@ -21,7 +23,7 @@ _LENGTH_BYTES = {
     pickletools.TAKEN_FROM_ARGUMENT8U: 8,
 }
 # The opcodes that start with a length or an index, and its width.
-_SIZED = {code: _LENGTH_BYTES[arg.n] for code, arg in _ARGUMENTS.items() if arg and arg.n in _LENGTH_BYTES}
+_SIZED = {code: _LENGTH_BYTES[size] for code, size in _ARGUMENTS.items() if size in _LENGTH_BYTES}
 _SIZED |= {pickle.LONG_BINPUT: 4, pickle.FRAME: 8}
 
 
@@ -38,21 +40,20 @@ def _check_sizes(content: bytes) -> None:
     at = 0
     while at < len(content) and (code := content[at : at + 1]) != pickle.STOP:
         at += 1
-        argument = _ARGUMENTS.get(code)
-        size = argument.n if argument else 0
+        start = at
         if code in _SIZED:
-            number = int.from_bytes(content[at : at + (size := _SIZED[code])], "little")
+            at += _SIZED[code]
+            number = int.from_bytes(content[start:at], "little")
             if number > len(content):
                 raise ValueError("the pickle is cut or damaged")
             at += 0 if code in (pickle.LONG_BINPUT, pickle.FRAME) else number
-        elif size == pickletools.UP_TO_NEWLINE:
-            start = at
+        elif (size := _ARGUMENTS.get(code, 0)) != pickletools.UP_TO_NEWLINE:
+            at += size
+        else:
             for _ in range(2 if code in (pickle.GLOBAL, pickle.INST) else 1):
                 at = content.find(b"\n", at) + 1 or len(content)
             if code == pickle.PUT and int(content[start:at]) > len(content):
                 raise ValueError("the pickle is damaged")
-            size = 0
-        at += size
 
 
 def load_plain(
@@ -62,15 +63,8 @@ def load_plain(
 
     With `objects`, an array may hold plain values and containers too. Such an array is not converted.
     """
-
-    class Array(_Array):
-        may_hold_objects = objects
-
-        def hold(self, array: np.ndarray) -> None:
-            self.value = convert(array)
-
     try:
-        return _unwrapped(_Unpickler(file, Array).load(), {})
+        return _unwrapped(_Unpickler(file, partial(_Array, convert, objects)).load(), {})
     except (OSError, MemoryError):
         raise
     except Exception as error:  # A damaged pickle can raise nearly anything.
@@ -93,19 +87,18 @@ class _Dtype:
 
 class _Array:
     value: Any
-    may_hold_objects = False
     objects_shape: tuple[int, ...] | None = None
 
-    def hold(self, array: np.ndarray) -> None:
-        raise NotImplementedError
+    def __init__(self, convert: Callable[[np.ndarray], Any], may_hold_objects: bool) -> None:
+        self._convert, self._may_hold_objects = convert, may_hold_objects
 
     def fill(self, content: bytes, dtype: _Dtype, shape: tuple[int, ...], order: Any) -> "_Array":
-        self.hold(np.frombuffer(content, dtype.dtype).reshape(shape, order=order))
+        self.value = self._convert(np.frombuffer(content, dtype.dtype).reshape(shape, order=order))
         return self
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         _, shape, dtype, is_fortran, content = state
-        if self.may_hold_objects and dtype.dtype.hasobject and isinstance(content, list):
+        if self._may_hold_objects and dtype.dtype.hasobject and isinstance(content, list):
             self.value, self.objects_shape = content, shape
         else:
             self.fill(content, dtype, shape, "F" if is_fortran else "C")
@@ -125,7 +118,7 @@ class _Maker:
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: IO[bytes], array: type[_Array]) -> None:
+    def __init__(self, file: IO[bytes], array: Callable[[], _Array]) -> None:
         super().__init__(file)
         self._makers: dict[str, Callable[..., Any]] = {
             # A pickle spells as calls the plain values that its protocol has no code for.
