@@ -26,10 +26,6 @@ _URL = re.compile(r"(https?://)(?:[^/?#]*@)?([^?#]*)", re.IGNORECASE)
 class RemoteMedia(Media):
     """An address that has not been downloaded. `path` is the address."""
 
-    @property
-    def local_path(self) -> None:
-        return None
-
     def read(self) -> bytes:
         raise Reject("remote_media", f"{self.name} is downloaded only with --allow-remote")
 

@@ -40,11 +40,15 @@ class MediaFinder:
         self._roots = tuple(roots)
 
     def find(self, reference: str, folders: Sequence[Path] = ()) -> Media:
-        return from_data_url(reference) or from_url(reference) or self._find_file(reference, folders)
+        if prefix := _DATA_URL.match(reference):
+            return _decode(unquote(reference[prefix.end() :]))
+        media = from_url(reference) or self._find_file(reference, folders)
+        return _decode(reference) if not media.found and _BARE.match(reference) else media
 
     def _find_file(self, reference: str, folders: Sequence[Path]) -> Media:
+        """If there is none, the likeliest path stands for it, and is rejected when it is read."""
         if len(reference) > _LONGEST_PATH:
-            return from_bare_base64(reference) or Media(reference[:100], f"{reference[:100]}...")
+            return Media(reference[:100], f"{reference[:100]}...")
         first_tried = None
         for path, relative in _candidates(reference, (*self._roots, *folders) or (location(self._corpus),)):
             name = path.removeprefix(self._corpus) if path.startswith(self._corpus) else relative
@@ -53,7 +57,7 @@ class MediaFinder:
                 return media
             first_tried = first_tried or media
         assert first_tried is not None
-        return from_bare_base64(reference) or first_tried
+        return first_tried
 
 
 def _candidates(reference: str, folders: Sequence[Path]) -> Iterator[tuple[str, str]]:
@@ -83,12 +87,10 @@ def _spellings(reference: str) -> Iterator[str]:
 
 @dataclass(frozen=True, slots=True)
 class InlineMedia(Media):
+    """Media that a row holds itself. `path` is empty."""
+
     content: bytes | None = field(default=None, repr=False)
     """None if the text is not base64."""
-
-    @property
-    def local_path(self) -> None:
-        return None
 
     def read(self) -> bytes:
         if self.content is None:
@@ -99,15 +101,6 @@ class InlineMedia(Media):
 
     def stored(self, content: bytes) -> dict[str, Any]:
         return {"bytes": content, "path": None}
-
-
-def from_data_url(reference: str) -> InlineMedia | None:
-    prefix = _DATA_URL.match(reference)
-    return _decode(unquote(reference[prefix.end() :])) if prefix else None
-
-
-def from_bare_base64(reference: str) -> InlineMedia | None:
-    return _decode(reference) if _BARE.match(reference) else None
 
 
 def _decode(text: str) -> InlineMedia:

@@ -16,7 +16,7 @@ from ..storage.stamps import list_remote
 
 _CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir"}
 # A folder with more is one of media or classes, and would be slow to look through.
-_MOST_SUBFOLDERS = 100
+_MAX_SUBFOLDERS = 100
 
 _own_output: ContextVar[tuple[str, ...]] = ContextVar("own_output", default=())
 
@@ -74,12 +74,11 @@ class Folder:
 
 def walk(folder: Path, depth: int | None = None, most: int | None = None) -> Iterator[Folder]:
     """`folder` and those to `depth` levels below it, in the order of their paths."""
-    waiting = [(Folder(folder, most), 0)]
+    waiting = [Folder(folder, most)]
     while waiting:
-        found, level = waiting.pop()
-        yield found
-        if level != depth:
-            waiting += [(inner, level + 1) for inner in reversed(found.subfolders)]
+        yield (found := waiting.pop())
+        if len(found.above) != depth:
+            waiting += reversed(found.subfolders)
 
 
 def topmost(
@@ -94,11 +93,10 @@ def topmost(
 
 def levels(folder: Path, depth: int | None = None, most: int | None = None) -> Iterator[list[Folder]]:
     """As `walk`, but the nearest first and a level at a time. It enters no folder that is removed."""
-    level, number = [Folder(folder, most)], 0
+    level = [Folder(folder, most)]
     while level:
         yield level
-        level = [inner for found in level for inner in found.subfolders] if number != depth else []
-        number += 1
+        level = [inner for found in level if len(found.above) != depth for inner in found.subfolders]
 
 
 def nearest_files(
@@ -111,7 +109,7 @@ def nearest_files(
     # The source itself is listed whole, since a list may lie among a million clips.
     for level in levels(source, 2, sys.maxsize):
         yield [folder.path / name for folder in level[:most] for name in wanted(folder)]
-        level[:] = [one for one in level[:most] if sum(kind for _, kind in one.entries) <= _MOST_SUBFOLDERS]
+        level[:] = [one for one in level[:most] if sum(kind for _, kind in one.entries) <= _MAX_SUBFOLDERS]
         for folder in level:
             folder.most = most
 
@@ -125,12 +123,12 @@ def label(path: Path, source: Path) -> str:
 @contextmanager
 def hiding_output(source: Path, out: Path) -> Iterator[None]:
     """Keeps a build from listing its own OUT, as the second `shardsmith build . out` would."""
-    real_source, real_out = (_closed(path if is_remote(path) else path.resolve()) for path in (source, out))
+    real_source, real_out = (_prefix(path if is_remote(path) else path.resolve()) for path in (source, out))
     if real_source == real_out:
         raise UsageError(
             f"SOURCE and OUT are both {out}, and a build never replaces its input. Name another OUT."
         )
-    as_listed = _closed(source) + real_out.removeprefix(real_source)
+    as_listed = _prefix(source) + real_out.removeprefix(real_source)
     token = _own_output.set((real_out, as_listed) if real_out.startswith(real_source) else ())
     try:
         yield
@@ -140,8 +138,8 @@ def hiding_output(source: Path, out: Path) -> Iterator[None]:
 
 def is_own_output(path: Path | str) -> bool:
     """Whether a path under SOURCE is the running build's OUT, or lies in it."""
-    return bool(spellings := _own_output.get()) and _closed(path).startswith(spellings)
+    return bool(spellings := _own_output.get()) and _prefix(path).startswith(spellings)
 
 
-def _closed(path: Path | str) -> str:
+def _prefix(path: Path | str) -> str:
     return str(path).replace(os.sep, "/").rstrip("/") + "/"

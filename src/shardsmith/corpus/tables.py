@@ -9,7 +9,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
 from ..errors import Reject, ShardsmithError
@@ -78,12 +78,12 @@ class Table:
         named = max((at + 1 for at, column in enumerate(self._header) if column), default=0)
         widths = {named, len(self._header)}
         counts = [len(split_quoted(line, self._separator) or line.split(self._separator)) for line in lines]
-        most = max(1, len(counts) / 2)
+        half = max(1, len(counts) / 2)
         # A spreadsheet pads all rows to its widest.
-        widths |= {count for count in counts if count > named and counts.count(count) > most}
+        widths |= {count for count in counts if count > named and counts.count(count) > half}
         # An editor that trims trailing space drops the empty last cells. A row that ends with its required
         # cells may have been cut in the middle of one, so it takes one more to be believed.
-        if sum(count < named for count in counts) > most and not any(
+        if sum(count < named for count in counts) > half and not any(
             line.endswith(self._separator) for line in lines
         ):
             widths |= set(range(max(map(self._header.index, required), default=0) + 2, named))
@@ -108,11 +108,8 @@ class Table:
                 detail = f"the row has {len(cells)} fields, and the header {len(self._header)}"
                 yield Reject("malformed_row", detail, source=source)
             elif not (self._header_line and self._is_header(cells)):
-                cells += [""] * (len(self._header) - len(cells))
-                named = {
-                    column: cell.strip() for column, cell in zip(self._header, cells, strict=False) if column
-                }
-                yield Row(named, source)
+                named = zip_longest(self._header, cells, fillvalue="")
+                yield Row({column: cell.strip() for column, cell in named if column}, source)
 
     def _find_header(
         self, head: list[tuple[int, str]], required: Sequence[str]

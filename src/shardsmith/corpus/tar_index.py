@@ -11,7 +11,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
@@ -101,18 +101,12 @@ def tar_samples(paths: Sequence[Path], source: Path) -> Iterator[Record | Reject
             yield Reject(reason, detail, key=key, source=f"{name}/{key}")
 
 
-@contextmanager
-def _workers(tasks: int) -> Iterator[Executor]:
+def _workers(tasks: int) -> Executor:
+    count = min(tasks, usable_cores())
     # Any start but a fork would run the user's script again.
     if tasks > 1 and sys.platform == "linux" and can_have_workers():
-        count = min(tasks, usable_cores(), _MAX_PROCESSES)
-        workers: Executor = ProcessPoolExecutor(count, multiprocessing.get_context("fork"))
-    else:
-        workers = ThreadPoolExecutor(min(tasks, usable_cores()))
-    try:
-        yield workers
-    finally:
-        workers.shutdown(cancel_futures=True)
+        return ProcessPoolExecutor(min(count, _MAX_PROCESSES), multiprocessing.get_context("fork"))
+    return ThreadPoolExecutor(count)
 
 
 class _Entry:
@@ -158,14 +152,10 @@ class _Entry:
             if self.is_made():
                 return
             file = files.enter_context(open_stream(self._tar.path))
-            compression = compression_of(file)
-            if is_copied := bool(compression or self._wants_copy):
+            if is_copied := bool(compression_of(file) or self._wants_copy):
                 if not self._copy.is_file():
-                    stream = (
-                        unpacked(file, compression, str(self._tar), USUAL_GROWTH) if compression else file
-                    )
                     with atomic_file(self._copy, self._folder / "draft") as copy:
-                        shutil.copyfileobj(stream, copy, 4 << 20)
+                        shutil.copyfileobj(unpacked(file, str(self._tar), USUAL_GROWTH), copy, 4 << 20)
                 file = files.enter_context(self._copy.open("rb"))
             with atomic_file(self._index, self._folder / "draft") as index:
                 self._write_index(file, index, is_copied)

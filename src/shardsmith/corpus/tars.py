@@ -114,9 +114,9 @@ def _tars_at(path: Path) -> list[Path]:
     return tars
 
 
-def _walk(source: Path, most_folders: int | None = None) -> Iterator[Path]:
+def _walk(source: Path, max_folders: int | None = None) -> Iterator[Path]:
     seen = set()
-    for folder in islice(chain.from_iterable(levels(source)), most_folders):
+    for folder in islice(chain.from_iterable(levels(source)), max_folders):
         yield from (folder.path / name for name in folder.files if _TAR.search(name))
         # Two links to one folder must not give its samples twice.
         inner, folder.subfolders = folder.subfolders, []

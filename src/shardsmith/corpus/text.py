@@ -26,7 +26,7 @@ _WORKBOOKS = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save",
 }
 _USUAL_GROWTH = 200
-_LONGEST_AT_A_GLANCE = 1 << 20
+_MAX_SNIFFED_LINE = 1 << 20
 # Around text that was copied from a chat or a README.
 _FENCE = re.compile(r"```\w* *")
 
@@ -47,9 +47,7 @@ def open_text(path: Path | bytes, name: str, encoding: str | None = None) -> Ite
     with io.BufferedReader(io.BytesIO(path)) if isinstance(path, bytes) else open_stream(path) as file:
         if (compression := compression_of(file)) not in (None, "gzip"):
             raise ShardsmithError(f"{name} is not text but compressed with {compression}. Decompress it.")
-        content = (
-            unpacked(file, "gzip", name, _USUAL_GROWTH) if compression else cast(io.BufferedReader, file)
-        )
+        content = cast(io.BufferedReader, unpacked(file, name, _USUAL_GROWTH))
         if (head := content.peek(4)[:4]) in _WORKBOOKS:
             raise ShardsmithError(f"{name} is not text but {_WORKBOOKS[head]} it as CSV.")
         # It goes by a byte-order mark or by the zeros in an ASCII character. Either wins over `encoding`.
@@ -81,18 +79,18 @@ def read_lines_or_none(
     path: Path | bytes, name: str, encoding: str | None
 ) -> Iterator[tuple[int, str | None]]:
     """As `read_lines`, with None for a line that is past `--max-record-bytes`."""
-    most = min(LARGE, current_limits().max_record_bytes)
+    max_length = min(LARGE, current_limits().max_record_bytes)
     with open_text(path, name, encoding) as text:
-        for number, start in enumerate(iter(partial(text.readline, most), ""), 1):
-            line = gather(_whole_line(start, text)) if len(start) == most else start
+        for number, start in enumerate(iter(partial(text.readline, max_length), ""), 1):
+            line = gather(_whole_line(start, text)) if len(start) == max_length else start
             yield number, line and _checked(line, name, number, encoding)
 
 
 def first_lines(path: Path, name: str, encoding: str | None, count: int) -> list[tuple[int, str]]:
-    """For a glance at a file: as `read_lines`, but ending before any line that is very long."""
+    """For telling a file's format: as `read_lines`, but ending before any line that is very long."""
     with open_text(path, name, encoding) as text:
-        lines = islice(iter(partial(text.readline, _LONGEST_AT_A_GLANCE), ""), count)
-        short = takewhile(lambda line: len(line) < _LONGEST_AT_A_GLANCE, lines)
+        lines = islice(iter(partial(text.readline, _MAX_SNIFFED_LINE), ""), count)
+        short = takewhile(lambda line: len(line) < _MAX_SNIFFED_LINE, lines)
         return [(number, _checked(line, name, number, encoding)) for number, line in enumerate(short, 1)]
 
 

@@ -31,8 +31,10 @@ def compression_of(file: IO[bytes]) -> str | None:
     return found.lastgroup if (found := _MAGIC.match(head)) and head[257:262] != b"ustar" else None
 
 
-def unpacked(file: IO[bytes], compression: str, name: str, usual_growth: int) -> io.BufferedReader:
-    return io.BufferedReader(_Unpacked(file, compression, name, usual_growth))
+def unpacked(file: IO[bytes], name: str, usual_growth: int) -> IO[bytes]:
+    """The file's content, which is `file` itself unless it is compressed."""
+    compression = compression_of(file)
+    return io.BufferedReader(_Unpacked(file, compression, name, usual_growth)) if compression else file
 
 
 def check_growth(name: str, size: int, packed_size: int, usual_growth: int) -> None:

@@ -132,7 +132,7 @@ def remove_if_empty(folder: Path) -> None:
 
 
 def make_folder(folder: Path) -> None:
-    # An object store has no folders, and s3fs would take this as leave to create a mistyped bucket.
+    # An object store has no folders, and s3fs would take this as permission to create a mistyped bucket.
     if not str(folder).startswith(_STORES_WITHOUT_FOLDERS):
         folder.mkdir(parents=True, exist_ok=True)
 

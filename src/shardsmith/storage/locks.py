@@ -21,23 +21,13 @@ _LEASE_SECONDS = 120
 _SECONDS_TO_DIE = 1
 
 
-def locked(path: Path, out: Path) -> AbstractContextManager[None]:
-    return _lease(path, out) if is_remote(path) else _file_lock(path, out)
-
-
-@contextmanager
-def _file_lock(path: Path, out: Path) -> Iterator[None]:
-    lock = FileLock(path)
+def locked(path: Path, out: Path) -> AbstractContextManager[object]:
     try:
-        lock.acquire(timeout=_SECONDS_TO_DIE)
+        return _lease(path, out) if is_remote(path) else FileLock(path).acquire(timeout=_SECONDS_TO_DIE)
     except Timeout:
         raise ShardsmithError(
             f"Another build is writing to {out}. Wait for it, or choose another OUT."
         ) from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 @contextmanager

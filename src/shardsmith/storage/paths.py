@@ -113,7 +113,7 @@ def fetch(url: str) -> bytes:
     try:
         return bytes(remote.cat_file(path))
     except Exception as error:
-        # The file was listed a moment ago, so the fault is the store's or the credentials', never the row's.
+        # The file was listed a moment ago, so the error is the store's or the credentials', never the row's.
         raise OSError(f"{url} could not be fetched: {error}") from error
 
 

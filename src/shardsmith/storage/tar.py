@@ -8,7 +8,7 @@ import posixpath
 import tarfile
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import IO, Self, cast
+from typing import IO, Any, Self, cast
 
 from ..errors import ShardsmithError, damaged, past_limit
 from ..limits import current_limits
@@ -60,9 +60,10 @@ def stream_tar(path: Path) -> Iterator[tuple[str, Callable[[], bytes]]]:
             raise damaged(path, error) from None
 
     with open_stream(path) as file:
-        stream = (kind := compression_of(file)) and unpacked(file, kind, str(path), USUAL_GROWTH)
+        content = unpacked(file, str(path), USUAL_GROWTH)
+        mode: Any = "r:" if content is file else "r|"
         try:
-            with tarfile.open(fileobj=stream or file, mode="r|" if stream else "r:", tarinfo=_Header) as tar:
+            with tarfile.open(fileobj=content, mode=mode, tarinfo=_Header) as tar:
                 for entry in filter(tarfile.TarInfo.isfile, tar):
                     yield posixpath.normpath(entry.name), read
         except _DAMAGE as error:

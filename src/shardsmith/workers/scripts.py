@@ -60,14 +60,11 @@ def literals(script: Path) -> Iterator[str]:
 
 def loaded_sources() -> dict[str, tuple[str, bytes]]:
     """The path and code of each script module in this process, for a machine that lacks the files."""
-    files = {
-        name: getattr(module, "__file__", None)
-        for name, module in list(sys.modules.items())
-        if _NAME.fullmatch(name)
-    }
-    return {
-        name: (file, Path(file).read_bytes()) for name, file in files.items() if file and os.path.isfile(file)
-    }
+    sources = {}
+    for name, module in list(sys.modules.items()):
+        if _NAME.fullmatch(name) and (file := getattr(module, "__file__", None)) and os.path.isfile(file):
+            sources[name] = file, Path(file).read_bytes()
+    return sources
 
 
 def provide(sources: dict[str, tuple[str, bytes]]) -> None:
