@@ -97,7 +97,7 @@ class ReleasedMethods:
 
     @staticmethod
     def read_people(source: Path) -> Any:
-        return _call("builders.people.files:PeopleFiles", source)
+        return _call("builders.people.people:read_people", source)
 
     @staticmethod
     def segment(

@@ -1,20 +1,24 @@
-"""One person's annotations, out of a pickle in a training tar or the arrays of an evaluation set."""
+"""One person's annotations, image and mask, out of a training tar or the arrays of an evaluation set."""
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
+from io import BytesIO
 from typing import Any
 
 import numpy as np
+import PIL.Image
 
-from shardsmith import Reject, ShardsmithError
+from shardsmith import Media, Reject, ShardsmithError
 from shardsmith.corpus import parse_npz
+from shardsmith.media import checked_size
 
 PIXELS_PER_SCALE = 200
 # What a value of the wrong type or shape raises, wherever it is in a person.
 MALFORMED = (AttributeError, IndexError, OverflowError, RecursionError, TypeError, ValueError)
-REQUIRED_ARRAYS = ("imgname", "center", "scale")
-# What an evaluation set may have for each row. What it lacks is zeros.
-_OPTIONAL_ARRAYS = {
+REQUIRED = ("imgname", "center", "scale")
+# The other arrays of an evaluation set, with the shape of a row. One that it lacks reads as zeros.
+_OPTIONAL = {
     "body_keypoints_2d": (25, 3),
     "extra_keypoints_2d": (19, 3),
     "body_keypoints_3d": (25, 4),
@@ -55,10 +59,10 @@ def _skel_fits(entry: dict[str, Any]) -> Person:
     """HSMR has a second fit, to the mirrored image. Each is valid if its error is small."""
     flip_error = ("flip_pve_mean", 0.05) if "flip_pve_mean" in entry else ("flip_pve_max", 0.65)
     fits: Person = {}
-    for prefix, side, (error, most) in (("", "orig", ("orig_pve_max", 0.1)), ("flip_", "flip", flip_error)):
+    for prefix, side, (error, limit) in (("", "orig", ("orig_pve_max", 0.1)), ("flip_", "flip", flip_error)):
         if error not in entry:
             raise ValueError(f"it has no {error}")
-        is_valid = float((np.asarray(entry[error]) < most).item())
+        is_valid = float((np.asarray(entry[error]) < limit).item())
         fit = _values(entry, f"{side}_poses", 46), _values(entry, f"{side}_betas", 10), is_valid, is_valid
         fits |= {prefix + name: value for name, value in zip(FIT, fit, strict=True)}
     return fits
@@ -69,21 +73,9 @@ class EvaluationSet:
 
     def __init__(self, content: bytes, name: str) -> None:
         try:
-            self._arrays = parse_npz(content, name, [*REQUIRED_ARRAYS, "extra_info", *_OPTIONAL_ARRAYS])
-            for fit in ({"body_pose", "has_body_pose"}, {"betas", "has_betas"}):
-                if not fit <= self._arrays.keys():
-                    self._arrays = {name: array for name, array in self._arrays.items() if name not in fit}
-            self._check_shapes()
+            self._arrays = _checked_arrays(parse_npz(content, name, [*REQUIRED, "extra_info", *_OPTIONAL]))
         except (Reject, *MALFORMED) as error:
-            raise ShardsmithError(f"{name} is not a sound evaluation set: {error}. Fetch it again.") from None
-
-    def _check_shapes(self) -> None:
-        if missing := [name for name in REQUIRED_ARRAYS if name not in self._arrays]:
-            raise ValueError(f"it has no {' or '.join(missing)}")
-        for name, array in self._arrays.items():
-            shape = {**_OPTIONAL_ARRAYS, "center": (2,)}.get(name)
-            if array.shape[:1] != (len(self),) or (shape and array.shape[1:] != shape):
-                raise ValueError(f"its {name} has the shape {array.shape}, not {(len(self), *(shape or ()))}")
+            raise ShardsmithError(f"{name} is not a valid evaluation set: {error}. Fetch it again.") from None
 
     def __len__(self) -> int:
         return len(self._arrays["imgname"])
@@ -92,7 +84,7 @@ class EvaluationSet:
         row = {name: array[at] for name, array in self._arrays.items()}
         parts = {
             name: np.array(row.get(name, np.zeros(shape)), np.float32).reshape(shape)
-            for name, shape in _OPTIONAL_ARRAYS.items()
+            for name, shape in _OPTIONAL.items()
         }
         parts["body_keypoints_3d"][1:15, 3] = 0
         for name in ("keypoints_2d", "keypoints_3d"):
@@ -105,6 +97,21 @@ class EvaluationSet:
             "idx": at,
             "extra_info": row.get("extra_info", {}),
         }
+
+
+def _checked_arrays(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Without a pose or betas that lack their flag, or a flag by itself."""
+    if missing := [name for name in REQUIRED if name not in arrays]:
+        raise ValueError(f"it has no {' or '.join(missing)}")
+    for fit in ({"body_pose", "has_body_pose"}, {"betas", "has_betas"}):
+        if not fit <= arrays.keys():
+            arrays = {name: array for name, array in arrays.items() if name not in fit}
+    rows = len(arrays["imgname"])
+    for name, array in arrays.items():
+        shape = {**_OPTIONAL, "center": (2,)}.get(name, ())
+        if array.shape[:1] != (rows,) or (shape and array.shape[1:] != shape):
+            raise ValueError(f"its {name} has the shape {array.shape}, not {(rows, *shape)}")
+    return arrays
 
 
 def _values(entry: Mapping[str, Any], name: str, *shape: int) -> np.ndarray:
@@ -125,9 +132,7 @@ def _box(center: np.ndarray, scale: np.ndarray) -> Person:
 
 
 def storable(person: Mapping[str, Any]) -> Person:
-    fields = {
-        name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in person.items()
-    }
+    fields = {name: item.tolist() if isinstance(item, np.ndarray) else item for name, item in person.items()}
     return {**fields, "extra_info": json.dumps(_json_value(person["extra_info"]))}
 
 
@@ -141,3 +146,57 @@ def _json_value(value: Any) -> Any:
     if isinstance(value, bytes | bytearray):
         return value.decode(errors="backslashreplace")
     return str(value) if isinstance(value, complex) else value
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Checked(Media):
+    """An image that must decode. It is never turned or resized, which would move it from its keypoints."""
+
+    file: Media
+
+    @classmethod
+    def of(cls, file: Media) -> "Checked":
+        return cls(file.path, file.name, file.size, file.stamp, file=file)
+
+    def read(self) -> bytes:
+        content = self.file.read()
+        checked_size(content, self.name)
+        return content
+
+    def stored(self, content: bytes) -> dict[str, Any]:
+        return self.file.stored(content)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Mask(Media):
+    """One person's mask out of an image's detections, as a PNG."""
+
+    detections: Media
+    image: Media
+    number: int
+
+    @classmethod
+    def of(cls, file: Media, image: Media, person: Person) -> "Mask":
+        number = mask_number(person)
+        path, name = f"mask{number}.png", f"mask {number} in {file.name}"
+        return cls(path, name, file.size, file.stamp, detections=file, image=image, number=number)
+
+    def read(self) -> bytes:
+        mask = PIL.Image.fromarray(mask_in(self.detections.read(), self.detections.name, self.number))
+        if mask.size != (size := checked_size(self.image.read(), self.image.name)):
+            raise Reject("bad_mask", f"{self.name} has the size {mask.size}, and its image {size}")
+        mask.save(file := BytesIO(), "PNG")
+        return file.getvalue()
+
+
+def mask_number(person: Person) -> int:
+    if (number := person["extra_info"].get("detection_npz_idx")) is None:
+        raise ValueError("its extra_info has no detection_npz_idx, to pick its mask by")
+    return int(np.asarray(number).item())
+
+
+def mask_in(content: bytes, name: str, number: int) -> np.ndarray:
+    masks = parse_npz(content, name, ["masks"]).get("masks", np.empty(0))
+    if masks.ndim != 3 or masks.dtype.kind not in "biuf" or not -len(masks) <= number < len(masks):
+        raise Reject("bad_mask", f"{name} has no mask {number}")
+    return np.asarray(masks[number] >= 1)
