@@ -15,8 +15,6 @@ from shardsmith.corpus import download_media, logger
 
 from .class_tree import ClassTree
 
-NO_CLASS = {"label": None, "noun_id": None, "text": None}
-
 
 @dataclass(frozen=True)
 class Url:
@@ -28,9 +26,8 @@ class Url:
 
 
 def path_or_url(value: Any) -> Path | Url:
-    return (
-        Url(str(value)) if re.match("https?://", str(value), re.IGNORECASE) else Option.existing_file(value)
-    )
+    is_url = re.match("https?://", str(value), re.IGNORECASE)
+    return Url(str(value)) if is_url else Option.existing_file(value)
 
 
 class ImageFolder(Builder):
@@ -60,18 +57,15 @@ class ImageFolder(Builder):
         return list(self._tree.splits)
 
     def records(self, split: str) -> Iterator[Record | Reject]:
-        fields = {
-            noun: {"label": label, "noun_id": noun, "text": text}
-            for label, (noun, text) in enumerate(self._texts.items())
-        }
+        fields: dict[str | None, Any] = {None: {"label": None, "noun_id": None, "text": None}}
+        for label, (name, text) in enumerate(self._texts.items()):
+            fields[name] = {"label": label, "noun_id": name, "text": text}
         for row in self._tree.images(split):
             if isinstance(row, Reject):
                 yield row
             else:
                 key, image, noun = row
-                yield Record(
-                    key, {"image": image, **(NO_CLASS if noun is None else fields[noun])}, image.name
-                )
+                yield Record(key, {"image": image, **fields[noun]}, image.name)
 
     @cached_property
     def _tree(self) -> ClassTree:

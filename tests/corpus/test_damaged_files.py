@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from support.damage import damaged
 from support.images import CLASS_INDEX, tar_of
 
-from shardsmith.builders.image_folder.class_names import read_names
+from shardsmith.builders.image_folder.sidecars import read_names
 from shardsmith.builders.video_features.captions import Captions
 from shardsmith.corpus.finder import MediaFinder
 from shardsmith.corpus.tables import Table
