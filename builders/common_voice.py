@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from datasets import Audio, Features, Value
 
 from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError
-from shardsmith.corpus import SPLITS, Table, list_folder, logger, topmost
+from shardsmith.corpus import SPLITS, Row, Table, list_folder, logger, topmost
 
 # The second name is that of the first release, which is English only.
 LISTS = {
@@ -25,6 +24,7 @@ LISTS = {
 SPLIT_OF = {name: split for split, names in LISTS.items() for name in names}
 PEEKED_NAMES = 100
 VOTES = ("up_votes", "down_votes")
+NOT_KEPT = ("path", "sentence", "locale", "key", "audio", "language", "duration")
 
 
 class CommonVoice(Builder):
@@ -57,24 +57,19 @@ class CommonVoice(Builder):
         path = self._lists[split]
         usual_locale = "en" if path.name.lower().startswith("cv-") else self.locale or path.parent.name
         for row in self._table(path):
-            if isinstance(row, Reject):
-                yield row
-                continue
-            if not row["path"]:
-                yield Reject("missing_media", "the row names no clip", source=row.source)
-                continue
-            key = re.sub(r"^.*\bclips/|^(\w:)?/.*/|\.\w{2,4}$", "", row["path"].replace("\\", "/"))
-            fields: dict[str, Any] = {
-                "audio": self._clip(row["path"], path.parent),
-                "text": row["sentence"],
-                "language": row.get("locale") or usual_locale,
-            }
-            try:
-                fields |= {name: parse_cell(name, row.get(name)) for name in self._kept_columns}
-            except ValueError:
-                yield Reject("malformed_row", "a vote count is not a number", key=key, source=row.source)
-            else:
-                yield Record(key, fields, row.source, row.get("client_id"))
+            yield self._record(row, path.parent, usual_locale) if isinstance(row, Row) else row
+
+    def _record(self, row: Row, folder: Path, usual_locale: str) -> Record | Reject:
+        if not row["path"]:
+            return Reject("missing_media", "the row names no clip", source=row.source)
+        key = re.sub(r"^.*\bclips/|^(\w:)?/.*/|\.\w{2,4}$", "", row["path"].replace("\\", "/"))
+        try:
+            kept = {name: parse_cell(name, row.get(name)) for name in self._kept_columns}
+        except ValueError:
+            return Reject("malformed_row", "a vote count is not a number", key=key, source=row.source)
+        audio, language = self._clip(row["path"], folder), row.get("locale") or usual_locale
+        fields = {"audio": audio, "text": row["sentence"], "language": language, **kept}
+        return Record(key, fields, row.source, row.get("client_id"))
 
     def _table(self, path: Path) -> Table:
         return self.read_table(path, ["path", "sentence"], aliases={"filename": "path", "text": "sentence"})
@@ -86,11 +81,9 @@ class CommonVoice(Builder):
 
     @cached_property
     def _kept_columns(self) -> list[str]:
-        paths = self._lists.values()
-        names = [name for path in paths for name in self._table(path).columns] if self.keep_columns else []
-        used = ("path", "sentence", "locale")
-        taken = ("key", "audio", "language", "duration")
-        return [name for name in dict.fromkeys(names) if name not in used + taken]
+        paths = self._lists.values() if self.keep_columns else ()
+        names = dict.fromkeys(name for path in paths for name in self._table(path).columns)
+        return [name for name in names if name not in NOT_KEPT]
 
     @cached_property
     def _lists(self) -> dict[str, Path]:
@@ -106,14 +99,14 @@ class CommonVoice(Builder):
         return found
 
     def _has_clips(self, path: Path) -> bool:
-        rows = (row for row in self._table(path) if not isinstance(row, Reject))
+        rows = (row for row in self._table(path) if isinstance(row, Row))
         return any(self._clip(row["path"], path.parent).found for row in rows)
 
     def _folder(self) -> Path:
         folders = language_folders(self.source)
         if not folders:
             raise ShardsmithError(f"{self.source} holds no Common Voice list, such as validated.tsv.")
-        wanted = [folder for folder in folders if not self.locale or self._speaks(folder, self.locale)]
+        wanted = [folder for folder in folders if not self.locale or self._is_locale(folder, self.locale)]
         if len(wanted) == 1:
             return wanted[0]
         if self.locale and wanted:
@@ -126,14 +119,12 @@ class CommonVoice(Builder):
             f"{self.source} {problem}. Pass --locale, or a config name, with one of: {names}."
         )
 
-    def _speaks(self, folder: Path, locale: str) -> bool:
+    def _is_locale(self, folder: Path, locale: str) -> bool:
         names = [folder.name]
         if folder == self.source:
             # The folder may have been renamed. Believe its rows, or else the user.
             rows = (row for path in lists_in(folder).values() for row in self._table(path))
-            names.append(
-                next((row.get("locale") for row in rows if not isinstance(row, Reject)), "") or locale
-            )
+            names.append(next((row.get("locale") for row in rows if isinstance(row, Row)), "") or locale)
         return locale.lower().replace("_", "-") in [name.lower().replace("_", "-") for name in names]
 
 

@@ -14,6 +14,7 @@ from shardsmith.media import segment
 
 FILES = ("wav.scp", "text", "segments", "utt2spk", "utt2lang")
 ARCHIVE = re.compile(r"\.ark:\d+\Z")
+SEGMENT = re.compile(r"(\S+)\s+(\S+)\s+(\S+)(?:\s+(\d{1,3}))?")
 
 
 class Line(NamedTuple):
@@ -27,20 +28,20 @@ class Lookup:
 
     def __init__(self, read: Callable[[], Iterator[Line]]) -> None:
         self._read, self._unread = read, read()
-        self._passed: dict[str, list[Line]] = {}
+        self._skipped: dict[str, list[Line]] = {}
 
     def take(self, key: str) -> Line | None:
-        while key not in self._passed and (line := next(self._unread, None)):
-            self._passed.setdefault(line.key, []).append(line)
-        if key not in self._passed:
+        while key not in self._skipped and (line := next(self._unread, None)):
+            self._skipped.setdefault(line.key, []).append(line)
+        if key not in self._skipped:
             return self.all.get(key)
-        first, *rest = self._passed.pop(key)
+        first, *rest = self._skipped.pop(key)
         if rest:
-            self._passed[key] = rest
+            self._skipped[key] = rest
         return first
 
     def not_taken(self) -> Iterator[Line]:
-        yield from (line for lines in self._passed.values() for line in lines)
+        yield from (line for lines in self._skipped.values() for line in lines)
         yield from self._unread
 
     @cached_property
@@ -79,67 +80,38 @@ class Kaldi(Builder):
 
     def _utterances(self, folder: Path) -> Iterator[Record | Reject]:
         files = {name: Lookup(partial(self._lines, folder / name)) for name in FILES}
-        sounds = "segments" if (folder / "segments").is_file() else "wav.scp"
+        clips = "segments" if (folder / "segments").is_file() else "wav.scp"
+        is_transcribed = (folder / "text").is_file()
         # Paths start where the recipe ran, which is usually two folders up.
         recording = lru_cache(1024)(partial(self._recording, [folder, folder.parent, folder.parent.parent]))
-
-        def record(line: Line, text: str | None, sound: Line | None) -> Record | Reject:
-            speaker, language = (files[name].take(line.key) for name in ("utt2spk", "utt2lang"))
+        for key, text, source in self._lines(folder / ("text" if is_transcribed else clips)):
+            clip = files[clips].take(key) if is_transcribed else Line(key, text, source)
+            speaker, language = files["utt2spk"].take(key), files["utt2lang"].take(key)
             try:
-                if sound is None:
-                    raise Reject("missing_media", f"{line.key} is not in {sounds}")
-                is_segment = sounds == "segments"
-                audio = (
-                    self._segment(sound, files["wav.scp"].all, recording) if is_segment else recording(sound)
-                )
+                if clip is None:
+                    raise Reject("missing_media", f"{key} is not in {clips}")
+                audio = cut(clip, files["wav.scp"].all, recording) if clips == "segments" else recording(clip)
             except Reject as reject:
-                return reject.at(line.key, reject.source or line.source)
-            fields: dict[str, Any] = {"audio": audio, "language": language.value if language else None}
-            fields |= {"text": text} if self._has_text else {}
-            fields |= {"speaker": speaker.value if speaker else None} if self.keep_columns else {}
-            return Record(line.key, fields, line.source, speaker.value if speaker else "")
-
-        for line in self._lines(folder / "text"):
-            yield record(line, line.value, files[sounds].take(line.key))
-        is_transcribed = (folder / "text").is_file()
-        for line in files[sounds].not_taken():
-            if is_transcribed:
-                yield Reject(
-                    "empty_text", f"{line.key} has no line in text", key=line.key, source=line.source
-                )
-            else:
-                yield record(line, None, line)
-
-    def _segment(self, line: Line, recordings: dict[str, Line], recording: Callable[[Line], Media]) -> Media:
-        try:
-            if not re.fullmatch(r"\S+\s+\S+\s+\S+(\s+\d{1,3})?", line.value):
-                raise Reject(
-                    "malformed_row", "a segment takes a recording, a start, an end, and at most a channel"
-                )
-            name, start, end, *channel = line.value.split()
-            if name not in recordings:
-                raise Reject("missing_media", f"the recording {name} is not in wav.scp")
-            return segment(
-                recording(recordings[name]),
-                start,
-                end=None if re.fullmatch(r"-1(\.0*)?", end) else end,
-                channel=int(channel[0]) if channel else None,
-            )
-        except Reject as reject:
-            raise reject.at("", reject.source or line.source) from None
+                yield reject.at(key, reject.source or (clip.source if clip else source))
+                continue
+            fields: dict[str, Any] = {"audio": audio, "language": language and language.value}
+            fields |= {"text": text if is_transcribed else None} if self._has_text else {}
+            fields |= {"speaker": speaker and speaker.value} if self.keep_columns else {}
+            yield Record(key, fields, source, speaker.value if speaker else "")
+        for key, _, source in files[clips].not_taken() if is_transcribed else ():
+            yield Reject("empty_text", f"{key} has no line in text", key=key, source=source)
 
     def _recording(self, folders: list[Path], line: Line) -> Media:
-        if line.value.endswith("|") or line.value.startswith("|"):
+        key, path, source = line
+        if path.endswith("|") or path.startswith("|"):
             detail = "it is a shell pipeline, which is never run. Write the audio to a file, and name that"
-            raise Reject("shell_pipeline", f"{line.key} has no file: {detail}", source=line.source)
-        if ARCHIVE.search(line.value):
-            detail = (
-                f"{line.key} lies in a Kaldi archive, which is not read. Write it to a file, and name that"
-            )
-            raise Reject("unreadable_media", detail, source=line.source)
-        if not line.value:
-            raise Reject("malformed_row", f"{line.key} has no path", source=line.source)
-        return self.find_media(line.value.strip('"'), *folders)
+            raise Reject("shell_pipeline", f"{key} has no file: {detail}", source=source)
+        if ARCHIVE.search(path):
+            detail = f"{key} lies in a Kaldi archive, which is not read. Write it to a file, and name that"
+            raise Reject("unreadable_media", detail, source=source)
+        if not path:
+            raise Reject("malformed_row", f"{key} has no path", source=source)
+        return self.find_media(path.strip('"'), *folders)
 
     def _lines(self, path: Path) -> Iterator[Line]:
         name = self.label(path)
@@ -156,6 +128,17 @@ class Kaldi(Builder):
         if not (folders := data_directories(self.source)):
             raise ShardsmithError(f"{self.source} holds no wav.scp. Name a Kaldi data directory.")
         return group_by_split(folders, self.source)
+
+
+def cut(line: Line, recordings: dict[str, Line], recording: Callable[[Line], Media]) -> Media:
+    """The stretch that a line of `segments` names."""
+    if not (found := SEGMENT.fullmatch(line.value)):
+        raise Reject("malformed_row", "a segment takes a recording, a start, an end, and at most a channel")
+    name, start, end, channel = found.groups()
+    if name not in recordings:
+        raise Reject("missing_media", f"the recording {name} is not in wav.scp")
+    end = None if re.fullmatch(r"-1(\.0*)?", end) else end
+    return segment(recording(recordings[name]), start, end=end, channel=int(channel) if channel else None)
 
 
 def data_directories(source: Path) -> list[Path]:

@@ -13,9 +13,8 @@ from shardsmith.corpus import Folder, Splits, group_by_split, walk
 TRANSCRIPT = ".trans.txt"
 SUFFIXES = (".flac", ".wav", ".mp3", ".opus", ".ogg", ".m4a")
 # From the folder above LibriSpeech, through a subset and a speaker, to a chapter, and one more.
-DEEPEST = 5
-FOLDERS_AT_A_GLANCE = 40
-NAMES_AT_A_GLANCE = 1000
+MAX_DEPTH = 5
+PEEKED_FOLDERS, PEEKED_NAMES = 40, 1000
 
 
 class LibriSpeech(Builder):
@@ -25,7 +24,7 @@ class LibriSpeech(Builder):
     def detect(cls, source: Path) -> int:
         if source.is_file():
             return 75 if source.name.endswith(TRANSCRIPT) else 0
-        folders = islice(walk(source, DEEPEST, NAMES_AT_A_GLANCE), FOLDERS_AT_A_GLANCE)
+        folders = islice(walk(source, MAX_DEPTH, PEEKED_NAMES), PEEKED_FOLDERS)
         # Less than a Kaldi directory, whose audio it may be.
         return 75 if transcripts_in(folders) else 0
 
@@ -49,16 +48,15 @@ class LibriSpeech(Builder):
                     yield Record(key, fields, f"{name} line {number}", speaker)
 
     def _clip(self, key: str, folder: Path) -> Media:
-        clips = (self.find_media(key + suffix, folder) for suffix in SUFFIXES)
-        return next((clip for clip in clips if clip.found), None) or self.find_media(
-            key + SUFFIXES[0], folder
-        )
+        for suffix in SUFFIXES:
+            if (clip := self.find_media(key + suffix, folder)).found:
+                return clip
+        return self.find_media(key + SUFFIXES[0], folder)
 
     @cached_property
     def _splits(self) -> Splits:
-        if self.source.is_file():
-            return group_by_split([self.source], self.source)
-        if not (paths := transcripts_in(walk(self.source))):
+        paths = [self.source] if self.source.is_file() else transcripts_in(walk(self.source))
+        if not paths:
             raise ShardsmithError(f"{self.source} holds no *{TRANSCRIPT} file. Name LibriSpeech's folder.")
         return group_by_split(paths, self.source)
 
