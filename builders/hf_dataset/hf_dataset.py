@@ -20,12 +20,11 @@ TEXT_TYPES = (Value("string"), Value("large_string"))
 BYTES_TYPES = (Value("binary"), Value("large_binary"), {"bytes": Value("binary"), "path": Value("string")})
 FLOAT_LISTS = (List(Value("float32")), List(Value("float64")))
 TABLES = (".parquet", ".arrow")
-# Beside loose clips, `load_dataset` would pass over these.
+# Beside loose clips, `load_dataset` would ignore these.
 TRANSCRIPTS = (".txt", ".lab", ".json", ".jsonl", ".csv", ".tsv", ".stm", ".srt", ".vtt", ".textgrid")
 METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 CARD = re.compile(rb"\A---.*?^(configs|dataset_info):", re.DOTALL | re.MULTILINE)
-NAMES_AT_A_GLANCE = 100
-FOLDERS_AT_A_GLANCE = 10
+PEEKED_NAMES, PEEKED_FOLDERS = 100, 10
 
 
 class HfDataset(Builder):
@@ -50,13 +49,11 @@ class HfDataset(Builder):
         if stock.is_saved:
             return 85
         folders = []
-        for level in levels(source, 2, NAMES_AT_A_GLANCE):
-            del level[FOLDERS_AT_A_GLANCE:]
+        for level in levels(source, 2, PEEKED_NAMES):
+            del level[PEEKED_FOLDERS:]
             folders += level
         suffixes = {name[name.rfind(".") :].lower() for folder in folders for name, _ in folder.entries}
-        has_metadata = any(
-            b"file_name" in head(folder.path / name) for folder in folders for name in METADATA
-        )
+        has_metadata = any(b"file_name" in head(one.path / name) for one in folders for name in METADATA)
         has_card = bool(CARD.search(head(source / "README.md")))
         has_tables = not suffixes.isdisjoint(TABLES)
         # With less, a builder that knows the layout does better: it rejects a bad row, where this one stops.
@@ -113,11 +110,8 @@ class HfDataset(Builder):
         """The columns that processors know as audio, image and text."""
         features = self._stock.features
         roles: dict[str, str] = {}
-        for role, chosen in [
-            ("audio", self.audio_column),
-            ("image", self.image_column),
-            ("text", self.text_column),
-        ]:
+        choices = {"audio": self.audio_column, "image": self.image_column, "text": self.text_column}
+        for role, chosen in choices.items():
             fit = [name for name, feature in features.items() if can_hold(role, feature)]
             if chosen and chosen != "none" and chosen not in fit:
                 raise UsageError(
@@ -125,9 +119,8 @@ class HfDataset(Builder):
                     f"--{role}-column with one of: {', '.join([*fit, 'none'])}."
                 )
             if role == "text":
-                guesses = [
-                    name for name in [*self._stock.columns_for("text"), "txt"] if name in fit and roles
-                ]
+                usual = [*self._stock.columns_for("text"), "txt"] if roles else []
+                guesses = [name for name in usual if name in fit]
             else:
                 guesses = [name for name in fit if isinstance(features[name], KINDS[role])]
                 guesses = [role] if role in fit and features[role] not in TEXT_TYPES else guesses
@@ -159,22 +152,21 @@ class HfDataset(Builder):
     @cached_property
     def _names(self) -> dict[str, str]:
         """Ours by theirs. A column whose name is needed for another becomes source_NAME."""
-        names = {column: role for role, column in self._roles.items()}
-        taken = {"key", *self._roles, *self._added}
+        role_of = {column: role for role, column in self._roles.items()}
+        taken, names = {"key", *self._roles, *self._added}, {}
         for column in self._features:
-            name = names.get(column, column)
-            while column not in names and (name in taken or (name != column and name in self._features)):
+            name = column
+            while name in taken or (name != column and name in self._features):
                 name = f"source_{name}"
-            names.setdefault(column, name)
-        return {column: names[column] for column in self._features}
+            names[column] = role_of.get(column, name)
+        return names
 
 
 def can_hold(role: str, feature: Any) -> bool:
     if role == "audio" and isinstance(feature, dict) and "sampling_rate" in feature:
         return feature.get("array") in FLOAT_LISTS
-    return feature in TEXT_TYPES or (
-        role in KINDS and (isinstance(feature, KINDS[role]) or feature in BYTES_TYPES)
-    )
+    is_file = role in KINDS and (isinstance(feature, KINDS[role]) or feature in BYTES_TYPES)
+    return is_file or feature in TEXT_TYPES
 
 
 def stem(media: Media | None) -> str:

@@ -1,28 +1,40 @@
-"""Has stock `datasets` prepare a dataset on the Hub or in a folder, as Arrow files in its cache."""
+"""The rows of a dataset on the Hub or in a folder, out of the Arrow files that stock `datasets` prepares."""
 
 import copy
 import glob
 import hashlib
 import os
+import posixpath
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
 import datasets
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from datasets import Array2D, Array3D, Array4D, Array5D, Features, LargeList, List, Value
+from datasets.data_files import DataFilesDict
 from huggingface_hub import constants
 
-from shardsmith import Media, ShardsmithError, UsageError, stock_datasets
-from shardsmith.corpus import columns_for
-
-from .arrow_rows import read_rows
+from shardsmith import Media, Reject, ShardsmithError, UsageError, stock_datasets
+from shardsmith.corpus import FileRange, InlineMedia, columns_for
+from shardsmith.media import as_wav
 
 _HUB = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@(.+))?")
 _WITHIN_REPO = re.compile(r"(?!.*\.\.)\w[^:]*|https?://.*")
+# What `save_to_disk` writes for a `DatasetDict`, and for a `Dataset`.
+_SAVED = (["dataset_dict.json"], ["state.json", "dataset_info.json"])
+_FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+_NAMELESS = "the embedded file"
+_MAX_RATE = 10**7
 
 
 class StockDataset:
@@ -32,58 +44,42 @@ class StockDataset:
         self._repo: str | None = hub[1] if hub else None
         self._revision: str | None = revision or (hub[2] if hub else None)
         self.name = self._repo or source.name
-
-    @property
-    def can_open(self) -> bool:
-        return bool(self._repo) or "://" not in str(self._source)
-
-    @property
-    def is_saved(self) -> bool:
-        """Whether `save_to_disk` wrote it."""
-        folder = self._source
-        return "://" not in str(folder) and (
-            (folder / "dataset_dict.json").is_file()
-            or all((folder / name).is_file() for name in ("state.json", "dataset_info.json"))
-        )
+        is_local = "://" not in str(source)
+        self.can_open = bool(self._repo) or is_local
+        self.is_saved = is_local and any(all((source / name).is_file() for name in names) for names in _SAVED)
+        self._root = Path(datasets.config.HF_DATASETS_CACHE, "shardsmith-sources")
 
     @property
     def splits(self) -> list[str]:
         return list(map(str, self._builder.config.data_files if self._is_lazy else self._whole))
 
     @cached_property
-    def features(self) -> datasets.Features:
+    def features(self) -> Features:
         features = self._builder.info.features if self._is_lazy else next(iter(self._whole.values())).features
-        return datasets.Features(features)
+        return Features(features)
 
     def columns_for(self, role: str) -> list[str]:
         """Those with a usual name for audio, text, id, speaker or language, the likeliest first."""
         return columns_for(role, list(self.features))
 
-    def rows(
-        self, split: str, features: datasets.Features, find: Callable[[str], Media]
-    ) -> Iterator[dict[str, Any]]:
+    def rows(self, split: str, features: Features, find: Callable[[str], Media]) -> Iterator[dict[str, Any]]:
         """`features` may call a column of paths or bytes `Audio` or `Image`. `find` looks up a path."""
         dataset = self._prepare(split)[split] if self._is_lazy else self._whole[split]
         if dataset.features.arrow_schema.types != self.features.arrow_schema.types:
             raise ShardsmithError(
                 f"The splits of {self.name} differ in their columns. Name one split's folder."
             )
-        for file in dataset.cache_files:
-            path = file["filename"]
+        find = partial(self._find_on_hub, find) if self._repo else find
+        for path in (file["filename"] for file in dataset.cache_files):
             stamp = Media.at(path, path).stamp if self.is_saved else (int(self._state, 16), 0)
-            yield from read_rows(path, features, stamp or (0, 0), self._on_hub(find) if self._repo else find)
+            yield from ArrowFile(path, stamp or (0, 0), find).rows(features)
 
-    def _on_hub(self, find: Callable[[str], Media]) -> Callable[[str], Media]:
-        caches = (str(constants.HF_HUB_CACHE), str(self._root))
-
-        def find_download(path: str) -> Media:
-            name = os.path.basename(path)
-            if any(Path(os.path.normpath(path)).is_relative_to(cache) for cache in caches):
-                return Media.at(path, name)
-            # A stranger's rows must not get this machine's files into the output.
-            return find(path) if _WITHIN_REPO.fullmatch(path) else Media(path, name)
-
-        return find_download
+    def _find_on_hub(self, find: Callable[[str], Media], path: str) -> Media:
+        name, normal = os.path.basename(path), Path(os.path.normpath(path))
+        if normal.is_relative_to(constants.HF_HUB_CACHE) or normal.is_relative_to(self._root):
+            return Media.at(path, name)
+        # A stranger's rows must not get this machine's files into the output.
+        return find(path) if _WITHIN_REPO.fullmatch(path) else Media(path, name)
 
     @cached_property
     def _is_lazy(self) -> bool:
@@ -111,9 +107,7 @@ class StockDataset:
         builder = copy.copy(self._builder)
         builder.config, builder.info = copy.copy(builder.config), builder.info.copy()
         if split:
-            builder.config.data_files = datasets.data_files.DataFilesDict(
-                {split: builder.config.data_files[split]}
-            )
+            builder.config.data_files = DataFilesDict({split: builder.config.data_files[split]})
         if split or not self._repo:
             # The card's sizes are those of all splits, and of the files as they once were.
             builder.info.splits = builder.info.size_in_bytes = None
@@ -134,22 +128,16 @@ class StockDataset:
         paths = [str(self._source / "README.md"), *(path for _, *some in files for path in some)]
         return _digest(files, [Media.at(path, "") for path in paths])
 
-    @property
-    def _root(self) -> Path:
-        return Path(datasets.config.HF_DATASETS_CACHE, "shardsmith-sources")
-
     @cached_property
     def _builder(self) -> Any:
-        source = self._source
+        source, load = self._source, datasets.load_dataset_builder
         if not self.can_open:
             raise ShardsmithError(
                 f"load_dataset does not open {source}. Name a Hub dataset or a local folder."
             )
         if self._repo:
             with self._explaining(may_be_a_path=True):
-                return datasets.load_dataset_builder(
-                    f"hf://datasets/{self._repo}", self._config, revision=self._revision
-                )
+                return load(f"hf://datasets/{self._repo}", self._config, revision=self._revision)
         if self._revision:
             raise UsageError(
                 f"--dataset-revision applies only to a dataset on the Hub, and {source} is local."
@@ -162,9 +150,7 @@ class StockDataset:
                 "script away, or pass it as --builder if it is a Shardsmith builder that you trust."
             )
         with self._explaining():
-            return datasets.load_dataset_builder(
-                str(folder), self._config, data_files=files, cache_dir=str(self._root)
-            )
+            return load(str(folder), self._config, data_files=files, cache_dir=str(self._root))
 
     @contextmanager
     def _explaining(self, *, may_be_a_path: bool = False) -> Iterator[None]:
@@ -175,7 +161,7 @@ class StockDataset:
             raise
         except Exception as error:  # each of its loaders raises its own library's errors
             cause = error.__cause__ if isinstance(error, datasets.exceptions.DatasetGenerationError) else None
-            problem = str(cause or error).partition("Example of usage")[0].strip()
+            problem = str(cause or error).partition("Example of usage")[0]
             problem = " ".join(problem.split())[:600].rstrip(".")
             if "config" in problem.lower() and isinstance(error, ValueError):
                 raise UsageError(f"{self.name}: {problem}. Pass --dataset-config NAME.") from None
@@ -192,6 +178,135 @@ class StockDataset:
                 f"{self.name} does not open with load_dataset: {problem}. "
                 "Fix that, or pass another --builder."
             ) from None
+
+
+class ArrowFile:
+    """An embedded file is listed by its place in this one, and is not read."""
+
+    def __init__(self, path: str, stamp: tuple[int, int], find: Callable[[str], Media]) -> None:
+        """`stamp` changes with the file's content, and `find` looks for a file that a row only names."""
+        self.path, self.stamp, self.find = path, stamp, find
+        # The buffer keeps the mapping alive.
+        with pa.memory_map(path) as file:
+            self._whole = file.read_buffer()
+
+    def rows(self, features: Features) -> Iterator[dict[str, Any]]:
+        for batch in pa.ipc.open_stream(self._whole):
+            yield from self._dicts(batch.column, features)
+
+    def _dicts(self, column: Callable[[str], pa.Array], features: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        values = [self._values(column(name), feature) for name, feature in features.items()]
+        return (dict(zip(features, row, strict=True)) for row in zip(*values, strict=True))
+
+    def _values(self, array: pa.Array, feature: Any) -> Iterable[Any]:
+        if _is_file(feature):
+            is_decoded = pa.types.is_struct(array.type) and "array" in array.type.names
+            return self._samples(array) if is_decoded else self._files(array)
+        if isinstance(feature, Array2D | Array3D | Array4D | Array5D):
+            return [
+                _array_at(array, at, feature) if valid else None for at, valid in enumerate(_valid(array))
+            ]
+        if not _holds_bytes(feature):
+            return list(array.to_pylist())
+        if isinstance(feature, Value):
+            # Reading an empty `Media` rejects the row.
+            return [media if not media or media.size else b"" for media in self._files(array)]
+        if isinstance(feature, dict):
+            values: Iterable[Any] = self._dicts(array.field, feature)
+        else:
+            items = iter(self._values(array.flatten(), feature.feature))
+            values = (list(islice(items, length or 0)) for length in array.value_lengths().to_pylist())
+        return [value if is_valid else None for value, is_valid in zip(values, _valid(array), strict=True)]
+
+    def _files(self, array: pa.Array) -> Iterator[Media | None]:
+        """From paths, from bytes, or from structs of both."""
+        if pa.types.is_struct(array.type):
+            parts = dict(zip(array.type.names, array.flatten(), strict=True))
+        else:
+            parts = {"bytes" if "binary" in str(array.type) else "path": array}
+        names, contents = (parts.get(part, pa.nulls(len(array))) for part in ("path", "bytes"))
+        spans = self._spans(contents)
+        for at, (name, is_embedded) in enumerate(zip(names.to_pylist(), _valid(contents), strict=True)):
+            short = posixpath.basename((name or "").replace("\\", "/")) or _NAMELESS
+            if not is_embedded:
+                yield self.find(name) if name else None
+            elif spans:
+                yield Embedded(self.path, short, spans[at + 1] - spans[at], self.stamp, spans[at])
+            else:
+                content = contents[at].as_py()
+                yield InlineMedia("", short, len(content), self.stamp, content)
+
+    def _samples(self, array: pa.Array) -> Iterator[Media | None]:
+        """From the `array` and `sampling_rate` that `Dataset.map` leaves of decoded audio."""
+        parts = dict(zip(array.type.names, array.flatten(), strict=True))
+        lists, floats, rates = parts["array"], parts["array"].values, parts["sampling_rate"].to_pylist()
+        width, start = floats.type.byte_width, self._place(floats.buffers()[1]) if len(floats) else 0
+        if start is None:
+            raise ShardsmithError(f"{self.path} is compressed. Write it again with save_to_disk.")
+        spans = pairwise(start + width * (floats.offset + at) for at in lists.offsets.to_pylist())
+        for (at, end), rate, is_valid in zip(spans, rates, _valid(lists), strict=True):
+            audio = EmbeddedSamples(self.path, "the array", end - at, self.stamp, at, f"f{width}", rate or 0)
+            yield audio if is_valid else None
+
+    def _place(self, buffer: pa.Buffer | None) -> int | None:
+        """Where in the file it lies, unless Arrow had to unpack it."""
+        start = buffer.address - self._whole.address if buffer is not None else -1
+        return start if 0 <= start < self._whole.size else None
+
+    def _spans(self, contents: pa.Array) -> list[int]:
+        """Where in the file each value starts and the last one ends, if they lie there as they are."""
+        if contents.type not in (pa.binary(), pa.large_binary()):
+            return []
+        _, offsets, data = contents.buffers()
+        if (start := self._place(data)) is None:
+            return []
+        places = np.frombuffer(offsets, np.int32 if contents.type == pa.binary() else np.int64)
+        return [start + place for place in places[contents.offset :][: len(contents) + 1].tolist()]
+
+
+@dataclass(frozen=True, slots=True)
+class Embedded(FileRange):
+    def stored(self, content: bytes) -> dict[str, Any]:
+        return {"bytes": content, "path": None if self.name == _NAMELESS else self.name}
+
+
+@dataclass(frozen=True, slots=True)
+class EmbeddedSamples(Embedded):
+    """Floats, which read as a mono WAV file."""
+
+    dtype: str = "float32"
+    rate: int = 0
+
+    def read(self) -> bytes:
+        if not 0 < self.rate <= _MAX_RATE:
+            raise Reject("undecodable_audio", f"{self.name} has the sampling rate {self.rate}")
+        samples = np.frombuffer(FileRange.read(self), self.dtype)
+        return as_wav(samples.astype(np.float32)[:, None], self.rate)
+
+    def stored(self, content: bytes) -> dict[str, Any]:
+        return {"bytes": content, "path": None}
+
+
+def _array_at(column: pa.Array, at: int, feature: Any) -> Any:
+    values = pc.list_flatten(column.storage[at : at + 1], recursive=True)
+    return values.to_numpy(zero_copy_only=False).reshape(-1, *feature.shape[1:])
+
+
+def _valid(array: pa.Array) -> list[bool]:
+    return list(array.is_valid().to_pylist())
+
+
+def _is_file(feature: Any) -> bool:
+    """Audio, Image, Video, Pdf and the like."""
+    return bool(getattr(feature, "pa_type", None) == _FILE)
+
+
+def _holds_bytes(feature: Any) -> bool:
+    if isinstance(feature, dict):
+        return any(map(_holds_bytes, feature.values()))
+    if isinstance(feature, List | LargeList):
+        return _holds_bytes(feature.feature)
+    return _is_file(feature) or (isinstance(feature, Value) and feature.dtype in ("binary", "large_binary"))
 
 
 def _digest(*parts: Any) -> str:
