@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from shardsmith import Reject, ShardsmithError, UsageError
 from shardsmith.corpus import (
@@ -35,12 +34,14 @@ _AUDIO_COLUMN = re.compile(r"(^|[\t|;,{])[\s\"]*(audio|wav)([ _]?(file|path|name
 _LIST_NAME = re.compile(r"\.(csv|tsv|psv|txt|list|jsonl?|ndjson|manifest)(\.gz)?\Z", re.IGNORECASE)
 _USUAL_LISTS = ("metadata.csv", "metadata.jsonl", "manifest.json", "manifest.jsonl")
 _JSON = re.compile(r'\A\s*[\[{]\s*["\[\]{]|^\s*\{\s*"', re.MULTILINE)
+_USUAL_COLUMNS = {*COLUMN_NAMES["audio"].split(), *COLUMN_NAMES["text"].split()}
 _SEPARATORS = "\t|;,"
 _HEAD = 1 << 16
-_ROWS_LOOKED_AT = 1000
+_SAMPLED_ROWS = 1000
 _LINES_ABOVE_A_HEADER = 20
-# Every build asks whether it has such a list, so a large folder gets only a glance.
-_AT_A_GLANCE = 200
+# `detect` runs on every source, so it looks at no more than this of a large folder.
+_PEEKED_NAMES = 200
+_json_column = lru_cache(1024)(column_name)
 
 
 class AudioList:
@@ -50,19 +51,15 @@ class AudioList:
         """`chosen` has the names that the user gave for the roles audio and text."""
         self.path, self.name, self._encoding = path, name, encoding
         self._chosen = {role: column_name(name) for role, name in chosen.items() if name}
-        self._known = {
-            *f"{COLUMN_NAMES['audio']} {COLUMN_NAMES['text']}".split(),
-            *map(_squeezed, self._chosen.values()),
-        }
+        self._known = _USUAL_COLUMNS | set(map(_squeezed, self._chosen.values()))
         self._is_headerless = False
         self._table = None if _JSON.search(head := _head(path, name, encoding)) else self._open_table(head)
-        self._first = [row for row in islice(self, _ROWS_LOOKED_AT) if isinstance(row, Row)]
+        self._first = [row for row in islice(self, _SAMPLED_ROWS) if isinstance(row, Row)]
 
     def __iter__(self) -> Iterator[Row | Reject]:
         if self._table:
             return iter(self._table)
-        rows = self._json_rows()
-        return (row if isinstance(row, Reject) else Row(_cells(row.fields), row.source) for row in rows)
+        return (row if isinstance(row, Reject) else _as_row(row) for row in self._json_rows())
 
     @cached_property
     def columns(self) -> list[str]:
@@ -75,7 +72,11 @@ class AudioList:
     @cached_property
     def roles(self) -> dict[str, str]:
         """The column that plays each role of `COLUMN_NAMES`, as far as one does."""
-        roles = {role: self._chosen_column(role) for role, name in self._chosen.items() if name != "none"}
+        roles = {role: name for role, name in self._chosen.items() if name != "none"}
+        for role, name in roles.items():
+            if name not in self.columns and self._first:
+                hint = suggest(name, self.columns)
+                raise UsageError(f"{self.name} has no column {name} for --{role}-column. {hint}")
         if "audio" not in roles and (audio := self._audio_column()):
             roles["audio"] = audio
         for role in (role for role in COLUMN_NAMES if role not in roles and role not in self._chosen):
@@ -84,7 +85,7 @@ class AudioList:
         if self._is_headerless and "text" not in roles and "text" not in self._chosen:
             others = [name for name in self.columns if name != roles.get("audio")]
             lengths = {name: sum(len(row[name].replace(" ", "")) for row in self._first) for name in others}
-            # Past a speaker's number, and short of a normalised or spelt-out copy.
+            # The first long one: a speaker's number may come before it, and a normalised copy after it.
             if wordy := [name for name in others if 3 * lengths[name] >= 2 * max(lengths.values())]:
                 roles["text"] = wordy[0]
             if wordy[1:]:
@@ -102,12 +103,10 @@ class AudioList:
         cells = {role: row.get(name) for role, name in self.roles.items()}
         if self.names_splits and "split" not in cells:
             cells["split"] = _split_folder(cells["audio"])
-        in_ms = (
-            role
-            for role in ("start", "end", "duration")
-            if cells.get(role) and self.roles[role].endswith("ms")
-        )
-        return cells | {role: f"{cells[role]}ms" for role in in_ms}
+        for role in ("start", "end", "duration"):
+            if cells.get(role) and self.roles[role].endswith("ms"):
+                cells[role] += "ms"
+        return cells
 
     def split_cells(self, usual: str) -> dict[str, set[str]]:
         """What the rows call their splits, by the split that it means. A row without one is in `usual`."""
@@ -120,13 +119,6 @@ class AudioList:
     def _json_rows(self) -> Iterator[JsonRow | Reject]:
         fields = {"audio_filepath", "audio_path", "file_name", *self._known, *self._chosen.values()}
         return read_json_rows(self.path, self.name, self._encoding, fields)
-
-    def _chosen_column(self, role: str) -> str:
-        if (name := self._chosen[role]) not in self.columns and self._first:
-            raise UsageError(
-                f"{self.name} has no column {name} for --{role}-column. {suggest(name, self.columns)}"
-            )
-        return name
 
     def _audio_column(self) -> str | None:
         named = columns_for("audio", self.columns)
@@ -149,7 +141,7 @@ class AudioList:
         known = ([name for name in names if _squeezed(name) in self._known] for names in splits)
         required, header = max(known, key=len, default=[]), None
         if len(required) < 2:
-            # Among rows without a header, one that says just "text" must not pass for it.
+            # Among rows without a header, one that says just "text" must not be taken for one.
             line = "" if not above else above[-1] if files_from else above[0]
             names = list(filter(None, map(column_name, line.split(separator))))
             is_header = self._known & set(map(_squeezed, names)) or (files_from and len(names) > 1)
@@ -175,8 +167,8 @@ class AudioLists:
 
     def peek(self) -> bool:
         """For `detect`: whether a quick look shows one."""
-        found = nearest_files(self._source, _lists_in, _AT_A_GLANCE)
-        return any(map(_names_audio, (path for level in found for path in level[:_AT_A_GLANCE])))
+        found = nearest_files(self._source, _lists_in, _PEEKED_NAMES)
+        return any(map(_names_audio, (path for level in found for path in level[:_PEEKED_NAMES])))
 
     def open(self, encoding: str | None, audio: str | None, text: str | None) -> list[AudioList]:
         for level in map(sorted, nearest_files(self._source, _lists_in)):
@@ -189,7 +181,7 @@ class AudioLists:
 
 def _lists_in(folder: Folder) -> list[str]:
     names = set(filter(_LIST_NAME.search, folder.files))
-    if len(folder.entries) == folder.most or len(names) > _AT_A_GLANCE:
+    if len(folder.entries) == folder.most or len(names) > _PEEKED_NAMES:
         # A transcript beside each clip, most likely.
         names = {name for name in names if not name.endswith(".txt")}
         names |= {name for name in _USUAL_LISTS if (folder.path / name).is_file()}
@@ -208,7 +200,7 @@ def _squeezed(name: str) -> str:
 
 
 def _names_audio(path: Path, column: str | None = None) -> bool:
-    """Searched and not parsed, so that a list with a broken row or in another encoding is not passed over."""
+    """Searched and not parsed, so that a list with a broken row or in another encoding is not skipped."""
     with suppress(OSError, ShardsmithError):
         lines = [line for line in _head(path, path.name, None).split("\n") if line.strip()]
         if re.search(r"\.(txt|list)\b", path.name):
@@ -229,9 +221,7 @@ def _names_audio(path: Path, column: str | None = None) -> bool:
 def _starts_with_clip(line: str, folder: Path) -> bool:
     """Whether the first cell is the name of a clip nearby, without its extension."""
     name = re.split(r"[\t|;,]", line)[0].strip('" ')
-    paths = (
-        folder / inner / (name + suffix) for inner in AudioLists.folders for suffix in AUDIO_SUFFIXES[:3]
-    )
+    paths = (folder / inner / (name + end) for inner in AudioLists.folders for end in AUDIO_SUFFIXES[:3])
     return bool(re.fullmatch(r"\w[\w./-]{,60}", name)) and any(path.is_file() for path in paths)
 
 
@@ -241,15 +231,12 @@ def _head(path: Path, name: str, encoding: str | None) -> str:
     return text if len(text) < _HEAD - 1 else text.rpartition("\n")[0] or text
 
 
-_json_column = lru_cache(1024)(column_name)
-
-
-def _cells(fields: dict[str, Any]) -> dict[str, str]:
-    return {_json_column(name): _cell(value) for name, value in fields.items()}
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, dict) and isinstance(value.get("path"), str):
-        # As `datasets` writes an Audio column.
-        value = value["path"]
-    return value.strip() if isinstance(value, str) else "" if value is None else json_text(value)
+def _as_row(row: JsonRow) -> Row:
+    cells = {}
+    for name, value in row.fields.items():
+        if isinstance(value, dict) and isinstance(value.get("path"), str):
+            # As `datasets` writes an Audio column.
+            value = value["path"]
+        text = value.strip() if isinstance(value, str) else "" if value is None else json_text(value)
+        cells[_json_column(name)] = text
+    return Row(cells, row.source)

@@ -65,23 +65,22 @@ class SpeechTable(Builder):
             if isinstance(row, Reject):
                 yield row
                 continue
-            name = re.sub(r"^.*[/\\]|\.\w{2,4}$", "", cells["audio"][-1000:])
             if not cells["audio"]:
                 yield Reject(
                     "missing_media", "the row names no audio", key=cells.get("id", ""), source=row.source
                 )
                 continue
+            name = re.sub(r"^.*[/\\]|\.\w{2,4}$", "", cells["audio"][-1000:])
             fields: dict[str, Any] = {column: row.get(column) for column in self._kept_columns}
             fields["audio"] = self._clip(cells["audio"], folders, suffixes)
             fields["language"] = cells.get("language") or ("en" if LJSPEECH_ID.fullmatch(name) else None)
             fields |= {"text": cells.get("text")} if "text" in columns else {}
             fields |= {"id": cells.get("id") or None} if "id" in columns else {}
             # By itself, a duration only describes the clip, and is rounded.
-            if self.segments and (
-                cells.get("start") or cells.get("end") or ("start" in cells and cells.get("duration"))
-            ):
-                fields[TIMES] = [cells.get(role) for role in ("start", "end", "duration")]
-                name += "_" + re.sub(r"\W", "_", cells.get("start") or "0")
+            start, end, duration = cells.get("start"), cells.get("end"), cells.get("duration")
+            if self.segments and (start or end or (start is not None and duration)):
+                fields[TIMES] = start, end, duration
+                name += "_" + re.sub(r"\W", "_", start or "0")
             yield Record(cells.get("id") or name, fields, row.source, cells.get("speaker", ""))
 
     def _cut(self, row: Record | Reject) -> Record | Reject:
@@ -97,14 +96,11 @@ class SpeechTable(Builder):
 
     def _folders(self, table: AudioList) -> list[Path]:
         """A list's paths start at its own folder, the corpus's, or the one above, where a script ran."""
-        starts = [
-            table.path.parent,
-            *([self.source] if self.source.is_dir() else []),
-            table.path.parent.parent,
-        ]
+        home = table.path.parent
+        starts = [home, self.source, home.parent] if self.source.is_dir() else [home, home.parent]
         inner = [start / name for start in starts[:2] for name in AudioLists.folders]
         # As in FLEURS, whose dev.tsv lists audio/dev.
-        own = table.path.parent / "audio" / table.path.stem
+        own = home / "audio" / table.path.stem
         return [folder for folder in dict.fromkeys([*inner, own, *starts]) if folder.is_dir()]
 
     def _clip(self, name: str, folders: list[Path], suffixes: list[str]) -> Media:
@@ -121,28 +117,24 @@ class SpeechTable(Builder):
     @cached_property
     def _tables(self) -> dict[Path, AudioList]:
         tables = AudioLists(self.source).open(self.encoding, self.audio_column, self.text_column)
-        needed = ["audio"] if self.text_column == "none" else ["audio", "text"]
-        usable = {table.path: table for table in tables if set(needed) <= table.roles.keys()}
         if not tables:
             raise ShardsmithError(
                 f"{self.source} holds no list of audio files. Name the list itself as SOURCE."
             )
-        unusable = [table for table in tables if table.path not in usable]
-        if not usable and not unusable[0].columns:
-            raise ShardsmithError(
-                f"{unusable[0].name} has no row that can be read. Check that it is the list."
-            )
-        if not usable:
-            role = next(role for role in needed if role not in unusable[0].roles)
-            raise ShardsmithError(
-                f"No column of {unusable[0].name} is known to hold the {role}. Pass --{role}-column with one "
-                f"of: {', '.join(unusable[0].columns + (['none'] if role == 'text' else []))}."
-            )
-        if unusable:
-            logger.warning(
-                "Left out, since they lack audio or text: %s.", some([one.name for one in unusable])
-            )
-        return usable
+        needed = {"audio"} if self.text_column == "none" else {"audio", "text"}
+        if usable := {table.path: table for table in tables if needed <= table.roles.keys()}:
+            if left_out := [table.name for table in tables if table.path not in usable]:
+                logger.warning("Left out, since they lack audio or text: %s.", some(left_out))
+            return usable
+        first = tables[0]
+        if not first.columns:
+            raise ShardsmithError(f"{first.name} has no row that can be read. Check that it is the list.")
+        role = "text" if "audio" in first.roles else "audio"
+        choices = [*first.columns, "none"] if role == "text" else first.columns
+        raise ShardsmithError(
+            f"No column of {first.name} is known to hold the {role}. Pass --{role}-column with one "
+            f"of: {', '.join(choices)}."
+        )
 
     @cached_property
     def _by_name(self) -> Splits:
