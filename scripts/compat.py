@@ -73,7 +73,7 @@ def _without_file_scheme(url: str) -> str:
 
 def _lacks_names(source: str) -> bool:
     """Whether there are WordNet ids to name, and no file beside them that does."""
-    from shardsmith.builders.image_folder.class_tree import ClassTree
+    from shardsmith.builders.image_folder.image_folder import ClassTree
     from shardsmith.building.job import existing_source
 
     tree = ClassTree(existing_source(source), None)

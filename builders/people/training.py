@@ -62,7 +62,7 @@ class PeopleInTars:
     def _rules(self) -> People:
         """Not kept, because a builder without a cache cannot be unpickled."""
         builder = People.without_cache()
-        vars(builder).update(self._options)
+        builder.__dict__.update(self._options)
         return builder
 
 
@@ -83,13 +83,13 @@ def read_config(config: Any) -> dict[str, Any]:
         own = {name: options.pop(name) for name in ("border_mode", "bbox_shape") if name in options}
         crop = PersonCrop(**patch, **own, augm=None if config.get("augm") is None else config.section("augm"))
         expansion = PeopleInTars(options)
-    sources = [
-        {"path": _item(entry).required("urls"), "weight": entry.required("weight"), "name": entry.get("name")}
-        for entry in train.sections("datasets")
-    ]
+    sources = []
+    for entry in train.sections("datasets"):
+        urls = entry.section("item").required("urls")
+        sources.append({"path": urls, "weight": entry.required("weight"), "name": entry.get("name")})
     sets = {}
     for entry in evaluation.sections("datasets"):
-        name, item = str(entry.required("name")), _item(entry)
+        name, item = str(entry.required("name")), entry.section("item")
         if name in sets:
             raise UsageError(f"Two evaluation sets are called {name}. Rename one.")
         file, root = item.required("dataset_file"), item.get("img_root")
@@ -103,11 +103,6 @@ def read_config(config: Any) -> dict[str, Any]:
         "train_loader": train.section("dataloader"),
         "evaluation_loader": evaluation.section("dataloader"),
     }
-
-
-def _item(entry: Any) -> Any:
-    entry.required("item")
-    return entry.section("item")
 
 
 class EvaluationDataset:

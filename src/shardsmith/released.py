@@ -44,7 +44,7 @@ class ReleasedMethods:
         return _call("corpus:download_media", rows)
 
     def find_json(self: Any, pattern: str) -> Any:
-        return _call("builders.sharegpt.files:find_json", self.source, pattern)
+        return _call("builders.sharegpt:find_json", self.source, pattern)
 
     def find_tars(self: Any) -> Any:
         return _call("corpus:tars_by_split", self.source)
@@ -54,7 +54,7 @@ class ReleasedMethods:
 
     @staticmethod
     def has_json(source: Path, pattern: str) -> Any:
-        return _call("builders.sharegpt.files:has_json", source, pattern)
+        return _call("builders.sharegpt:has_json", source, pattern)
 
     @staticmethod
     def json_text(value: Any) -> Any:
@@ -79,11 +79,11 @@ class ReleasedMethods:
         return _call("builders.speech_table.lists:AudioLists", source)
 
     def read_captions(self: Any, path: Path, tokenizer: str | None = None) -> Any:
-        return _call("builders.video_features.captions:Captions", path, self.encoding, tokenizer)
+        return _call("builders.video_features:Captions", path, self.encoding, tokenizer)
 
     @staticmethod
     def read_class_tree(source: Path, encoding: str | None = None) -> Any:
-        return _call("builders.image_folder.class_tree:ClassTree", source, encoding)
+        return _call("builders.image_folder.image_folder:ClassTree", source, encoding)
 
     @staticmethod
     def read_hf_dataset(source: Path, config: str | None = None, revision: str | None = None) -> Any:

@@ -12,8 +12,7 @@ from support.needs import need
 from support.outputs import ROOT, cli, published_bytes, rejects
 
 import shardsmith
-from shardsmith.builders.sharegpt import ShareGpt
-from shardsmith.builders.sharegpt.files import by_split
+from shardsmith.builders.sharegpt import ShareGpt, by_split
 from shardsmith.errors import Reject, ShardsmithError
 
 

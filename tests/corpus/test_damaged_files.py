@@ -16,7 +16,7 @@ from support.damage import damaged
 from support.images import CLASS_INDEX, tar_of
 
 from shardsmith.builders.image_folder.sidecars import read_names
-from shardsmith.builders.video_features.captions import Captions
+from shardsmith.builders.video_features import Captions
 from shardsmith.corpus.finder import MediaFinder
 from shardsmith.corpus.tables import Table
 from shardsmith.corpus.tars import list_tar

@@ -1,9 +1,12 @@
 """One `.npy` of features for each video, with lists of ids for the splits and, optionally, timed captions."""
 
+import pickle
 import random
 import re
+import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from io import BytesIO
 from itertools import islice
@@ -11,12 +14,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from datasets import Array2D, Array3D, Array4D, Array5D, Features
+from datasets import Array2D, Array3D, Array4D, Array5D, Features, List, Value
 
 from shardsmith import Builder, Media, ModelFiles, Option, Record, Reject, ShardsmithError, UsageError
-from shardsmith.corpus import SPLITS, Folder, filled_lines, logger, some, split_of, topmost
-
-from .captions import Captions
+from shardsmith.corpus import (
+    SPLITS,
+    Folder,
+    filled_lines,
+    logger,
+    parse_json,
+    read_json_members,
+    some,
+    split_of,
+    topmost,
+)
 
 # Lines of a list that are no id, unless a video is really called so.
 HEADER = re.compile(r"videos?|(videos?|vid|clip|file)?[ _-]?(ids?|names?)", re.IGNORECASE)
@@ -25,6 +36,10 @@ ARRAY_OF_AXES = {2: Array2D, 3: Array3D, 4: Array4D, 5: Array5D}
 VOTERS = 101
 # Every build asks `detect`, so it reads no more than this of a folder.
 PEEK_NAMES, PEEK_FOLDERS = 2000, 12
+CAPTION_PARTS = ("start", "end", "text")
+# MMPT's limits for one caption. They apply to its token ids; its text is kept whole.
+MAX_CHARACTERS, MAX_TOKENS = 96, 32
+VIDEOS_PER_BATCH = 64
 
 
 def existing_folder(value: Any) -> Path:
@@ -86,10 +101,10 @@ class VideoFeatures(Builder):
 
     def _videos(self, split: str) -> Iterator[Record]:
         for position, (entry, source) in enumerate(self._entries(split)):
-            record = self._record(entry, source, self._folder)
-            is_no_id = record.key.startswith("# ") or (not position and HEADER.fullmatch(record.key))
-            if record.fields["features"].found or not is_no_id:
-                yield record
+            video, file = self._find(entry, self._folder)
+            is_no_id = video.startswith("# ") or (not position and HEADER.fullmatch(video))
+            if file.found or not is_no_id:
+                yield Record(video, {"features": file}, source)
 
     def _entries(self, split: str) -> Iterator[tuple[str, str]]:
         """What names each video, and where that is written."""
@@ -100,13 +115,13 @@ class VideoFeatures(Builder):
             name = self.label(path)
             yield from ((line, f"{name} line {at}") for at, line in filled_lines(path, name, self.encoding))
 
-    def _record(self, entry: str, source: str, folder: Path) -> Record:
-        """An entry is an id or a file's name. A spreadsheet may have added quotes and further cells."""
+    def _find(self, entry: str, folder: Path) -> tuple[str, Media]:
+        """The id and the file. `entry` names either, perhaps with a spreadsheet's quotes and other cells."""
         video, suffix = (entry[:-4], entry[-4:]) if entry.lower().endswith(".npy") else (entry, ".npy")
-        media = self.find_media(video + suffix, folder)
-        if not media.found and (cell := first_cell(entry)) != entry:
-            return self._record(cell, source, folder)
-        return Record(video.replace("\\", "/"), {"features": media}, source)
+        file = self.find_media(video + suffix, folder)
+        if not file.found and (cell := first_cell(entry)) != entry:
+            return self._find(cell, folder)
+        return video.replace("\\", "/"), file
 
     @cached_property
     def _lists(self) -> dict[str, list[Path]]:
@@ -134,11 +149,11 @@ class VideoFeatures(Builder):
         if self.features_dir or self.media_root:
             return self.features_dir or self.media_root[0]
         root = self.source if self.source.is_dir() else self.source.parent
-        entries = [entry for split in self._lists for entry in islice(self._entries(split), VOTERS)]
+        entries = [entry for split in self._lists for entry, _ in islice(self._entries(split), VOTERS)]
 
         def holds_videos(folder: Path) -> bool:
             if self._lists:
-                return any(self._record(*entry, folder).fields["features"].found for entry in entries)
+                return any(self._find(entry, folder)[1].found for entry in entries)
             return bool(files_in(folder, ".npy"))
 
         folders = [root] if holds_videos(root) else sorted(filter(holds_videos, array_folders(root, depth=3)))
@@ -148,7 +163,7 @@ class VideoFeatures(Builder):
             raise ShardsmithError(f"The lists of {self.source} are empty. Write one video id on each line.")
         if entries and not folders:
             raise ShardsmithError(
-                f"None of the listed videos, such as {entries[0][0]}.npy, is in {root} or a folder below it. "
+                f"None of the listed videos, such as {entries[0]}.npy, is in {root} or a folder below it. "
                 "Pass --features-dir (or --media-root) with the folder that holds them."
             )
         names = some([*map(self.label, folders)])
@@ -168,7 +183,7 @@ class VideoFeatures(Builder):
         entries = [entry for split in self.splits() for entry, _ in self._entries(split)]
         if len(entries) > VOTERS:
             random.Random(0).shuffle(entries)
-        kinds = (kind_of(self._record(entry, "", self._folder).fields["features"]) for entry in entries)
+        kinds = (kind_of(self._find(entry, self._folder)[1]) for entry in entries)
         votes = Counter(islice(filter(None, kinds), VOTERS))
         if not votes:
             raise ShardsmithError(
@@ -177,6 +192,82 @@ class VideoFeatures(Builder):
             )
         row_shape, dtype = votes.most_common(1)[0][0]
         return ARRAY_OF_AXES[len(row_shape) + 1]((None, *row_shape), dtype)
+
+
+class Captions:
+    """Timed captions as HowTo100M has them: a JSON object of video id to lists of `start`, `end`, `text`."""
+
+    def __init__(self, path: Path, encoding: str | None, tokenizer: str | None) -> None:
+        self._path, self._encoding = path, encoding
+        # Loaded now, so that a wrong name shows before gigabytes of captions are read.
+        self._tokenizer = ModelFiles(tokenizer, "--tokenizer").tokenizer()[0] if tokenizer else None
+
+    def columns(self) -> dict[str, Any]:
+        tokens = {} if self._tokenizer is None else {"token_ids": List(List(Value("int32")))}
+        times = {name: List(Value("float64")) for name in ("start", "end")}
+        return {**times, "text": List(Value("string")), **tokens}
+
+    def add_to(self, records: Iterable[Record], split: str) -> Iterator[Record | Reject]:
+        """`records` with the captions that their keys have. One that has none gets empty lists."""
+        rows, without = self._joined(records), 0
+        while batch := list(islice(rows, VIDEOS_PER_BATCH)):
+            without += sum(isinstance(row, Record) and not row.fields["text"] for row in batch)
+            yield from batch if self._tokenizer is None else tokenised(batch, self._tokenizer)
+        if without:
+            notice = "%s has no captions for %d of the videos in %s. They are kept."
+            logger.warning(notice, self._path.name, without, split)
+
+    def _joined(self, records: Iterable[Record]) -> Iterator[Record | Reject]:
+        # HowTo100M's captions take many gigabytes, so they wait on disk. At offset 0 are those of no video.
+        with tempfile.TemporaryFile() as spool:
+            pickle.dump({name: [] for name in CAPTION_PARTS}, spool)
+            offsets = {}
+            for video, entry in read_json_members(self._path, self._path.name, self._encoding):
+                offsets[video] = spool.tell()
+                pickle.dump(parse_captions(entry), spool, pickle.HIGHEST_PROTOCOL)
+            for record in records:
+                spool.seek(offsets.get(record.key, 0))
+                if isinstance(entry := pickle.load(spool), str):
+                    detail = f"its captions in {self._path.name} are wrong: {entry}"
+                    yield Reject("bad_captions", detail, key=record.key, source=record.source)
+                else:
+                    yield replace(record, fields={**record.fields, **entry})
+
+
+def parse_captions(entry: Any) -> dict[str, list[Any]] | str:
+    """A video's fields, or what is wrong with them."""
+    if isinstance(entry, Reject):
+        return entry.detail
+    try:
+        # MMPT keeps each video's captions as JSON text.
+        entry = parse_json(entry, "their text") if isinstance(entry, str) else entry
+        parts: list[Any] = [entry.get(name) if isinstance(entry, dict) else None for name in CAPTION_PARTS]
+        starts, ends, texts = parts
+        if not all(isinstance(part, list) and len(part) == len(starts) for part in parts):
+            return "start, end and text must be lists of one length"
+        # pandas writes NaN for an empty caption.
+        texts = [text if isinstance(text, str) else None for text in texts]
+        return {"start": list(map(seconds, starts)), "end": list(map(seconds, ends)), "text": texts}
+    except (OverflowError, Reject, ValueError) as error:
+        return str(error)
+
+
+def seconds(value: Any) -> float:
+    # The bound keeps out NaN, and whatever MMPT's float32 cannot hold.
+    if isinstance(value, bool) or not isinstance(value, int | float | str) or not abs(float(value)) < 1e38:
+        raise ValueError(f"{value!r:.40} is not a time in seconds")
+    return float(value)
+
+
+def tokenised(rows: list[Record | Reject], tokenizer: Any) -> Iterator[Record | Reject]:
+    texts = (text or "" for row in rows if isinstance(row, Record) for text in row.fields["text"])
+    # A lone surrogate would stop the tokenizer. The engine rejects its row.
+    cut = [text[:MAX_CHARACTERS].encode(errors="replace").decode() for text in texts]
+    ids = (one.ids[:MAX_TOKENS] for one in tokenizer.encode_batch_fast(cut, add_special_tokens=False))
+    for row in rows:
+        if isinstance(row, Record):
+            row = replace(row, fields={**row.fields, "token_ids": list(islice(ids, len(row.fields["text"])))})
+        yield row
 
 
 def split_of_list(file_name: str) -> str | None:
@@ -189,8 +280,8 @@ def first_cell(line: str) -> str:
     return (quoted[1].replace('""', '"') if quoted else re.split(r"[\t,;|]", line)[0]).strip()
 
 
-def files_in(folder: Path, suffix: str, most: int | None = None) -> list[str]:
-    return [name for name in Folder(folder, most).files if name.lower().endswith(suffix)]
+def files_in(folder: Path, suffix: str, max_names: int | None = None) -> list[str]:
+    return [name for name in Folder(folder, max_names).files if name.lower().endswith(suffix)]
 
 
 def array_folders(source: Path, depth: int, peek: bool = False) -> Iterator[Path]:
@@ -209,11 +300,11 @@ def array_folders(source: Path, depth: int, peek: bool = False) -> Iterator[Path
 def kind_of(media: Media) -> tuple[tuple[int, ...], str] | None:
     """A frame's shape and the dtype, if a column can hold the file's array."""
     try:
-        # Mapping a local file reads only its header.
-        path = media.local_path
-        array = (
-            np.lib.format.open_memmap(path, "r") if path else np.lib.format.read_array(BytesIO(media.read()))
-        )
+        if path := media.local_path:
+            # Mapping a file reads only its header.
+            array: np.ndarray = np.lib.format.open_memmap(path, "r")
+        else:
+            array = np.lib.format.read_array(BytesIO(media.read()))
     except Exception:  # the processor says what is wrong with it
         return None
     is_storable = array.dtype.kind in "biuf" and array.itemsize <= 8 and array.ndim in ARRAY_OF_AXES

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,24 @@ from typing import Any
 from datasets import Audio, Features, Image, List, Value, Video
 
 from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError
-from shardsmith.corpus import download_media, json_text, logger, some
+from shardsmith.corpus import (
+    SPLITS,
+    download_media,
+    json_text,
+    label,
+    logger,
+    nearest_files,
+    open_text,
+    some,
+    split_of,
+    splits_in,
+)
 
-from .files import by_split, find_json, has_json
+JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.gz)?\Z", re.IGNORECASE)
+# A file's head is searched in pieces. It is long enough to get past a base64 image in the first row.
+HEAD, PIECE, OVERLAP = 1 << 24, 1 << 16, 256
+# `detect` runs on every source, so it searches this many files, and all but a few only in their first piece.
+PEEKED_FILES, PEEKED_HEADS = 200, 4
 
 TURN_LISTS = ("conversations", "messages", "conversation")
 HAS_TURNS = r'"(?i: *(conversations?|messages) *)"\s*:\s*\['
@@ -44,14 +60,12 @@ class ShareGpt(Builder):
 
     def columns(self) -> Features:
         return Features(
-            {
-                "id": Value("string"),
-                "messages": List({"role": Value("string"), "content": Value("string")}),
-                "images": List(Image()),
-                "videos": List({"file": Video(decode=False), "frames": List(Image())}),
-                "audios": List(Audio()),
-                "extra": Value("string"),
-            }
+            id=Value("string"),
+            messages=List({"role": Value("string"), "content": Value("string")}),
+            images=List(Image()),
+            videos=List({"file": Video(decode=False), "frames": List(Image())}),
+            audios=List(Audio()),
+            extra=Value("string"),
         )
 
     def splits(self) -> list[str]:
@@ -115,6 +129,61 @@ class ShareGpt(Builder):
         if not isinstance(source, str):
             raise Reject("malformed_row", f"{as_text(source)[:80]} is not a path, an address or base64")
         return self.find_media(source, *folders)
+
+
+def has_json(source: Path, pattern: str) -> bool:
+    """Whether `find_json` would find something, going by a quick check."""
+    for files in json_files(source):
+        for number, path in enumerate(files[:PEEKED_FILES]):
+            with suppress(OSError, ShardsmithError):
+                if head_matches(path, pattern, HEAD if number < PEEKED_HEADS else PIECE):
+                    return True
+    return False
+
+
+def find_json(source: Path, pattern: str) -> list[Path]:
+    """The source if it is a file; else the JSON files nearest to it in whose start `pattern` occurs."""
+    for files in json_files(source):
+        fits = {path: path == source or head_matches(path, pattern, HEAD) for path in files}
+        if any(fits.values()):
+            if others := [label(path, source) for path in files if not fits[path]]:
+                logger.warning("Left out as another kind of JSON file: %s.", some(others))
+            return [path for path in files if fits[path]]
+    return []
+
+
+def by_split(paths: list[Path], folder: Path) -> dict[str, list[Path]]:
+    """`val.json`, `test/0.jsonl`, `dev-00001.jsonl`; and `chat_test.json` if some name says train."""
+    anywhere = {path: splits_in(path.relative_to(folder).as_posix()) for path in paths}
+    has_train = any("train" in found for found in anywhere.values())
+    files: dict[str, list[Path]] = {split: [] for split in SPLITS}
+    for path in paths:
+        names = [part.lower() for part in path.relative_to(folder).parts]
+        whole = [split_of(re.sub(r"([\W_\d]+of)?[\W_\d]*(\.[a-z]+)*\Z", "", name)) for name in names]
+        files[next(filter(None, [*whole, *(anywhere[path] if has_train else ())]), "train")].append(path)
+    return {split: found for split, found in files.items() if found}
+
+
+def head_matches(path: Path, pattern: str, length: int) -> bool:
+    # Searched and not parsed, so that a file with broken JSON or in another encoding is not skipped.
+    text = ""
+    with open_text(path, path.name) as file:
+        while length > 0 and (piece := file.read(PIECE)):
+            text, length = text[-OVERLAP:] + piece, length - len(piece)
+            if re.search(pattern, text):
+                return True
+    return False
+
+
+def json_files(source: Path) -> Iterator[list[Path]]:
+    levels = nearest_files(source, lambda folder: filter(JSON_NAME.search, folder.files))
+    return (sorted(files, key=natural_order) for files in levels)
+
+
+def natural_order(path: Path) -> tuple[list[str | int], str]:
+    """A sort key by which part-2 comes before part-10."""
+    parts = re.split(r"([0-9]+)", name := path.as_posix())
+    return [int(part) if number % 2 else part for number, part in enumerate(parts)], name
 
 
 class Fields:

@@ -1,1 +1,0 @@
-from .sharegpt import ShareGpt as ShareGpt

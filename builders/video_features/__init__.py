@@ -1,1 +1,0 @@
-from .video_features import VideoFeatures as VideoFeatures
