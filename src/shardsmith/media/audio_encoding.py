@@ -9,22 +9,19 @@ import numpy as np
 
 
 def as_wav(samples: np.ndarray, rate: int) -> bytes:
-    """From samples x channels, in their own type.
-
-    `wave` writes no floats, soundfile stamps them with the time, and scipy.io takes 0.25 s to import.
-    """
+    """A WAV file of samples x channels in their own type: uint8, signed integers or floats."""
+    # `wave` writes no floats, soundfile stamps them with the time, and scipy.io takes 0.25 s to import.
     sound = samples.astype(samples.dtype.newbyteorder("<"), copy=False).tobytes()
     channels, width = samples.shape[1], samples.itemsize
     coding = 3 if samples.dtype.kind == "f" else 1
-    layout = struct.pack(
-        "<HHIIHH", coding, channels, rate, rate * channels * width, channels * width, 8 * width
-    )
+    block = channels * width
+    layout = struct.pack("<HHIIHH", coding, channels, rate, rate * block, block, 8 * width)
     head = struct.pack("<4sI4s4sI", b"RIFF", 36 + len(sound), b"WAVE", b"fmt ", len(layout))
     return b"".join([head, layout, struct.pack("<4sI", b"data", len(sound)), sound])
 
 
 def as_flac(samples: np.ndarray, rate: int) -> bytes:
-    """16-bit, from mono floats."""
+    """A 16-bit FLAC file of mono floats from -1 to 1. Samples beyond that are clipped."""
     whole = np.clip(np.rint(samples * 32768), -32768, 32767).astype(np.int16)
     return _encoded(av.AudioFrame.from_ndarray(whole[None], "s16", "mono"), rate, "flac", format="s16")
 

@@ -9,8 +9,9 @@ from typing import BinaryIO, Literal
 
 from .mp3 import skip_tags
 
-# A program that writes to a pipe cannot go back to fill in a size, and leaves zero or all ones.
+# A program that writes to a pipe cannot go back to fill in a size, and leaves zero or a huge number.
 _UNKNOWN_RIFF_SIZES = (0, 0xFFFFFFFF)
+_SMALLEST_PLACEHOLDER = 0x7F000000
 _MP4_MEDIA_BOXES = (b"mdat", b"moof", b"moov")
 _MATROSKA_SEGMENT = 0x18538067
 _OGG_LAST_PAGE = 4
@@ -19,14 +20,11 @@ _TS_SYNC = 0x47
 _TS_LAYOUTS = ((188, 0), (192, 4), (204, 0))
 
 Read = Callable[[int, int], bytes]
-"""The bytes at an offset, at most so many."""
-# A program that writes to a pipe cannot go back to fill in the size, and leaves zero or a huge number.
-_SMALLEST_PLACEHOLDER = 0x7F000000
+"""The bytes at an offset, up to a length."""
 
 
 def video_is_cut(file: BinaryIO) -> bool:
     """Whether an MP4, Matroska, WebM, AVI, Ogg, FLV, ASF, GIF or MPEG-TS file ends before it says it does."""
-
     read = partial(_read, file)
     size, head = file.seek(0, os.SEEK_END), read(0, 1024)
     if head[4:8] in (b"ftyp", b"styp", b"moov", b"mdat", b"wide", b"free"):
@@ -153,11 +151,6 @@ def audio_is_cut(file: BinaryIO) -> bool:
 def states_frame_count(mp3: BinaryIO) -> bool:
     first_frame = _read(mp3, _after_tags(mp3), 44)
     return any(mark in first_frame for mark in (b"Xing", b"Info", b"VBRI"))
-
-
-def is_piped_rf64(head: bytes) -> bool:
-    """FFmpeg believes the size of zero that it writes there itself."""
-    return head.startswith(b"RF64") and head[12:16] == b"ds64" and not any(head[20:36])
 
 
 def _after_tags(file: BinaryIO) -> int:

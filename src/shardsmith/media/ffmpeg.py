@@ -1,31 +1,44 @@
-"""What audio and video share in their use of FFmpeg."""
+"""What audio and video share in their use of FFmpeg: opening a file, and turning its errors into rejects."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import BinaryIO, cast
 
 import av
 
-from ..errors import ShardsmithError
+from ..errors import Reject, ShardsmithError
 
-# A playlist posing as a clip or a video must not make FFmpeg open other files or addresses.
-_NO_OTHER_INPUTS = {"protocol_whitelist": "none"}
-
-
-def open_container(file: object, **options: str) -> av.container.InputContainer:
-    return av.open(
-        cast(BinaryIO, file), "r", container_options=_NO_OTHER_INPUTS | options, metadata_errors="ignore"
-    )
+MP4, MATROSKA = "mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm"
 
 
-def no_decoder(name: str) -> ShardsmithError:
-    """A codec that PyAV lacks fails the build, where a damaged header is a reject."""
-    return ShardsmithError(
-        f"The installed PyAV has no decoder for the codec of {name}. "
-        "Install a PyAV that has it, or convert or remove the file."
-    )
+class DamageError(ValueError):
+    """Damage that FFmpeg does not report itself."""
 
 
-def names_its_codec(container: av.container.InputContainer, kind: str) -> bool:
-    """Whether FFmpeg knows the codec of the first `Audio` or `Video` stream, decoder or not."""
+class _Nameless:
+    """A file whose extension FFmpeg cannot go by, and in which a wild seek is damage and no disk error."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.read, self.tell = file, file.read, file.tell
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        try:
+            return self._file.seek(offset, whence)
+        except (OSError, OverflowError):
+            raise DamageError("it points outside itself") from None
+
+
+def open_container(file: BinaryIO, **options: str) -> av.container.InputContainer:
+    file.seek(0)
+    # A playlist posing as a clip or a video must not make FFmpeg open other files or addresses.
+    options["protocol_whitelist"] = "none"
+    return av.open(cast(BinaryIO, _Nameless(file)), "r", container_options=options, metadata_errors="ignore")
+
+
+def check_decoder(container: av.container.InputContainer, stream: av.stream.Stream) -> None:
+    """For a stream that has no decoder, tell a damaged header from a codec that PyAV lacks."""
+    if stream.codec_context:
+        return
     # PyAV shows no codec without a decoder. Only FFmpeg's own description of the file does.
     level = av.logging.get_level()
     av.logging.set_level(av.logging.INFO)
@@ -33,4 +46,23 @@ def names_its_codec(container: av.container.InputContainer, kind: str) -> bool:
         described: str = container.dumps_format()  # type: ignore[attr-defined]
     finally:
         av.logging.set_level(level)
-    return not described.partition(f": {kind}: ")[2].startswith("none")
+    if described.partition(f": {stream.type.title()}: ")[2].startswith("none"):
+        raise DamageError("its header names no known codec")
+    raise av.error.DecoderNotFoundError(0, "no decoder")
+
+
+@contextmanager
+def rejecting_damage(name: str, reason: str, noun: str, damage: type[Exception]) -> Iterator[None]:
+    """FFmpeg's errors and `damage` reject the row for `reason`. A codec that PyAV lacks fails the build."""
+    try:
+        yield
+    except av.error.DecoderNotFoundError:
+        raise ShardsmithError(
+            f"The installed PyAV has no decoder for the codec of {name}. "
+            "Install a PyAV that has it, or convert or remove the file."
+        ) from None
+    except MemoryError:
+        raise
+    except (av.FFmpegError, damage) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise Reject(reason, f"{name} is not {noun} that decodes ({cause})") from None

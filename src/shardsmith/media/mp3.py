@@ -12,7 +12,7 @@ _DECODER_DELAY = 529
 _SYNC = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
 _PADDING = re.compile(rb"\0*")
 # One header turns up by chance in cover art. This many in a row do not.
-_FRAMES_THAT_PROVE_SOUND = 4
+_MIN_FRAMES_IN_A_ROW = 4
 
 
 @dataclass(frozen=True)
@@ -49,24 +49,25 @@ def scan_mp3(content: bytes, *, after_junk: bool = False) -> list[Run]:
     """The file's runs: none unless it starts with layer III frames. A hole in them raises ValueError."""
     runs, position = [], skip_tags(content, 0)
     if after_junk:
-        position = _next_sound(content, position) or position
+        position = _next_run(content, position) or position
     while run := _run_at(content, position):
         runs.append(run)
         position = skip_tags(content, run.offsets[-1])
     # What is left may be a tag of another kind, or a part of a last frame.
-    if runs and (more := _next_sound(content, position)):
+    if runs and (more := _next_run(content, position)):
         raise ValueError(f"bytes {position} to {more} are damaged")
     return runs
 
 
-def _next_sound(content: bytes, position: int) -> int | None:
+def _next_run(content: bytes, position: int) -> int | None:
     for sync in _SYNC.finditer(content, position):
-        if (run := _run_at(content, sync.start())) and run.frames >= _FRAMES_THAT_PROVE_SOUND:
+        if (run := _run_at(content, sync.start())) and run.frames >= _MIN_FRAMES_IN_A_ROW:
             return sync.start()
     return None
 
 
 def skip_tags(content: bytes, position: int) -> int:
+    """The position after any ID3v2 and ID3v1 tags that start at `position`."""
     while True:
         header = content[position : position + 10]
         if header.startswith(b"ID3") and len(header) == 10:

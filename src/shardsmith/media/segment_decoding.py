@@ -9,62 +9,64 @@ import os
 import tempfile
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import dataclass, field
+from io import BytesIO
 from typing import IO, Any, BinaryIO
 
 import av
 import numpy as np
 
 from ..errors import Reject
-from ..limits import current_limits
+from ..limits import Limits, current_limits
 from .audio import (
-    MP4,
     SLACK_SECONDS,
     cut_short,
     declared_seconds,
     interleaved,
     joined_frames,
     mono_pieces,
+    no_sound,
     open_audio,
-    rejecting_damage,
+    rejecting_bad_audio,
 )
 from .containers import audio_is_cut, states_frame_count
+from .ffmpeg import MP4
 
 _PCM_CONTAINERS = ("wav", "w64", "aiff", "au", "nistsphere")
+_STATE_THEIR_LENGTH = (*_PCM_CONTAINERS, *SLACK_SECONDS)
 # A lossy decoder needs some sound before the segment to be in the state that a whole decoding gives it.
 _LEAD_IN_SECONDS = {("flac", "flac"): 0, ("mp3", "mp3float"): 1, ("ogg", "opus"): 1, (MP4, "aac"): 1}
 # Times are rounded, so a last segment may end a little after its recording. Kaldi allows as much.
 _OVERSHOOT_SECONDS = 0.5
-_OPEN_FILES = 16
-_DECODED_RECORDINGS = 64
-_DECODED_BYTES = 2 << 30
+# How many recordings a thread keeps open or decoded, and the bytes of the decoded ones.
+_MAX_OPEN, _MAX_DECODED, _MAX_BYTES = 16, 64, 2 << 30
 # A few MB of silence can decode to weeks, and fill the disk.
 _LONGEST_DECODED_SECONDS = 24 * 3600
 
 
 @dataclass
 class _Decoded:
-    """A recording as mono float32, in a file that has no name and so outlives no process."""
+    """A recording as mono float32, in a file that has no name and so outlives no process; or its reject."""
 
-    file: IO[bytes]
-    rate: int
-    length: int
+    file: IO[bytes] = field(default_factory=BytesIO)
+    rate: int = 0
+    length: int = 0
+    reject: Reject | None = None
 
 
-@dataclass
-class _Kept:
-    """What one thread keeps from a segment to the next, the last used last."""
+class _Caches(threading.local):
+    """What each thread keeps from one segment to the next, with the most recently used last."""
 
-    indexed: OrderedDict[Any, tuple[ExitStack, BinaryIO, Any]] = field(default_factory=OrderedDict)
+    process: int | None = None
+    indexed: OrderedDict[Any, tuple[ExitStack, BinaryIO, Any]]
     """MP3 and MP4 files, left open since FFmpeg's index of their frames takes long to make."""
-    decoded: OrderedDict[Any, _Decoded | tuple[str, str]] = field(default_factory=OrderedDict)
-    """Or the reason and detail of the recording's reject."""
-    process: int = field(default_factory=os.getpid)
+    decoded: OrderedDict[Any, _Decoded]
 
 
-_thread = threading.local()
+_caches = _Caches()
 
 
 def cut_segment(segment: Any) -> tuple[np.ndarray, int]:
@@ -72,26 +74,24 @@ def cut_segment(segment: Any) -> tuple[np.ndarray, int]:
     limits = current_limits()
     limits.check("max_audio_seconds", segment.seconds or 0, segment.name)
     # A forked process would share the files' positions with its parent.
-    if not hasattr(_thread, "kept") or _thread.kept.process != os.getpid():
-        _thread.kept = _Kept()
-    kept = _thread.kept
-    with rejecting_damage(segment.recording.name):
-        return _by_seeking(segment, limits, kept) or _from_decoded(segment, limits, kept)
+    if _caches.process != os.getpid():
+        _caches.process, _caches.indexed, _caches.decoded = os.getpid(), OrderedDict(), OrderedDict()
+    with rejecting_bad_audio(segment.recording.name):
+        return _by_seeking(segment, limits) or _from_decoded(segment, limits)
 
 
-def _by_seeking(segment: Any, limits: Any, kept: _Kept) -> tuple[np.ndarray, int] | None:
+def _by_seeking(segment: Any, limits: Limits) -> tuple[np.ndarray, int] | None:
     """None if the recording's time stamps cannot be trusted around this segment."""
-    with _opened(segment, kept) as (file, container):
-        stream, kind = container.streams.audio[0], container.format.name
-        codec = stream.codec_context.name if stream.codec_context else ""
+    with _opened(segment) as (file, container):
+        name, stream, kind = segment.recording.name, container.streams.audio[0], container.format.name
+        codec, rate = stream.codec_context.name, stream.rate
         is_pcm = kind in _PCM_CONTAINERS and codec.startswith("pcm_")
-        if (lead_in := 0 if is_pcm else _LEAD_IN_SECONDS.get((kind, codec))) is None or not stream.rate:
+        if (lead_in := 0 if is_pcm else _LEAD_IN_SECONDS.get((kind, codec))) is None or not rate:
             return None
-        rate = stream.rate
         first, last = _span(segment, rate)
         declared = _stated_seconds(file, container)
         if declared and segment.start >= declared:
-            raise cut_short(segment.recording.name) if _is_cut(file) else _outside(segment, declared)
+            raise cut_short(name) if _peek(audio_is_cut, file) else _outside(segment, declared)
         if segment.end is None:
             limits.check("max_audio_seconds", declared - segment.start, segment.name)
 
@@ -111,8 +111,8 @@ def _by_seeking(segment: Any, limits: Any, kept: _Kept) -> tuple[np.ndarray, int
         if position is None or (kind == "ogg" and not _page_is_in_place(container, position)):
             return None
         if position < last:
-            if _is_cut(file) or position / rate < declared - SLACK_SECONDS.get(kind, 0.15):
-                raise cut_short(segment.recording.name)
+            if _peek(audio_is_cut, file) or position / rate < declared - SLACK_SECONDS.get(kind, 0.15):
+                raise cut_short(name)
             _check_overshoot(segment, position, rate)
     samples = np.concatenate([interleaved(frame) for frame in joined_frames(pieces)])
     begins = position - len(samples)
@@ -121,20 +121,20 @@ def _by_seeking(segment: Any, limits: Any, kept: _Kept) -> tuple[np.ndarray, int
 
 
 @contextmanager
-def _opened(segment: Any, kept: _Kept) -> Iterator[tuple[BinaryIO, Any]]:
+def _opened(segment: Any) -> Iterator[tuple[BinaryIO, Any]]:
     # A segment near the start is read without a seek, and so needs a file that nothing was read from.
     is_far_in = segment.start > 2 * max(_LEAD_IN_SECONDS.values())
-    if is_far_in and segment.recording in kept.indexed:
-        kept.indexed.move_to_end(segment.recording)
-        yield kept.indexed[segment.recording][1:]
+    if is_far_in and segment.recording in _caches.indexed:
+        _caches.indexed.move_to_end(segment.recording)
+        yield _caches.indexed[segment.recording][1:]
         return
     with ExitStack() as stack:
         file = stack.enter_context(segment.open_recording())
         container = stack.enter_context(open_audio(file, segment.recording.name))
         if is_far_in and container.format.name in ("mp3", MP4):
-            kept.indexed[segment.recording] = stack.pop_all(), file, container
-            if len(kept.indexed) > _OPEN_FILES:
-                kept.indexed.popitem(last=False)[1][0].close()
+            _caches.indexed[segment.recording] = stack.pop_all(), file, container
+            if len(_caches.indexed) > _MAX_OPEN:
+                _caches.indexed.popitem(last=False)[1][0].close()
         yield file, container
 
 
@@ -142,23 +142,19 @@ def _placed_frames(container: Any, start: int) -> Iterator[tuple[float, av.Audio
     """The frames from about sample `start` on, each with its first sample. After damage, that is infinite."""
     stream = container.streams.audio[0]
     origin, samples_per_tick = stream.start_time or 0, stream.time_base * stream.rate
+    decoder, scale = stream.codec_context, float(samples_per_tick)
     try:
         if start > 0:
             container.seek(origin + int(start / samples_per_tick), stream=stream)
-        scale = float(samples_per_tick)
-        is_fresh = start > 0 and stream.codec_context.name == "aac"
-        for frame in _decoded_afresh(container, stream) if is_fresh else container.decode(stream):
-            yield math.inf if frame.pts is None else round((frame.pts - origin) * scale), frame
+        # AAC draws noise from a generator that no seek resets, so earlier segments would change this one.
+        if start > 0 and decoder.name == "aac":
+            decoder = av.CodecContext.create("aac", "r")
+            decoder.extradata = stream.codec_context.extradata
+        for packet in container.demux(stream):
+            for frame in decoder.decode(packet):
+                yield math.inf if frame.pts is None else round((frame.pts - origin) * scale), frame
     except av.FFmpegError:
         yield math.inf, av.AudioFrame()
-
-
-def _decoded_afresh(container: Any, stream: Any) -> Iterator[av.AudioFrame]:
-    """AAC draws noise from a generator that no seek resets, so earlier segments would change this one."""
-    decoder = av.CodecContext.create("aac", "r")
-    decoder.extradata = stream.codec_context.extradata
-    for packet in container.demux(stream):
-        yield from decoder.decode(packet)
 
 
 def _page_is_in_place(container: Any, position: float) -> bool:
@@ -176,17 +172,19 @@ def _page_is_in_place(container: Any, position: float) -> bool:
     return True
 
 
-def _from_decoded(segment: Any, limits: Any, kept: _Kept) -> tuple[np.ndarray, int]:
-    if (key := (segment.recording, segment.channel, limits.max_audio_seconds)) not in kept.decoded:
-        _make_room(kept)
+def _from_decoded(segment: Any, limits: Limits) -> tuple[np.ndarray, int]:
+    cache, key = _caches.decoded, (segment.recording, segment.channel, limits.max_audio_seconds)
+    if key not in cache:
+        while len(cache) >= _MAX_DECODED or sum(4 * one.length for one in cache.values()) > _MAX_BYTES:
+            cache.popitem(last=False)[1].file.close()
         try:
-            with rejecting_damage(segment.recording.name):
-                kept.decoded[key] = _decode_whole(segment, limits)
+            cache[key] = _decode_whole(segment, limits)
         except Reject as reject:
-            kept.decoded[key] = reject.reason, reject.detail
-    kept.decoded.move_to_end(key)
-    if isinstance(decoded := kept.decoded[key], tuple):
-        raise Reject(*decoded)
+            cache[key] = _Decoded(reject=copy(reject))
+    cache.move_to_end(key)
+    if (decoded := cache[key]).reject:
+        # Copies, since a traceback would keep decoded samples alive.
+        raise copy(decoded.reject)
     first, last = _span(segment, decoded.rate)
     if last > decoded.length:
         _check_overshoot(segment, decoded.length, decoded.rate)
@@ -197,21 +195,12 @@ def _from_decoded(segment: Any, limits: Any, kept: _Kept) -> tuple[np.ndarray, i
     return np.frombuffer(decoded.file.read(4 * count), np.float32)[:, None], decoded.rate
 
 
-def _make_room(kept: _Kept) -> None:
-    def held() -> int:
-        return sum(4 * entry.length for entry in kept.decoded.values() if isinstance(entry, _Decoded))
-
-    while len(kept.decoded) >= _DECODED_RECORDINGS or held() > _DECODED_BYTES:
-        if isinstance(oldest := kept.decoded.popitem(last=False)[1], _Decoded):
-            oldest.file.close()
-
-
-def _decode_whole(segment: Any, limits: Any) -> _Decoded:
+def _decode_whole(segment: Any, limits: Limits) -> _Decoded:
     name = segment.recording.name
-    with segment.open_recording() as file, ExitStack() as unless_done:
-        if _is_cut(file):
+    with rejecting_bad_audio(name), segment.open_recording() as file, ExitStack() as unless_done:
+        if audio_is_cut(file):
             raise cut_short(name)
-        decoded = _Decoded(unless_done.enter_context(tempfile.TemporaryFile()), 0, 0)
+        decoded = _Decoded(unless_done.enter_context(tempfile.TemporaryFile()))
         with open_audio(file, name) as container:
             stream = container.streams.audio[0]
             channel = None if segment.channel is None else _channel(segment, stream.channels)
@@ -224,7 +213,7 @@ def _decode_whole(segment: Any, limits: Any) -> _Decoded:
                 decoded.file.write(samples.data)
             shortest = _stated_seconds(file, container) - SLACK_SECONDS.get(container.format.name, 0.15)
         if not decoded.length:
-            raise Reject("empty_media", f"{name} holds no sound")
+            raise no_sound(name)
         # What is missing would shift every later segment away from its text.
         if decoded.length / decoded.rate < shortest:
             raise cut_short(name)
@@ -235,21 +224,16 @@ def _decode_whole(segment: Any, limits: Any) -> _Decoded:
 def _stated_seconds(file: BinaryIO, container: Any) -> float:
     """The length in the header, or 0 where FFmpeg could only guess it from the bit rate."""
     kind = container.format.name
-    with _keeping_place(file):
-        is_stated = kind in (*_PCM_CONTAINERS, *SLACK_SECONDS) or (kind == "mp3" and states_frame_count(file))
+    is_stated = kind in _STATE_THEIR_LENGTH or (kind == "mp3" and _peek(states_frame_count, file))
     return declared_seconds(container) if is_stated else 0
 
 
-def _is_cut(file: BinaryIO) -> bool:
-    with _keeping_place(file):
-        return audio_is_cut(file)
-
-
-@contextmanager
-def _keeping_place(file: BinaryIO) -> Iterator[None]:
+def _peek(check: Callable[[BinaryIO], bool], file: BinaryIO) -> bool:
+    """Runs `check` on a file that FFmpeg is reading, and expects to find where it left it."""
     place = file.tell()
-    yield
+    result = check(file)
     file.seek(place)
+    return result
 
 
 def _span(segment: Any, rate: int) -> tuple[int, float]:
@@ -257,7 +241,7 @@ def _span(segment: Any, rate: int) -> tuple[int, float]:
     first = int(segment.start * rate + 0.5)
     last = math.inf if segment.end is None else int(segment.end * rate + 0.5)
     if last == first:
-        raise Reject("empty_media", f"{segment.name} holds no sound")
+        raise no_sound(segment.name)
     return first, last
 
 

@@ -17,6 +17,7 @@ from .audio_encoding import as_wav
 from .segment_decoding import cut_segment
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".opus", ".ogg", ".m4a", ".webm", ".aac", ".sph", ".aiff", ".wma")
+"""Extensions, in lower case, by which a builder can tell audio files. Decoding goes by content alone."""
 _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\+?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?) ?(m?s)?", re.IGNORECASE)
 _LATEST_SECOND = 10**9
 # Typical of speech corpora. They only size shards, so a wrong guess costs no more than an odd size.
@@ -61,7 +62,8 @@ def segment(
 ) -> Media:
     """A stretch of a recording. Times are seconds, as numbers or as text, and a bad one raises `Reject`.
 
-    With neither `end` nor `duration` it goes on to the recording's end.
+    With neither `end` nor `duration` it goes on to the recording's end. `channel` counts from 0. Nothing is
+    decoded until `read`, which gives a WAV file.
     """
     first = _seconds(start) or 0.0
     last = _seconds(end)
@@ -95,7 +97,7 @@ def _seconds(time: Any) -> float | None:
 
 
 def clip_of(record: Record, max_seconds: float = math.inf) -> Media:
-    """The row's audio. A segment that is too long is rejected by its times alone."""
+    """The row's `audio`. It raises `Reject` for none, or for a segment whose times exceed `max_seconds`."""
     clip: Media | None = record.fields["audio"]
     if clip is None:
         raise Reject("missing_media", "the row has no audio")
@@ -105,11 +107,12 @@ def clip_of(record: Record, max_seconds: float = math.inf) -> Media:
 
 
 def listed_seconds(clip: Media) -> float | None:
-    """The length that the corpus gives a segment."""
+    """The length that the corpus gives a segment. None for a whole file, or a segment with no end."""
     return getattr(clip, "seconds", None)
 
 
 def likely_seconds(clip: Media | None) -> float:
+    """A guess from the listed times or the file's size, for `estimate_bytes`. The file is not opened."""
     if clip is None:
         return 0
     suffix = os.path.splitext(clip.name)[1].lower()

@@ -1,7 +1,5 @@
 """Decodes chosen frames of a video, and as little else as it can. A file is read by its content."""
 
-import errno
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from io import BytesIO
@@ -10,36 +8,40 @@ from typing import BinaryIO, TypeVar
 
 import av
 import numpy as np
+from av.container import InputContainer
+from av.stream import Discard, Disposition
 
 from ..errors import Reject
 from ..limits import current_limits
 from ..record import Media
 from .containers import video_is_cut
-from .ffmpeg import names_its_codec, no_decoder, open_container
-from .video_timeline import PacketTable, Timeline, packets_of
+from .ffmpeg import MATROSKA, MP4, DamageError, check_decoder, open_container, rejecting_damage
+from .video_timeline import Packets, PacketTable, Timeline, packets_of
 
 T = TypeVar("T")
 
 # Containers whose index leads straight to a key frame. In the others, packets are read and dropped.
-_INDEXED = ("mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm")
+_INDEXED = (MP4, MATROSKA)
 _PACKETS_WORTH_A_SEEK = 100
 _AMPLE_BYTES = 256 << 20
 
 Frames = Callable[[Sequence[int]], Iterator[av.VideoFrame]]
-"""Gives the frames at indices that rise strictly."""
+"""Takes the indices of frames, which must rise strictly, and yields those frames as PyAV's."""
 
 
 def read_video(media: Media, take: Callable[[Timeline, Frames], T]) -> T:
-    """What `take` makes of the video, which it must read to the end of its frames. Else a `Reject`.
+    """Calls `take(timeline, frames)` and returns its result. A cut or damaged video raises `Reject`.
 
-    Frames are counted from packets, without decoding. Should decoding prove that count wrong, `take` is
-    called again with the true one.
+    `take` picks indices from the timeline, and must iterate `frames(indices)` to its end. Frames are counted
+    from packets, without decoding. Should decoding prove that count wrong, `take` is called again with the
+    true one, so it must have no side effects.
     """
-    with _opened(media) as file, _rejecting(media.name):
+    rejecting = rejecting_damage(media.name, "bad_video", "a video", DamageError)
+    with open(media.local_path, "rb") if media.local_path else BytesIO(media.read()) as file, rejecting:
         if video_is_cut(file):
             raise _cut(media.name)
         video = _Video(file, media.name)
-        if video.packets.names_frames:
+        if video.packets.has_true_pts:
             with suppress(_Unexpected, av.InvalidDataError):
                 return take(video.timeline, video.decode_needed)
         with suppress(_Unexpected):
@@ -66,7 +68,7 @@ class _Video:
             raise _cut(name)
         self._set_timeline(self.packets.timeline())
 
-    def _check_header(self, container: av.container.InputContainer, stream: av.VideoStream) -> None:
+    def _check_header(self, container: InputContainer, stream: av.VideoStream) -> None:
         self._check_size(stream.codec_context)
         # Elsewhere FFmpeg may guess a length from the bit rate. Matroska's includes the offset of its start.
         if container.format.name in _INDEXED and container.duration:
@@ -123,9 +125,7 @@ class _Video:
                 decoder.flush_buffers()
                 position = run.stop
 
-    def _seek(
-        self, container: av.container.InputContainer, stream: av.VideoStream, key: int
-    ) -> tuple[Iterator["av.Packet[av.VideoStream]"], int]:
+    def _seek(self, container: InputContainer, stream: av.VideoStream, key: int) -> tuple[Packets, int]:
         """The packets from a key frame or from before it, and the position of the first."""
         try:
             container.seek(int(self.packets.pts[key]), stream=stream)
@@ -144,21 +144,15 @@ class _Video:
         self.timeline = timeline
 
     @contextmanager
-    def _open(self) -> Iterator[tuple[av.container.InputContainer, av.VideoStream]]:
-        self._file.seek(0)
+    def _open(self) -> Iterator[tuple[InputContainer, av.VideoStream]]:
         with open_container(self._file) as container:
             stream = container.streams.best("video")
-            if not isinstance(stream, av.VideoStream) or av.stream.Disposition.attached_pic in (
-                stream.disposition
-            ):
+            if not isinstance(stream, av.VideoStream) or Disposition.attached_pic in stream.disposition:
                 raise Reject("bad_video", f"{self._name} has no video stream")
-            if not stream.codec_context:
-                if names_its_codec(container, "Video"):
-                    raise no_decoder(self._name)
-                raise Reject("bad_video", f"{self._name} has a header that names no known codec")
+            check_decoder(container, stream)
             for other in container.streams:
                 if other.index != stream.index:
-                    other.discard = av.stream.Discard.all
+                    other.discard = Discard.all
             # There is a process for each core already, and threads hide a decoder's errors.
             stream.codec_context.thread_count = 1
             yield container, stream
@@ -171,28 +165,6 @@ def _can_skip_frames(decoder: av.VideoCodecContext) -> bool:
         header = decoder.extradata or b""
         return len(header) > 21 and header[0] == 1 and header[21] >> 3 & 7 == 1
     return decoder.name == "h264"
-
-
-def _opened(media: Media) -> BinaryIO:
-    if media.local_path is None:
-        return BytesIO(media.read())
-    # By its descriptor, so that FFmpeg sees no name to guess a format from.
-    return open(os.open(media.local_path, os.O_RDONLY | getattr(os, "O_BINARY", 0)), "rb")
-
-
-@contextmanager
-def _rejecting(name: str) -> Iterator[None]:
-    try:
-        yield
-    except av.error.DecoderNotFoundError:
-        raise no_decoder(name) from None
-    except MemoryError:
-        raise
-    except (av.FFmpegError, OSError) as error:
-        # PyAV passes on the file's own errors. Of those, only a seek to nowhere is the video's fault.
-        if not isinstance(error, av.FFmpegError) and error.errno != errno.EINVAL:
-            raise
-        raise Reject("bad_video", f"{name} is not a video that decodes ({error.strerror})") from None
 
 
 def _cut(name: str) -> Reject:

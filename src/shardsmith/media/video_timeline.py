@@ -14,9 +14,13 @@ _PACKET = np.dtype(
 # What FFmpeg assumes of a stream that states no rate.
 _USUAL_RATE = 25
 
+Packets = Iterator["av.Packet[av.VideoStream]"]
+
 
 @dataclass(frozen=True)
 class Timeline:
+    """The frames of a video, in the order that they are shown. `len` gives their number."""
+
     seconds: np.ndarray
     """When each frame is shown, from 0."""
     rate: float
@@ -47,13 +51,13 @@ class PacketTable:
         is_made_up = stream.codec_context.has_b_frames and (
             container.format.name == "avi" or bool((np.diff(self.pts) > 0).all())
         )
-        self.names_frames = bool(len(self._keys)) and not is_made_up and _are_distinct(self.pts)
+        self.has_true_pts = bool(len(self._keys)) and not is_made_up and _are_distinct(self.pts)
         """Whether each packet's time stamp tells which frame it holds."""
 
     def timeline(self) -> Timeline:
         """The frames, supposing that each shown packet holds one."""
         shown = self._packets[self._by_time]
-        clock = "pts" if self.names_frames or not _are_distinct(shown["dts"]) else "dts"
+        clock = "pts" if self.has_true_pts or not _are_distinct(shown["dts"]) else "dts"
         return self._timeline(shown[clock])
 
     def timeline_of(self, decoded: Sequence[int | None]) -> Timeline:
@@ -105,9 +109,7 @@ class PacketTable:
         return float(ticks) * self._tick.numerator / self._tick.denominator
 
 
-def packets_of(
-    container: av.container.InputContainer, stream: av.VideoStream
-) -> Iterator["av.Packet[av.VideoStream]"]:
+def packets_of(container: av.container.InputContainer, stream: av.VideoStream) -> Packets:
     for packet in container.demux(stream):
         # An empty packet would tell the decoder that the stream has ended.
         if packet.size:
