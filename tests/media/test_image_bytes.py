@@ -1,4 +1,4 @@
-"""The short check of a JPEG has to give the verdict of a full decode, on every file."""
+"""The short check of a JPEG has to give the result of a full decode, on every file."""
 
 import random
 
@@ -20,7 +20,7 @@ BASELINE = {
 }
 
 
-def verdict(reader, content):
+def result(reader, content):
     try:
         found = reader(content, "a.jpg")
     except Reject as reject:
@@ -37,12 +37,12 @@ def damaged(content, chance):
 
 
 @pytest.mark.parametrize("kind", BASELINE)
-def test_damage_anywhere_gets_the_verdict_of_a_full_decode(kind):
+def test_damage_anywhere_gets_the_result_of_a_full_decode(kind):
     chance, whole, outcomes = random.Random(kind), BASELINE[kind], set()
     assert len(without_coded_data(whole)) < len(whole)
     for content in [*(damaged(whole, chance) for _ in range(600)), *(whole[:-cut] for cut in range(1, 40))]:
-        expected = verdict(decode_image, content)
-        assert verdict(inspect_image, content) == expected
+        expected = result(decode_image, content)
+        assert result(inspect_image, content) == expected
         outcomes.add((without_coded_data(content) != content, isinstance(expected, str)))
     assert len(outcomes) == 4
 
@@ -50,8 +50,8 @@ def test_damage_anywhere_gets_the_verdict_of_a_full_decode(kind):
 def test_a_thumbnails_end_mark_does_not_hide_a_cut():
     whole, thumbnail = BASELINE["usual"], BASELINE["grey"]
     content = whole[:2] + b"\xff\xe5" + (len(thumbnail) + 2).to_bytes(2) + thumbnail + whole[2:]
-    assert verdict(inspect_image, content) == (40, 24)
-    assert verdict(inspect_image, content[:-100]) == "bad_image"
+    assert result(inspect_image, content) == (40, 24)
+    assert result(inspect_image, content[:-100]) == "bad_image"
 
 
 def test_other_files_are_decoded_in_full():

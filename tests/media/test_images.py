@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support.images import noise, opened, plain, saved
 
 from shardsmith.errors import Reject
-from shardsmith.media.images import decode_image, encode_image, inspect_image
+from shardsmith.media.images import decode_image, encode_image, image_size, inspect_image
 
 WHITE = (255, 255, 255)
 KINDS = ["JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "PPM", "AVIF"]
@@ -183,6 +183,15 @@ def test_a_header_that_claims_billions_of_pixels_is_rejected():
     with pytest.raises(Reject) as caught:
         inspect_image(png_row(2**31 - 1, 8, 0, b""), "a")
     assert caught.value.reason == "image_too_large"
+
+
+def test_the_size_of_a_jpeg_that_was_just_inspected_is_not_parsed_again(monkeypatch):
+    content, rotated = saved(noise(), "JPEG"), saved(noise((20, 10)), "JPEG", exif=exif(6))
+    inspect_image(content, "a")
+    inspect_image(rotated, "b")
+    assert image_size(rotated) == (20, 10)
+    monkeypatch.delattr(PIL.Image, "open")
+    assert image_size(content) == (64, 48)
 
 
 def test_jpeg_refuses_what_it_cannot_hold():

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 _START, _END = b"\xff\xd8", b"\xff\xd9"
-_BASELINE_FRAME, _START_OF_SCAN = 0xC0, 0xDA
-# Huffman and quantisation tables, the restart interval, metadata and comments.
-_OTHER_SEGMENTS = {0xC4, 0xDB, 0xDD, *range(0xE0, 0xF0), 0xFE}
+_START_OF_SCAN = 0xDA
+# The baseline frame, Huffman and quantisation tables, the restart interval, metadata and comments.
+_BASELINE_SEGMENTS = {0xC0, 0xC4, 0xDB, 0xDD, *range(0xE0, 0xF0), 0xFE, _START_OF_SCAN}
 _RESTART, _RESTART_MASK = 0xD0, 0xF8
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PNG_PIXELS = {b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND"}
@@ -20,31 +20,31 @@ def without_coded_data(content: bytes) -> bytes:
 
     libjpeg refuses such a file for its header, for data that runs out before a marker, or for a marker that
     does not belong. Whatever else lies in the coded data, it makes pixels of. So when the first marker after
-    the header is the end of the image, the header alone gets the same verdict as the file, far sooner.
+    the header is the end of the image, the header alone gets the same result as the file, far sooner.
     """
-    start = _coded_data_start(content)
-    if not start or start >= len(content):
+    marker = end = 0
+    for marker, start, end in _jpeg_segments(content):
+        if marker not in _BASELINE_SEGMENTS or end - start < 4:
+            return content
+    if marker != _START_OF_SCAN or end >= len(content):
         return content
-    coded = np.frombuffer(content, np.uint8, offset=start)
+    coded = np.frombuffer(content, np.uint8, offset=end)
     # 0xFF before a zero is data.
     is_marker = coded[:-1] == 0xFF
     is_marker &= coded[1:] != 0
     for place in is_marker.nonzero()[0].tolist():
-        if (code := content[start + place + 1]) & _RESTART_MASK != _RESTART:
-            return content[:start] + _END if code == _END[1] else content
+        if (code := content[end + place + 1]) & _RESTART_MASK != _RESTART:
+            return content[:end] + _END if code == _END[1] else content
     return content
 
 
-def _coded_data_start(content: bytes) -> int | None:
-    at = len(_START)
-    while content.startswith(_START) and at + 4 <= len(content) and content[at] == 0xFF:
-        marker, length = content[at + 1], int.from_bytes(content[at + 2 : at + 4])
-        at += 2 + length
-        if length < 2 or not (marker in _OTHER_SEGMENTS or marker in (_BASELINE_FRAME, _START_OF_SCAN)):
-            return None
-        if marker == _START_OF_SCAN:
-            return at
-    return None
+def _jpeg_segments(content: bytes) -> Iterator[tuple[int, int, int]]:
+    """The marker, start and end of each segment of the header. The last is the start of the scan."""
+    marker, end = 0, len(_START) if content.startswith(_START) else len(content)
+    while marker != _START_OF_SCAN and end + 4 <= len(content) and content[end] == 0xFF:
+        marker, start = content[end + 1], end
+        end += 2 + int.from_bytes(content[start + 2 : start + 4])
+        yield marker, start, end
 
 
 def without_metadata(content: bytes) -> Iterator[bytes]:
@@ -64,7 +64,7 @@ def _png_parts(content: bytes, keep_exif: bool) -> Iterator[bytes]:
         end = at + 12 + int.from_bytes(content[at : at + 4])
         kind = content[at + 4 : at + 8]
         if not kind.isalpha() or end > len(content) or kind == b"acTL":
-            # Not a fault of the metadata. An animation stays whole, so that a cut in it still shows.
+            # The damage is not in the metadata. An animation stays whole, so that a cut in it still shows.
             break
         if kind in _PNG_PIXELS or (keep_exif and kind == b"eXIf"):
             yield content[at:end]
@@ -73,11 +73,9 @@ def _png_parts(content: bytes, keep_exif: bool) -> Iterator[bytes]:
 
 
 def _jpeg_parts(content: bytes, keep_exif: bool) -> Iterator[bytes]:
-    at = 2 if content.startswith(b"\xff\xd8") else 0
-    yield content[:at]
-    while at and at + 4 <= len(content) and content[at] == 0xFF and content[at + 1] != _START_OF_SCAN:
-        end = at + 2 + int.from_bytes(content[at + 2 : at + 4])
-        if content[at + 1] not in _JPEG_METADATA or (keep_exif and content.startswith(b"Exif", at + 4)):
-            yield content[at:end]
-        at = end
-    yield content[at:]
+    kept_from = 0
+    for marker, start, end in _jpeg_segments(content):
+        if marker in _JPEG_METADATA and not (keep_exif and content.startswith(b"Exif", start + 4)):
+            yield content[kept_from:start]
+            kept_from = end
+    yield content[kept_from:]

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -20,7 +21,8 @@ T = TypeVar("T")
 # Pillow knows more, but it hands some of those to other programs.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000", "ICO")
 _ORIENTATION, _BITS_PER_SAMPLE = 0x0112, 0x0102
-_TURNS = {
+# What makes an image of each EXIF orientation upright. Those from 5 on swap its width and height.
+TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -30,13 +32,15 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _JPEG_MAX_SIDE = 65_500
+# The statistics ask `image_size` about the very bytes that a processor has just inspected.
+_last_plain_jpeg: tuple[bytes | None, tuple[int, int]] = None, (0, 0)
 
 
 @dataclass(frozen=True, slots=True)
 class ImageInfo:
     width: int
     height: int
-    """Both as the image is shown, after any turn that its metadata asks for."""
+    """Both as the image is shown, after any rotation that its metadata asks for."""
     format: str
     """Pillow's name for it, such as JPEG or PNG."""
     is_plain: bool
@@ -44,12 +48,19 @@ class ImageInfo:
 
 
 def inspect_image(content: bytes, name: str) -> ImageInfo:
-    """Check that the whole file decodes, in the least time that shows it."""
-    return _read(_inspect, without_coded_data(content), name)
+    """Checks that the whole file decodes, and describes it. For a JPEG this is far faster than decoding.
+
+    The result has `width` and `height` when upright, `format`, and `is_plain`: whether the bytes can be kept.
+    """
+    global _last_plain_jpeg
+    info = _read(_inspect, without_coded_data(content), name)
+    if info.is_plain and info.format == "JPEG":
+        _last_plain_jpeg = content, (info.width, info.height)
+    return info
 
 
 def stated_size(content: bytes, name: str) -> tuple[int, int]:
-    """The two sides that the header gives, before any turn. Nothing is decoded."""
+    """The width and height in the header, before any EXIF rotation. Only the header is checked."""
     return _read(lambda image, _content, _is_intact: image.size, content, name)
 
 
@@ -62,7 +73,7 @@ def decode_image(content: bytes, name: str, max_side: int | None = None) -> Imag
 
 
 def encode_image(image: Image.Image, encoding: str, quality: int = 95) -> bytes:
-    """`encoding` is jpeg, png or ppm."""
+    """The image as a file. `encoding` is jpeg, png or ppm, and `quality` applies to jpeg alone."""
     file = BytesIO()
     if encoding != "jpeg":
         # On photos PNG's default level takes three times as long, to save a tenth.
@@ -83,22 +94,25 @@ def open_image(content: bytes, formats: list[str] | None = None) -> ImageFile.Im
 
 
 def image_size(content: bytes) -> tuple[int, int] | None:
-    """The width and height in the header, or None if this is no image that Pillow knows."""
+    """The width and height in the header, or None if this is no image that Pillow knows. It never raises."""
+    inspected, size = _last_plain_jpeg
+    if content is inspected:
+        return size
     with warnings.catch_warnings(action="ignore"), suppress(Exception):
         return open_image(content).size
     return None
 
 
 def stored_pixels(content: bytes, name: str, mode: str | None = None) -> Image.Image:
-    """The image as it is stored, never turned or composited, as annotations in pixels need it."""
-    with _rejecting_damage(content, name):
-        return loaded(_open(content), mode)
+    """The image as stored, never rotated or composited, as annotations need it. `mode` converts it."""
+    with _opened(content, name) as image:
+        return loaded(image, mode)
 
 
 def checked_size(content: bytes, name: str) -> tuple[int, int]:
     """The size of `stored_pixels`, with the same check at a fraction of the cost for a JPEG."""
-    with _rejecting_damage(content, name):
-        size = (image := _open(content)).size
+    with _opened(content, name) as image:
+        size = image.size
         image.draft("L", (1, 1))
         image.load()
         return size
@@ -112,24 +126,21 @@ def loaded(image: Image.Image, mode: str | None) -> Image.Image:
 def _read(reader: Callable[[ImageFile.ImageFile, bytes, bool], T], content: bytes, name: str) -> T:
     if not content:
         raise Reject("empty_media", f"{name} is empty")
-    with _rejecting_damage(content, name):
+    first_problem = ""
+    for version in chain([content], without_metadata(content)):
         try:
-            return reader(_open(content), content, True)
-        except (MemoryError, Image.DecompressionBombError):
-            raise
-        except Exception:
-            for bare in without_metadata(content):
-                try:
-                    return reader(_open(bare), bare, False)
-                except (MemoryError, Image.DecompressionBombError):
-                    raise
-                except Exception:
-                    continue
-            raise
+            with _opened(version, name) as image:
+                return reader(image, version, version is content)
+        except Reject as reject:
+            if reject.reason != "bad_image":
+                raise
+            first_problem = first_problem or reject.detail
+    raise Reject("bad_image", first_problem)
 
 
 @contextmanager
-def _rejecting_damage(content: bytes, name: str) -> Iterator[None]:
+def _opened(content: bytes, name: str) -> Iterator[ImageFile.ImageFile]:
+    """The image, under the user's limit. Whatever Pillow raises while it is in use becomes a `Reject`."""
     # Some libraries switch this on for the whole process, and then a truncated file decodes as grey.
     lenient, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, False
     # Pillow checks each header, frame and embedded image, and raises at twice its setting.
@@ -137,7 +148,7 @@ def _rejecting_damage(content: bytes, name: str) -> Iterator[None]:
     Image.MAX_IMAGE_PIXELS = limits.max_image_pixels / 2  # type: ignore[assignment]
     try:
         with warnings.catch_warnings(action="ignore"):
-            yield
+            yield open_image(content, ["JPEG"] if content.startswith(b"\xff\xd8") else _formats())
     except MemoryError:
         raise
     except Image.DecompressionBombError:
@@ -151,11 +162,9 @@ def _rejecting_damage(content: bytes, name: str) -> Iterator[None]:
         ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = lenient, usual
 
 
-def _open(content: bytes) -> ImageFile.ImageFile:
-    if content.startswith(b"\xff\xd8"):
-        return open_image(content, ["JPEG"])
+def _formats() -> list[str]:
     Image.init()
-    return open_image(content, [name for name in _FORMATS if name in Image.OPEN])
+    return [name for name in _FORMATS if name in Image.OPEN]
 
 
 def _check_codec(content: bytes, name: str) -> None:
@@ -172,7 +181,7 @@ def _inspect(image: ImageFile.ImageFile, content: bytes, is_intact: bool) -> Ima
         # Any coefficients are still read, but only the mean brightness of each block is computed.
         image.draft("L", (1, 1))
     elif kind == "TIFF":
-        # Pillow turns a TIFF as it loads, and then forgets that it did.
+        # Pillow rotates a TIFF as it loads, and then forgets that it did.
         is_plain &= _orientation(image) == 1
     image.load()
     if kind != "JPEG":
@@ -192,15 +201,15 @@ def _decode(max_side: int | None, image: ImageFile.ImageFile, content: bytes, _:
         if drafted := image.draft(None, (2 * width, 2 * height)):
             box = drafted[1]
     image.load()
-    turn = _TURNS.get(_orientation(image) or 1)
+    transpose = TRANSPOSES.get(_orientation(image) or 1)
     pixels = _to_rgb(image, _bits(image, content))
     if size:
         pixels = pixels.resize((width, height), Image.Resampling.BICUBIC, box)
     if pixels is image and _is_animated(image):
         pixels = image.copy()
     _check_other_frames(image)
-    # A bare Image: the file's class would still give its EXIF, and the image be turned twice.
-    pixels = pixels._new(pixels.im) if turn is None else pixels.transpose(turn)
+    # A bare Image: the file's class would still give its EXIF, and the image be rotated twice.
+    pixels = pixels._new(pixels.im) if transpose is None else pixels.transpose(transpose)
     pixels.info = {}
     return pixels
 
@@ -228,7 +237,7 @@ def _orientation(image: Image.Image) -> int | None:
     """1 to 8, or None if the metadata is so broken that asking for it raises."""
     try:
         value = image.getexif().get(_ORIENTATION)
-        return int(value) if value is not None and value in _TURNS else 1
+        return int(value) if value is not None and value in TRANSPOSES else 1
     except Exception:
         return None
 

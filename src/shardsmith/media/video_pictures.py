@@ -6,38 +6,33 @@ from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import Interpolation, VideoReformatter
 from PIL import Image
 
+from .images import TRANSPOSES
+
 Size = tuple[int, int]
 
-# By the signs of the display matrix's upper left corner, which can mirror as well as turn.
-_TURNS = {
-    (0, -1, 1, 0): Image.Transpose.ROTATE_90,
-    (-1, 0, 0, -1): Image.Transpose.ROTATE_180,
-    (0, 1, -1, 0): Image.Transpose.ROTATE_270,
-    (-1, 0, 0, 1): Image.Transpose.FLIP_LEFT_RIGHT,
-    (1, 0, 0, -1): Image.Transpose.FLIP_TOP_BOTTOM,
-    (0, 1, 1, 0): Image.Transpose.TRANSPOSE,
-    (0, -1, -1, 0): Image.Transpose.TRANSVERSE,
-}
-_SIDEWAYS = [turn for corner, turn in _TURNS.items() if corner[0] == 0]
+# The signs in the upper left corner of the display matrix that equals each EXIF orientation, from 1 on.
+_CORNERS = [(1, 0, 0, 1), (-1, 0, 0, 1), (-1, 0, 0, -1), (1, 0, 0, -1)]
+_CORNERS += [(0, 1, 1, 0), (0, 1, -1, 0), (0, -1, -1, 0), (0, -1, 1, 0)]
 # For these, FFmpeg's way straight to RGB planes gives the same values as by packed RGB, ten times as fast.
 # It works on 16 columns at a time, and can leave a remainder unwritten.
 _DIRECT_FORMATS, _DIRECT_COLUMNS = ("yuv420p", "yuvj420p"), 16
-# Colour matrices by their numbers in H.273. FFmpeg refuses the others, which are mostly an encoder's slip.
+# Colour matrices by their numbers in H.273. FFmpeg refuses the others, which are mostly an encoder's mistake.
 _KNOWN_MATRICES = (0, 1, 2, 4, 5, 6, 7, 9)
 _UNSPECIFIED, _BT2020, _BT2020_CONSTANT = 2, 9, 10
 
 
 class PictureMaker:
-    """Serves one video. Its first frame decides the turn and the shape, should later ones differ."""
+    """Converts the frames of one video. The first decides the rotation and `size`, should others differ."""
 
     def __init__(self, first: av.VideoFrame) -> None:
-        self._turn = _turn_of(first)
-        self.size = self._turned((first.width, first.height))
+        self._orientation = _orientation(first)
+        self.size = self._rotated((first.width, first.height))
         """Width and height when upright."""
         # Each keeps the tables of one conversion.
         self._to_rgb, self._to_planes, self._scaler = (VideoReformatter() for _ in range(3))
 
     def picture(self, frame: av.VideoFrame, size: Size) -> Image.Image:
+        """The frame upright, in RGB, and resized bicubically to `size`, which is width and height."""
         if frame.interlaced_frame:
             frame = _as_progressive(frame)
         if frame.colorspace not in _KNOWN_MATRICES:
@@ -47,17 +42,17 @@ class PictureMaker:
         if frame.format.name not in _DIRECT_FORMATS or frame.width % _DIRECT_COLUMNS or frame.height % 2:
             frame = self._to_rgb.reformat(frame, format="rgb24", threads=1)
         planes = self._to_planes.reformat(frame, format="gbrp", threads=1).planes
-        green, blue, red = (self._scaled(plane, self._turned(size)) for plane in planes)
+        green, blue, red = (self._scaled(plane, self._rotated(size)) for plane in planes)
         picture = Image.merge("RGB", (red, green, blue))
-        return picture if self._turn is None else picture.transpose(self._turn)
+        return picture.transpose(TRANSPOSES[self._orientation]) if self._orientation > 1 else picture
 
     def _scaled(self, plane: av.video.plane.VideoPlane, size: Size) -> Image.Image:
         grey = av.VideoFrame.from_numpy_buffer(_rows(plane)[:, : plane.width], "gray")
         scaled = self._scaler.reformat(grey, *size, interpolation=Interpolation.BICUBIC, threads=1).planes[0]
         return Image.frombuffer("L", size, _rows(scaled), "raw", "L", scaled.line_size, 1)
 
-    def _turned(self, size: Size) -> Size:
-        return (size[1], size[0]) if self._turn in _SIDEWAYS else size
+    def _rotated(self, size: Size) -> Size:
+        return (size[1], size[0]) if self._orientation >= 5 else size
 
 
 def _rows(plane: av.video.plane.VideoPlane) -> np.ndarray:
@@ -75,13 +70,11 @@ def _as_progressive(frame: av.VideoFrame) -> av.VideoFrame:
     return copy
 
 
-def _turn_of(frame: av.VideoFrame) -> Image.Transpose | None:
+def _orientation(frame: av.VideoFrame) -> int:
     # Not `frame.side_data`: it ties the frame into a cycle, which keeps it until a garbage collection.
     matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
     if matrix is None:
-        return None
-    corner = np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]].astype(float)
-    # To the nearest quarter turn.
-    is_sideways = abs(corner[1]) + abs(corner[2]) > abs(corner[0]) + abs(corner[3])
-    a, b, c, d = map(int, np.sign(corner) * ([0, 1, 1, 0] if is_sideways else [1, 0, 0, 1]))
-    return _TURNS.get((a, b, c, d))
+        return 1
+    # The nearest of the eight, since a matrix may also scale, or rotate by any angle.
+    corner = np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]]
+    return 1 + int(np.argmax(np.dot(_CORNERS, corner)))
