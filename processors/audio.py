@@ -1,5 +1,6 @@
 """Checks each clip, and stores it as it is or as resampled FLAC."""
 
+import math
 from importlib.metadata import version
 from pathlib import PurePosixPath
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from datasets import Audio, Features, Value
 
-from shardsmith import Filtered, Media, Option, Processor, Record, Reject, ShardsmithError, UsageError
+from shardsmith import Filtered, Option, Processor, Record, Reject, ShardsmithError, UsageError
 from shardsmith.corpus import check_text
 from shardsmith.media import as_flac, check_audio, clip_of, decode_audio, likely_seconds, listed_seconds
 
@@ -48,7 +49,8 @@ class AudioProcessor(Processor):
             raise UsageError(
                 "--sampling-rate and --trim-silence store FLAC. Leave out --audio-encoding keep."
             )
-        if self.max_duration is not None and (self.min_duration or 0) > self.max_duration:
+        self._max_seconds = math.inf if self.max_duration is None else self.max_duration
+        if (self.min_duration or 0) > self._max_seconds:
             raise UsageError("--min-duration is above --max-duration, which leaves no clip.")
         if self.silence_db is not None and not self.trim_silence:
             raise UsageError("--silence-db applies only with --trim-silence.")
@@ -80,24 +82,21 @@ class AudioProcessor(Processor):
         # None is a clip that nobody has transcribed.
         if isinstance(text := record.fields.get("text"), str):
             check_text(text)
-        if not self.trim_silence:
-            # Spares the decoding. A segment can end a little sooner than it is listed.
-            self._check_longest((listed_seconds(clip) or 0) - 1)
-        audio, seconds = self._as_flac(clip) if self._encodes else self._as_it_is(clip)
+        # Spares the decoding. A segment can end a little sooner than it is listed.
+        if not self.trim_silence and (listed_seconds(clip) or 0) - 1 > self._max_seconds:
+            raise Filtered("too_long")
+        content = clip.read()
+        if self._encodes:
+            samples, rate = decode_audio(content, clip.name, self.sampling_rate)
+            samples = self._trimmed(samples, clip.name) if self.trim_silence else samples
+            seconds = self._in_range(len(samples) / rate)
+            audio = clip.stored(as_flac(samples, rate))
+            audio["path"] = audio["path"] and PurePosixPath(audio["path"]).stem + ".flac"
+        else:
+            seconds = self._in_range(check_audio(content, clip.name))
+            audio = clip.stored(content)
         others = super().process(Record(record.key, {**record.fields, "audio": None}))
         return {**others, "audio": audio, "duration": seconds}
-
-    def _as_it_is(self, clip: Media) -> tuple[dict[str, Any], float]:
-        content = clip.read()
-        return clip.stored(content), self._in_range(check_audio(content, clip.name))
-
-    def _as_flac(self, clip: Media) -> tuple[dict[str, Any], float]:
-        samples, rate = decode_audio(clip.read(), clip.name, self.sampling_rate)
-        if self.trim_silence:
-            samples = self._trimmed(samples, clip.name)
-        seconds = self._in_range(len(samples) / rate)
-        stored = clip.stored(as_flac(samples, rate))
-        return {**stored, "path": stored["path"] and PurePosixPath(stored["path"]).stem + ".flac"}, seconds
 
     def _trimmed(self, samples: np.ndarray, name: str) -> np.ndarray:
         below = _USUAL_SILENCE_DB if self.silence_db is None else self.silence_db
@@ -110,12 +109,9 @@ class AudioProcessor(Processor):
     def _in_range(self, seconds: float) -> float:
         if seconds < (self.min_duration or 0):
             raise Filtered("too_short")
-        self._check_longest(seconds)
-        return seconds
-
-    def _check_longest(self, seconds: float) -> None:
-        if self.max_duration is not None and seconds > self.max_duration:
+        if seconds > self._max_seconds:
             raise Filtered("too_long")
+        return seconds
 
 
 def _librosa_trim() -> Any:

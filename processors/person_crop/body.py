@@ -1,4 +1,4 @@
-"""What a flip, a turn or a closer crop does to a person's 44 keypoints and pose parameters.
+"""What a flip, a rotation or a closer crop does to a person's 44 keypoints and pose parameters.
 
 Keypoints 0 to 24 are OpenPose's, and 25 to 43 those of the motion-capture sets. Confidence comes last.
 """
@@ -91,17 +91,17 @@ def plane_rotation(degrees: float) -> np.ndarray:
     return np.array([[cos, -sin], [sin, cos]])
 
 
-def turned_orientation(orientation: np.ndarray, degrees: float, is_skel: bool) -> np.ndarray:
-    """SMPL's orientation is a rotation vector, turned about z. SKEL's is Euler angles, turned about x."""
+def rotated_orientation(orientation: np.ndarray, degrees: float, is_skel: bool) -> np.ndarray:
+    """SMPL's orientation is a rotation vector, rotated about z. SKEL's is Euler angles, rotated about x."""
     from scipy.spatial.transform import Rotation
 
     if not np.isfinite(orientation).all():
         return orientation
     radians, values = math.radians(degrees), orientation.astype(float)
     if not is_skel:
-        turned = Rotation.from_rotvec([0, 0, radians]) * Rotation.from_rotvec(values)
-        return np.array(turned.as_rotvec(), np.float32)
-    turned = Rotation.from_rotvec([radians, 0, 0]) * Rotation.from_euler("YXZ", values[::-1])
+        rotated = Rotation.from_rotvec([0, 0, radians]) * Rotation.from_rotvec(values)
+        return np.array(rotated.as_rotvec(), np.float32)
+    rotated = Rotation.from_rotvec([radians, 0, 0]) * Rotation.from_euler("YXZ", values[::-1])
     # In gimbal lock SciPy warns, and still gives angles that make this rotation.
     with warnings.catch_warnings(action="ignore"):
-        return np.array(turned.as_euler("YXZ")[::-1], np.float32)
+        return np.array(rotated.as_euler("YXZ")[::-1], np.float32)

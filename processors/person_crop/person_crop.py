@@ -13,7 +13,7 @@ from shardsmith import Media, Option, Processor, Record, Reject, ShardsmithError
 from shardsmith.media import stored_pixels
 
 from .augmentation import Augmentation, checked_settings, draw_augmentation
-from .body import mirrored_keypoints, mirrored_smpl_pose, plane_rotation, region_box, turned_orientation
+from .body import mirrored_keypoints, mirrored_smpl_pose, plane_rotation, region_box, rotated_orientation
 from .warp import warp
 
 _POSE_COLUMNS = ("body_pose", "betas", "has_body_pose", "has_betas")
@@ -130,8 +130,8 @@ class PersonCrop(Processor):
 
     def process(self, record: Record) -> dict[str, Any]:
         if "idx" in record.fields:
-            return _storable(self.evaluation_sample(record.fields))
-        return _storable(self._crop(record.fields, Augmentation(), self.bbox_shape))
+            return dict(_storable(self.evaluation_sample(record.fields)))
+        return dict(_storable(self._crop(record.fields, Augmentation(), self.bbox_shape)))
 
     def estimate_bytes(self, record: Record) -> int:
         # A channel has only 256 different values, so its floats compress to about half.
@@ -202,7 +202,7 @@ def _parameters(person: Mapping[str, Any], change: Augmentation) -> dict[str, An
     if change.flip and not is_skel:
         pose = mirrored_smpl_pose(pose)
     parts = {
-        "smpl_params": (turned_orientation(pose[:3], -change.degrees, is_skel), pose[3:], betas),
+        "smpl_params": (rotated_orientation(pose[:3], -change.degrees, is_skel), pose[3:], betas),
         "has_smpl_params": (has_pose[()], has_pose[()], has_betas[()]),
         "smpl_params_is_axis_angle": (True, True, False),
     }
@@ -220,21 +220,16 @@ def _image_and_mask(person: Mapping[str, Any]) -> tuple[Image, np.ndarray | None
 
 
 def _decoded(value: Any, name: str) -> Image:
-    """The pixels as they are stored. The annotations ignore EXIF, so it must not turn the image."""
+    """The pixels as they are stored. The annotations ignore EXIF, so it must not rotate the image."""
     if isinstance(value, Image | np.ndarray):
         return value if isinstance(value, Image) else fromarray(value)
-    content = (
-        value.read() if isinstance(value, Media) else value["bytes"] if isinstance(value, dict) else value
-    )
-    return stored_pixels(content, name)
+    if isinstance(value, Media):
+        value = value.read()
+    return stored_pixels(value["bytes"] if isinstance(value, dict) else value, name)
 
 
-def _storable(sample: Mapping[str, Any]) -> dict[str, Any]:
-    """Vectors and NumPy's scalars as Python's, which every format can hold."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, dict):
-            return _storable(value)
-        return value.tolist() if isinstance(value, np.ndarray | np.generic) and value.ndim < 2 else value
-
-    return {name: plain(value) for name, value in sample.items()}
+def _storable(value: Any) -> Any:
+    """With vectors and NumPy's scalars as Python's, which every format can hold."""
+    if isinstance(value, dict):
+        return {name: _storable(part) for name, part in value.items()}
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) and value.ndim < 2 else value

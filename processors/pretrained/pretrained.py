@@ -1,4 +1,4 @@
-"""Any model's own feature extractor or image processor, and its tokenizer."""
+"""Any model's own feature extractor or image processor, and its tokenizer. None of its code is ever run."""
 
 import hashlib
 import json
@@ -6,6 +6,7 @@ import logging
 import math
 from importlib.metadata import version
 from importlib.util import find_spec
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,13 @@ from shardsmith import ModelFiles, Option, Processor, Record, Reject, Shardsmith
 from shardsmith.corpus import check_text
 from shardsmith.media import clip_of, decode_audio, decode_image, likely_seconds
 
-from .parts import Parts, load_parts
-
 _ARRAYS = {2: Array2D, 3: Array3D, 4: Array4D, 5: Array5D}
+_MEDIUM_OF_SECTION = {"feature_extractor": "audio", "image_processor": "image"}
+_EXTRACTOR_OF_MEDIUM = {"audio": "AutoFeatureExtractor", "image": "AutoImageProcessor"}
+_TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "vocab.json", "vocab.txt")
 # Two inputs that differ in every size show which of an output's sizes are fixed.
-_TRIAL_SECONDS = (1.0, 2.3)
-_TRIAL_SIDES = ((96, 160), (420, 200))
+_PROBE_SECONDS = (1.0, 2.3)
+_PROBE_SIDES = ((96, 160), (420, 200))
 
 
 class Pretrained(Processor):
@@ -41,81 +43,101 @@ class Pretrained(Processor):
     def prepare(self) -> None:
         if not self.model:
             raise UsageError("The transformers processor needs --model, such as facebook/wav2vec2-base-960h.")
-        columns = self.builder_columns
         kinds = {"audio": Audio, "image": Image, "text": Value}
-        offered = [name for name, kind in kinds.items() if isinstance(columns.get(name), kind)]
-        self._parts: Parts = load_parts(self.model, offered)
+        offered = [name for name, kind in kinds.items() if isinstance(self.builder_columns.get(name), kind)]
+        files = ModelFiles(self.model)
+        config = files.read_json("config.json")
+        has_tokenizer = any(map(files.find, _TOKENIZER_FILES))
+        self._medium = _medium(files, offered, has_tokenizer)
+        self._extractor: Any = self._medium and _load(files, _EXTRACTOR_OF_MEDIUM[self._medium])
+        self._tokenizer: Any = _load(files, "AutoTokenizer") if has_tokenizer and "text" in offered else None
+        self._max_tokens = config.get("max_target_positions")
         self._has_warned = False
         # A forked worker hangs in a thread pool that its parent has started.
         with threadpool_limits(1):
-            first, again, second = (self._trial(number) for number in (0, 0, 1))
+            first, again, second = (self._probe(number) for number in (0, 0, 1))
         if not all(np.array_equal(first[name], again[name], equal_nan=True) for name in first):
             raise ShardsmithError(
                 f"{self.model} prepares its input at random, which no build can repeat. Save its processor "
                 "in a folder with dither or augmentation off, and pass that as --model."
             )
         self._inputs = {name: _feature(first[name], second[name]) for name in first}
-        self._bytes = [sum(array.nbytes for array in trial.values()) for trial in (first, second)]
-        self._tokens = self._token_columns()
+        self._bytes = [sum(array.nbytes for array in arrays.values()) for arrays in (first, second)]
+        self._tokens = self._token_columns(config)
 
     def fingerprint(self) -> str:
+        """Of all that shapes the outputs, and nothing about where it was loaded from."""
+        extractor, tokenizer = self._extractor, self._tokenizer
+        settings = [type(extractor).__name__, extractor and extractor.to_json_string()]
         # transformers resizes with torchvision where that is installed.
-        backend = version("torchvision") if self._parts.medium == "image" and find_spec("torchvision") else ""
-        return hashlib.sha256(json.dumps([self._parts.settings(), backend]).encode()).hexdigest()
+        if self._medium == "image" and find_spec("torchvision"):
+            settings.append(version("torchvision"))
+        if tokenizer is not None:
+            flags = sorted(item for item in tokenizer.init_kwargs.items() if isinstance(item[1], int))
+            backend = getattr(tokenizer, "backend_tokenizer", None)
+            rules = backend.to_str() if backend else sorted(tokenizer.get_vocab().items())
+            settings += [type(tokenizer).__name__, flags, rules, tokenizer("a")["input_ids"]]
+            settings += [self._tokens, self._max_tokens or tokenizer.model_max_length]
+        return hashlib.sha256(json.dumps(settings).encode()).hexdigest()
 
     def features(self, columns: Features) -> Features:
-        kept = {name: kind for name, kind in columns.items() if name != self._parts.medium}
-        duration = {"duration": Value("float64")} if self._parts.medium == "audio" else {}
+        kept = {name: kind for name, kind in columns.items() if name != self._medium}
+        duration = {"duration": Value("float64")} if self._medium == "audio" else {}
         return Features(kept | duration | self._inputs | dict.fromkeys(self._tokens, List(Value("int32"))))
 
     def estimate_bytes(self, record: Record) -> int:
-        if self._parts.medium != "audio":
+        if self._medium != "audio":
             return self._bytes[1] or 4 * super().estimate_bytes(record)
-        growth = (self._bytes[1] - self._bytes[0]) / (_TRIAL_SECONDS[1] - _TRIAL_SECONDS[0])
+        growth = (self._bytes[1] - self._bytes[0]) / (_PROBE_SECONDS[1] - _PROBE_SECONDS[0])
         seconds = likely_seconds(record.fields["audio"])
-        return max(0, int(self._bytes[0] + growth * (seconds - _TRIAL_SECONDS[0])))
+        return max(0, int(self._bytes[0] + growth * (seconds - _PROBE_SECONDS[0])))
 
     def process(self, record: Record) -> dict[str, Any]:
-        medium = self._parts.medium
-        sample = super().process(Record(record.key, {k: v for k, v in record.fields.items() if k != medium}))
+        others = {name: value for name, value in record.fields.items() if name != self._medium}
+        sample = super().process(Record(record.key, others))
         if self._tokens:
             sample |= self._tokenized(record.fields["text"])
-        if medium == "audio":
-            clip, extractor = clip_of(record, self._max_seconds), self._parts.extractor
-            samples, rate = decode_audio(clip.read(), clip.name, extractor.sampling_rate, self._max_seconds)
+        if self._medium == "audio":
+            extractor = self._extractor
+            # Beyond this the extractor would cut the sound, and the text would keep words that are not in it.
+            max_samples = getattr(extractor, "n_samples", None) or getattr(extractor, "nb_max_samples", None)
+            max_seconds = (max_samples or math.inf) / extractor.sampling_rate
+            clip = clip_of(record, max_seconds)
+            samples, rate = decode_audio(clip.read(), clip.name, extractor.sampling_rate, max_seconds)
             sample |= {"duration": len(samples) / rate, **self._checked(samples, clip.name)}
-        elif medium == "image":
+        elif self._medium == "image":
             if (media := record.fields["image"]) is None:
                 raise Reject("missing_media", "the row has no image")
             sample |= self._checked(decode_image(media.read(), media.name), media.name)
         return sample
 
-    @property
-    def _max_seconds(self) -> float:
-        """Beyond it the extractor would cut the sound, and the text would keep words that are not in it."""
-        extractor = self._parts.extractor
-        most = getattr(extractor, "n_samples", None) or getattr(extractor, "nb_max_samples", None)
-        return float(most / extractor.sampling_rate) if most else math.inf
+    def _extract(self, value: Any) -> dict[str, np.ndarray]:
+        """The extractor's outputs for one clip or image, without the batch's axis."""
+        rate = {"sampling_rate": self._extractor.sampling_rate} if self._medium == "audio" else {}
+        outputs = self._extractor(value, return_tensors="np", **rate)
+        arrays = {name: np.asarray(output) for name, output in outputs.items()}
+        # Those that cut an image into patches put the patches of the whole batch on that axis.
+        return {name: array[0] if array.shape[:1] == (1,) else array for name, array in arrays.items()}
 
-    def _trial(self, number: int) -> dict[str, np.ndarray]:
+    def _probe(self, number: int) -> dict[str, np.ndarray]:
         noise = np.random.default_rng(0)
-        if self._parts.medium == "audio":
-            length = int(_TRIAL_SECONDS[number] * self._parts.extractor.sampling_rate)
+        if self._medium == "audio":
+            length = int(_PROBE_SECONDS[number] * self._extractor.sampling_rate)
             value: Any = noise.uniform(-0.5, 0.5, length).astype(np.float32)
-        elif self._parts.medium == "image":
-            value = fromarray(noise.integers(0, 256, (*_TRIAL_SIDES[number], 3), np.uint8))
+        elif self._medium == "image":
+            value = fromarray(noise.integers(0, 256, (*_PROBE_SIDES[number], 3), np.uint8))
         else:
             return {}
         try:
-            return self._parts.extract(value)
+            return self._extract(value)
         except (TypeError, ValueError, KeyError) as error:
             raise ShardsmithError(
-                f"The processor of {self.model} needs more than the {self._parts.medium} ({error}). Write a "
+                f"The processor of {self.model} needs more than the {self._medium} ({error}). Write a "
                 "processor script for it, and pass that as --processor."
             ) from None
 
     def _checked(self, value: Any, name: str) -> dict[str, Any]:
-        arrays = self._parts.extract(value)
+        arrays = self._extract(value)
         for column, array in arrays.items():
             fixed = getattr(self._inputs[column], "shape", ())
             if any(size not in (None, own) for size, own in zip(fixed, array.shape, strict=False)):
@@ -126,21 +148,22 @@ class Pretrained(Processor):
                 raise Reject("bad_features", f"{name} gives {column} that are empty or not numbers")
         return {column: array if array.ndim else array.item() for column, array in arrays.items()}
 
-    def _token_columns(self) -> dict[str, str]:
+    def _token_columns(self, config: dict[str, Any]) -> dict[str, str]:
         """The tokenizer's outputs, by the columns that hold them."""
-        if self._parts.tokenizer is None:
+        if self._tokenizer is None:
             return {}
-        if self._parts.text_is_target:
+        # CLIP and CLAP read the text. Recognisers and captioners are taught to write it.
+        if self._medium and (config.get("is_encoder_decoder") or "text_config" not in config):
             return {"labels": "input_ids"}
-        return {name: name for name in self._parts.tokenizer("a") if name not in self._inputs}
+        return {name: name for name in self._tokenizer("a") if name not in self._inputs}
 
     def _tokenized(self, text: str | None) -> dict[str, list[int]]:
-        tokenizer, text = self._parts.tokenizer, check_text(text)
+        tokenizer, text = self._tokenizer, check_text(text)
         text = {"lower": text.lower(), "upper": text.upper()}.get(self.text_case, text)
         tokens = tokenizer(text, verbose=False)
         ids = tokens["input_ids"]
-        if len(ids) > (most := self._parts.max_tokens):
-            raise Reject("text_too_long", f"the text takes {len(ids)} tokens, and the model {most}")
+        if len(ids) > (limit := self._max_tokens or tokenizer.model_max_length):
+            raise Reject("text_too_long", f"the text takes {len(ids)} tokens, and the model {limit}")
         # Whisper and CLIP end every text with the token that they call unknown.
         is_distinct = tokenizer.unk_token_id not in (tokenizer.eos_token_id, tokenizer.bos_token_id)
         if unknown := is_distinct and ids.count(tokenizer.unk_token_id):
@@ -153,6 +176,40 @@ class Pretrained(Processor):
                     "In %r, %s. See --text-case and --unknown-tokens.", text[:40], problem
                 )
         return {column: tokens[name] for column, name in self._tokens.items()}
+
+
+def _medium(files: ModelFiles, offered: list[str], has_tokenizer: bool) -> str | None:
+    """Which of the corpus's columns the model's extractor reads: audio or image. None for a model of text."""
+    # transformers 5 saves a whole processor's settings in one file.
+    whole = files.read_json("processor_config.json")
+    wanted = [medium for section, medium in _MEDIUM_OF_SECTION.items() if section in whole]
+    if not wanted and (settings := files.read_json("preprocessor_config.json")):
+        # Older image processors call themselves feature extractors too.
+        wanted = ["audio" if "sampling_rate" in settings else "image"]
+    if not wanted and not has_tokenizer:
+        raise ShardsmithError(
+            f"{files.name} has no feature extractor, image processor or tokenizer. Pass --model with a "
+            "transformers checkpoint, or a folder that save_pretrained wrote."
+        )
+    wanted = wanted or ["text"]
+    if not (found := [column for column in wanted if column in offered]):
+        raise ShardsmithError(
+            f"{files.name} takes {' or '.join(wanted)}, and the corpus has no such column. Pass another "
+            f"--model, or name the column with --{wanted[0]}-column if the builder has that option."
+        )
+    return None if found == ["text"] else found[0]
+
+
+def _load(files: ModelFiles, kind: str) -> Any:
+    try:
+        auto_class = resolve_name(f"transformers:{kind}")
+        return auto_class.from_pretrained(files.name, revision=files.commit, trust_remote_code=False)
+    except Exception as error:  # from ImportError to KeyError, depending on what is wrong
+        if "trust_remote_code" in (problem := " ".join(str(error).split())):
+            problem = "it needs code of its own, which is never run"
+        raise ShardsmithError(
+            f"{kind} cannot load {files.name}: {problem[:400].rstrip('.')}. Fix it, or pass another --model."
+        ) from None
 
 
 def _feature(one: np.ndarray, other: np.ndarray) -> Any:

@@ -32,9 +32,12 @@ _BYTES_PER_PIXEL = {"auto": 0.3, "jpeg": 0.3, "png": 1.6}
 _VIDEO_BYTES_PER_SECOND = 150_000
 _VIDEO_SIZE = (854, 480)
 
+_Converted = tuple[dict[str, Any], int]
+"""An image or a video as it is stored, and the visual tokens of the row so far."""
 
-def _count(least: int, help: str) -> Option[int | None]:
-    return Option(None, help, parse=Option.whole_number(least), metavar="N")
+
+def _count(minimum: int, help: str) -> Option[int | None]:
+    return Option(None, help, parse=Option.whole_number(minimum), metavar="N")
 
 
 class QwenVl(Processor):
@@ -68,9 +71,9 @@ class QwenVl(Processor):
         if self.nframes and (self.fps or self.min_frames or self.max_frames):
             raise UsageError("Pass --nframes, or --fps with --min-frames and --max-frames, not both.")
         bounds = {"pixels": (self.min_pixels, self.max_pixels), "frames": (self.min_frames, self.max_frames)}
-        for unit, (fewest, most) in bounds.items():
-            if fewest and most and fewest > most:
-                raise UsageError(f"--min-{unit} {fewest} is above --max-{unit} {most}. Change one.")
+        for unit, (low, high) in bounds.items():
+            if low and high and low > high:
+                raise UsageError(f"--min-{unit} {low} is above --max-{unit} {high}. Change one.")
         self._sizing = Sizing(self.patch_size * _PATCHES_PER_SIDE, self.min_pixels, self.max_pixels)
         self._sampling = Sampling(
             self.fps or DEFAULT_FPS,
@@ -124,84 +127,70 @@ class QwenVl(Processor):
         sample["visual_tokens"] = tokens
         return sample
 
-    def _add_tokens(self, tokens: int, more: int) -> int:
-        """Asked as soon as a size is known, so that a row over the budget costs little."""
-        if self.max_visual_tokens is not None and tokens + more > self.max_visual_tokens:
-            raise Filtered(
-                "too_many_visual_tokens",
-                f"the row takes at least {tokens + more} visual tokens, over {self.max_visual_tokens}",
-            )
-        return tokens + more
+    def _add_tokens(self, tokens: int, size: Size, frames: int = 1) -> int:
+        """The row's tokens with these pictures. Asked early, so that a row over the budget costs little."""
+        tokens += self._sizing.tokens(size, frames)
+        if self.max_visual_tokens is not None and tokens > self.max_visual_tokens:
+            detail = f"the row takes at least {tokens} visual tokens, over {self.max_visual_tokens}"
+            raise Filtered("too_many_visual_tokens", detail)
+        return tokens
 
     def _encode(self, picture: Picture, encoding: str, quality: int) -> bytes:
-        return encode_image(
-            picture, "ppm" if encoding == "png" and self._is_unpacked_later else encoding, quality
-        )
+        is_raw = encoding == "png" and self._is_unpacked_later
+        return encode_image(picture, "ppm" if is_raw else encoding, quality)
 
     def _encode_frame(self, picture: Picture) -> bytes:
         return self._encode(picture, "png" if self.image_encoding == "png" else "jpeg", _FRAME_QUALITY)
 
-    def _image(self, media: Media, tokens: int) -> tuple[dict[str, Any], int]:
+    def _image(self, media: Media, tokens: int) -> _Converted:
         content, encoding = media.read(), self.image_encoding
         if encoding == "auto":
             info = inspect_image(content, media.name)
-            size = self._sizing.of_image((info.width, info.height), media.name)
-            total = self._add_tokens(tokens, self._sizing.tokens(size))
+            total = self._add_tokens(tokens, self._sizing.of_image((info.width, info.height), media.name))
             if info.is_plain and self._sizing.only_rounds((info.width, info.height)):
                 return media.stored(content), total
             # Charts and screenshots stay sharp, and photos stay small.
             encoding = "jpeg" if info.format in ("JPEG", "WEBP", "AVIF") else "png"
         image = decode_image(content, media.name)
         size = self._sizing.of_image(image.size, media.name)
-        total = self._add_tokens(tokens, self._sizing.tokens(size))
+        total = self._add_tokens(tokens, size)
         return _unnamed(self._encode(image.resize(size, Resampling.BICUBIC), encoding, _IMAGE_QUALITY)), total
 
-    def _video(self, video: dict[str, Any], tokens: int) -> tuple[dict[str, Any], int]:
+    def _video(self, video: dict[str, Any], tokens: int) -> _Converted:
         if file := video["file"]:
             return read_video(file, partial(self._sampled_frames, file.name, tokens))
         return self._listed_frames(video["frames"], tokens)
 
-    def _sampled_frames(
-        self, name: str, tokens: int, timeline: Timeline, frames: Frames
-    ) -> tuple[dict[str, Any], int]:
+    def _sampled_frames(self, name: str, tokens: int, timeline: Timeline, frames: Frames) -> _Converted:
         indices = self._sampling.indices(len(timeline), timeline.rate)
         distinct = sorted(set(indices))
-        maker: PictureMaker | None = None
-        encoded = []
-        for frame in frames(distinct):
-            if maker is None:
+        encoded: dict[int, bytes] = {}
+        for index, frame in zip(distinct, frames(distinct), strict=True):
+            if not encoded:
                 maker = PictureMaker(frame)
                 size = self._sizing.of_frames(maker.size, len(indices), name)
-                tokens = self._add_tokens(tokens, self._sizing.tokens(size, len(indices)))
-            encoded.append(self._encode_frame(maker.picture(frame, size)))
-        stored = dict(zip(distinct, encoded, strict=True))
-        video = {
-            "frames": [_unnamed(stored[index]) for index in indices],
-            "timestamps": timeline.seconds[indices].tolist(),
-            "fps": len(distinct) / len(timeline) * timeline.rate,
-        }
-        return video, tokens
+                tokens = self._add_tokens(tokens, size, len(indices))
+            encoded[index] = self._encode_frame(maker.picture(frame, size))
+        stored = [_unnamed(encoded[index]) for index in indices]
+        fps = len(distinct) / len(timeline) * timeline.rate
+        return {"frames": stored, "timestamps": timeline.seconds[indices].tolist(), "fps": fps}, tokens
 
-    def _listed_frames(self, frames: Sequence[Media], tokens: int) -> tuple[dict[str, Any], int]:
+    def _listed_frames(self, frames: Sequence[Media], tokens: int) -> _Converted:
         if not frames:
             raise Reject("empty_media", "a video's list of frames is empty")
         indices = self._sampling.all_of(len(frames))
-        size: Size | None = None
-        encoded = []
+        encoded: list[bytes] = []
         for media in frames:
             image = decode_image(media.read(), media.name)
             image = image.resize(self._sizing.of_listed_frame(image.size, media.name), Resampling.BICUBIC)
-            if size is None:
+            if not encoded:
                 size = self._sizing.of_frames(image.size, len(indices), media.name)
-                tokens = self._add_tokens(tokens, self._sizing.tokens(size, len(indices)))
+                tokens = self._add_tokens(tokens, size, len(indices))
             encoded.append(self._encode_frame(image.resize(size, Resampling.BICUBIC)))
+        stored = [_unnamed(encoded[index]) for index in indices]
         # Files carry no times, so they get the rate that the model assumes.
-        video = {
-            "frames": [_unnamed(encoded[index]) for index in indices],
-            "timestamps": [index / DEFAULT_FPS for index in indices],
-            "fps": DEFAULT_FPS,
-        }
-        return video, tokens
+        times = [index / DEFAULT_FPS for index in indices]
+        return {"frames": stored, "timestamps": times, "fps": DEFAULT_FPS}, tokens
 
 
 def _checked_audio(media: Media) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """How Qwen-VL sizes pictures and picks a video's frames. The arithmetic equals that of qwen-vl-utils."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,7 @@ DEFAULT_FPS = 2.0
 DEFAULT_MIN_FRAMES = 4
 DEFAULT_MAX_FRAMES = 768
 
-# Default budgets, as the fewest and the most tokens of one picture.
+# Default budgets, as the minimum and maximum tokens of one picture.
 _IMAGE_TOKENS = (4, 16_384)
 _FRAME_TOKENS = (128, 768)
 # One video may fill nine tenths of a context of this length.
@@ -35,11 +36,11 @@ class Sizing:
 
     def of_frames(self, size: Size, count: int, name: str) -> Size:
         """The more frames a video has, the smaller each may be. `max_pixels` can only lower that."""
-        fewest = self.min_pixels or _FRAME_TOKENS[0] * self.side**2
+        min_area = self.min_pixels or _FRAME_TOKENS[0] * self.side**2
         share = _CONTEXT_TOKENS * self.side**2 * 0.9 / count * FRAMES_PER_TOKEN
-        most = max(min(_FRAME_TOKENS[1] * self.side**2, share), int(fewest * 1.05))
-        most = min(most, self.max_pixels or most)
-        return self._fit(size, min(fewest, most), most, name)
+        max_area = max(min(_FRAME_TOKENS[1] * self.side**2, share), int(min_area * 1.05))
+        max_area = min(max_area, self.max_pixels or max_area)
+        return self._fit(size, min(min_area, max_area), max_area, name)
 
     def of_listed_frame(self, size: Size, name: str) -> Size:
         """A frame that comes as a file is first sized as an image, on a grid twice as coarse."""
@@ -47,21 +48,21 @@ class Sizing:
 
     def only_rounds(self, size: Size) -> bool:
         """Whether an image is within the budget, so that the model's processor gives it the same size."""
-        fewest, most = self._image_budget()
+        min_area, max_area = self._image_budget()
         # A side that rounds to nothing is where transformers and qwen-vl-utils differ.
         rounded = math.prod(round(length / self.side) * self.side for length in size)
-        return fewest <= rounded <= most and fewest <= math.prod(size) <= most
+        return min_area <= rounded <= max_area and min_area <= math.prod(size) <= max_area
 
-    def tokens(self, size: Size, frames: int = FRAMES_PER_TOKEN) -> int:
-        return math.prod(size) // self.side**2 * (frames // FRAMES_PER_TOKEN)
+    def tokens(self, size: Size, frames: int = 1) -> int:
+        return math.prod(size) // self.side**2 * math.ceil(frames / FRAMES_PER_TOKEN)
 
     def _image_budget(self) -> tuple[int, int]:
-        fewest, most = (tokens * self.side**2 for tokens in _IMAGE_TOKENS)
+        min_area, max_area = (tokens * self.side**2 for tokens in _IMAGE_TOKENS)
         # A default gives way to the user's other bound.
-        most = self.max_pixels or max(most, self.min_pixels or 0)
-        return self.min_pixels or min(fewest, most), most
+        max_area = self.max_pixels or max(max_area, self.min_pixels or 0)
+        return self.min_pixels or min(min_area, max_area), max_area
 
-    def _fit(self, size: Size, fewest: float, most: float, name: str) -> Size:
+    def _fit(self, size: Size, min_area: float, max_area: float, name: str) -> Size:
         if max(size) / min(size) > MAX_RATIO:
             raise Reject(
                 "extreme_aspect_ratio",
@@ -69,11 +70,11 @@ class Sizing:
             )
         cells = [max(1, round(length / self.side)) for length in size]
         area = math.prod(cells) * self.side**2
-        if area > most:
-            shrink = math.sqrt(math.prod(size) / most)
+        if area > max_area:
+            shrink = math.sqrt(math.prod(size) / max_area)
             cells = [max(1, math.floor(length / shrink / self.side)) for length in size]
-        elif area < fewest:
-            grow = math.sqrt(fewest / math.prod(size))
+        elif area < min_area:
+            grow = math.sqrt(min_area / math.prod(size))
             cells = [math.ceil(length * grow / self.side) for length in size]
         return cells[0] * self.side, cells[1] * self.side
 
@@ -88,9 +89,9 @@ class Sampling:
     def asked(self, seconds: float) -> int:
         """How many frames to take from a video that has enough."""
         if self.nframes:
-            return _even(round(self.nframes / FRAMES_PER_TOKEN))
-        fewest = _even(math.ceil(self.min_frames / FRAMES_PER_TOKEN))
-        return _even(math.floor(min(max(seconds * self.fps, fewest), self.max_frames) / FRAMES_PER_TOKEN))
+            return _even(self.nframes, round)
+        at_least = max(seconds * self.fps, _even(self.min_frames, math.ceil))
+        return _even(min(at_least, self.max_frames), math.floor)
 
     def indices(self, total: int, rate: float) -> list[int]:
         """Which of `total` frames to take, in order."""
@@ -99,12 +100,12 @@ class Sampling:
 
     def all_of(self, total: int) -> list[int]:
         """Every frame, and the last again up to `nframes`, or else up to an even count."""
-        count = max(_even(math.ceil(total / FRAMES_PER_TOKEN)), self.asked(0) if self.nframes else 0)
+        count = max(_even(total, math.ceil), self.asked(0) if self.nframes else 0)
         return [min(index, total - 1) for index in range(count)]
 
 
-def _even(pairs: int) -> int:
-    return pairs * FRAMES_PER_TOKEN
+def _even(count: float, rounding: Callable[[float], int]) -> int:
+    return rounding(count / FRAMES_PER_TOKEN) * FRAMES_PER_TOKEN
 
 
 def _evenly_spaced(last: int, count: int) -> list[int]:

@@ -1,5 +1,9 @@
-"""Whisper's `input_features` and `labels`, equal to those of transformers' `WhisperProcessor`."""
+"""Whisper's `input_features` and `labels`, equal to those of transformers' `WhisperProcessor`.
 
+The model's files are read without importing transformers or torch.
+"""
+
+import hashlib
 import os
 from typing import Any
 
@@ -11,10 +15,12 @@ from shardsmith.corpus import check_text
 from shardsmith.media import clip_of, decode_audio, likely_seconds
 
 from .languages import language_code
-from .model import WhisperModel
+from .log_mel import LogMel
 
 # It only sizes shards.
 _COMPRESSED_SHARE = 0.7
+# The multilingual models have one token more.
+_ENGLISH_ONLY_VOCABULARY = 51864
 
 
 class Whisper(Processor):
@@ -36,7 +42,14 @@ class Whisper(Processor):
     )
 
     def prepare(self) -> None:
-        self._model = WhisperModel.load(self.model)
+        files = ModelFiles(self.model)
+        config = files.read_json("config.json")
+        self._mel = _log_mel_of(files)
+        self._tokenizer, vocabulary = files.tokenizer("WhisperTokenizer")
+        self._max_labels = config.get("max_target_positions", 448)
+        self._is_multilingual = config.get("vocab_size") != _ENGLISH_ONLY_VOCABULARY
+        settings = repr([self._mel, self._max_labels, self._is_multilingual])
+        self._fingerprint = hashlib.sha256((settings + vocabulary).encode()).hexdigest()
         self._prefixes: dict[str | None, list[int]] = {}
         self._end = self._token("endoftext")
         if self.language:
@@ -46,7 +59,7 @@ class Whisper(Processor):
                 raise UsageError(str(error)) from None
 
     def fingerprint(self) -> str:
-        return self._model.fingerprint
+        return self._fingerprint
 
     def features(self, columns: Features) -> Features:
         if missing := {"audio", "text"} - columns.keys():
@@ -54,7 +67,7 @@ class Whisper(Processor):
                 f"The whisper processor needs the column {min(missing)} from the builder. "
                 "Pass another --processor or --builder."
             )
-        mel = self._model.log_mel
+        mel = self._mel
         if self.mel_storage == "compact":
             sound = {"mel_frames": Array2D((None, mel.mels), "float32"), "mel_padding": Value("float32")}
         else:
@@ -70,17 +83,17 @@ class Whisper(Processor):
         return Features(ours | {name: kind for name, kind in columns.items() if name not in (*ours, "audio")})
 
     def padded_columns(self) -> dict[str, dict[str, Any]]:
-        padded = {"frames": "mel_frames", "fill": "mel_padding", "length": self._model.log_mel.frames}
+        padded = {"frames": "mel_frames", "fill": "mel_padding", "length": self._mel.frames}
         return {"input_features": padded} if self.mel_storage == "compact" else {}
 
     def estimate_bytes(self, record: Record) -> int:
         clip: Media | None = record.fields["audio"]
-        mel = self._model.log_mel
+        mel = self._mel
         frames = min(mel.frames, likely_seconds(clip) * mel.rate / mel.hop)
         return int(frames * mel.mels * 4 * _COMPRESSED_SHARE) + (clip.size if clip and self.keep_audio else 0)
 
     def process(self, record: Record) -> dict[str, Any]:
-        mel = self._model.log_mel
+        mel = self._mel
         clip = clip_of(record, mel.seconds)
         sample = {name: value for name, value in record.fields.items() if name != "audio"}
         if sample.keys() - {"text", "language"}:
@@ -104,9 +117,9 @@ class Whisper(Processor):
         return sample
 
     def _labels(self, text: str | None, language: str | None) -> list[int]:
-        words = self._model.tokenizer.encode(check_text(text), add_special_tokens=False).ids
+        words = self._tokenizer.encode(check_text(text), add_special_tokens=False).ids
         labels = [*self._prefix(language), *words, self._end]
-        if len(labels) > (limit := self._model.max_labels):
+        if len(labels) > (limit := self._max_labels):
             raise Reject("text_too_long", f"the sentence takes {len(labels)} tokens, and the model {limit}")
         return labels
 
@@ -119,7 +132,7 @@ class Whisper(Processor):
     def _language_and_task(self, language: str | None) -> list[str]:
         model = os.path.basename(self.model)
         code = language_code(language or "")
-        if not self._model.is_multilingual:
+        if not self._is_multilingual:
             # These models were trained with neither token.
             if code in ("", "en", "none") and self.task == "transcribe":
                 return []
@@ -130,14 +143,30 @@ class Whisper(Processor):
             return [self.task]
         if not code:
             raise ShardsmithError("The corpus names no language. Pass --language NAME, or --language none.")
-        if len(code) > 3 or not code.isalpha() or self._model.tokenizer.token_to_id(f"<|{code}|>") is None:
+        if len(code) > 3 or not code.isalpha() or self._tokenizer.token_to_id(f"<|{code}|>") is None:
             raise ShardsmithError(
                 f'{model} has no language "{language}". Pass --language NAME, or --language none.'
             )
         return [code, self.task]
 
     def _token(self, name: str) -> int:
-        token: int | None = self._model.tokenizer.token_to_id(f"<|{name}|>")
+        token: int | None = self._tokenizer.token_to_id(f"<|{name}|>")
         if token is None:
             raise ShardsmithError(f"The tokenizer of {self.model} has no <|{name}|>. Pass another --model.")
         return token
+
+
+def _log_mel_of(files: ModelFiles) -> LogMel:
+    extractor = files.read_json("preprocessor_config.json")
+    # transformers 5 saves a whole processor's settings in one file.
+    extractor = extractor or files.read_json("processor_config.json").get("feature_extractor", {})
+    if not extractor or not str(extractor.get("feature_extractor_type", "Whisper")).startswith("Whisper"):
+        raise ShardsmithError(
+            f"{files.name} has no Whisper feature extractor. Pass --model with a Whisper checkpoint, "
+            "or a folder that WhisperProcessor.save_pretrained wrote."
+        )
+    if extractor.get("dither"):
+        raise ShardsmithError(f"{files.name} asks for random dither, which no build can repeat. Set it to 0.")
+    names = {"feature_size": "mels", "sampling_rate": "rate", "n_fft": "window", "hop_length": "hop"}
+    names["chunk_length"] = "seconds"
+    return LogMel(**{ours: int(extractor[theirs]) for theirs, ours in names.items() if theirs in extractor})
