@@ -1,21 +1,20 @@
 """How one row is shown. The names and types of its columns decide; what none claims is listed as text."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from datasets import Audio, ClassLabel, Image, Video
 
-from ..storage.columns import LIST_FEATURES, MEDIA_FEATURES, Sample
-from . import pictures
+from ..storage.columns import LIST_FEATURES, Sample
+from . import previews
 from .charts import number
-from .pictures import Picture
-from .recordings import Sound, preview_sound, preview_video
+from .previews import Picture, Sound
 
 _IMAGE_SIDE, _FRAME_SIDE = 360, 200
-_MOST_ITEMS, _MOST_FRAMES, _MOST_TURNS, _MOST_FIELDS = 4, 6, 8, 24
+_MAX_ITEMS, _MAX_FRAMES, _MAX_TURNS, _MAX_FIELDS = 4, 6, 8, 24
 _LONGEST_TEXT, _LONGEST_VALUE = 600, 160
 _SMALLEST_DRAWN = 8
 _TEXT_COLUMNS = ("text", "txt", "sentence", "caption", "transcript", "transcription")
@@ -82,20 +81,20 @@ def card_of(row: Sample, features: Mapping[str, Any], split: str) -> Card:
         elif column in _TEXT_COLUMNS and isinstance(value, str):
             card.texts.append(shortened(value, _LONGEST_TEXT))
         elif column in _TEXT_COLUMNS and _is_list_of(value, str | None):
-            card.texts += [shortened(text or "") for text in value[:_MOST_ITEMS]]
-            card.more = _more(len(value) - _MOST_ITEMS, "caption")
+            card.texts += [shortened(text or "") for text in value[:_MAX_ITEMS]]
+            card.more = _more(len(value) - _MAX_ITEMS, "caption")
         elif not (column == "messages" and _is_conversation(value)):
             card.fields.append((column, _described(value)))
     if _is_conversation(messages := values.get("messages", ())):
-        card.turns = [_turn(message, card.exhibits) for message in messages[:_MOST_TURNS]]
-        card.more = _more(len(messages) - _MOST_TURNS, "turn")
+        card.turns = [_turn(message, card.exhibits) for message in messages[:_MAX_TURNS]]
+        card.more = _more(len(messages) - _MAX_TURNS, "turn")
     if any(exhibit.column == "input_features" for exhibit in card.exhibits):
         # One spectrogram is enough, and it is the one that the model sees.
         for exhibit in filter(lambda exhibit: exhibit.sound, card.exhibits):
             exhibit.pictures = []
         card.exhibits.sort(key=lambda exhibit: exhibit.column != "input_features")
     card.texts = [text for text in card.texts if text not in card.labels]
-    del card.fields[_MOST_FIELDS:]
+    del card.fields[_MAX_FIELDS:]
     return card
 
 
@@ -118,49 +117,48 @@ def _turn(message: Sample, unplaced: list[Exhibit]) -> Turn:
 def _exhibits(column: str, value: Any, feature: Any) -> list[Exhibit]:
     if _is_empty(value):
         return []
-    if isinstance(feature, MEDIA_FEATURES):
-        return [_guarded(column, lambda: _of_file(column, value, feature))]
-    if isinstance(value, np.ndarray):
-        is_drawn = value.dtype.kind in "biuf" and (min(value.shape[:2]) >= _SMALLEST_DRAWN or value.ndim > 2)
-        is_drawn |= column == "features"
-        return [_guarded(column, lambda: Exhibit(column, [_of_array(column, value)]))] if is_drawn else []
-    if column == "input_values" and _is_list_of(value, float):
-        return [Exhibit(column, [pictures.of_sound(np.array(value), f"{column}, {len(value):,} samples")])]
+    try:
+        if exhibit := _exhibit(column, value, feature):
+            return [exhibit]
+    except Exception as error:  # `--processor none` stores files unchecked, and decoders raise many kinds
+        return [Exhibit(column, note=f"This file cannot be shown ({type(error).__name__}).")]
     if isinstance(feature, dict):
-        if isinstance(getattr(feature.get("frames"), "feature", None), Image) and value["frames"]:
-            return [_guarded(column, lambda: _of_frames(column, value))]
         return [found for name, part in feature.items() for found in _exhibits(column, value[name], part)]
-    if isinstance(feature, LIST_FEATURES):
-        found = [one for item in value[:_MOST_ITEMS] for one in _exhibits(column, item, feature.feature)]
-        if found and len(value) > _MOST_ITEMS:
-            return [*found[:_MOST_ITEMS], Exhibit(column, note=_more(len(value) - _MOST_ITEMS, "file"))]
+    if isinstance(feature, LIST_FEATURES) and not isinstance(value, np.ndarray):
+        found = [one for item in value[:_MAX_ITEMS] for one in _exhibits(column, item, feature.feature)]
+        if found and len(value) > _MAX_ITEMS:
+            return [*found[:_MAX_ITEMS], Exhibit(column, note=_more(len(value) - _MAX_ITEMS, "file"))]
         return found
     return []
 
 
-def _guarded(column: str, make: Callable[[], Exhibit]) -> Exhibit:
-    try:
-        return make()
-    except Exception as error:  # `--processor none` stores files unchecked, and decoders raise many kinds
-        return Exhibit(column, note=f"This file cannot be shown ({type(error).__name__}).")
-
-
-def _of_file(column: str, content: bytes, feature: Any) -> Exhibit:
-    if isinstance(feature, Audio):
-        sound = preview_sound(content)
-        return Exhibit(column, [sound.spectrogram], sound)
-    if isinstance(feature, Video):
-        return Exhibit(column, preview_video(content, _MOST_FRAMES, _FRAME_SIDE), is_video=True)
-    return Exhibit(column, [pictures.of_file(content, _IMAGE_SIDE)])
+def _exhibit(column: str, value: Any, feature: Any) -> Exhibit | None:
+    """None unless the value is shown as a whole."""
+    match feature:
+        case Audio():
+            sound = previews.of_audio_file(value)
+            return Exhibit(column, [sound.spectrogram], sound)
+        case Video():
+            return Exhibit(column, previews.of_video_file(value, _MAX_FRAMES, _FRAME_SIDE), is_video=True)
+        case Image():
+            return Exhibit(column, [previews.of_image_file(value, _IMAGE_SIDE)])
+        case {"frames": frames} if isinstance(getattr(frames, "feature", None), Image) and value["frames"]:
+            return _of_frames(column, value)
+    if isinstance(value, np.ndarray):
+        is_drawn = value.dtype.kind in "biuf" and (min(value.shape[:2]) >= _SMALLEST_DRAWN or value.ndim > 2)
+        return Exhibit(column, [_of_array(column, value)]) if is_drawn or column == "features" else None
+    if column == "input_values" and _is_list_of(value, float):
+        return Exhibit(column, [previews.of_sound(np.array(value), f"{column}, {len(value):,} samples")])
+    return None
 
 
 def _of_frames(column: str, video: Sample) -> Exhibit:
     frames, times = video["frames"], video.get("timestamps") or []
-    chosen = np.linspace(0, len(frames) - 1, min(len(frames), _MOST_FRAMES)).round().astype(int)
-    captions = [f"{times[at]:.1f} s" if len(times) == len(frames) else f"frame {at + 1}" for at in chosen]
-    shown = [
-        pictures.of_file(frames[at], _FRAME_SIDE, text) for at, text in zip(chosen, captions, strict=True)
-    ]
+    chosen = np.linspace(0, len(frames) - 1, min(len(frames), _MAX_FRAMES)).round().astype(int)
+    shown = []
+    for at in chosen:
+        caption = f"{times[at]:.1f} s" if len(times) == len(frames) else f"frame {at + 1}"
+        shown.append(previews.of_image_file(frames[at], _FRAME_SIDE, caption))
     note = f"{len(shown)} of {len(frames):,} frames" if len(shown) < len(frames) else ""
     return Exhibit(column, shown, note=note, is_video=True)
 
@@ -170,10 +168,10 @@ def _of_array(column: str, array: np.ndarray) -> Picture:
     if column == "input_features" and array.ndim == 2:
         # Most extractors put time first. Whisper's has it last.
         is_time_last = len(array) in (80, 128) and array.shape[1] > 2 * len(array)
-        return pictures.of_mels(array if is_time_last else array.T, caption)
+        return previews.of_mels(array if is_time_last else array.T, caption)
     if column == "mask" and array.ndim == 2:
-        return pictures.of_mask(array, _IMAGE_SIDE, caption)
-    return pictures.of_array(array, _IMAGE_SIDE, caption)
+        return previews.of_mask(array, _IMAGE_SIDE, caption)
+    return previews.of_array(array, _IMAGE_SIDE, caption)
 
 
 def _described(value: Any) -> str:
@@ -183,8 +181,8 @@ def _described(value: Any) -> str:
         return f"{len(value):,} bytes"
     if isinstance(value, float) and np.isfinite(value):
         return number(value)
-    if isinstance(value, list) and len(value) > _MOST_ITEMS:
-        return shortened(f"{len(value):,} values: {', '.join(map(_described, value[:_MOST_ITEMS]))}, …")
+    if isinstance(value, list) and len(value) > _MAX_ITEMS:
+        return shortened(f"{len(value):,} values: {', '.join(map(_described, value[:_MAX_ITEMS]))}, …")
     if isinstance(value, list):
         return shortened(f"[{', '.join(map(_described, value))}]")
     if isinstance(value, dict):

@@ -4,6 +4,8 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache, partial
+from itertools import chain, islice
 from pathlib import Path
 
 from datasets import Features
@@ -17,9 +19,9 @@ from ..formats.receipts import REJECTS, Receipt
 from ..storage.paths import for_each, open_stream
 from .cards import Card, card_of
 
-_CARDS, _FEWEST_CARDS_OF_A_SPLIT, _MOST_SPLITS = 24, 4, 12
+_CARDS, _MIN_CARDS_OF_A_SPLIT, _MAX_SPLITS = 24, 4, 12
 _GALLERY_BYTES = 4_000_000
-_EXAMPLES_OF_A_REASON = 5
+_MAX_EXAMPLES = 5
 
 Place = tuple[str, int]
 
@@ -48,12 +50,12 @@ class Examples:
 
     def gallery(self) -> dict[str, list[Card]]:
         """Rows from all over each split, until the split's share of the page is used up."""
-        splits = list(self._rows)[:_MOST_SPLITS]
+        splits = list(self._rows)[:_MAX_SPLITS]
         gallery: dict[str, list[Card]] = {split: [] for split in splits}
         largest = max(splits, key=lambda split: len(self._rows[split]))
         is_small = sum(map(len, self._rows.values())) <= _CARDS
         for split in splits:
-            wanted = _CARDS // min(len(splits), 2) if split == largest else _FEWEST_CARDS_OF_A_SPLIT
+            wanted = _CARDS // min(len(splits), 2) if split == largest else _MIN_CARDS_OF_A_SPLIT
             wanted = _CARDS if is_small else wanted
             room = _GALLERY_BYTES // len(splits)
             count = min(wanted, rows := len(self._rows[split]))
@@ -65,32 +67,19 @@ class Examples:
 
     def keys(self, places: Iterable[Place]) -> dict[Place, str]:
         """From the indexes, which are far smaller than the rows."""
-        by_split: dict[str, set[int]] = defaultdict(set)
+        stored = cache(partial(StoredSplit, self._out, decode=False))
+        by_shard: dict[tuple[str, int], set[int]] = defaultdict(set)
         for split, position in places:
-            by_split[split].add(position)
-        keys: dict[Place, str] = {}
-        for split, positions in by_split.items():
-            keys |= {(split, position): key for position, key in self._keys_in(split, positions).items()}
-        return keys
+            by_shard[split, locate(stored(split).starts, position)[0]].add(position)
 
-    def _keys_in(self, split: str, positions: set[int]) -> dict[int, str]:
-        starts = (stored := StoredSplit(self._out, split, decode=False)).starts
-        by_shard: dict[int, list[int]] = defaultdict(list)
-        for position in sorted(positions, reverse=True):
-            by_shard[locate(starts, position)[0]].append(position)
+        def look_up(shard_of_split: tuple[str, int]) -> list[tuple[Place, str]]:
+            split, shard = shard_of_split
+            wanted = by_shard[split, shard]
+            keys = chain.from_iterable(keys for _, keys in stored(split).index(shard))
+            positions = range(stored(split).starts[shard], max(wanted) + 1)
+            return [((split, at), key) for at, key in zip(positions, keys, strict=False) if at in wanted]
 
-        def look_up(shard: int) -> dict[int, str]:
-            found, first, wanted = {}, starts[shard], by_shard[shard]
-            for _, keys in stored.index(shard):
-                while wanted and wanted[-1] < first + len(keys):
-                    position = wanted.pop()
-                    found[position] = keys[position - first]
-                if not wanted:
-                    break
-                first += len(keys)
-            return found
-
-        return {at: key for found in for_each(self._out, look_up, by_shard) for at, key in found.items()}
+        return dict(chain.from_iterable(for_each(self._out, look_up, by_shard)))
 
     def reasons(self) -> list[Reason]:
         """Why rows were rejected, and then why they were filtered, the commonest first."""
@@ -105,18 +94,16 @@ class Examples:
 
     def _add_examples(self, shard: Receipt, reasons: list[Reason]) -> None:
         lists = {reason.name: reason.examples for reason in reasons}
-        room = {name: _EXAMPLES_OF_A_REASON - len(examples) for name, examples in lists.items()}
-        wanted = sum(min(count, shard.rejected[name]) for name, count in room.items())
+        wanted = sum(min(count, _MAX_EXAMPLES - len(lists[name])) for name, count in shard.rejected.items())
         if not wanted or REJECTS not in shard.files:
             return
         path = self._out / shard.files[REJECTS].path
         try:
             with open_stream(path) as lines:
-                for reject in map(json.loads, lines):
-                    if len(examples := lists[reject["reason"]]) < _EXAMPLES_OF_A_REASON:
-                        examples.append(reject)
-                        if not (wanted := wanted - 1):
-                            break
+                rejects = map(json.loads, lines)
+                with_room = (one for one in rejects if len(lists[one["reason"]]) < _MAX_EXAMPLES)
+                for reject in islice(with_room, wanted):
+                    lists[reject["reason"]].append(reject)
         except (FileNotFoundError, KeyError, TypeError, ValueError):
             raise ShardsmithError(
                 f"{path} is missing or damaged. Run the build again to repair it."

@@ -33,11 +33,11 @@ def write_report(
     *,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Path:
-    """Gives the page's place."""
+    """Returns the path of the page."""
     with opened(out, storage_options) as folder:
         manifest, named = Manifest.of(folder), location(out)
         page = _templates().get_template("page.html").render(_context(folder, manifest), name=named.name)
-        path = location(file) if file else _usual_place(named, manifest)
+        path = location(file) if file else _default_path(named, manifest)
         try:
             if not is_remote(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -48,7 +48,7 @@ def write_report(
     return path
 
 
-def _usual_place(out: Path, manifest: Manifest) -> Path:
+def _default_path(out: Path, manifest: Manifest) -> Path:
     if is_remote(out):
         return Path(f"{out.name}-report.html").absolute()
     return out / f"{format_named(manifest.format).own_prefix}report.html"

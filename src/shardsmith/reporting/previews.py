@@ -1,13 +1,17 @@
-"""Small pictures of images, sounds and arrays, as addresses that hold their own content."""
+"""Small previews of media and arrays, as data URLs. Only a little of a long recording is decoded."""
 
 from base64 import b64encode
 from dataclasses import dataclass
 from io import BytesIO
+from itertools import chain, islice
 
+import av
 import numpy as np
 import PIL.Image
 import PIL.ImageOps
 
+from ..media.audio_encoding import as_mp3
+from ..media.ffmpeg import open_container
 from ..media.images import open_image
 
 _WIDEST_MAP, _TALLEST_MAP = 480, 128
@@ -17,6 +21,8 @@ _PALETTE = np.column_stack(
     [np.interp(np.linspace(0, 5, 256), range(6), channel) for channel in zip(*_COLOURS, strict=True)]
 ).astype(np.uint8)
 _WINDOW, _FREQUENCY_BANDS, _DECADES_OF_POWER = 512, 96, 7
+_RATE, _MAX_SECONDS = 16_000, 30
+_MAX_FRAMES_AFTER_A_SEEK = 30
 
 
 @dataclass(frozen=True)
@@ -29,23 +35,52 @@ class Picture:
     """Of values, and so free to be stretched."""
 
 
-def data_address(kind: str, content: bytes) -> str:
-    return f"data:{kind};base64,{b64encode(content).decode()}"
+@dataclass(frozen=True)
+class Sound:
+    address: str
+    """An MP3 of its start, which every browser plays."""
+    spectrogram: Picture
 
 
-def of_file(content: bytes, side: int, caption: str | None = None) -> Picture:
+def of_audio_file(content: bytes) -> Sound:
+    limit = _RATE * _MAX_SECONDS
+    # It gives nothing until it has a frame of this size, or is flushed with None.
+    resampler = av.AudioResampler("flt", "mono", _RATE, frame_size=limit + 1)
+    with open_container(BytesIO(content)) as container:
+        stream = container.streams.audio[0]
+        kind = f"{stream.rate / 1000:g} kHz {container.format.name.partition(',')[0].upper()}"
+        start = next(chain.from_iterable(map(resampler.resample, chain(container.decode(stream), [None]))))
+    samples = np.nan_to_num(start.to_ndarray()[0, :limit]).clip(-1, 1)
+    span = f"the first {_MAX_SECONDS} s" if start.samples > limit else f"{len(samples) / _RATE:.1f} s"
+    return Sound(_data_url("audio/mpeg", as_mp3(samples, _RATE)), of_sound(samples, f"{kind}, {span}"))
+
+
+def of_video_file(content: bytes, count: int, side: int) -> list[Picture]:
+    """Frames at about `count` evenly spaced times. `read_video` would go through the whole file."""
+    pictures: dict[float, Picture] = {}
+    with open_container(BytesIO(content)) as container:
+        for step in range(count if container.duration else 1):
+            target = (container.start_time or 0) + (container.duration or 0) * step // count
+            if step:
+                container.seek(target)
+            frame = None
+            for frame in islice(container.decode(video=0), _MAX_FRAMES_AFTER_A_SEEK):
+                if (frame.time or 0) * av.time_base >= target:
+                    break
+            if frame and (time := frame.time or 0) not in pictures:
+                image = frame.to_image().rotate(frame.rotation, expand=True)  # type: ignore[no-untyped-call]
+                pictures[time] = _thumbnail(image, side, f"{time:.1f} s")
+    return list(pictures.values())
+
+
+def of_image_file(content: bytes, side: int, caption: str | None = None) -> Picture:
     image: PIL.Image.Image = open_image(content)
     caption = caption or f"{image.width} × {image.height} {image.format}"
     image.draft(None, (side, side))
     image = PIL.ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         image = PIL.Image.fromarray(_levels(np.asarray(image)))
-    return of_image(image.convert("RGBA" if image.has_transparency_data else "RGB"), side, caption)
-
-
-def of_image(image: PIL.Image.Image, side: int, caption: str) -> Picture:
-    image.thumbnail((side, side))
-    return Picture(_encoded(image), image.width, image.height, caption)
+    return _thumbnail(image.convert("RGBA" if image.has_transparency_data else "RGB"), side, caption)
 
 
 def of_array(array: np.ndarray, side: int, caption: str) -> Picture:
@@ -55,13 +90,13 @@ def of_array(array: np.ndarray, side: int, caption: str) -> Picture:
     if array.ndim >= 3 and array.shape[-1] == 3 and min(array.shape[-3:-1]) > 4:
         pixels = array[(0,) * (array.ndim - 3)]
         levels = pixels if pixels.dtype == np.uint8 else _levels(pixels)
-        return of_image(PIL.Image.fromarray(levels), side, caption)
+        return _thumbnail(PIL.Image.fromarray(levels), side, caption)
     return _map(array.reshape(len(array), -1).T, caption, clipped=1)
 
 
 def of_mask(mask: np.ndarray, side: int, caption: str) -> Picture:
     """0 is black, even if the mask holds none."""
-    return of_image(PIL.Image.fromarray(_levels(np.pad(mask, 1))[1:-1, 1:-1]), side, caption)
+    return _thumbnail(PIL.Image.fromarray(_levels(np.pad(mask, 1))[1:-1, 1:-1]), side, caption)
 
 
 def of_mels(mels: np.ndarray, caption: str) -> Picture:
@@ -81,6 +116,12 @@ def of_sound(samples: np.ndarray, caption: str) -> Picture:
     return _map(np.maximum(loudness, loudness.max() - _DECADES_OF_POWER).T[::-1], caption)
 
 
+def _thumbnail(image: PIL.Image.Image, side: int, caption: str, is_map: bool = False) -> Picture:
+    image.thumbnail((side, side))
+    image.save(file := BytesIO(), "WEBP", quality=72, method=2)
+    return Picture(_data_url("image/webp", file.getvalue()), image.width, image.height, caption, is_map)
+
+
 def _map(values: np.ndarray, caption: str, clipped: float = 0) -> Picture:
     rows, columns = values.shape
     values = values[:: max(1, rows // _TALLEST_MAP), :: max(1, columns // _WIDEST_MAP)]
@@ -88,7 +129,7 @@ def _map(values: np.ndarray, caption: str, clipped: float = 0) -> Picture:
     # A browser would blur a few cells as it enlarges them.
     width, height = (size * max(1, 96 // size) for size in image.size)
     image = image.resize((min(width, _WIDEST_MAP), min(height, _TALLEST_MAP)), PIL.Image.Resampling.BOX)
-    return Picture(_encoded(image), image.width, image.height, caption, is_map=True)
+    return _thumbnail(image, _WIDEST_MAP, caption, is_map=True)
 
 
 def _levels(values: np.ndarray, clipped: float = 0) -> np.ndarray:
@@ -100,6 +141,5 @@ def _levels(values: np.ndarray, clipped: float = 0) -> np.ndarray:
     return levels.astype(np.uint8)
 
 
-def _encoded(image: PIL.Image.Image) -> str:
-    image.save(file := BytesIO(), "WEBP", quality=72, method=2)
-    return data_address("image/webp", file.getvalue())
+def _data_url(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{b64encode(content).decode()}"
