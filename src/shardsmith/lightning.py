@@ -48,7 +48,7 @@ class MixDataModule(*_BASES):  # type: ignore[misc]
         self._config = read_config(cfg, epoch_size, seed)
         self._transform, self._loader_options = transform, loader_options
         self._train_loader: Any = None
-        self._place: dict[str, Any] = {}
+        self._loaded_state: dict[str, Any] = {}
         # An evaluation set may have fewer people than there are ranks.
         self.allow_zero_length_dataloader_with_multiple_devices = True
 
@@ -61,10 +61,10 @@ class MixDataModule(*_BASES):  # type: ignore[misc]
         return {name: source.open() for name, source in self._config.evaluation_sources.items()}
 
     def train_dataloader(self) -> Any:
-        """A new loader on each call, so that a callback's look at one does not move the Trainer's."""
+        """A new loader on each call, so that a callback that draws from one does not move the Trainer's."""
         self._train_loader = self.mix.loader(**self._options(self._config.train_loader))
-        if self._place and (self.trainer is None or self.trainer.train_dataloader is None):
-            self._train_loader.load_state_dict(self._place)
+        if self._loaded_state and (self.trainer is None or self.trainer.train_dataloader is None):
+            self._train_loader.load_state_dict(self._loaded_state)
         return self._train_loader
 
     def val_dataloader(self) -> Any:
@@ -77,16 +77,16 @@ class MixDataModule(*_BASES):  # type: ignore[misc]
 
     def state_dict(self) -> dict[str, Any]:
         loader = self._loader_in_use()
-        return self._place if loader is None else dict(loader.state_dict())
+        return self._loaded_state if loader is None else dict(loader.state_dict())
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        # Evaluating a checkpoint must not move the place of a later `fit`.
+        # Evaluating a checkpoint must not move the position of a later `fit`.
         if not state_dict or (self.trainer is not None and self.trainer.state.fn != "fit"):
             return
-        self._place, self._train_loader = dict(state_dict), None
+        self._loaded_state, self._train_loader = dict(state_dict), None
         # Some strategies restore after `configure_optimizers`, where the Trainer may have taken its loader.
         if (loader := self._loader_in_use()) is not None:
-            loader.load_state_dict(self._place)
+            loader.load_state_dict(self._loaded_state)
         # In the checkpoint, since no hook of a data module is sure to run once the loops are restored.
         checkpoint = self.trainer._checkpoint_connector._loaded_checkpoint if self.trainer else {}
         if "loops" in checkpoint:
@@ -94,7 +94,7 @@ class MixDataModule(*_BASES):  # type: ignore[misc]
 
     def teardown(self, stage: str) -> None:
         if stage == "fit":
-            self._place, self._train_loader = {}, self._loader_in_use()
+            self._loaded_state, self._train_loader = {}, self._loader_in_use()
 
     def _loader_in_use(self) -> Any:
         taken = self.trainer.train_dataloader if self.trainer else None

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -49,15 +49,16 @@ class _Samples:
         self._has_arrays = has_feature(stored.features, ARRAY_FEATURES)
 
     def reader(self, files: OpenFiles) -> RangeReader:
-        return RangeReader(self._locate, self._restore, files, is_remote(self._stored.out))
+        return RangeReader(self._locate, files, is_remote(self._stored.out))
 
     def _locate(self, row: int) -> Located:
         shard, at = locate(self._stored.starts, row)
         start, stop = self._offsets[shard][at : at + 2].tolist()
-        return (tar := self._files[shard][DATA]), [(start, stop - start)], (tar, at)
+        tar = self._files[shard][DATA]
+        return tar, [(start, stop - start)], partial(self._restore, tar, at)
 
-    def _restore(self, note: tuple[StampedFile, int], pieces: list[bytes]) -> Sample:
-        row = restored(self._format.restore, note[1], memoryview(pieces[0]), note[0])
+    def _restore(self, tar: StampedFile, at: int, pieces: list[bytes]) -> Sample:
+        row = restored(self._format.restore, at, memoryview(pieces[0]), tar)
         return self._stored.finish(_detached(row) if self._has_arrays else row)
 
 

@@ -1,4 +1,4 @@
-"""A place in training, and the JSON that keeps it. Every later release must open what this one writes."""
+"""A position in training, and the JSON that keeps it. Every later release must open what this one writes."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -13,10 +13,10 @@ VERSION = 1
 _NO_CHECKPOINT = "Or start afresh, without loading this state."
 
 
-def whole_number(name: str, value: Any, least: int | None = None) -> int:
+def whole_number(name: str, value: Any, minimum: int | None = None) -> int:
     is_whole = hasattr(value, "__index__") or (isinstance(value, float) and value.is_integer())
-    if isinstance(value, bool) or not is_whole or (least is not None and value < least):
-        bound = "" if least is None else f", {least} or more"
+    if isinstance(value, bool) or not is_whole or (minimum is not None and value < minimum):
+        bound = "" if minimum is None else f", {minimum} or more"
         raise UsageError(f"{name} cannot be {value!r}: it takes a whole number{bound}.")
     return int(value)
 
@@ -24,12 +24,12 @@ def whole_number(name: str, value: Any, least: int | None = None) -> int:
 class Cursor:
     """Counts the steps that the training loop has received, however far workers have read ahead."""
 
-    def __init__(self, feed: Feed, epoch_size: int, global_batch: int) -> None:
-        self.steps = epoch_size // global_batch
+    def __init__(self, feed: Feed, global_batch: int) -> None:
+        self.steps = feed.epoch_size // global_batch
         self._epoch = self._step = 0
         self._first_step = 0
-        """Where iterations of this epoch begin. A look at one batch must not lose a loaded place."""
-        self._settings = {"seed": feed.seed, "epoch_size": epoch_size, "global_batch": global_batch}
+        """Where iterations of this epoch begin. Peeking at one batch must not lose a loaded state."""
+        self._settings = {"seed": feed.seed, "epoch_size": feed.epoch_size, "global_batch": global_batch}
         self._sources: list[dict[str, Any]] = [
             {"name": name, "share": str(share), "rows": store.shape.rows, "content": store.fingerprint[:16]}
             for name, share, store in zip(feed.names, feed.shares, feed.stores, strict=True)
@@ -58,8 +58,8 @@ class Cursor:
         self._enter(epoch + 1)
 
     def state_dict(self) -> dict[str, Any]:
-        place = {"version": VERSION, "epoch": self._epoch, "step": self._step}
-        return {**place, **self._settings, "sources": [dict(source) for source in self._sources]}
+        position = {"version": VERSION, "epoch": self._epoch, "step": self._step}
+        return {**position, **self._settings, "sources": [dict(source) for source in self._sources]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         try:
@@ -68,8 +68,7 @@ class Cursor:
                     f"The state has version {state['version']}, and this release reads up to {VERSION}. "
                     "Upgrade shardsmith."
                 )
-            self._check_sources(state["sources"])
-            self._check_settings(state)
+            self._check_same_mix(state)
             epoch, step = (whole_number(name, state[name], 0) for name in ("epoch", "step"))
             if step > self.steps:
                 raise ValueError(f"an epoch has no step {step}")
@@ -82,7 +81,12 @@ class Cursor:
     def _enter(self, epoch: int, step: int = 0) -> None:
         self._epoch, self._step, self._first_step = epoch, step, step
 
-    def _check_settings(self, state: Mapping[str, Any]) -> None:
+    def _check_same_mix(self, state: Mapping[str, Any]) -> None:
+        if changes := _source_changes(state["sources"], self._sources):
+            raise ShardsmithError(
+                f"The sources are not those that the state was saved with: {'; '.join(changes)}. "
+                f"Restore them. {_NO_CHECKPOINT}"
+            )
         for name, value in self._settings.items():
             if state[name] != value:
                 what = "a global batch (batch_size times world size) of" if name == "global_batch" else name
@@ -91,29 +95,19 @@ class Cursor:
                     f"Set it back. {_NO_CHECKPOINT}"
                 )
 
-    def _check_sources(self, saved: list[dict[str, Any]]) -> None:
-        """By content, so a source may have moved or have a new name."""
-        if [source["content"] for source in saved] != [source["content"] for source in self._sources]:
-            changes = _differences(saved, self._sources)
-        else:
-            changes = [
-                f"the share of {now['name']} was {then['share']} and is {now['share']}"
-                for then, now in zip(saved, self._sources, strict=True)
-                if then["share"] != now["share"]
-            ]
-        if changes:
-            raise ShardsmithError(
-                f"The sources are not those that the state was saved with: {'; '.join(changes)}. "
-                f"Restore them. {_NO_CHECKPOINT}"
-            )
 
-
-def _differences(saved: list[dict[str, Any]], present: list[dict[str, Any]]) -> list[str]:
-    def unmatched(these: list[dict[str, Any]], those: list[dict[str, Any]]) -> dict[str, int]:
-        contents = {source["content"] for source in those}
-        return {source["name"]: source["rows"] for source in these if source["content"] not in contents}
-
-    gone, new = unmatched(saved, present), unmatched(present, saved)
+def _source_changes(saved: list[dict[str, Any]], present: list[dict[str, Any]]) -> list[str]:
+    """Sources are matched by content, so one may have moved or have a new name."""
+    saved_contents = [source["content"] for source in saved]
+    present_contents = [source["content"] for source in present]
+    if saved_contents == present_contents:
+        return [
+            f"the share of {now['name']} was {then['share']} and is {now['share']}"
+            for then, now in zip(saved, present, strict=True)
+            if then["share"] != now["share"]
+        ]
+    gone = {source["name"]: source["rows"] for source in saved if source["content"] not in present_contents}
+    new = {source["name"]: source["rows"] for source in present if source["content"] not in saved_contents}
     changes = [
         f"{name} has changed ({rows:,} samples then, {new[name]:,} now)" if name in new else f"{name} is gone"
         for name, rows in gone.items()

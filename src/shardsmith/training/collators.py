@@ -39,7 +39,7 @@ class WhisperCollator:
                 f"The row has neither input_features nor {_FRAMES} and {_PADDING}. Trainer drops "
                 "the compact columns: pass remove_unused_columns=False, or train on shardsmith.read(OUT)."
             )
-        sound = np.asarray(row[_FRAMES], np.float32).T
-        features = np.full((len(sound), self.frames), float(row[_PADDING]), np.float32)
-        features[:, : sound.shape[1]] = sound
+        unpadded = np.asarray(row[_FRAMES], np.float32).T
+        features = np.full((len(unpadded), self.frames), float(row[_PADDING]), np.float32)
+        features[:, : unpadded.shape[1]] = unpadded
         return features

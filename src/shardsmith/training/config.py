@@ -2,13 +2,14 @@
 
 import os
 import re
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 from typing import Any
 
 import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from ..corpus.tar_index import Expansion
 from ..errors import ShardsmithError, UsageError, suggest
@@ -104,31 +105,20 @@ def _read_yaml(path: str | os.PathLike[str]) -> Any:
 
 def _resolved(config: Any) -> Any:
     """What is under `cfg`, if there is such a key, in plain containers and with each `${...}` filled in."""
-    if not _is_node(config) and not _references(config):
-        return _copied(_inner(config))
-    from omegaconf import OmegaConf, errors
-
     try:
-        if _is_node(config):
-            return _copied(_inner(config))
+        # Without references OmegaConf is kept out, since it would convert or refuse some plain values.
+        if OmegaConf.is_config(config) or not _references(config):
+            return _copied(config["cfg"] if isinstance(config, Mapping) and "cfg" in config else config)
         root = _copied(config if isinstance(config, Mapping) else {"sources": config})
         # As in a shell, ${HOME} is a variable, unless the configuration has a key of that name.
         variables = {name: os.environ[name] for name in _references(root) - root.keys() if name in os.environ}
         node = OmegaConf.create({**root, **variables}, flags={"allow_objects": True})
         return _copied(node["cfg"] if "cfg" in root else {name: node[name] for name in root})
-    except errors.OmegaConfBaseException as error:
+    except OmegaConfBaseException as error:
         raise UsageError(
             f"The configuration does not resolve at {error.full_key}: {str(error).splitlines()[0]}. "
             "Define what it refers to at the top level, or pass the node that Hydra composed."
         ) from None
-
-
-def _is_node(value: Any) -> bool:
-    return "omegaconf" in sys.modules and bool(sys.modules["omegaconf"].OmegaConf.is_config(value))
-
-
-def _inner(config: Any) -> Any:
-    return config["cfg"] if isinstance(config, Mapping) and "cfg" in config else config
 
 
 def _references(value: Any) -> set[str]:
@@ -139,8 +129,8 @@ def _references(value: Any) -> set[str]:
 
 
 def _copied(value: Any) -> Any:
-    if _is_node(value):
-        return sys.modules["omegaconf"].OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+    if OmegaConf.is_config(value):
+        return OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
     if isinstance(value, Mapping):
         return {name: _copied(item) for name, item in value.items()}
     return type(value)(map(_copied, value)) if type(value) in (list, tuple) else value

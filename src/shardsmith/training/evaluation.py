@@ -16,8 +16,8 @@ class _Batches(DistributedSampler):  # type: ignore[type-arg,unused-ignore]
 
     def __init__(self, dataset: Any, batch_size: int, rank: int, world_size: int) -> None:
         super().__init__(dataset, world_size, rank, shuffle=False)
-        self._batches = [part.tolist() for part in even_steps(len(dataset), batch_size, world_size)]
-        self._batches = self._batches[rank::world_size]
+        batches = even_steps(len(dataset), batch_size, world_size)
+        self._batches = [batch.tolist() for batch in batches[rank::world_size]]
 
     def __len__(self) -> int:
         return len(self._batches)
@@ -34,9 +34,9 @@ def even_steps(length: int, batch_size: int, world_size: int) -> list[np.ndarray
         whole_steps, rest = whole_steps - 1, rest + step
     positions, end = np.arange(length), whole_steps * step
     batches = list(positions[:end].reshape(-1, batch_size))
-    return batches + (
-        np.array_split(positions[end:], min(rest, math.ceil(rest / step) * world_size)) if rest else []
-    )
+    if rest:
+        batches += np.array_split(positions[end:], min(rest, math.ceil(rest / step) * world_size))
+    return batches
 
 
 def evaluation_loader(dataset: Any, batch_size: int, **options: Any) -> Any:

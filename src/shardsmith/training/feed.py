@@ -4,10 +4,11 @@ import inspect
 import random
 import sys
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from itertools import islice
 from typing import Any, Protocol
 
@@ -16,7 +17,7 @@ import numpy as np
 from ..dataset.permutation import hashed, key_of
 from ..errors import UsageError
 from ..storage.columns import Sample
-from .order import LEAST_ROW_BYTES, Draws, Order, Shape
+from .order import MIN_ROW_BYTES, Draws, Order, Shape
 from .ranges import OpenFiles
 
 # Enough draws at once that NumPy's cost for each call does not count.
@@ -47,59 +48,62 @@ class Feed:
     names: Sequence[str]
     stores: Sequence[Store]
     shares: Sequence[Fraction]
+    epoch_size: int
     seed: int
     transform: Callable[..., Any] | None
 
-    def order(self, global_batch: int, steps: int) -> Order:
-        return Order([store.shape for store in self.stores], self.shares, self.seed, global_batch, steps)
+    def order(self, global_batch: int) -> Order:
+        shapes = [store.shape for store in self.stores]
+        return Order(shapes, self.shares, self.seed, global_batch, self.epoch_size // global_batch)
 
     def batches(
         self, order: Order, steps: range, slots: range, collate: Callable[[list[Any]], Any] | None = None
-    ) -> Generator[Any, None, None]:
+    ) -> Iterator[Any]:
         """For each step, the samples in those slots: a list, or what `collate` makes of it."""
-        transform = self.transform
-        wants_rng = transform is not None and takes_rng(transform)
-        with closing(OpenFiles()) as files:
-            readers = [store.reader(files) for store in self.stores]
-            draws = self._announced(order, steps, slots, readers)
-            for _ in steps:
-                own = list(islice(draws, len(slots)))
-                if transform is None and collate is None:
-                    yield [self._sample(readers, source, row) for source, row, _ in own]
-                    continue
-                with globals_restored():
-                    samples = []
-                    for source, row, seed in own:
-                        sample = self._sample(readers, source, row)
-                        if transform is not None:
-                            seed_globals(seed)
-                            given = {"rng": np.random.Generator(np.random.PCG64(seed))} if wants_rng else {}
-                            sample = _transformed(transform, sample, given)
-                        samples.append(sample)
-                    if collate is not None:
-                        seed_globals(key_of("collate", own[0][2]))
-                    batch = samples if collate is None else collate(samples)
-                del samples, sample
-                yield batch
+        files = OpenFiles()
+        readers = [store.reader(files) for store in self.stores]
+        draws = self._announced(order, steps, slots, readers)
+        isolated = nullcontext if self.transform is None and collate is None else _globals_restored
+        for _ in steps:
+            own = list(islice(draws, len(slots)))
+            with isolated():
+                batch = [self._sample(readers, source, row, seed) for source, row, seed in own]
+                if collate is not None:
+                    _seed_globals(key_of("collate", own[0][2]))
+                    batch = collate(batch)
+            yield batch
 
-    def _sample(self, readers: Sequence[Reader], source: int, row: int) -> Sample:
+    def _sample(self, readers: Sequence[Reader], source: int, row: int, seed: int) -> Any:
         sample = readers[source].read(row)
         if "source" in sample:
             sample["_source"] = sample["source"]
         sample["source"] = self.names[source]
-        return sample
+        if self.transform is None:
+            return sample
+        _seed_globals(seed)
+        given = {"rng": np.random.Generator(np.random.PCG64(seed))} if self._takes_rng else {}
+        return _transformed(self.transform, sample, given)
+
+    @cached_property
+    def _takes_rng(self) -> bool:
+        # A torch module hides its parameters behind `__call__(*args, **kwargs)`.
+        function: Any = getattr(self.transform, "forward", self.transform)
+        try:
+            return "rng" in inspect.signature(function).parameters
+        except (TypeError, ValueError):
+            return False
 
     def _announced(
         self, order: Order, steps: range, slots: range, readers: Sequence[Reader]
     ) -> Iterator[tuple[int, int, int]]:
         """The source, row and seed of each draw, which its reader has been told of well before."""
         held_bytes = sum(
-            float(share) * max(store.shape.row_bytes, LEAST_ROW_BYTES)
+            float(share) * store.shape.held_bytes
             for share, store in zip(self.shares, self.stores, strict=True)
             if store.shape.block_rows is not None
         )
         # Rare sources of blocks must not make a worker plan without end.
-        horizon = int(LOOK_AHEAD_BYTES / max(held_bytes, LEAST_ROW_BYTES)) if held_bytes else _DRAWS_AT_ONCE
+        horizon = int(LOOK_AHEAD_BYTES / max(held_bytes, MIN_ROW_BYTES)) if held_bytes else _DRAWS_AT_ONCE
         steps_at_once = max(1, (horizon // 8 if held_bytes else horizon) // len(slots))
         parts_ahead = max(1, horizon // (steps_at_once * len(slots)))
         key = key_of(self.seed, "transform")
@@ -132,15 +136,7 @@ def _transformed(transform: Callable[..., Any], sample: Sample, given: dict[str,
     return {"key": key, "source": source, **result} if type(result) is dict else result
 
 
-def takes_rng(function: Callable[..., Any]) -> bool:
-    # A torch module hides its parameters behind `__call__(*args, **kwargs)`.
-    try:
-        return "rng" in inspect.signature(getattr(function, "forward", function)).parameters
-    except (TypeError, ValueError):
-        return False
-
-
-def seed_globals(seed: int) -> None:
+def _seed_globals(seed: int) -> None:
     """The generators that transforms such as torchvision's draw from. `seed` has 64 bits."""
     random.seed(seed)
     np.random.seed(seed >> 32)
@@ -150,7 +146,7 @@ def seed_globals(seed: int) -> None:
 
 
 @contextmanager
-def globals_restored() -> Iterator[None]:
+def _globals_restored() -> Iterator[None]:
     """Without workers, those generators are the training loop's too."""
     torch = sys.modules.get("torch")
     states = random.getstate(), np.random.get_state(legacy=False)

@@ -29,8 +29,6 @@ _BASE_256 = 0x80
 _MAX_GAP = 8 * RECORD
 _decode_json = json.JSONDecoder().raw_decode
 
-_Note = tuple[StampedFile, str, int, Places, int | None]
-
 
 class ForeignTars:
     def __init__(self, name: str, tars: Sequence[Path], expansion: Expansion | None, decode: bool) -> None:
@@ -40,36 +38,37 @@ class ForeignTars:
             tar, _, detail, key = rejects[0]
             # A member's name need not be text that a log file can take.
             first = f"{key} in {tar}: {detail}".encode(errors="backslashreplace").decode()
-            warning = "Source %s: %s left out when it was indexed. The first is %s."
             count = f"{len(rejects):,} entries were" if rejects[1:] else "1 entry was"
-            logger.warning(warning, name, count, first)
+            logger.warning("Source %s: %s left out when it was indexed. The first is %s.", name, count, first)
         self._indexes = [index for index in indexes if len(index)]
         self._starts = [0, *accumulate(map(len, self._indexes))]
         self.shape = Shape(self._starts[-1])
-        prints = "".join(index.fingerprint for index in self._indexes)
-        self.fingerprint = hashlib.sha256(prints.encode()).hexdigest()
+        fingerprints = "".join(index.fingerprint for index in self._indexes)
+        self.fingerprint = hashlib.sha256(fingerprints.encode()).hexdigest()
 
     def reader(self, files: OpenFiles) -> RangeReader:
         has_remote = any(is_remote(index.content.path) for index in self._indexes)
-        return RangeReader(partial(self._locate, files), self._restore, files, has_remote)
+        return RangeReader(partial(self._locate, files), files, has_remote)
 
     def _locate(self, files: OpenFiles, row: int) -> Located:
         number, at = locate(self._starts, row)
         index = self._indexes[number]
         start, stop = index.line_starts[at : at + 2].tolist()
         (key, part, places), _ = _decode_json(files.read(index.file, start, stop - start).decode())
-        # With the header before it, which shows whether the tar is still the one that was indexed.
+        # Each member is read with its header, which shows whether the tar is still the one that was indexed.
         first, end = min(places.values())[0] - RECORD, sum(max(places.values()))
         if end - first <= sum(size + _MAX_GAP for _, size in places.values()):
-            return index.content, [(first, end - first)], (index.tar, key, part, places, first)
-        ranges = [(offset - RECORD, size + RECORD) for offset, size in places.values()]
-        return index.content, ranges, (index.tar, key, part, places, None)
+            ranges = [(first, end - first)]
+        else:
+            ranges = [(offset - RECORD, size + RECORD) for offset, size in places.values()]
+        return index.content, ranges, partial(self._restore, index.tar, key, part, places, first)
 
-    def _restore(self, note: _Note, pieces: list[bytes]) -> Sample:
-        tar, key, part, places, first = note
+    def _restore(
+        self, tar: StampedFile, key: str, part: int, places: Places, first: int, pieces: list[bytes]
+    ) -> Sample:
         contents = {}
         for number, (suffix, (offset, size)) in enumerate(places.items()):
-            piece, at = (pieces[number], RECORD) if first is None else (pieces[0], offset - first)
+            piece, at = (pieces[0], offset - first) if len(pieces) == 1 else (pieces[number], RECORD)
             if not _states_size(piece[at - RECORD + 124 : at - RECORD + 136], size):
                 raise changed(tar)
             contents[suffix] = piece[at : at + size]

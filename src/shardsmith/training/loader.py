@@ -1,7 +1,7 @@
-"""The PyTorch side of a mix. No other module of mixing imports torch."""
+"""The PyTorch side of a mix. It is imported only when a loader is made, so `Mix` needs no torch."""
 
 import os
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,50 +14,43 @@ from .feed import Feed
 from .order import Order
 
 _WORKER_OPTIONS = ("multiprocessing_context", "persistent_workers", "prefetch_factor", "timeout")
-_OPTIONS = (*_WORKER_OPTIONS, "pin_memory", "worker_init_fn")
+_OPTIONS = (*_WORKER_OPTIONS, "collate_fn", "num_workers", "pin_memory", "worker_init_fn")
 
 
 class MixLoader(DataLoader):
     """Its dataset is indexed by step. Each worker makes whole batches, and they take the steps in turn."""
 
     def __init__(
-        self,
-        feed: Feed,
-        epoch_size: int,
-        batch_size: int,
-        num_workers: int,
-        rank: int | None,
-        world_size: int | None,
-        collate_fn: Callable[[list[Any]], Any] | None,
-        options: Mapping[str, Any],
+        self, feed: Feed, batch_size: int, rank: int | None, world_size: int | None, options: dict[str, Any]
     ) -> None:
         for name in options.keys() - set(_OPTIONS):
             raise UsageError(f"A mix's loader has no option {name}. {suggest(name, _OPTIONS)}")
         batch_size = whole_number("batch_size", batch_size, 1)
-        rank, world_size = _place_in_world(rank, world_size)
+        rank, world_size = _rank_and_world_size(rank, world_size)
         global_batch = batch_size * world_size
-        self._cursor = Cursor(feed, epoch_size, global_batch)
+        self._cursor = Cursor(feed, global_batch)
         if self._cursor.steps * global_batch < len(feed.stores):
             raise UsageError(
-                f"epoch_size counts the samples of all ranks, and {epoch_size:,} is too few for batches of "
-                f"{batch_size:,} on {world_size:,}. Raise it, or lower batch_size."
+                f"epoch_size counts the samples of all ranks, and {feed.epoch_size:,} is too few for batches "
+                f"of {batch_size:,} on {world_size:,}. Raise it, or lower batch_size."
             )
-        order = feed.order(global_batch, self._cursor.steps)
+        order = feed.order(global_batch)
         slots = range(rank * batch_size, (rank + 1) * batch_size)
         for source in order.unseen_sources(slots):
-            warning = (
-                "An epoch draws too little of %s for rank %s to get any. Raise its weight or epoch_size."
+            logger.warning(
+                "An epoch draws too little of %s for rank %s to get any. Raise its weight or epoch_size.",
+                feed.names[source],
+                rank,
             )
-            logger.warning(warning, feed.names[source], rank)
-        num_workers = whole_number("num_workers", num_workers, 0)
+        options["num_workers"] = whole_number("num_workers", options["num_workers"], 0)
         super().__init__(
-            _Batches(feed, order, slots, collate_fn or collate),
+            _Batches(feed, order, slots, options.pop("collate_fn") or collate),
             batch_size=None,
             sampler=_Steps(self._cursor, rank, world_size),
-            collate_fn=_as_it_is,
+            collate_fn=_identity,
             # Or each iteration would draw from the training loop's generator, and a resumed run would differ.
             generator=torch.Generator(),
-            **usable_options({**options, "num_workers": num_workers}),
+            **usable_options(options),
         )
 
     def __iter__(self) -> Iterator[Any]:
@@ -95,7 +88,7 @@ class _Batches:
     def __init__(self, feed: Feed, order: Order, slots: range, collate: Callable[[list[Any]], Any]) -> None:
         self._feed, self._order, self._slots, self._collate = feed, order, slots, collate
         self._coming = range(0)
-        self._batches: Generator[Any, None, None] | None = None
+        self._batches: Iterator[Any] | None = None
 
     def __len__(self) -> int:
         """Training code takes `len(loader.dataset)` for the samples of all ranks in an epoch."""
@@ -153,11 +146,11 @@ def _is_numeric_array(value: Any) -> bool:
     return isinstance(value, torch.Tensor)
 
 
-def _as_it_is(batch: Any) -> Any:
+def _identity(batch: Any) -> Any:
     return batch
 
 
-def _place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
+def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         world_size = torch.distributed.get_world_size() if world_size is None else world_size
         rank = torch.distributed.get_rank() if rank is None and world_size != 1 else rank

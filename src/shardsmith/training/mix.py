@@ -34,23 +34,20 @@ class Mix:
         decode: bool = True,
     ) -> None:
         listed = as_sources(sources)
-        self._epoch_size = whole_number("epoch_size", epoch_size, len(listed))
+        epoch_size = whole_number("epoch_size", epoch_size, len(listed))
         seed = whole_number("seed", seed)
         if transform is not None and not callable(transform):
             raise UsageError(f"transform takes a function of a sample, not {transform!r}.")
         total = sum(source.exact_weight for source in listed)
-        self._feed = Feed(
-            [str(source.name) for source in listed],
-            [open_source(source, decode) for source in listed],
-            [source.exact_weight / total for source in listed],
-            seed,
-            transform,
-        )
-        self._cursor = Cursor(self._feed, self._epoch_size, 1)
+        shares = [source.exact_weight / total for source in listed]
+        names = [str(source.name) for source in listed]
+        stores = [open_source(source, decode) for source in listed]
+        self._feed = Feed(names, stores, shares, epoch_size, seed, transform)
+        self._cursor = Cursor(self._feed, 1)
         self._has_loader = False
 
     def __len__(self) -> int:
-        return self._epoch_size
+        return self._feed.epoch_size
 
     def __iter__(self) -> Iterator[Any]:
         """One epoch, in this process. Iterating again gives the next."""
@@ -62,10 +59,10 @@ class Mix:
         self._cursor.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """The place of this mix's own iteration. Each loader has its own."""
+        """The position of this mix's own iteration. Each loader has its own."""
         state = self._cursor.state_dict()
         if self._has_loader and not (state["epoch"] or state["step"]):
-            # Saved in the loader's stead, it would start training over without a word.
+            # Saved instead of the loader's state, it would silently start training over.
             raise UsageError("The place in training is the loader's: save loader.state_dict().")
         return state
 
@@ -94,9 +91,8 @@ class Mix:
                 raise
             raise ShardsmithError("A loader needs PyTorch: pip install 'shardsmith[torch]'.") from None
         self._has_loader = True
-        return MixLoader(
-            self._feed, self._epoch_size, batch_size, num_workers, rank, world_size, collate_fn, options
-        )
+        options |= {"num_workers": num_workers, "collate_fn": collate_fn}
+        return MixLoader(self._feed, batch_size, rank, world_size, options)
 
     def summary(self) -> list[dict[str, Any]]:
         """What `shardsmith mix` prints about each source."""
@@ -110,8 +106,8 @@ class Mix:
         ]
 
     def __repr__(self) -> str:
-        return f"<Mix of {', '.join(self._feed.names)}: {self._epoch_size:,} samples an epoch>"
+        return f"<Mix of {', '.join(self._feed.names)}: {len(self):,} samples an epoch>"
 
     @cached_property
     def _order(self) -> Order:
-        return self._feed.order(1, self._epoch_size)
+        return self._feed.order(1)

@@ -1,11 +1,16 @@
 """Which sample lies at each position of training: a pure function of the settings and the sources' shapes.
 
-A step is a row of `global_batch` slots, and a rank takes a run of them. Neither ranks nor workers appear
-below, which is why a checkpoint moves between any numbers of them.
+A step is one batch of all ranks together. It has `global_batch` slots, and each rank takes consecutive ones.
+Neither ranks nor workers appear below, which is why a checkpoint moves between any numbers of them.
 
-1. A table gives each slot of a cycle of steps to a source. It repeats for ever.
-2. So a source's draws can be counted. Draws `p * rows` up to `(p + 1) * rows` are its pass `p`.
-3. A pass is a permutation of the source's rows: a full one, or one that keeps blocks within lanes.
+1. A table assigns a source to each slot of a number of steps, the cycle. The cycle repeats for ever.
+2. So each slot is a known draw of its source: the first, the second... A pass is `rows` draws in a row.
+3. Each pass visits every row of the source once, in a fresh order.
+
+That order is a full shuffle, unless the source is large and can only be read by the block (such as a Parquet
+row group): every worker would then read every block. So the slots are divided into lanes. A lane is one slice
+of the batch in every fourth step, which falls to a single worker of a single rank in most setups. Each lane
+gets blocks of its own, and shuffles the rows of a few of them, a window, at a time.
 
 Any change in what this module computes needs a new `checkpoint.VERSION`, with this order kept for the old.
 """
@@ -21,15 +26,17 @@ from ..dataset.permutation import GOLDEN, hashed, key_of, permuted
 
 # A cycle is an epoch, or about this many slots if the epoch is longer.
 _CYCLE_SLOTS = 1 << 17
+# Like GOLDEN, an irrational number as a 64-bit fraction: that of the square root of 2.
 _SILVER = np.uint64(0x6A09E667F3BCC909)
-# A lane is a column of slots in every fourth step, so one rank and one of 1, 2 or 4 workers reads it alone.
+# A lane is in every fourth step, so that it stays with one worker when 1, 2 or 4 take the steps in turn.
 _PHASES = 4
-_FEWEST_COLUMNS, _SLOTS_PER_COLUMN = 8, 32
-# What a lane shuffles together, over all sources.
+# The lanes' slices of a batch: a power of two, at least 8, and more while each still has 32 slots.
+_MIN_SLICES, _SLOTS_PER_SLICE = 8, 32
+# The size of a lane's windows, summed over all sources.
 _WINDOW_BYTES = 16 << 20
 # A source this small is shuffled in full, since every worker can afford to read all of it.
 _SMALL_SOURCE_BYTES = 64 << 20
-LEAST_ROW_BYTES = 4096
+MIN_ROW_BYTES = 4096
 """About what a row costs to hold, however little is in it."""
 
 
@@ -41,6 +48,10 @@ class Shape:
     row_bytes: int = 0
     block_rows: np.ndarray | None = None
     """The rows in each block, if rows can only be read by the block."""
+
+    @property
+    def held_bytes(self) -> int:
+        return max(self.row_bytes, MIN_ROW_BYTES)
 
 
 @dataclass(frozen=True)
@@ -57,34 +68,32 @@ class Order:
     ) -> None:
         """`steps` is the length of an epoch."""
         self.global_batch, self.steps = global_batch, steps
-        fewest_steps = -(-len(shares) // global_batch)
-        cycle_steps = min(steps, _PHASES * max(fewest_steps, -(-_CYCLE_SLOTS // (_PHASES * global_batch))))
-        counts = apportion(shares, cycle_steps * global_batch)
-        self._table = _source_table(counts, cycle_steps, global_batch, seed)
-        self._counts = counts
+        min_steps = -(-len(shares) // global_batch)
+        cycle_steps = min(steps, _PHASES * max(min_steps, -(-_CYCLE_SLOTS // (_PHASES * global_batch))))
+        self._counts = apportion(shares, cycle_steps * global_batch)
+        self._table = _source_table(self._counts, cycle_steps, global_batch, seed)
         # For each slot of the cycle, how many earlier ones have the same source.
         by_source = self._table.argsort(kind="stable")
-        firsts = np.cumsum([0, *counts])
+        firsts = np.cumsum([0, *self._counts])
         self._earlier = np.empty(len(self._table), np.int64)
         self._earlier[by_source] = np.arange(len(by_source)) - firsts[self._table[by_source]]
 
-        columns = max(_FEWEST_COLUMNS, 1 << max(0, (global_batch // _SLOTS_PER_COLUMN).bit_length() - 1))
+        slices = max(_MIN_SLICES, 1 << max(0, (global_batch // _SLOTS_PER_SLICE).bit_length() - 1))
         step, slot = np.divmod(by_source, global_batch)
-        lanes = np.split(slot * columns // global_batch * _PHASES + step % _PHASES, firsts[1:-1])
+        lanes = np.split(slot * slices // global_batch * _PHASES + step % _PHASES, firsts[1:-1])
         keys = [key_of(seed, "source", number) for number in range(len(shapes))]
         self._keys = np.array(keys, np.uint64)
         self._sizes = np.array([shape.rows for shape in shapes], np.int64)
         self._by_lane = {
             source: _LanePasses(shape, shares[source], keys[source], lanes[source])
             for source, shape in enumerate(shapes)
-            if shape.block_rows is not None and shape.rows * _held_bytes(shape) > _SMALL_SOURCE_BYTES
+            if shape.block_rows is not None and shape.rows * shape.held_bytes > _SMALL_SOURCE_BYTES
         }
 
     def draws(self, steps: range, slots: range) -> Draws:
-        """What lies in those slots of those steps, which count on through the epochs."""
-        positions = (
-            np.array(steps, np.int64)[:, None] * self.global_batch + np.array(slots, np.int64)
-        ).ravel()
+        """What lies in those slots of those steps, which are counted from the start of training."""
+        step_starts = np.array(steps, np.int64) * self.global_batch
+        positions = np.add.outer(step_starts, np.array(slots, np.int64)).ravel()
         cycles, places = np.divmod(positions, len(self._table))
         sources = self._table[places]
         draws = cycles * np.array(self._counts, np.int64)[sources] + self._earlier[places]
@@ -114,7 +123,7 @@ def apportion(shares: Sequence[Fraction], total: int) -> list[int]:
     exact = [share * total for share in shares]
     counts = [max(1, math.floor(value)) for value in exact]
     while excess := sum(counts) - total:
-        # Rounding up goes to the largest remainders. Only a raised 0 makes others give something back.
+        # Rounding up goes to the largest remainders. There is an excess only where a 0 was raised to 1.
         change = -1 if excess > 0 else 1
         able = (at for at, count in enumerate(counts) if count + change)
         for at in sorted(able, key=lambda at: change * (counts[at] - exact[at]))[: abs(excess)]:
@@ -129,7 +138,8 @@ def _source_table(counts: Sequence[int], steps: int, batch: int, seed: int) -> n
     # on. A rank's slots are a stretch of that line, so it gets its share of every source, at any world size.
     spots = np.concatenate([((2 * np.arange(count, dtype=np.int64) + 1) << 32) // count for count in counts])
     by_slot = np.sort(sources[spots.argsort(kind="stable")].reshape(batch, steps), axis=1)
-    # Multiples of two irrational numbers say which step gets which, so that each batch is near its share too.
+    # Each slot's sources are then dealt to the steps by multiples of two irrational numbers. Those spread
+    # more evenly than random numbers do, so every batch is near the shares too.
     turns = (
         np.arange(steps, dtype=np.uint64) * GOLDEN
         + np.arange(batch, dtype=np.uint64)[:, None] * _SILVER
@@ -140,15 +150,11 @@ def _source_table(counts: Sequence[int], steps: int, batch: int, seed: int) -> n
     return table.T.ravel()
 
 
-def _held_bytes(shape: Shape) -> int:
-    return max(shape.row_bytes, LEAST_ROW_BYTES)
-
-
 class _LanePasses:
     """A pass lines the blocks up in a fresh order, and cuts that line into a run of rows for each lane.
 
     Each run is exactly as long as its lane has draws in this pass, wherever in a block that ends. So no row
-    is left out or drawn twice, even with fewer blocks than lanes. Within a run, rows are shuffled by window.
+    is left out or drawn twice, even with fewer blocks than lanes. Within a run, each window is shuffled.
     """
 
     def __init__(self, shape: Shape, share: Fraction, key: int, lanes: np.ndarray) -> None:
@@ -156,7 +162,7 @@ class _LanePasses:
         assert shape.block_rows is not None
         self._rows, self._block_rows, self._key, self._lanes = shape.rows, shape.block_rows, key, lanes
         self._first_rows = np.cumsum(self._block_rows) - self._block_rows
-        block_bytes = Fraction(shape.rows * _held_bytes(shape), len(self._block_rows))
+        block_bytes = Fraction(shape.rows * shape.held_bytes, len(self._block_rows))
         self._window = max(1, round(_WINDOW_BYTES * share / block_bytes))
         self._totals = np.bincount(lanes)
         self._by_lane = np.sort(lanes * len(lanes) + np.arange(len(lanes)))
@@ -170,12 +176,14 @@ class _LanePasses:
         return rows
 
     def _rows_in_pass(self, number: int, draws: np.ndarray) -> np.ndarray:
+        # Where each draw lies in the line: at its lane's run, plus that lane's earlier draws in this pass.
         every_lane = np.arange(len(self._totals))
         before, after = (self._drawn(every_lane, at * self._rows) for at in (number, number + 1))
         cuts = np.concatenate([[0], np.cumsum(after - before)])
         lanes = self._lanes[draws % len(self._lanes)]
         places = cuts[lanes] + self._drawn(lanes, draws) - before[lanes]
 
+        # Shuffled within its window, or the part of that which lies in the lane's run.
         blocks, starts = self._line_up(number)
         first = (starts.searchsorted(places, "right") - 1) // self._window * self._window
         low = np.maximum(starts[first], cuts[lanes])

@@ -1,12 +1,13 @@
 """Reads samples that are byte ranges: one by one from a disk, and many at once from a server."""
 
 import os
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from tenacity import retry, retry_if_not_exception_type, stop_after_attempt, wait_exponential
 
 from ..errors import ShardsmithError
@@ -17,8 +18,9 @@ from ..storage.stamps import StampedFile
 _MAX_OPEN_FILES = 4096
 _SAMPLES_AT_ONCE, _BYTES_AT_ONCE, _REQUESTS_AT_ONCE = 256, 16 << 20, 64
 
-Located = tuple[StampedFile, Sequence[tuple[int, int]], Any]
-"""A sample's file, the offset and size of each of its ranges, and a note for making the sample of them."""
+Restore = Callable[[list[bytes]], Sample]
+Located = tuple[StampedFile, Sequence[tuple[int, int]], Restore]
+"""A sample's file, the offset and size of each of its ranges, and what makes the sample of their bytes."""
 
 
 def changed(file: StampedFile) -> ShardsmithError:
@@ -26,53 +28,35 @@ def changed(file: StampedFile) -> ShardsmithError:
 
 
 class OpenFiles:
-    """The files that one process read last, for all sources together."""
+    """The files that one process read last, for all sources together. A file closes when it is dropped."""
 
     def __init__(self) -> None:
-        self._open: OrderedDict[str, int] = OrderedDict()
-        self._most = max(4, min(os.sysconf("SC_OPEN_MAX") // 4, _MAX_OPEN_FILES))
+        max_open = max(4, min(os.sysconf("SC_OPEN_MAX") // 4, _MAX_OPEN_FILES))
+        self._open = lru_cache(max_open)(_open_unchanged)
 
     def read(self, file: StampedFile, offset: int, size: int) -> bytes:
-        if (descriptor := self._open.get(name := str(file.path))) is None:
-            if len(self._open) >= self._most:
-                os.close(self._open.popitem(last=False)[1])
-            descriptor = self._open[name] = _open_unchanged(file)
-        content = os.pread(descriptor, size, offset)
-        # One read gives at most 2 GB.
-        while len(content) < size:
-            if not (more := os.pread(descriptor, size - len(content), offset + len(content))):
-                raise changed(file)
-            content += more
+        content: bytes = self._open(file).read_at(size, offset)
+        if len(content) < size:
+            raise changed(file)
         return content
 
-    def close(self) -> None:
-        while self._open:
-            os.close(self._open.popitem()[1])
 
-
-def _open_unchanged(file: StampedFile) -> int:
+def _open_unchanged(file: StampedFile) -> pa.OSFile:
     try:
-        descriptor = os.open(file.path, os.O_RDONLY)
+        opened = pa.OSFile(os.fsencode(file.path))
     except FileNotFoundError:
         raise changed(file) from None
-    status = os.fstat(descriptor)
+    status = os.fstat(opened.fileno())
     if (status.st_size, status.st_mtime_ns) != (file.size, file.stamp[0]):
-        os.close(descriptor)
         raise changed(file)
-    return descriptor
+    return opened
 
 
 class RangeReader:
-    def __init__(
-        self,
-        locate: Callable[[int], Located],
-        restore: Callable[[Any, list[bytes]], Sample],
-        files: OpenFiles,
-        has_remote: bool,
-    ) -> None:
-        self._locate, self._restore, self._files, self._has_remote = locate, restore, files, has_remote
+    def __init__(self, locate: Callable[[int], Located], files: OpenFiles, has_remote: bool) -> None:
+        self._locate, self._files, self._has_remote = locate, files, has_remote
         self._expected: deque[int] = deque()
-        self._fetched: deque[tuple[Any, list[bytes]]] = deque()
+        self._fetched: deque[tuple[Restore, list[bytes]]] = deque()
         self._filesystem = cache(lambda file: filesystem(file.path))
 
     def expect(self, rows: np.ndarray) -> None:
@@ -81,18 +65,19 @@ class RangeReader:
 
     def read(self, row: int) -> Sample:
         if not self._has_remote:
-            file, ranges, note = self._locate(row)
-            return self._restore(note, [self._files.read(file, offset, size) for offset, size in ranges])
+            file, ranges, restore = self._locate(row)
+            return restore([self._files.read(file, offset, size) for offset, size in ranges])
         if not self._fetched:
             self._fetch_next()
-        return self._restore(*self._fetched.popleft())
+        restore, contents = self._fetched.popleft()
+        return restore(contents)
 
     def _fetch_next(self) -> None:
         requests: dict[Any, list[_Request]] = {}
         room = _BYTES_AT_ONCE
         while self._expected and room > 0 and len(self._fetched) < _SAMPLES_AT_ONCE:
-            file, ranges, note = self._locate(self._expected.popleft())
-            self._fetched.append((note, contents := list[bytes]()))
+            file, ranges, restore = self._locate(self._expected.popleft())
+            self._fetched.append((restore, contents := list[bytes]()))
             room -= sum(size for _, size in ranges)
             if not is_remote(file.path):
                 contents += (self._files.read(file, offset, size) for offset, size in ranges)
