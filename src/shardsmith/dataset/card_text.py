@@ -41,8 +41,8 @@ class CardText:
                 f"The header of README.md is not valid. Fix or delete it. {error}"
             ) from None
 
-    def section(self, name: str = "") -> str:
-        start, end = _markers(name)
+    def section(self) -> str:
+        start, end = _markers("")
         return self.text.partition(start)[2].partition(end)[0].strip("\n")
 
     def with_section(self, body: str, name: str = "", *, in_place_of: str | None = None) -> "CardText":

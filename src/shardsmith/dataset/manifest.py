@@ -16,7 +16,7 @@ CARD, REJECT_LIST = "README.md", "rejects.jsonl"
 CARD_HEADER = ".huggingface.yaml"
 """Where `datasets` looks for the card's header when there is no README.md."""
 DAMAGED = "damaged.json"
-"""The fingerprints of the shards in which `verify` found a fault."""
+"""The fingerprints of the shards in which `verify` found damage."""
 
 
 class DamagedManifest(ShardsmithError):

@@ -1,8 +1,7 @@
 """Reads a folder of MMPT's shards that has no manifest, such as one that MMPT wrote."""
 
 import glob
-from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cached_property
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from ..errors import ShardsmithError, logger
 from ..formats.mmpt import FEATURES, META, NO_TOKEN, TIMES, TOKENS, tensor_file
 from ..storage.columns import Sample
 from ..storage.pickles import load_plain
-from .rows import OPEN_SHARDS, Rows
+from .rows import OPEN_SHARDS, Rows, cached_method
 
 
 def mmpt_splits(folder: Path) -> list[str]:
@@ -28,15 +27,17 @@ class MmptRows(Rows):
         name = find_split(split, mmpt_splits(folder), folder, ShardsmithError)
         self._shards = _load_meta(folder / f"{name}{META}")
         super().__init__(folder, name, [len(videos) for _, videos in self._shards])
-        self._caption_prefix = self._find_captions() if self._shards else None
+        self._caption_prefix = self._find_captions() if self._shards else ""
 
     def _row(self, shard: int, at: int) -> Sample:
-        tensors = self._open_shard(shard)
-        items = {name: data[starts[at] : starts[at + 1]] for name, (data, starts) in tensors.items()}
-        row = {"key": self._shards[shard][1][at], "features": items[FEATURES]}
-        if TOKENS in items:
-            row["start"], row["end"] = items[TIMES].T.tolist()
-            row["token_ids"] = [tokens[tokens != NO_TOKEN].tolist() for tokens in items[TOKENS]]
+        def item(tensor: str) -> Any:
+            data, starts = self._open_tensor(shard, tensor)
+            return data[starts[at] : starts[at + 1]]
+
+        row = {"key": self._shards[shard][1][at], "features": item(FEATURES)}
+        if self._caption_prefix:
+            row["start"], row["end"] = item(TIMES).T.tolist()
+            row["token_ids"] = [tokens[tokens != NO_TOKEN].tolist() for tokens in item(TOKENS)]
         return row
 
     def _get(self, key: str) -> Sample | None:
@@ -46,24 +47,12 @@ class MmptRows(Rows):
     def _positions(self) -> dict[str, int]:
         return {video: at for at, video in enumerate(video for _, videos in self._shards for video in videos)}
 
-    @cached_property
-    def _open_shard(self) -> Callable[[int], dict[str, tuple[np.ndarray, np.ndarray]]]:
-        prefixes = {FEATURES: ""}
-        if self._caption_prefix is not None:
-            prefixes |= dict.fromkeys([TIMES, TOKENS], self._caption_prefix)
-
-        def open_shard(shard: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-            return {name: self._open_tensor(shard, name, prefix) for name, prefix in prefixes.items()}
-
-        # Each of NumPy's maps keeps a file open.
-        return lru_cache(OPEN_SHARDS // len(prefixes))(open_shard)
-
-    def _open_tensor(self, shard: int, tensor: str, prefix: str) -> tuple[np.ndarray, np.ndarray]:
+    @cached_method(OPEN_SHARDS)  # Each of NumPy's maps keeps a file open.
+    def _open_tensor(self, shard: int, tensor: str) -> tuple[np.ndarray, np.ndarray]:
         number, videos = self._shards[shard]
-        data_path, starts_path = (
-            self._out / (prefix + tensor_file(self._split, number, tensor, part))
-            for part in ("data", "starts")
-        )
+        prefix = "" if tensor == FEATURES else self._caption_prefix
+        data_path = self._out / (prefix + tensor_file(self._split, number, tensor, "data"))
+        starts_path = self._out / (prefix + tensor_file(self._split, number, tensor, "starts"))
         data, starts = _map(data_path), _map(starts_path).copy()
         fits = data.ndim and starts.dtype.kind in "iu" and starts.shape == (len(videos) + 1,)
         if not fits or starts[0] != 0 or starts[-1] != len(data) or (starts[1:] < starts[:-1]).any():
@@ -75,7 +64,7 @@ class MmptRows(Rows):
             raise ShardsmithError(f"{data_path} has the shape {data.shape}. Write the captions again.")
         return data, starts
 
-    def _find_captions(self) -> str | None:
+    def _find_captions(self) -> str:
         ending = tensor_file(self._split, self._shards[0][0], TOKENS, "data")
         names = (path.name for path in self._out.glob(f"[!.]*.{glob.escape(ending)}"))
         prefixes = sorted(name.removesuffix(ending) for name in names)
@@ -83,14 +72,13 @@ class MmptRows(Rows):
             logger.warning(
                 "%s holds several sets of captions. Those named %s* are read.", self._out, prefixes[0]
             )
-        return prefixes[0] if prefixes else None
+        return prefixes[0] if prefixes else ""
 
 
 def _load_meta(path: Path) -> list[tuple[int, list[str]]]:
     """Each shard's number, and its videos."""
-    content = path.read_bytes()
     try:
-        meta: Any = load_plain(BytesIO(content))
+        meta: Any = load_plain(BytesIO(path.read_bytes()))
         if not isinstance(meta, dict) or not all(_is_shard(*item) for item in meta.items()):
             raise ValueError("it does not map shard numbers to lists of ids")
     except ValueError as error:

@@ -23,7 +23,7 @@ def info(out: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | No
 
 @contextmanager
 def opened(out: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> Iterator[Path]:
-    """The dataset's folder. Within this, a fault of the storage is explained."""
+    """The dataset's folder. Within this, a storage error becomes a ShardsmithError."""
     try:
         with using_storage_options(storage_options):
             folder = location(out)
@@ -45,11 +45,11 @@ def _pushed_version(folder: Path) -> Path | None:
             ):
                 _, name, version, _ = path.split("/", 3)
                 versions[name] = repo / PUSHED_FOLDER / name / version
-    if is_config or len(versions) != 1:
-        name = folder.name if is_config else "default"
-        if versions and name not in versions:
-            raise ShardsmithError(
-                f"Name a config as {repo / PUSHED_FOLDER}/NAME, with one of: {', '.join(versions)}."
-            )
-        return versions.get(name)
-    return next(iter(versions.values()))
+    if len(versions) == 1 and not is_config:
+        return next(iter(versions.values()))
+    name = folder.name if is_config else "default"
+    if versions and name not in versions:
+        raise ShardsmithError(
+            f"Name a config as {repo / PUSHED_FOLDER}/NAME, with one of: {', '.join(versions)}."
+        )
+    return versions.get(name)

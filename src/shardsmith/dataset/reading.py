@@ -1,8 +1,8 @@
 """Reads a built dataset by position or key, the same from every format."""
 
 import os
-from collections.abc import Callable, Mapping
-from functools import cached_property, lru_cache
+from collections.abc import Mapping
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 from urllib.parse import unquote
@@ -18,7 +18,7 @@ from ..storage.paths import is_remote
 from .manifest import Manifest
 from .mmpt_folder import MmptRows, mmpt_splits
 from .opening import opened
-from .rows import OPEN_SHARDS, Rows, locate
+from .rows import OPEN_SHARDS, Rows, cached_method, locate
 from .stored import StoredSplit
 
 
@@ -74,18 +74,12 @@ class _BuiltRows(Rows):
         positions = hashes.argsort()
         return hashes[positions], positions
 
-    @cached_property
-    def _open_shard(self) -> Callable[[int], tuple[ShardReader, list[Block], list[int]]]:
-        def open_shard(shard: int) -> tuple[ShardReader, list[Block], list[int]]:
-            blocks = [block for block, _ in self._stored.index(shard)]
-            return self._stored.open(shard), blocks, [0, *accumulate(block.rows for block in blocks)]
+    @cached_method(OPEN_SHARDS)
+    def _open_shard(self, shard: int) -> tuple[ShardReader, list[Block], list[int]]:
+        blocks = [block for block, _ in self._stored.index(shard)]
+        return self._stored.open(shard), blocks, [0, *accumulate(block.rows for block in blocks)]
 
-        return lru_cache(OPEN_SHARDS)(open_shard)
-
-    @cached_property
-    def _read_block(self) -> Callable[[int, int], pa.RecordBatch]:
-        def read_block(shard: int, block: int) -> pa.RecordBatch:
-            reader, blocks, _ = self._open_shard(shard)
-            return reader.read_block(blocks[block])
-
-        return lru_cache(2)(read_block)
+    @cached_method(2)
+    def _read_block(self, shard: int, block: int) -> pa.RecordBatch:
+        reader, blocks, _ = self._open_shard(shard)
+        return reader.read_block(blocks[block])

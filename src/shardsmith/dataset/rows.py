@@ -3,8 +3,8 @@
 import abc
 import operator
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache, partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, SupportsIndex, overload
@@ -12,6 +12,11 @@ from typing import Any, SupportsIndex, overload
 from ..storage.columns import Sample
 
 OPEN_SHARDS = 256
+
+
+def cached_method(size: int) -> Callable[[Callable[..., Any]], "cached_property[Callable[..., Any]]"]:
+    """Like `lru_cache`, but each instance has a cache of its own, which is not pickled."""
+    return lambda method: cached_property(lambda self: lru_cache(size)(partial(method, self)))
 
 
 class Rows(Sequence[Sample]):

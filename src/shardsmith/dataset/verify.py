@@ -1,4 +1,4 @@
-"""`shardsmith verify`: holds a dataset's files against its manifest."""
+"""`shardsmith verify`: checks a dataset's files against its manifest."""
 
 import hashlib
 import json
@@ -30,8 +30,8 @@ from .reading import read
 from .rows import Rows
 from .stored import open_format
 
-_ROWS_A_TASK = 256
-_SECONDS_TO_DECODE_A_ROW = 600
+_ROWS_PER_TASK = 256
+_ROW_TIMEOUT_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -43,22 +43,22 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Result:
     problems: list[Problem]
     files: int
     bytes: int
     rows: int
 
 
-def verify(out: str, *, deep: bool = False, storage_options: Mapping[str, Any] | None = None) -> Verdict:
+def verify(out: str, *, deep: bool = False, storage_options: Mapping[str, Any] | None = None) -> Result:
     with opened(out, storage_options) as folder:
         manifest = Manifest.of(folder)
         shard_format = open_format(folder, manifest)
         receipts = list(manifest.receipts())
         files = [file for receipt in receipts for file in receipt.files.values()]
         problems = _file_problems(folder, files)
-        faulty = {problem.path for problem in problems}
-        problems += filter(None, (_count_problem(folder, receipt, faulty) for receipt in receipts))
+        bad_paths = {problem.path for problem in problems}
+        problems += _count_problems(folder, receipts, bad_paths)
         if deep:
             problems += _decoding_problems(folder, manifest, {problem.path for problem in problems})
         strays = stray_shards(folder, shard_format, manifest.splits, receipts)
@@ -66,10 +66,10 @@ def verify(out: str, *, deep: bool = False, storage_options: Mapping[str, Any] |
         # A pushed dataset was found through its repo's card, and has no list of rejects.
         if all(receipt.fingerprint for receipt in receipts):
             problems += _card_problems(folder, manifest, shard_format)
-            problems += _reject_list_problems(folder, manifest, shard_format, faulty)
+            problems += _reject_list_problems(folder, manifest, shard_format, bad_paths)
             _note_damage(folder, receipts, {problem.path for problem in problems})
         rows = sum(receipt.rows for receipt in receipts)
-        return Verdict(problems, len(files), sum(file.bytes for file in files), rows)
+        return Result(problems, len(files), sum(file.bytes for file in files), rows)
 
 
 def _file_problems(out: Path, files: list[StoredFile]) -> list[Problem]:
@@ -90,13 +90,13 @@ def _file_problems(out: Path, files: list[StoredFile]) -> list[Problem]:
         threads.shutdown(cancel_futures=True)
 
 
-def _count_problem(out: Path, receipt: Receipt, faulty: set[str]) -> Problem | None:
-    index = receipt.files.get(INDEX)
-    if not index or index.path in faulty:
-        return None
-    if (rows := sum(block.rows for block, _ in read_index(out / index.path))) == receipt.rows:
-        return None
-    return Problem(_name(receipt), "damaged", f"it has {rows:,} rows, and the manifest says {receipt.rows:,}")
+def _count_problems(out: Path, receipts: list[Receipt], bad_paths: set[str]) -> Iterator[Problem]:
+    for receipt in receipts:
+        if (index := receipt.files.get(INDEX)) and index.path not in bad_paths:
+            rows = sum(block.rows for block, _ in read_index(out / index.path))
+            if rows != receipt.rows:
+                detail = f"it has {rows:,} rows, and the manifest says {receipt.rows:,}"
+                yield Problem(_name(receipt), "damaged", detail)
 
 
 def _name(receipt: Receipt) -> str:
@@ -110,20 +110,20 @@ class _Span:
     positions: range
 
 
-def _decoding_problems(out: Path, manifest: Manifest, faulty: set[str]) -> list[Problem]:
+def _decoding_problems(out: Path, manifest: Manifest, bad_paths: set[str]) -> list[Problem]:
     spans = []
     for split, receipts in manifest.splits.items():
         start = 0
         for receipt in receipts:
             positions = range(start, start := start + receipt.rows)
-            if not any(file.path in faulty for file in receipt.files.values()):
-                cuts = range(0, receipt.rows, _ROWS_A_TASK)
-                spans += [_Span(_name(receipt), split, positions[at : at + _ROWS_A_TASK]) for at in cuts]
+            if bad_paths.isdisjoint(paths_of([receipt])):
+                cuts = range(0, receipt.rows, _ROWS_PER_TASK)
+                spans += [_Span(_name(receipt), split, positions[at : at + _ROWS_PER_TASK]) for at in cuts]
     splits = {split: read(out, split) for split in manifest.splits}
     decode, workers = partial(_decode, splits), min(usable_cores(), len(spans))
     problems: dict[str, Problem] = {}
     with (
-        ordered_map(decode, spans, workers, lambda *_: _SECONDS_TO_DECODE_A_ROW, _blame_row) as results,
+        ordered_map(decode, spans, workers, lambda *_: _ROW_TIMEOUT_SECONDS, _retry) as results,
         Bar(desc="Decoding", total=sum(len(span.positions) for span in spans), delay=2) as bar,
     ):
         for span, problem in zip(spans, results, strict=True):
@@ -147,7 +147,7 @@ def _decode(splits: Mapping[str, Rows], span: _Span, report: Report) -> Problem 
     return None
 
 
-def _blame_row(
+def _retry(
     span: _Span, failure: WorkerFailure, attempt: Callable[[_Span], Problem | WorkerFailure | None]
 ) -> Problem | None:
     if not isinstance(outcome := attempt(span), WorkerFailure):
@@ -156,41 +156,41 @@ def _blame_row(
 
 
 def _card_problems(out: Path, manifest: Manifest, shard_format: Format) -> Iterator[Problem]:
-    expected = _what_stock_reads(CardText.parse(render_card(manifest, shard_format)).header)
+    expected = _read_by_datasets(CardText.parse(render_card(manifest, shard_format)).header)
     for name in [shard_format.own_prefix + CARD, CARD_HEADER] if shard_format.own_prefix else [CARD]:
         if not (out / name).is_file():
             yield Problem(name, "missing", "it tells load_dataset what to read")
-            continue
-        try:
-            text = (out / name).read_text("utf-8-sig")
-            header = yaml.safe_load(text) if name == CARD_HEADER else CardText.parse(text).header
-            found = _what_stock_reads(header)
-        except UnicodeDecodeError:
-            yield Problem(
-                name, "damaged", "it is not UTF-8. Save it so, or a build will garble your own text"
-            )
-            continue
-        except (AttributeError, LookupError, ShardsmithError, TypeError, ValueError, yaml.YAMLError):
-            yield Problem(name, "damaged", "its header is not valid, or lacks configs or dataset_info")
-            continue
-        if wrong := [part for part in expected if found[part] != expected[part]]:
-            yield Problem(name, "damaged", f"its {' and '.join(wrong)} differ from the manifest's")
+        elif damage := _card_damage(out / name, expected):
+            yield Problem(name, "damaged", damage)
 
 
-def _what_stock_reads(header: dict[str, Any]) -> dict[str, Any]:
+def _card_damage(path: Path, expected: dict[str, Any]) -> str | None:
+    try:
+        text = path.read_text("utf-8-sig")
+        header = yaml.safe_load(text) if path.name == CARD_HEADER else CardText.parse(text).header
+        found = _read_by_datasets(header)
+    except UnicodeDecodeError:
+        return "it is not UTF-8. Save it so, or a build will garble your own text"
+    except (AttributeError, LookupError, ShardsmithError, TypeError, ValueError, yaml.YAMLError):
+        return "its header is not valid, or lacks configs or dataset_info"
+    wrong = [part for part in expected if found[part] != expected[part]]
+    return f"its {' and '.join(wrong)} differ from the manifest's" if wrong else None
+
+
+def _read_by_datasets(header: dict[str, Any]) -> dict[str, Any]:
     (info,) = DatasetInfosDict.from_dataset_card_data(header).values()
     sizes = {name: split.num_examples for name, split in info.splits.items()}
     return {"configs": header["configs"], "features": info.features, "split sizes": sizes}
 
 
 def _reject_list_problems(
-    out: Path, manifest: Manifest, shard_format: Format, faulty: set[str]
+    out: Path, manifest: Manifest, shard_format: Format, bad_paths: set[str]
 ) -> Iterator[Problem]:
     name = shard_format.own_prefix + REJECT_LIST
     parts = [receipt.files[REJECTS].path for receipt in manifest.receipts() if REJECTS in receipt.files]
     if not (out / name).is_file():
         yield Problem(name, "missing", "it lists the rejected rows")
-    elif faulty.isdisjoint(parts):
+    elif bad_paths.isdisjoint(parts):
         whole = hashlib.sha256()
         for part in parts:
             whole.update((out / part).read_bytes())
@@ -201,7 +201,7 @@ def _reject_list_problems(
 def _note_damage(out: Path, receipts: list[Receipt], paths: set[str]) -> None:
     """A build trusts a file whose times are unchanged, so it has to be told of damage that left no trace."""
     note = out / STATE_FOLDER / DAMAGED
-    damaged = [r.fingerprint for r in receipts if any(file.path in paths for file in r.files.values())]
+    damaged = [receipt.fingerprint for receipt in receipts if paths & paths_of([receipt])]
     # The dataset may be someone else's, or read-only.
     with suppress(OSError, NotImplementedError):
         if damaged:
