@@ -4,7 +4,7 @@ import json
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import httpx2
 import tenacity
@@ -13,7 +13,6 @@ from huggingface_hub.errors import (
     HfHubHTTPError,
     HFValidationError,
     OfflineModeIsEnabled,
-    RemoteEntryNotFoundError,
     RevisionNotFoundError,
 )
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
@@ -22,15 +21,15 @@ from ..errors import ShardsmithError, UsageError, logger
 
 T = TypeVar("T")
 
-
 _ATTEMPTS = 8
-_LONGEST_WAIT_SECONDS = 600
+_MAX_WAIT_SECONDS = 600
 # 409 and 412 mean that another commit got in first. The attempt is made afresh, on top of that one.
 _TRANSIENT_STATUSES = {408, 409, 412, 429}
 
 
 class Repo:
-    def __init__(self, repo_id: str, revision: str | None, token: str | None) -> None:
+    def __init__(self, repo_id: str, private: bool | None, revision: str | None, token: str | None) -> None:
+        """Create the repo and the branch where they are missing, and prove that the token can write."""
         try:
             validate_repo_id(repo_id)
         except HFValidationError:
@@ -39,20 +38,13 @@ class Repo:
             raise ShardsmithError("There is no Hugging Face token. Run `hf auth login`, or set HF_TOKEN.")
         self.id, self.revision = repo_id, revision or "main"
         self._api = HfApi(token=token, library_name="shardsmith")
-
-    @property
-    def url(self) -> str:
-        return f"{self._api.endpoint}/datasets/{self.id}"
-
-    def prepare(self, private: bool | None) -> None:
-        """Create the repo and the branch where they are missing, and prove that the token can write."""
-        self.with_retries(lambda: self._prepare(private))
+        self.with_retries(self._prepare, private)
+        self.url = f"{self._api.endpoint}/datasets/{self.id}"
 
     def _prepare(self, private: bool | None) -> None:
         api = self._api
-        self.id = api.create_repo(
-            self.id, repo_type="dataset", private=private is not False, exist_ok=True
-        ).repo_id
+        created = api.create_repo(self.id, repo_type="dataset", private=private is not False, exist_ok=True)
+        self.id = created.repo_id
         try:
             found = api.dataset_info(self.id, revision=self.revision)
         except RevisionNotFoundError:
@@ -66,22 +58,18 @@ class Repo:
         probe = CommitOperationAdd("README.md", b"")
         api.preupload_lfs_files(self.id, [probe], repo_type="dataset", revision=self.revision)
 
-    def head(self) -> str:
-        return str(self._api.dataset_info(self.id, revision=self.revision).sha)
-
-    def sizes(self, commit: str) -> dict[str, int]:
+    def head(self) -> tuple[str, dict[str, int]]:
+        """The branch's latest commit, and the size of each file in it."""
+        commit = str(self._api.dataset_info(self.id, revision=self.revision).sha)
         entries = self._api.list_repo_tree(self.id, recursive=True, revision=commit, repo_type="dataset")
-        return {entry.path: entry.size for entry in entries if isinstance(entry, RepoFile)}
+        return commit, {entry.path: entry.size for entry in entries if isinstance(entry, RepoFile)}
 
-    def read(self, path: str, commit: str) -> str | None:
+    def read(self, path: str, commit: str) -> str:
         # A cache of its own, so that the user's gets no snapshot with only this file in it.
         with tempfile.TemporaryDirectory() as cache:
-            try:
-                file = self._api.hf_hub_download(
-                    self.id, path, repo_type="dataset", revision=commit, cache_dir=cache
-                )
-            except RemoteEntryNotFoundError:
-                return None
+            file = self._api.hf_hub_download(
+                self.id, path, repo_type="dataset", revision=commit, cache_dir=cache
+            )
             return Path(file).read_bytes().decode("utf-8-sig", errors="replace")
 
     def commit(self, operations: Sequence[CommitOperation], message: str, parent: str | None = None) -> None:
@@ -94,7 +82,7 @@ class Repo:
             parent_commit=parent,
         )
 
-    def with_retries(self, attempt: Callable[[], T]) -> T:
+    def with_retries(self, attempt: Callable[..., T], *arguments: Any) -> T:
         """The client retries uploads by itself, but not creating a repo, checking a card or committing."""
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(_is_transient),
@@ -106,7 +94,7 @@ class Repo:
             reraise=True,
         )
         try:
-            return retrying(attempt)
+            return retrying(attempt, *arguments)
         except Exception as error:
             if _cause(error) or isinstance(error, OfflineModeIsEnabled):
                 raise ShardsmithError(self._explain(_cause(error) or error)) from error
@@ -127,7 +115,7 @@ class Repo:
 
 
 def _cause(error: BaseException | None) -> BaseException | None:
-    """The fault of the network or the Hub behind `error`. The client wraps some, and misreads others."""
+    """The network's or the Hub's error behind `error`. The client wraps some, and misreads others."""
     while error:
         # Its card check parses the answer before the status, so a gateway's error page is a JSON error.
         if isinstance(error, HfHubHTTPError | httpx2.HTTPError | json.JSONDecodeError):
@@ -148,4 +136,4 @@ def _is_transient(error: BaseException) -> bool:
 def _seconds_to_wait(state: tenacity.RetryCallState) -> float:
     response = getattr(_cause(state.outcome.exception() if state.outcome else None), "response", None)
     asked = response.headers.get("Retry-After", "") if response is not None else ""
-    return min(_LONGEST_WAIT_SECONDS, int(asked) if asked.isdecimal() else 2 ** (state.attempt_number - 1))
+    return min(_MAX_WAIT_SECONDS, int(asked) if asked.isdecimal() else 2 ** (state.attempt_number - 1))

@@ -13,7 +13,8 @@ from ..errors import ShardsmithError
 _DEFAULT = "default"
 
 
-def parse_repo_card(content: str) -> CardText:
+def parse_repo_card(content: str, paths: Collection[str]) -> CardText:
+    """The card of a repo that holds these files."""
     card = CardText.parse(content)
     for key in OUR_KEYS:
         try:
@@ -22,16 +23,19 @@ def parse_repo_card(content: str) -> CardText:
             raise ShardsmithError(
                 f"In the header of README.md, {key} must list entries with a config_name. Fix or delete it."
             ) from None
+    # Once a card lists configs, `datasets` stops looking for files by itself, unless one has no list.
+    if not card.header.get("configs") and any(map(_loader_if_found, paths)):
+        card.header["configs"] = [{"config_name": _DEFAULT}]
     return card
 
 
-def merged_card(local: CardText, remote: CardText | None, config: str, folder: str, repo_id: str) -> CardText:
+def merged_card(local: CardText, remote: CardText, config: str, folder: str, repo_id: str) -> CardText:
     """`local` is the dataset's own card. What a person wrote there is used where the repo has nothing."""
     (settings,) = local.header["configs"]
     data_files = [{**entry, "path": f"{folder}/{entry['path']}"} for entry in settings["data_files"]]
     ours = {"configs": {**settings, "data_files": data_files}, "dataset_info": local.header["dataset_info"]}
 
-    header = dict(remote.header) if remote else {}
+    header = dict(remote.header)
     header |= {key: value for key, value in local.header.items() if key not in header and key not in OUR_KEYS}
     for key, entry in ours.items():
         header[key] = _with_entry(header.get(key), config, entry)
@@ -41,23 +45,15 @@ def merged_card(local: CardText, remote: CardText | None, config: str, folder: s
     body = local.section().replace('"FOLDER_OR_REPO"', arguments)
     if config != _DEFAULT:
         body = f"# Config `{config}`\n\n{body}"
-    if remote and remote.text.strip():
+    if remote.text.strip():
         return CardText(header, remote.text).with_section(body, config)
     return CardText(header, local.text).with_section(body, config, in_place_of="")
 
 
-def with_found_files_kept(remote: CardText | None, paths: Collection[str]) -> CardText | None:
-    """Once a card lists configs, `datasets` stops looking for files by itself, unless one has no list."""
-    header, text = (remote.header, remote.text) if remote else ({}, "")
-    if header.get("configs") or not any(map(_loader_if_found, paths)):
-        return remote
-    return CardText({**header, "configs": [{"config_name": _DEFAULT}]}, text)
-
-
-def loaders_of_other_configs(remote: CardText | None, config: str, paths: Collection[str]) -> set[str]:
+def loaders_of_other_configs(remote: CardText, config: str, paths: Collection[str]) -> set[str]:
     """Such as `csv` or `parquet`. `datasets` reads every config of a repo with the first one's loader."""
     loaders = set()
-    for entry in _named(remote.header.get("configs") if remote else None):
+    for entry in _named(remote.header.get("configs")):
         if entry["config_name"] == config:
             continue
         if globs := list(_globs(entry.get("data_files"))):

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +19,10 @@ from ..formats.base import Format
 from ..formats.receipts import StoredFile
 from ..storage.paths import is_remote, open_stream
 from .repo import Repo
-from .repo_card import (
-    loader_of,
-    loaders_of_other_configs,
-    merged_card,
-    parse_repo_card,
-    with_found_files_kept,
-)
+from .repo_card import loader_of, loaders_of_other_configs, merged_card, parse_repo_card
 from .version import Version, config_folder, listed_paths
 
-_FILES_IN_A_COMMIT = 50
+_FILES_PER_COMMIT = 50
 
 
 def push(
@@ -61,34 +54,31 @@ class Destination:
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", config) or "--" in config:
             raise UsageError(f"A config cannot be called {config!r}. Use letters, digits, `_`, `.` and `-`.")
         self._config = config
-        self._repo = Repo(repo_id, revision, token)
-        self._repo.prepare(private)
+        self._repo = Repo(repo_id, private, revision, token)
 
     def push(self, out: Path) -> dict[str, Any]:
         repo, manifest = self._repo, Manifest.of(out)
         shard_format = open_format(out, manifest)
         version = Version.of(manifest, self._config)
-        card = CardText.parse(
-            render_card(manifest, shard_format, read_card(out / (shard_format.own_prefix + CARD)))
-        )
+        written = read_card(out / (shard_format.own_prefix + CARD))
+        card = CardText.parse(render_card(manifest, shard_format, written))
         present = self.check_files(shard_format)
         missing = [file for file in version.files if present.get(version.path_of(file)) != file.bytes]
-        batches = [missing[at : at + _FILES_IN_A_COMMIT] for at in range(0, len(missing), _FILES_IN_A_COMMIT)]
+        batches = [missing[at : at + _FILES_PER_COMMIT] for at in range(0, len(missing), _FILES_PER_COMMIT)]
         if version.manifest_path not in present:
             batches = batches or [[]]
 
         total = sum(file.bytes for file in missing)
         with tqdm(desc="Pushing", total=total, unit="B", unit_scale=True, disable=not batches or None) as bar:
             for number, batch in enumerate(batches, 1):
+                additions = [_addition(out, file, version) for file in batch]
                 # The manifest goes first, so that a later push can tell an abandoned one's files as ours.
-                additions = (
-                    [CommitOperationAdd(version.manifest_path, version.manifest)] if number == 1 else []
-                )
-                additions += [_addition(out, file, version) for file in batch]
+                if number == 1:
+                    additions.insert(0, CommitOperationAdd(version.manifest_path, version.manifest))
                 message = f"Upload shards of {self._config} ({number} of {len(batches)})"
-                repo.with_retries(partial(repo.commit, additions, message))
+                repo.with_retries(repo.commit, additions, message)
                 bar.update(sum(file.bytes for file in batch))
-        switched = repo.with_retries(lambda: self._switch(version, card))
+        switched = repo.with_retries(self._switch, version, card)
         return {
             "repo_id": repo.id,
             "url": repo.url,
@@ -101,13 +91,9 @@ class Destination:
 
     def check_files(self, shard_format: Format) -> dict[str, int]:
         """The repo's files and their sizes, once it is clear that shards of this format can join them."""
-        return self._repo.with_retries(
-            partial(self._check_files, loader_of(shard_format.shard_glob("train")))
-        )
-
-    def _check_files(self, ours: str) -> dict[str, int]:
-        sizes = self._repo.sizes(head := self._repo.head())
-        theirs = loaders_of_other_configs(self._remote_card(head, sizes), self._config, sizes)
+        _, sizes, card = self._repo.with_retries(self._remote_state)
+        ours = loader_of(shard_format.shard_glob("train"))
+        theirs = loaders_of_other_configs(card, self._config, sizes)
         if theirs and ours not in theirs:
             raise ShardsmithError(
                 f"The other configs of {self._repo.id} are {' and '.join(sorted(theirs))} files, and "
@@ -115,41 +101,41 @@ class Destination:
             )
         return sizes
 
-    def _remote_card(self, head: str, sizes: dict[str, int]) -> CardText | None:
-        content = self._repo.read(CARD, head) if CARD in sizes else None
+    def _remote_state(self) -> tuple[str, dict[str, int], CardText]:
+        """The latest commit, the sizes of its files, and its card."""
+        head, sizes = self._repo.head()
+        content = self._repo.read(CARD, head) if CARD in sizes else ""
         try:
-            return with_found_files_kept(parse_repo_card(content) if content else None, sizes)
+            return head, sizes, parse_repo_card(content, sizes)
         except ShardsmithError as error:
             raise ShardsmithError(f"The card in {self._repo.url} cannot be updated. {error}") from None
 
     def _switch(self, version: Version, local: CardText) -> bool:
         """The last commit. It names its parent, so that an edit to the card in the meantime is not lost."""
-        repo, head = self._repo, self._repo.head()
-        sizes = repo.sizes(head)
+        repo = self._repo
+        head, sizes, remote = self._remote_state()
         for file in version.files:
             if sizes.get(path := version.path_of(file)) != file.bytes:
                 raise ShardsmithError(
                     f"{path} did not arrive in {repo.id}, so the card was left as it is. If the repo's "
                     ".gitignore covers it, change that. Then run the same command again."
                 )
-        remote = self._remote_card(head, sizes)
         card = merged_card(local, remote, self._config, version.folder, repo.id)
 
-        operations: list[CommitOperation] = list(self._deletions(sizes, version, head))
+        operations = list(self._deletions(sizes, version, head))
         if card != remote:
             operations.append(CommitOperationAdd(CARD, card.render().encode()))
         if operations:
             repo.commit(operations, f"Publish {self._config}", parent=head)
         return bool(operations)
 
-    def _deletions(
-        self, sizes: dict[str, int], version: Version, head: str
-    ) -> Iterator[CommitOperationDelete]:
+    def _deletions(self, sizes: dict[str, int], version: Version, head: str) -> Iterator[CommitOperation]:
+        """Of this config's other versions, but not of files that someone put beside them."""
         pattern = re.compile(rf"({re.escape(config_folder(self._config))}/\w+)/{re.escape(MANIFEST_PATH)}")
         for found in filter(None, map(pattern.fullmatch, sizes)):
             if (folder := found[1]) == version.folder:
                 continue
-            ours = {f"{folder}/{path}" for path in listed_paths(self._repo.read(found[0], head) or "")}
+            ours = {f"{folder}/{path}" for path in listed_paths(self._repo.read(found[0], head))}
             inside = [path for path in sizes if path.startswith(f"{folder}/")]
             if ours.issuperset(inside):
                 yield CommitOperationDelete(f"{folder}/", is_folder=True)
@@ -159,13 +145,8 @@ class Destination:
 
 def _addition(out: Path, file: StoredFile, version: Version) -> CommitOperationAdd:
     path = out / file.path
-    addition = (
-        CommitOperationAdd(version.path_of(file), open_stream(path) if is_remote(path) else path)
-        if path.is_file()
-        else None
-    )
-    if not addition or addition.upload_info.sha256.hex() != file.sha256:
-        raise ShardsmithError(
-            f"{path} is missing or damaged. Run the build again to repair it, and then push."
-        )
-    return addition
+    if path.is_file():
+        addition = CommitOperationAdd(version.path_of(file), open_stream(path) if is_remote(path) else path)
+        if addition.upload_info.sha256.hex() == file.sha256:
+            return addition
+    raise ShardsmithError(f"{path} is missing or damaged. Run the build again to repair it, and then push.")

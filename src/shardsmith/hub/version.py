@@ -15,8 +15,8 @@ from ..dataset.opening import PUSHED_FOLDER
 from ..errors import ShardsmithError
 from ..formats.receipts import LOCAL_ROLES, Receipt, StoredFile
 
-_MOST_FILES_IN_A_FOLDER = 10_000
-_MOST_FILES_IN_A_REPO = 100_000
+_MAX_FILES_IN_FOLDER = 10_000
+_MAX_FILES_IN_REPO = 100_000
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Version:
         content = shared.to_json().encode()
         files = [file for receipt in shared.receipts() for file in receipt.files.values()]
         fullest = max(Counter(dirname(file.path) for file in files).values())
-        if fullest > _MOST_FILES_IN_A_FOLDER or len(files) >= _MOST_FILES_IN_A_REPO:
+        if fullest > _MAX_FILES_IN_FOLDER or len(files) >= _MAX_FILES_IN_REPO:
             raise ShardsmithError(
                 f"The dataset has {len(files):,} files, {fullest:,} of them in one folder, which is over the "
                 "Hub's limits. Build it with a larger --shard-size."
@@ -55,7 +55,7 @@ def config_folder(config: str) -> str:
 
 
 def listed_paths(manifest: str) -> set[str]:
-    """The files that an uploaded manifest names, itself included. Nothing is ours by a damaged one."""
+    """The files that an uploaded manifest names, itself included. A damaged one names none."""
     try:
         stored = json.loads(manifest)
         receipts = [receipt for receipts in stored["splits"].values() for receipt in receipts]
