@@ -1,5 +1,6 @@
 """The `datasets` side of a builder. It swaps `open`, `os` and `Path` here, so files are `Load`'s job."""
 
+import inspect
 import re
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self, cast
@@ -10,19 +11,11 @@ from datasets.builder import Key
 
 from ..building.job import Lister
 from ..errors import UsageError
-from .load import Load, Part
+from .load import Load, Part, clear_rejects
 
-_STOCK_KEYWORDS = {
-    "base_path",
-    "cache_dir",
-    "dataset_name",
-    "features",
-    "hash",
-    "info",
-    "repo_id",
-    "storage_options",
-    "token",
-    "writer_batch_size",
+_STOCK_KEYWORDS = inspect.signature(datasets.DatasetBuilder).parameters.keys() - {
+    "config_id",
+    "config_kwargs",
 }
 
 
@@ -33,10 +26,10 @@ class LoadableBuilder(datasets.ArrowBasedBuilder):
     def __init__(self, **keywords: Any) -> None:
         self._keywords = dict(keywords)
         self._preparation: tuple[tuple[Any, ...], dict[str, Any]] = (), {}
-        stock = {name: keywords.pop(name) for name in _STOCK_KEYWORDS & keywords.keys()}
         config_name = keywords.pop("config_name", None) or "default"
         source = _source(keywords.pop("data_dir", None), keywords.pop("data_files", None))
         keywords.pop("trust_remote_code", None)
+        stock = {name: keywords.pop(name) for name in _STOCK_KEYWORDS & keywords.keys()}
         # A copy, because `datasets` adds its own to what it is given.
         keywords["storage_options"] = dict(stock.get("storage_options") or {})
         if self.config_option and config_name != "default":
@@ -58,19 +51,20 @@ class LoadableBuilder(datasets.ArrowBasedBuilder):
         return datasets.DatasetInfo(features=self._load.features)
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
+        is_stream = isinstance(dl_manager, datasets.StreamingDownloadManager)
         # `datasets` shares out a list among `num_proc` jobs, or among a DataLoader's workers.
         return [
-            datasets.SplitGenerator(split, gen_kwargs={"parts": parts})
+            datasets.SplitGenerator(split, gen_kwargs={"parts": parts, "is_stream": is_stream})
             for split, parts in self._load.parts().items()
         ]
 
-    def _generate_tables(self, parts: list[Part]) -> Iterator[tuple[Key, pa.Table]]:
-        for number, table in enumerate(self._load.tables(parts, self.cache_dir)):
+    def _generate_tables(self, parts: list[Part], is_stream: bool) -> Iterator[tuple[Key, pa.Table]]:
+        for number, table in enumerate(self._load.tables(parts, self.cache_dir, is_stream)):
             yield Key(0, number), table
 
     def _download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
-        with self._load.caching(self.cache_dir):
-            super()._download_and_prepare(*args, **kwargs)
+        clear_rejects(self.cache_dir)
+        super()._download_and_prepare(*args, **kwargs)
         for split in [name for name, split in self.info.splits.items() if not split.num_examples]:
             del self.info.splits[split]
         self._load.check_outcome(self.cache_dir, self._output_dir, any_row=bool(self.info.splits))

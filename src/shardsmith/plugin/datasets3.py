@@ -9,12 +9,8 @@ import datasets
 
 def adapt_builders(module: ModuleType) -> None:
     for member in vars(module).values():
-        is_own = isinstance(member, type) and member.__module__ == module.__name__
-        if (
-            is_own
-            and issubclass(member, datasets.GeneratorBasedBuilder)
-            and "_generate_examples" in vars(member)
-        ):
+        is_builder = isinstance(member, type) and issubclass(member, datasets.GeneratorBasedBuilder)
+        if is_builder and member.__module__ == module.__name__ and "_generate_examples" in vars(member):
             _adapt(member)
 
 
@@ -39,10 +35,7 @@ def _as_declared(value: Any, feature: Any) -> Any:
         value = {name: [item.get(name) for item in value] for name in feature}
     if isinstance(feature, dict) and isinstance(value, dict):
         return {name: _as_declared(item, feature.get(name)) for name, item in value.items()}
-    if (
-        isinstance(feature, datasets.List)
-        and isinstance(feature.feature, dict | datasets.List)
-        and isinstance(value, list)
-    ):
+    is_nested = isinstance(feature, datasets.List) and isinstance(feature.feature, dict | datasets.List)
+    if is_nested and isinstance(value, list):
         return [_as_declared(item, feature.feature) for item in value]
     return value

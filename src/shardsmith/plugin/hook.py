@@ -58,10 +58,8 @@ def _is_installed_name(path: Any) -> bool:
 
 
 def _script_for(path: Any) -> Path | None:
-    if (
-        not isinstance(path, str | os.PathLike)
-        or path in sys.modules["datasets.load"]._PACKAGED_DATASETS_MODULES
-    ):
+    packaged = sys.modules["datasets.load"]._PACKAGED_DATASETS_MODULES
+    if not isinstance(path, str | os.PathLike) or path in packaged:
         return None
     return scripts.locate(os.fspath(path), only_builders=True)
 

@@ -6,7 +6,6 @@ import shutil
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -57,7 +56,6 @@ class Load:
         self.features = job.pipeline.features
         self._listed = sum(map(len, self._listings))
         self._tolerated = tolerated(self._settings.max_rejects, self._listed)
-        self._is_caching = False
         self._rejects_by_part: dict[str, int] = {}
         self._warned_of = 0
 
@@ -66,18 +64,15 @@ class Load:
         return digest([self._job_fingerprint, listings, features and features.to_dict()])
 
     def parts(self) -> dict[str, list[Part]]:
-        parts = {}
+        parts: dict[str, list[Part]] = {listing.split: [] for listing in self._listings}
         for number, listing in enumerate(self._listings):
             rows = -(-len(listing) // _PARTS_PER_SPLIT)
-            parts[listing.split] = [
-                Part(
-                    f"{number:04d}-{start:012d}", listing[start : start + rows], start + rows >= len(listing)
-                )
-                for start in range(0, len(listing), rows)
-            ]
+            for start in range(0, len(listing), rows):
+                name, stop = f"{number:04d}-{start:012d}", start + rows
+                parts[listing.split].append(Part(name, listing[start:stop], stop >= len(listing)))
         return parts
 
-    def tables(self, parts: Sequence[Part], cache: str) -> Iterator[pa.Table]:
+    def tables(self, parts: Sequence[Part], cache: str, is_stream: bool) -> Iterator[pa.Table]:
         encode = partial(to_batch, features=self.features)
         try:
             for part in parts:
@@ -92,21 +87,12 @@ class Load:
                         lines += [reject_line(part.records.split, reject) for reject in rejects]
                         if batch.samples:
                             yield pa.Table.from_batches([self._pipeline.encode(encode, batch.samples)])
-                self._account(part, lines, cache)
+                self._record_rejects(part, lines, cache, is_stream)
         except (ShardsmithError, OSError) as error:
             raise LoadError(" ".join([str(error), *getattr(error, "__notes__", [])])) from error
 
-    @contextmanager
-    def caching(self, cache: str) -> Iterator[None]:
-        shutil.rmtree(_rejects_folder(cache), ignore_errors=True)
-        self._is_caching = True
-        try:
-            yield
-        finally:
-            self._is_caching = False
-
     def check_outcome(self, cache: str, folder: str, *, any_row: bool) -> None:
-        """The list of rejects moves into `folder`, which becomes the cache, so that the two never part."""
+        """The list of rejects moves into `folder`, which becomes the cache, so that the two stay together."""
         path = _gather_rejects(cache)
         if not any_row:
             raise LoadError(no_survivor(path, self._listed))
@@ -125,21 +111,16 @@ class Load:
         if count:
             warnings.warn(describe_rejects(path, self._listed), stacklevel=2)
 
-    def _account(self, part: Part, lines: list[bytes], cache: str) -> None:
+    def _record_rejects(self, part: Part, lines: list[bytes], cache: str, is_stream: bool) -> None:
         if lines:
             _replace(_rejects_folder(cache) / f"{part.name}.part", b"".join(lines))
             self._rejects_by_part[part.name] = len(lines)
         count = sum(self._rejects_by_part.values())
         if count > self._tolerated:
-            raise LoadError(
-                too_many_rejects(_gather_rejects(cache), self._listed, self._settings.max_rejects)
-            )
+            path = _gather_rejects(cache)
+            raise LoadError(too_many_rejects(path, self._listed, self._settings.max_rejects))
         # A stream has no moment at which it is done, so it warns whenever the count has doubled.
-        if (
-            not self._is_caching
-            and count > self._warned_of
-            and (part.is_last or count >= 2 * self._warned_of)
-        ):
+        if is_stream and count > self._warned_of and (part.is_last or count >= 2 * self._warned_of):
             self._warned_of = count
             warnings.warn(f"So far {describe_rejects(_gather_rejects(cache), self._listed)}", stacklevel=2)
 
@@ -147,6 +128,10 @@ class Load:
 def _rejects_folder(cache: str) -> Path:
     # Beside the cache, which a stream does not have and `datasets` deletes on an error.
     return Path(f"{cache}.rejects")
+
+
+def clear_rejects(cache: str) -> None:
+    shutil.rmtree(_rejects_folder(cache), ignore_errors=True)
 
 
 def _gather_rejects(cache: str) -> Path:
