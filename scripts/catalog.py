@@ -12,23 +12,26 @@ from typing import Any
 
 import shardsmith
 from shardsmith.building import registry
-from shardsmith.options import Option, declared
+from shardsmith.options import Option, declared, flag
 from shardsmith.workers.scripts import is_ours
 
 from .summary import size_text
 
 KINDS = ("builder", "processor")
+_METAVARS = {int: "N", float: "N"}
+_MAX_METAVAR = 24
 
 
 @dataclass(frozen=True)
 class Flag:
     name: str
+    spellings: list[str]
+    """`--name`, and a switch's opposite if it has one."""
     help: str
     metavar: str | None
     """None for a switch."""
     choices: list[str]
     multiple: bool
-    opposite: str
     is_ours: bool
 
 
@@ -91,25 +94,22 @@ def _engine_sections() -> list[Section]:
 
 
 def _flag(option: Option[Any]) -> Flag:
+    spellings, ours = list(filter(None, [flag(option.name), option.opposite_flag])), is_ours(option.module)
     if option.is_flag:
-        return Flag(option.name, option.help, None, [], False, option.opposite_flag, is_ours(option.module))
+        return Flag(option.name, spellings, option.help, None, [], False, ours)
     metavar = option.metavar or "|".join(option.choices) or _METAVARS.get(type(option.default), "VALUE")
     help = option.help
-    if len(metavar) > _LONGEST_METAVAR and option.choices:
+    if len(metavar) > _MAX_METAVAR and option.choices:
         metavar, help = "NAME", f"{help} One of {', '.join(option.choices)}."
     if option.default not in (None, ()) and "[default:" not in help:
         help += f" [default: {_as_typed(option.default, metavar)}]"
-    return Flag(option.name, help, metavar, list(option.choices), option.multiple, "", is_ours(option.module))
+    return Flag(option.name, spellings, help, metavar, list(option.choices), option.multiple, ours)
 
 
 def _as_typed(value: Any, metavar: str) -> str:
     if metavar == "SIZE" and isinstance(value, int):
         return size_text(value).replace(".0 ", "").replace(" ", "")
     return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
-
-
-_METAVARS = {int: "N", float: "N"}
-_LONGEST_METAVAR = 24
 
 
 def remembered_sections() -> list[Section]:
@@ -126,7 +126,7 @@ def remembered_sections() -> list[Section]:
         saved = json.loads(path.read_bytes())
         if saved["points"] == declarations and saved["files"] == _stamps(list(saved["files"])):
             return [
-                Section(**{**section, "flags": [Flag(**flag) for flag in section["flags"]]})
+                Section(**{**section, "flags": [Flag(**one) for one in section["flags"]]})
                 for section in saved["sections"]
             ]
     sections = installed_sections()

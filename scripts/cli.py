@@ -11,13 +11,11 @@ import click
 import shardsmith
 from shardsmith.errors import ShardsmithError, UsageError
 
-from .build import build
 from .compat import compat
 from .completion import completion
-from .dataset import info, push, report, verify
+from .dataset import build, info, mix, push, report, verify
 from .demo import demo
 from .list import list_installed
-from .mix import mix
 
 
 class _Commands(click.Group):

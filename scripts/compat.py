@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 
 import shardsmith
-from shardsmith.errors import UsageError
+from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.options import flag
-from shardsmith.storage.paths import is_remote, location, parse_storage_options, using_storage_options
+from shardsmith.storage.paths import is_remote, location, using_storage_options
 
 from .flags import PATH
 from .summary import describe_dataset
@@ -40,14 +40,11 @@ def petastorm_imagenet(
 
     Images are stored in true RGB. That script swaps red and blue.
     """
+    from shardsmith.building.settings import BuildSettings
     from shardsmith.formats.petastorm import split_folder
 
     source, out = _without_file_scheme(input_path), _without_file_scheme(output_url)
-    try:
-        storage = parse_storage_options(storage_options or {})
-    except ValueError:
-        raise UsageError("--storage-options takes a JSON object.") from None
-    with using_storage_options(storage):
+    with using_storage_options(BuildSettings.storage_options.convert(storage_options or None)):
         place = location(out)
         names = class_names or (KERAS_CLASS_INDEX if _lacks_names(source) else None)
     optional = {"engine": master and "spark", "master": master, "storage_options": storage_options}
@@ -101,9 +98,9 @@ def qwen_wds(dataset_root: Path, json_name: str, max_samples_per_tar: int, media
     """Stand in for NeMo's Qwen2-VL conversion script: write wds/pretrain-N.tar."""
     source, out, media = dataset_root / json_name, dataset_root / "wds", dataset_root / mediate_path
     if not source.is_file():
-        raise shardsmith.ShardsmithError(f"{source} is not a file. Pass --json with the annotations' name.")
+        raise ShardsmithError(f"{source} is not a file. Pass --json with the annotations' name.")
     if not media.is_dir():
-        raise shardsmith.ShardsmithError(f"{media} is not a folder. Check --mediate-path.")
+        raise ShardsmithError(f"{media} is not a folder. Check --mediate-path.")
     options = {
         "builder": "sharegpt",
         "format": "nemo-qwen-vl",
@@ -114,12 +111,12 @@ def qwen_wds(dataset_root: Path, json_name: str, max_samples_per_tar: int, media
     }
     try:
         summary = shardsmith.build(source, out, **options)
-    except shardsmith.ShardsmithError as error:
+    except ShardsmithError as error:
         if " --" not in str(error):
             raise
         flags = [word for name, value in options.items() for word in (flag(name), str(value))]
         command = shlex.join(["shardsmith", "build", str(source), str(out), *flags])
-        raise shardsmith.ShardsmithError(
+        raise ShardsmithError(
             f"{error}\nThis command does the same, and takes every flag: {command}"
         ) from None
     click.echo(describe_dataset(summary, str(out)))

@@ -1,6 +1,7 @@
-"""The commands on a built dataset: `info`, `verify`, `report` and `push`."""
+"""The commands that build, check, publish and mix datasets. Each imports the engine only when it runs."""
 
 import json
+import time
 from dataclasses import asdict
 from typing import Any
 
@@ -8,14 +9,48 @@ import click
 
 import shardsmith
 
-from .flags import PATH, storage_options_flag
-from .summary import describe_dataset, describe_push, size_text
+from .flags import PATH, CommandWithDeclaredOptions, json_flag, storage_options_flag
+from .summary import describe_dataset, describe_dry_run, describe_mix, describe_push, plural, size_text
+
+
+@click.command(cls=CommandWithDeclaredOptions)
+@click.argument("source", type=PATH)
+@click.argument("out", type=PATH)
+@json_flag
+def build(source: str, out: str, as_json: bool, **flags: Any) -> None:
+    """Build the corpus at SOURCE, a folder or an annotation file, into the folder OUT.
+
+    The builder is detected. Run it again to continue an interrupted build, or to take in changes to the
+    corpus. With --builder or --processor, --help shows only their options.
+
+    \b
+    Examples:
+      shardsmith build cv-corpus-17.0/hi out --model openai/whisper-small
+      shardsmith build LibriSpeech out --processor audio --max-duration 20
+      shardsmith build llava.json out --media-root coco --format webdataset
+      shardsmith build pets out --max-side 256 --dry-run
+      shardsmith build how2 out --format mmpt
+      shardsmith build --builder sharegpt --help
+    """
+    started = time.monotonic()
+    given = {name: value for name, value in flags.items() if value not in (None, ())}
+    summary = shardsmith.build(source, out, **given)
+    if as_json:
+        click.echo(json.dumps(summary, indent=2))
+    elif summary.get("dry_run"):
+        click.echo(describe_dry_run(summary))
+    else:
+        built, seconds = plural(summary["shards_built"], "shard"), time.monotonic() - started
+        click.echo(f"Built {built} and reused {summary['shards_reused']:,} in {seconds:,.1f} s.")
+        click.echo(describe_dataset(summary, out))
+        if "push" in summary:
+            click.echo(describe_push(summary["push"], summary))
 
 
 @click.command()
 @click.argument("out", type=PATH)
 @storage_options_flag
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_flag
 def info(out: str, as_json: bool, storage_options: dict[str, Any] | None) -> None:
     """Show the splits, sizes and rejects of the dataset in OUT."""
     summary = shardsmith.info(out, storage_options=storage_options)
@@ -26,7 +61,7 @@ def info(out: str, as_json: bool, storage_options: dict[str, Any] | None) -> Non
 @click.argument("out", type=PATH)
 @click.option("--deep", is_flag=True, help="Also decode every sample.")
 @storage_options_flag
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_flag
 def verify(out: str, deep: bool, as_json: bool, storage_options: dict[str, Any] | None) -> None:
     """Check the files, checksums, row counts and card of the dataset in OUT.
 
@@ -34,17 +69,17 @@ def verify(out: str, deep: bool, as_json: bool, storage_options: dict[str, Any] 
     """
     from shardsmith.dataset.verify import verify as check
 
-    verdict = check(out, deep=deep, storage_options=storage_options)
+    result = check(out, deep=deep, storage_options=storage_options)
     if as_json:
-        click.echo(json.dumps(asdict(verdict), indent=2))
-    elif not verdict.problems:
-        rows = f"{verdict.rows:,} rows{', all decoded' if deep else ''}"
-        click.echo(f"{out} is sound: {verdict.files:,} files, {size_text(verdict.bytes)}, {rows}.")
+        click.echo(json.dumps(asdict(result), indent=2))
+    elif not result.problems:
+        rows = f"{result.rows:,} rows{', all decoded' if deep else ''}"
+        click.echo(f"{out} is intact: {result.files:,} files, {size_text(result.bytes)}, {rows}.")
     else:
-        for problem in verdict.problems:
+        for problem in result.problems:
             click.echo(f"{problem.kind:8}{click.format_filename(problem.path)}: {problem.detail}")
-    if count := len(verdict.problems):
-        found = "1 problem" if count == 1 else f"{count:,} problems"
+    if result.problems:
+        found = plural(len(result.problems), "problem")
         raise click.ClickException(f"{out} has {found}. Run its build again to repair it.")
 
 
@@ -72,7 +107,7 @@ def report(out: str, output: str | None, storage_options: dict[str, Any] | None)
 @click.option("--revision", metavar="BRANCH", help="It is created if need be. [default: main]")
 @click.option("--config-name", default="default", metavar="NAME", help="The repo's other configs are kept.")
 @storage_options_flag
-@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
+@json_flag
 def push(out: str, repo: str, as_json: bool, **options: Any) -> None:
     """Upload the dataset in OUT to REPO, such as user/name, on the Hugging Face Hub.
 
@@ -83,3 +118,19 @@ def push(out: str, repo: str, as_json: bool, **options: Any) -> None:
         click.echo(json.dumps(summary, indent=2))
     else:
         click.echo(describe_push(summary, shardsmith.info(out, storage_options=options["storage_options"])))
+
+
+@click.command()
+@click.argument("config")
+@click.option("--epoch-size", type=click.IntRange(1), help="Samples in an epoch, over all ranks.")
+@json_flag
+def mix(config: str, epoch_size: int | None, as_json: bool) -> None:
+    """Show the size, share and passes per epoch of each source in the YAML file CONFIG.
+
+    Other people's tars are indexed on the way, so training starts at once.
+    """
+    from shardsmith.training.config import read_config
+
+    mixed = read_config(config, epoch_size).mix()
+    summary = {"epoch_size": len(mixed), "sources": mixed.summary()}
+    click.echo(json.dumps(summary, indent=2) if as_json else describe_mix(summary))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from .build import build
+from .dataset import build
 
 
 @click.command()
@@ -24,7 +24,10 @@ def demo(folder: Path) -> None:
         make_corpus(unfinished := folder / ".en.part")
         unfinished.rename(corpus)
     click.echo(f"{corpus} is laid out like Common Voice. Two of its clips are bad on purpose.")
-    _run(build, _as_argument(corpus), _as_argument(out), "--model", "openai/whisper-tiny")
+    arguments = [_as_argument(corpus), _as_argument(out), "--model", "openai/whisper-tiny"]
+    _announce(f"$ shardsmith build {shlex.join(arguments)}")
+    with build.make_context("build", arguments, click.get_current_context().parent) as ctx:
+        build.invoke(ctx)
     _announce(f"$ cat {shlex.quote(str(rejects := out / 'rejects.jsonl'))}")
     click.echo(rejects.read_text("utf-8"), nl=False)
     _show_first_row(out)
@@ -37,12 +40,6 @@ def _as_argument(path: Path) -> str:
 
 def _announce(line: str) -> None:
     click.secho(f"\n{line}", bold=True)
-
-
-def _run(command: click.Command, *arguments: str) -> None:
-    _announce(f"$ shardsmith {command.name} {shlex.join(arguments)}")
-    with command.make_context(command.name, list(arguments), click.get_current_context().parent) as ctx:
-        command.invoke(ctx)
 
 
 def _show_first_row(out: Path) -> None:

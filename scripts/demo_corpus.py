@@ -4,26 +4,23 @@ The clips are strings of synthetic vowels. Two rows are bad on purpose, to show 
 """
 
 import random
-import wave
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.io import wavfile
 
 RATE = 11025
 FORMANTS = {"ah": (730, 1090), "eh": (530, 1840), "ee": (270, 2290), "oh": (570, 840), "oo": (300, 870)}
 ROWS = {"train": 24, "dev": 4, "test": 4}
 
 
-def say(vowel: str, pitch: float) -> NDArray[np.float64]:
+def say(vowel: str, pitch: float) -> np.ndarray:
     """The harmonics of a voice, loudest near the vowel's two formants."""
     time = np.arange(RATE // 4) / RATE
     harmonics = np.arange(pitch, RATE / 2, pitch)[:, None]
     gains = sum(1 / (1 + ((harmonics - formant) / 90) ** 2) for formant in FORMANTS[vowel])
-    sound: NDArray[np.float64] = (gains * np.sin(2 * np.pi * harmonics * time)).sum(axis=0) * np.hanning(
-        len(time)
-    )
-    return 0.5 * sound / float(np.abs(sound).max())
+    sound = (gains * np.sin(2 * np.pi * harmonics * time)).sum(axis=0) * np.hanning(len(time))
+    return np.asarray(0.5 * sound / np.abs(sound).max())
 
 
 def make_corpus(folder: Path) -> None:
@@ -34,11 +31,8 @@ def make_corpus(folder: Path) -> None:
         for number in range(rows):
             vowels, pitch = chance.choices(list(FORMANTS), k=chance.randint(2, 6)), chance.randint(90, 240)
             name = f"{split}_{number}.wav"
-            with wave.open(str(folder / "clips" / name), "wb") as clip:
-                clip.setparams((1, 2, RATE, 0, "NONE", ""))
-                clip.writeframes(
-                    (np.concatenate([say(v, pitch) for v in vowels]) * 32767).astype("<i2").tobytes()
-                )
+            sound = np.concatenate([say(vowel, pitch) for vowel in vowels])
+            wavfile.write(folder / "clips" / name, RATE, (sound * 32767).astype("<i2"))
             lines.append(f"voice{pitch}\t{name}\t{' '.join(vowels).capitalize()}.\t2\t0\ten")
         (folder / f"{split}.tsv").write_text("\n".join(lines) + "\n", "utf-8")
     (folder / "clips/train_7.wav").write_bytes(b"")

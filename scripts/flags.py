@@ -9,14 +9,15 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from shardsmith.options import flag
 from shardsmith.storage.paths import parse_storage_options
 
 from .catalog import KINDS, Flag, Section, find, installed_sections, remembered_sections, section_of
 
+_FLAG_WIDTH = 28
 PATH = click.Path(readable=False)
 """Text that completes as a path. It is not checked, since it may be a URL."""
 
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 storage_options_flag = click.option(
     "--storage-options", type=parse_storage_options, metavar="JSON", help="What fsspec needs to open a URL."
 )
@@ -65,9 +66,6 @@ class CommandWithDeclaredOptions(click.Command):
                     formatter.write_dl([(name.ljust(_FLAG_WIDTH), text) for name, text in rows], _FLAG_WIDTH)
 
 
-_FLAG_WIDTH = 28
-
-
 def _named_sections(every: list[Section], args: list[str], is_completing: bool) -> Iterator[Section]:
     known = {(section.kind, section.name): section for section in every}
     default: Any = None
@@ -91,10 +89,9 @@ def _values_of(name: str, args: list[str]) -> list[str]:
 
 
 def _to_option(one: Flag, complete: Any = None) -> click.Option:
+    names = ["/".join(one.spellings), one.name]
     if one.metavar is None:
-        spelling = "/".join(filter(None, [flag(one.name), one.opposite]))
-        return click.Option([spelling, one.name], is_flag=True, default=None, help=one.help)
-    names = [flag(one.name), one.name]
+        return click.Option(names, is_flag=True, default=None, help=one.help)
     return click.Option(
         names, multiple=one.multiple, metavar=one.metavar, help=one.help, shell_complete=complete
     )
@@ -120,7 +117,7 @@ def _values(
 def _no_such_flag(wrong: str, sections: list[Section]) -> str:
     owners: dict[str, list[str]] = {"--json": [], "--help": []}
     for section in sections:
-        for name in [name for one in section.flags for name in (flag(one.name), one.opposite) if name]:
+        for name in [name for one in section.flags for name in one.spellings]:
             owners.setdefault(name, [])
             if section.kind != "engine":
                 owners[name].append(f"the {section.kind} {section.name}")

@@ -4,8 +4,6 @@ import json
 
 import click
 
-from shardsmith.options import flag
-
 from .catalog import installed_sections, section_of, summary_of
 
 
@@ -18,7 +16,7 @@ def list_installed(as_json: bool) -> None:
     found: dict[str, dict[str, dict[str, object]]] = {"builders": {}, "processors": {}}
     for section in [*installed_sections(), section_of("processor", "none")]:
         if section.kind != "engine":
-            entry = {"summary": section.summary, "options": [flag(one.name) for one in section.flags]}
+            entry = {"summary": section.summary, "options": [one.spellings[0] for one in section.flags]}
             default = {"processor": section.default_processor} if section.kind == "builder" else {}
             found[f"{section.kind}s"][section.name] = {**entry, **default}
     found["formats"] = {name: {"summary": summary_of(format_named(name))} for name in FORMATS}

@@ -1,18 +1,20 @@
-"""What a build, a dry run or a push did, for people."""
+"""The text that the commands print about a dataset, a dry run, a push or a mix."""
 
 import json
 import os
 import re
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
+from shardsmith.dataset.manifest import REJECT_LIST, total
 from shardsmith.dataset.opening import PUSHED_FOLDER
 from shardsmith.storage.paths import is_url
 
 _COUNTS = ("rows", "rejected", "filtered", "shards")
+# `formats` and `datasets` know these two, but are too slow to import for `info`.
 _STOCK_FORMATS = ("parquet", "arrow", "webdataset")
+_STOCK_LOADERS = (*_STOCK_FORMATS, "audiofolder", "csv", "imagefolder", "json", "pandas", "text", "xml")
 # `load_dataset` takes such a path for a pattern, a chain of URLs or a script.
 _MISREAD_BY_STOCK = re.compile(r"[*?[]|::|\.py$")
 
@@ -38,6 +40,15 @@ def describe_push(push: dict[str, Any], summary: dict[str, Any]) -> str:
     sent = f"Pushed {push['files_uploaded']:,} files ({size_text(push['bytes_uploaded'])}) to {push['url']}"
     unchanged = f"{push['url']} has this dataset already."
     return f"{sent if push['commits'] else unchanged}\nLoad it with: {_hub_loading_call(push, summary)}"
+
+
+def describe_mix(mix: dict[str, Any]) -> str:
+    rows = [["Source", "Samples", "Share", "Drawn per epoch", "Passes per epoch"]]
+    for source in mix["sources"]:
+        size, drawn, passes = source["size"], source["samples_per_epoch"], source["passes_per_epoch"]
+        passes_text = f"{passes:,.2f}" if passes >= 0.1 else f"{passes:.2g}"
+        rows.append([source["name"], f"{size:,}", f"{source['share']:.2%}", f"{drawn:,}", passes_text])
+    return "\n".join([*_table_lines(rows), f"An epoch is {mix['epoch_size']:,} samples, over all ranks."])
 
 
 def _loading_call(summary: dict[str, Any], out: str) -> str:
@@ -70,7 +81,7 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
+def _table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
     """Names to the left, and the numbers after them to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
@@ -78,31 +89,23 @@ def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def _reject_list(out: str) -> str:
     # A format whose readers open every visible file has it under this name.
-    hidden = os.path.join(out, "_rejects.jsonl")
-    return hidden if os.path.exists(hidden) else os.path.join(out, "rejects.jsonl")
+    hidden = os.path.join(out, f"_{REJECT_LIST}")
+    return hidden if os.path.exists(hidden) else os.path.join(out, REJECT_LIST)
 
 
 def _as_folder(out: str) -> str:
     """`load_dataset` takes a bare `parquet` or `arrow` for its own loader, and does not expand `~`."""
     path = os.path.expanduser(out.removeprefix("file://"))
-    loaders = {
-        "arrow",
-        "audiofolder",
-        "csv",
-        "imagefolder",
-        "json",
-        "pandas",
-        "parquet",
-        "text",
-        "webdataset",
-        "xml",
-    }
-    return f"./{path}" if path in loaders else path
+    return f"./{path}" if path in _STOCK_LOADERS else path
 
 
 def _reasons(splits: dict[str, Any], field: str) -> str:
-    total: Counter[str] = sum((Counter(split[field]) for split in splits.values()), Counter())
-    return ", ".join(f"{reason} {count:,}" for reason, count in total.most_common())
+    counts = total(split[field] for split in splits.values())
+    return ", ".join(f"{reason} {count:,}" for reason, count in counts.most_common())
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def size_text(count: float) -> str:
@@ -114,7 +117,7 @@ def size_text(count: float) -> str:
 
 
 def describe_dry_run(summary: dict[str, Any]) -> str:
-    splits, width, workers = summary["splits"], max(map(len, summary["columns"])), summary["workers"]
+    splits, width = summary["splits"], max(map(len, summary["columns"]))
     listed = sum(split["listed"] for split in splits.values())
     lines = [
         f"Builder {summary['builder']}, processor {summary['processor']}, format {summary['format']}.",
@@ -125,7 +128,7 @@ def describe_dry_run(summary: dict[str, Any]) -> str:
         f"Estimates from {summary['sampled']:,} of {listed:,} rows:",
         *_split_table(splits, ("listed", *_COUNTS)),
         "",
-        f"Time: about {_duration(summary['seconds'])} with {workers} worker{'' if workers == 1 else 's'}.",
+        f"Time: about {_duration(summary['seconds'])} with {plural(summary['workers'], 'worker')}.",
     ]
     for outcome in ("rejected", "filtered"):
         if reasons := _reasons(splits, f"{outcome}_by_reason"):
@@ -141,7 +144,7 @@ def _split_table(splits: dict[str, Any], counts: Sequence[str]) -> list[str]:
         [name, *(f"{split[count]:,}" for count in counts), size_text(split["bytes"])]
         for name, split in splits.items()
     ]
-    return table_lines([["split", *counts, "size"], *rows])
+    return _table_lines([["split", *counts, "size"], *rows])
 
 
 def _duration(seconds: float) -> str:

@@ -22,7 +22,7 @@ from support.people import hsmr_config
 import shardsmith
 from shardsmith.corpus import tar_index
 from shardsmith.errors import Reject, ShardsmithError, UsageError
-from shardsmith.scripts.mix import mix as mix_command
+from shardsmith.scripts.dataset import mix as mix_command
 from shardsmith.training import feed, order, ranges
 from shardsmith.training.mix import Mix
 from shardsmith.training.sources import Source
