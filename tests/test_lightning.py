@@ -25,7 +25,7 @@ from support.training import QUIET, recorder
 import shardsmith
 from shardsmith.errors import ShardsmithError
 from shardsmith.lightning import MixDataModule
-from shardsmith.training.evaluation import even_steps
+from shardsmith.training.loader import even_steps
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 

@@ -15,8 +15,7 @@ if not _BASES:
     raise ModuleNotFoundError("MixDataModule needs Lightning: pip install 'shardsmith[lightning]'")
 
 from .training.config import read_config  # noqa: E402
-from .training.evaluation import evaluation_loader  # noqa: E402
-from .training.loader import MixLoader  # noqa: E402
+from .training.loader import MixLoader, evaluation_loader  # noqa: E402
 from .training.mix import Mix  # noqa: E402
 
 __all__ = ["MixDataModule"]

@@ -126,14 +126,14 @@ def _decoding_problems(out: Path, manifest: Manifest, bad_paths: set[str]) -> li
         ordered_map(decode, spans, workers, lambda *_: _ROW_TIMEOUT_SECONDS, _retry) as results,
         Bar(desc="Decoding", total=sum(len(span.positions) for span in spans), delay=2) as bar,
     ):
-        for span, problem in zip(spans, results, strict=True):
+        for span, damage in zip(spans, results, strict=True):
             bar.update(len(span.positions))
-            if problem:
-                problems.setdefault(problem.path, problem)
+            if damage:
+                problems.setdefault(span.shard, Problem(span.shard, "damaged", damage))
     return list(problems.values())
 
 
-def _decode(splits: Mapping[str, Rows], span: _Span, report: Report) -> Problem | None:
+def _decode(splits: Mapping[str, Rows], span: _Span, report: Report) -> str | None:
     for position in span.positions:
         report(position)
         try:
@@ -141,18 +141,17 @@ def _decode(splits: Mapping[str, Rows], span: _Span, report: Report) -> Problem 
         except (ImportError, MemoryError):
             raise
         except Exception as error:
-            return Problem(
-                span.shard, "damaged", f"row {position:,} of {span.split} does not decode: {error}"
-            )
+            return f"row {position:,} of {span.split} does not decode: {error}"
     return None
 
 
 def _retry(
-    span: _Span, failure: WorkerFailure, attempt: Callable[[_Span], Problem | WorkerFailure | None]
-) -> Problem | None:
-    if not isinstance(outcome := attempt(span), WorkerFailure):
-        return outcome
-    return Problem(span.shard, "damaged", f"the decoder of row {outcome.step:,} of {span.split} {outcome}")
+    span: _Span, _: WorkerFailure, attempt: Callable[[_Span], str | WorkerFailure | None]
+) -> str | None:
+    """A row is to blame only if it kills or hangs a second worker too."""
+    if isinstance(outcome := attempt(span), WorkerFailure):
+        return f"the decoder of row {outcome.step:,} of {span.split} {outcome}"
+    return outcome
 
 
 def _card_problems(out: Path, manifest: Manifest, shard_format: Format) -> Iterator[Problem]:

@@ -13,10 +13,7 @@ from ..building.job import Lister
 from ..errors import UsageError
 from .load import Load, Part, clear_rejects
 
-_STOCK_KEYWORDS = inspect.signature(datasets.DatasetBuilder).parameters.keys() - {
-    "config_id",
-    "config_kwargs",
-}
+_STOCK_KEYWORDS = set(inspect.signature(datasets.DatasetBuilder).parameters) - {"config_id", "config_kwargs"}
 
 
 class LoadableBuilder(datasets.ArrowBasedBuilder):

@@ -5,7 +5,7 @@ import random
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -60,18 +60,20 @@ class Feed:
         self, order: Order, steps: range, slots: range, collate: Callable[[list[Any]], Any] | None = None
     ) -> Iterator[Any]:
         """For each step, the samples in those slots: a list, or what `collate` makes of it."""
-        files = OpenFiles()
-        readers = [store.reader(files) for store in self.stores]
-        draws = self._announced(order, steps, slots, readers)
-        isolated = nullcontext if self.transform is None and collate is None else _globals_restored
-        for _ in steps:
-            own = list(islice(draws, len(slots)))
-            with isolated():
-                batch = [self._sample(readers, source, row, seed) for source, row, seed in own]
-                if collate is not None:
-                    _seed_globals(key_of("collate", own[0][2]))
-                    batch = collate(batch)
-            yield batch
+        with closing(OpenFiles()) as files:
+            readers = [store.reader(files) for store in self.stores]
+            draws = self._announced(order, steps, slots, readers)
+            for _ in steps:
+                own = list(islice(draws, len(slots)))
+                if self.transform is None and collate is None:
+                    yield [self._sample(readers, source, row, seed) for source, row, seed in own]
+                    continue
+                with _globals_restored():
+                    batch = [self._sample(readers, source, row, seed) for source, row, seed in own]
+                    if collate is not None:
+                        _seed_globals(key_of("collate", own[0][2]))
+                        batch = collate(batch)
+                yield batch
 
     def _sample(self, readers: Sequence[Reader], source: int, row: int, seed: int) -> Any:
         sample = readers[source].read(row)

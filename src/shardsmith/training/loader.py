@@ -1,5 +1,6 @@
-"""The PyTorch side of a mix. It is imported only when a loader is made, so `Mix` needs no torch."""
+"""PyTorch loaders for a mix and for evaluation sets. It is imported on first use, so `Mix` needs no torch."""
 
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -50,7 +51,7 @@ class MixLoader(DataLoader):
             collate_fn=_identity,
             # Or each iteration would draw from the training loop's generator, and a resumed run would differ.
             generator=torch.Generator(),
-            **usable_options(options),
+            **_usable_options(options),
         )
 
     def __iter__(self) -> Iterator[Any]:
@@ -111,7 +112,45 @@ class _Batches:
         return {**vars(self), "_batches": None}
 
 
-def usable_options(options: Mapping[str, Any]) -> dict[str, Any]:
+def evaluation_loader(dataset: Any, batch_size: int, **options: Any) -> Any:
+    """All ranks together see each sample exactly once."""
+    rank, world_size = _rank_and_world_size(None, None) if _is_distributed() else (0, 1)
+    sampler = _EvenBatches(dataset, batch_size, rank, world_size)
+    options = {"collate_fn": collate, **_usable_options(options)}
+    loader = DataLoader(dataset, batch_size=None, sampler=sampler, **options)
+    loader.name, loader.kp_list = dataset.name, dataset.kp_list
+    return loader
+
+
+class _EvenBatches(DistributedSampler):
+    """One rank's batches. Its type keeps Lightning from adding a sampler that repeats samples."""
+
+    def __init__(self, dataset: Any, batch_size: int, rank: int, world_size: int) -> None:
+        super().__init__(dataset, world_size, rank, shuffle=False)
+        batches = even_steps(len(dataset), batch_size, world_size)
+        self._batches = [batch.tolist() for batch in batches[rank::world_size]]
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._batches)
+
+
+def even_steps(length: int, batch_size: int, world_size: int) -> list[np.ndarray]:
+    """Batches to deal out in turn. The last are smaller, so that no rank waits for another's extra step."""
+    step = batch_size * world_size
+    whole_steps, rest = divmod(length, step)
+    if whole_steps and 0 < rest < world_size:
+        whole_steps, rest = whole_steps - 1, rest + step
+    positions, end = np.arange(length), whole_steps * step
+    batches = list(positions[:end].reshape(-1, batch_size))
+    if rest:
+        batches += np.array_split(positions[end:], min(rest, math.ceil(rest / step) * world_size))
+    return batches
+
+
+def _usable_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Without workers, DataLoader refuses their options. To debug, `num_workers=0` must be enough."""
     unused = () if options.get("num_workers") else _WORKER_OPTIONS
     return {name: value for name, value in options.items() if name not in unused}
@@ -150,8 +189,12 @@ def _identity(batch: Any) -> Any:
     return batch
 
 
+def _is_distributed() -> bool:
+    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
+
+
 def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
+    if _is_distributed():
         world_size = torch.distributed.get_world_size() if world_size is None else world_size
         rank = torch.distributed.get_rank() if rank is None and world_size != 1 else rank
     elif (world_size is None and os.environ.get("WORLD_SIZE", "1") != "1") or (

@@ -4,8 +4,8 @@ A step is one batch of all ranks together. It has `global_batch` slots, and each
 Neither ranks nor workers appear below, which is why a checkpoint moves between any numbers of them.
 
 1. A table assigns a source to each slot of a number of steps, the cycle. The cycle repeats for ever.
-2. So each slot is a known draw of its source: the first, the second... A pass is `rows` draws in a row.
-3. Each pass visits every row of the source once, in a fresh order.
+2. So each slot is a known draw of its source: the first, the second and so on.
+3. A source's draws form passes. Each pass visits every row of the source once, in a fresh order.
 
 That order is a full shuffle, unless the source is large and can only be read by the block (such as a Parquet
 row group): every worker would then read every block. So the slots are divided into lanes. A lane is one slice

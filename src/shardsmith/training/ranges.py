@@ -1,13 +1,12 @@
 """Reads samples that are byte ranges: one by one from a disk, and many at once from a server."""
 
 import os
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from tenacity import retry, retry_if_not_exception_type, stop_after_attempt, wait_exponential
 
 from ..errors import ShardsmithError
@@ -28,28 +27,40 @@ def changed(file: StampedFile) -> ShardsmithError:
 
 
 class OpenFiles:
-    """The files that one process read last, for all sources together. A file closes when it is dropped."""
+    """The files that one process read last, for all sources together."""
 
     def __init__(self) -> None:
-        max_open = max(4, min(os.sysconf("SC_OPEN_MAX") // 4, _MAX_OPEN_FILES))
-        self._open = lru_cache(max_open)(_open_unchanged)
+        self._open: OrderedDict[str, int] = OrderedDict()
+        self._max_open = max(4, min(os.sysconf("SC_OPEN_MAX") // 4, _MAX_OPEN_FILES))
 
     def read(self, file: StampedFile, offset: int, size: int) -> bytes:
-        content: bytes = self._open(file).read_at(size, offset)
-        if len(content) < size:
-            raise changed(file)
+        if (descriptor := self._open.get(name := str(file.path))) is None:
+            if len(self._open) >= self._max_open:
+                os.close(self._open.popitem(last=False)[1])
+            descriptor = self._open[name] = _open_unchanged(file)
+        content = os.pread(descriptor, size, offset)
+        # One read gives at most 2 GB.
+        while len(content) < size:
+            if not (more := os.pread(descriptor, size - len(content), offset + len(content))):
+                raise changed(file)
+            content += more
         return content
 
+    def close(self) -> None:
+        while self._open:
+            os.close(self._open.popitem()[1])
 
-def _open_unchanged(file: StampedFile) -> pa.OSFile:
+
+def _open_unchanged(file: StampedFile) -> int:
     try:
-        opened = pa.OSFile(os.fsencode(file.path))
+        descriptor = os.open(file.path, os.O_RDONLY)
     except FileNotFoundError:
         raise changed(file) from None
-    status = os.fstat(opened.fileno())
+    status = os.fstat(descriptor)
     if (status.st_size, status.st_mtime_ns) != (file.size, file.stamp[0]):
+        os.close(descriptor)
         raise changed(file)
-    return opened
+    return descriptor
 
 
 class RangeReader:

@@ -38,11 +38,6 @@ class Source:
     limits: Limits = field(default_factory=Limits)
 
     @property
-    def places(self) -> list[Any]:
-        is_many = isinstance(self.location, Iterable) and not _is_location(self.location)
-        return list(self.location) if is_many else [self.location]
-
-    @property
     def exact_weight(self) -> Fraction:
         """As it was written, so that 0.3 to 0.1 is exactly 3 to 1."""
         try:
@@ -61,7 +56,7 @@ def as_sources(given: Any) -> list[Source]:
         raise UsageError('The sources are a list, such as [("out", 3), ("tars/{000..099}.tar", 1)].')
     named: dict[str, Source] = {}
     for number, source in enumerate(map(as_source, given), 1):
-        if not (places := source.places) or not all(map(_is_location, places)):
+        if not (places := _places(source)) or not all(map(_is_location, places)):
             raise UsageError(f"Source {number} has no path or URL. Give (path, weight), or a path alone.")
         others = f" and {len(places) - 1} more" if places[1:] else ""
         name = public_name(places[0]) + others if source.name is None else str(source.name)
@@ -106,26 +101,33 @@ def _is_location(value: Any) -> bool:
     return isinstance(value, str | os.PathLike) or hasattr(value, "fs")
 
 
+def _places(source: Source) -> list[Any]:
+    is_many = isinstance(source.location, Iterable) and not _is_location(source.location)
+    return list(source.location) if is_many else [source.location]
+
+
 def open_source(source: Source, decode: bool) -> Store:
-    name, places, options = str(source.name), source.places, source.storage_options
+    name = str(source.name)
     try:
-        with using_storage_options(options), using_limits(source.limits):
-            if len(places) == 1 and (out := _built_folder(places[0], options)):
-                if source.expansion is not None:
-                    raise UsageError(f"{name} is a built dataset. Leave out `people`, which is for raw tars.")
-                store = open_built(out, source.split, decode)
-            elif source.split != "train":
-                raise UsageError(
-                    f"{name} is not a built dataset, so it has no splits. Name that split's tars."
-                )
-            else:
-                tars = [tar for place in places for tar in tars_matching(place, options)]
-                store = ForeignTars(name, tars, source.expansion, decode)
+        with using_storage_options(source.storage_options), using_limits(source.limits):
+            store = _open(source, name, decode)
     except OSError as error:
         raise ShardsmithError(f"{name} cannot be read or indexed: {error}") from error
     if not store.shape.rows:
         raise ShardsmithError(f"{name} has no samples. Fix it, or leave it out of the mix.")
     return store
+
+
+def _open(source: Source, name: str, decode: bool) -> Store:
+    places = _places(source)
+    if len(places) == 1 and (out := _built_folder(places[0], source.storage_options)):
+        if source.expansion is not None:
+            raise UsageError(f"{name} is a built dataset. Leave out `people`, which is for raw tars.")
+        return open_built(out, source.split, decode)
+    if source.split != "train":
+        raise UsageError(f"{name} is not a built dataset, so it has no splits. Name that split's tars.")
+    tars = [tar for place in places for tar in tars_matching(place, source.storage_options)]
+    return ForeignTars(name, tars, source.expansion, decode)
 
 
 def is_built(place: Any) -> bool:
