@@ -10,7 +10,7 @@ import click
 import shardsmith
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.options import flag
-from shardsmith.storage.paths import is_remote, location, using_storage_options
+from shardsmith.storage.paths import is_remote, location, parse_storage_options, using_storage_options
 
 from .flags import PATH
 from .summary import describe_dataset
@@ -40,11 +40,14 @@ def petastorm_imagenet(
 
     Images are stored in true RGB. That script swaps red and blue.
     """
-    from shardsmith.building.settings import BuildSettings
     from shardsmith.formats.petastorm import split_folder
 
     source, out = _without_file_scheme(input_path), _without_file_scheme(output_url)
-    with using_storage_options(BuildSettings.storage_options.convert(storage_options or None)):
+    try:
+        storage = parse_storage_options(storage_options or {})
+    except ValueError:
+        raise UsageError("--storage-options takes a JSON object.") from None
+    with using_storage_options(storage):
         place = location(out)
         names = class_names or (KERAS_CLASS_INDEX if _lacks_names(source) else None)
     optional = {"engine": master and "spark", "master": master, "storage_options": storage_options}

@@ -61,7 +61,7 @@ class ForeignTars:
             ranges = [(first, end - first)]
         else:
             ranges = [(offset - RECORD, size + RECORD) for offset, size in places.values()]
-        return index.content, ranges, partial(self._restore, index.tar, key, part, places, first)
+        return index.content, ranges, lambda read: self._restore(index.tar, key, part, places, first, read)
 
     def _restore(
         self, tar: StampedFile, key: str, part: int, places: Places, first: int, pieces: list[bytes]
