@@ -61,46 +61,24 @@ class Job:
     def assemble(
         cls, name: str, builder: Lister, source: Path, settings: RowSettings, options: Mapping[str, Any]
     ) -> "Job":
-        builder.source = source
-        builder.limits = limits = settings.limits()
-        # The builder needs its options to choose the processor, whose own may shadow some of them.
-        likely = find("processor", settings.processor or builder.default_processor, Processor)[1]
-        assign(builder, _meant_for(type(builder), options, likely))
-        with using_limits(limits):
-            processor_name, processor_class = find(
-                "processor", settings.processor or builder.choose_processor(), Processor
-            )
-        processor = processor_class()
-        _check_names(
-            options, [settings, builder, processor], f"builder {name} and processor {processor_name}"
-        )
-        assign(
-            settings,
-            _meant_for(
-                type(settings),
-                {key: options[key] for key in options.keys() - RESERVED},
-                type(builder),
-                processor_class,
-            ),
-        )
-        processor.limits = limits
-        defaults = (
-            format_named(settings.format).processor_defaults if isinstance(settings, BuildSettings) else {}
-        )
-        for attribute, value in defaults.items():
-            if hasattr(processor, attribute):
-                setattr(processor, attribute, value)
-        assign(processor, _meant_for(processor_class, options, type(builder)))
+        builder.source, builder.limits = source, settings.limits()
+        processor_name, processor = _choose_processor(builder, settings, options)
+        parts = f"builder {name} and processor {processor_name}"
+        _check_names(options, [settings, builder, processor], parts)
+        unreserved = {option: value for option, value in options.items() if option not in RESERVED}
+        _assign(settings, unreserved, type(builder), type(processor))
+        _assign(processor, options, type(builder))
+
         # The corpus is looked at first, so that a wrong path is reported before a model is fetched.
-        with using_limits(limits):
-            columns = Features(builder.columns())
-        processor.builder_columns = columns
+        with using_limits(builder.limits):
+            processor.builder_columns = columns = Features(builder.columns())
         processor.prepare()
         features = Features({"key": Value("string"), **processor.features(columns)})
         if features["key"] != Value("string") or "key" in columns:
             raise ShardsmithError(
                 f"Builder {name} or processor {processor_name} declares a column called key."
             )
+        pipeline = Pipeline(processor, features, settings.on_error == "fail", settings.storage_options)
 
         shuffle = builder.default_shuffle if settings.shuffle == BUILDERS_CHOICE else settings.shuffle
         seed = shuffle if isinstance(shuffle, int) else None
@@ -111,12 +89,7 @@ class Job:
             "options": {**describe(builder), **describe(processor), "shuffle": seed},
             "versions": {library: version(library) for library in libraries},
         }
-        # What the card leaves out of a path still tells two builds apart.
-        exact_options = {option: repr(getattr(processor, option)) for option in declared(processor_class)}
-        code = [processor.version, _code_digest(processor_class), _media_digest(), processor.fingerprint()]
-        fingerprint = digest([recipe, exact_options, describe(limits), code, features.to_dict()])
-        pipeline = Pipeline(processor, features, settings.on_error == "fail", settings.storage_options)
-        return cls(builder, settings, seed, pipeline, recipe, fingerprint)
+        return cls(builder, settings, seed, pipeline, recipe, _fingerprint(recipe, pipeline, builder.limits))
 
 
 def is_hub_name(source: Any) -> bool:
@@ -134,15 +107,33 @@ def existing_source(source: Any, *, hub_names: bool = False) -> Path:
     return path
 
 
+def _choose_processor(
+    builder: Lister, settings: RowSettings, options: Mapping[str, Any]
+) -> tuple[str, Processor]:
+    """Its name, and an instance with the format's defaults. The builder gets its options on the way."""
+    # The builder needs its options to choose the processor, whose own may shadow some of them.
+    _, likely = find("processor", settings.processor or builder.default_processor, Processor)
+    _assign(builder, options, likely)
+    with using_limits(builder.limits):
+        name, processor_class = find("processor", settings.processor or builder.choose_processor(), Processor)
+    processor = processor_class()
+    processor.limits = builder.limits
+    if isinstance(settings, BuildSettings):
+        for attribute, value in format_named(settings.format).processor_defaults.items():
+            if hasattr(processor, attribute):
+                setattr(processor, attribute, value)
+    return name, processor
+
+
 def _scripts_own(owner: type) -> set[str]:
     """The options that a user's code declares."""
     return {name for name, option in declared(owner).items() if not scripts.is_ours(option.module)}
 
 
-def _meant_for(owner: type, options: Mapping[str, Any], *others: type) -> dict[str, Any]:
-    """Where a user's script and Shardsmith both have an option of one name, it is the script's."""
-    shadowed = set().union(*map(_scripts_own, others)) - _scripts_own(owner)
-    return {name: value for name, value in options.items() if name not in shadowed}
+def _assign(target: object, options: Mapping[str, Any], *others: type) -> None:
+    """Set `target`'s options. A name that a script among `others` and Shardsmith share is the script's."""
+    shadowed = set().union(*map(_scripts_own, others)) - _scripts_own(type(target))
+    assign(target, {name: value for name, value in options.items() if name not in shadowed})
 
 
 def _check_names(options: Mapping[str, Any], owners: list[object], parts: str) -> None:
@@ -160,11 +151,16 @@ def _check_names(options: Mapping[str, Any], owners: list[object], parts: str) -
             raise UsageError(explain_unknown_option(name, known, parts))
 
 
-def _code_digest(processor_class: type[Processor]) -> str:
+def _fingerprint(recipe: Mapping[str, Any], pipeline: Pipeline, limits: Limits) -> str:
+    processor = pipeline.processor
     try:
-        return scripts.digest(Path(inspect.getfile(processor_class)))
+        script = scripts.digest(Path(inspect.getfile(type(processor))))
     except (OSError, TypeError):  # defined in a notebook or at the prompt
-        return str(Hasher.hash(processor_class))
+        script = Hasher.hash(type(processor))
+    code = [processor.version, script, _media_digest(), processor.fingerprint()]
+    # What the recipe leaves out of a path still tells two builds apart.
+    exact_options = {option: repr(getattr(processor, option)) for option in declared(type(processor))}
+    return digest([recipe, exact_options, describe(limits), code, pipeline.features.to_dict()])
 
 
 @cache
