@@ -15,7 +15,7 @@ def safe_key(name: str) -> str:
     """`name` with unsafe characters percent-encoded, so that different names stay different."""
     if _PLAIN.fullmatch(name):
         return name
-    key = _UNSAFE.sub(lambda found: "".join(f"%{byte:02X}" for byte in _utf8(found[0])), name)
+    key = _UNSAFE.sub(lambda found: "%" + found[0].encode(errors="surrogatepass").hex("%").upper(), name)
     if len(encoded := key.encode()) <= _MAX_BYTES:
         return key
     return f"{encoded[: _MAX_BYTES - 34].decode(errors='ignore')}%%{hashlib.sha256(encoded).hexdigest()[:32]}"
@@ -37,7 +37,3 @@ def count_repeats(hashes: np.ndarray) -> np.ndarray:
 def unique_key(key: str, repeats: int) -> str:
     """No safe key holds a tilde, so this cannot run into another row's."""
     return f"{key}~{repeats + 1}" if repeats else key
-
-
-def _utf8(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")

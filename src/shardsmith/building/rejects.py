@@ -1,15 +1,42 @@
 """The reject list, and the limit past which a build fails."""
 
 import json
+import math
+import re
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import Reject
 from ..storage.paths import open_stream
-from .settings import RejectLimit
 
 # A share means little in a small corpus.
 _ALWAYS_TOLERATED = 10
+
+
+@dataclass(frozen=True)
+class RejectLimit:
+    amount: float
+    is_percent: bool
+
+    @classmethod
+    def parse(cls, value: object) -> "RejectLimit":
+        text = str(value).strip()
+        if text.isdecimal():
+            return cls(int(text), is_percent=False)
+        if re.fullmatch(r"(\d+\.?\d*|\.\d+)%?", text):
+            percent = float(text[:-1]) if text.endswith("%") else 100 * float(text)
+            if percent <= 100:
+                return cls(percent, is_percent=True)
+        raise ValueError("it takes a share such as 5%, or a number of rows")
+
+    def __str__(self) -> str:
+        return f"{self.amount:g}%" if self.is_percent else f"{self.amount:.0f}"
+
+
+def tolerated(limit: RejectLimit, listed: int) -> int:
+    rows = math.floor(round(limit.amount * listed / 100, 6)) if limit.is_percent else int(limit.amount)
+    return max(_ALWAYS_TOLERATED, rows)
 
 
 def reject_line(split: str, reject: Reject) -> bytes:
@@ -19,10 +46,6 @@ def reject_line(split: str, reject: Reject) -> bytes:
     for separator in "\x85\u2028\u2029":
         line = line.replace(separator, f"\\u{ord(separator):04x}")
     return line.encode(errors="replace") + b"\n"
-
-
-def tolerated(limit: RejectLimit, listed: int) -> int:
-    return max(_ALWAYS_TOLERATED, limit.rows(listed))
 
 
 def describe_rejects(path: Path, listed: int) -> str:

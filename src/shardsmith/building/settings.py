@@ -1,9 +1,7 @@
 """The options that belong to the engine itself."""
 
 import math
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, Self
 
 from ..errors import UsageError
@@ -11,6 +9,7 @@ from ..formats import FORMATS
 from ..limits import Limits, byte_size
 from ..options import Option, assign, boolean, flag
 from ..storage.paths import parse_storage_options
+from .rejects import RejectLimit
 
 BUILDERS_CHOICE = "auto"
 # No script could ever have an option of these names. Any other is a script's own if it declares it, so that
@@ -22,29 +21,6 @@ _RESERVED = (
     "shard_size shuffle split storage_options"
 )
 RESERVED = frozenset(_RESERVED.split())
-
-
-@dataclass(frozen=True)
-class RejectLimit:
-    amount: float
-    is_percent: bool
-
-    @classmethod
-    def parse(cls, value: Any) -> "RejectLimit":
-        text = str(value).strip()
-        if text.isdecimal():
-            return cls(int(text), is_percent=False)
-        if re.fullmatch(r"(\d+\.?\d*|\.\d+)%?", text):
-            percent = float(text[:-1]) if text.endswith("%") else 100 * float(text)
-            if percent <= 100:
-                return cls(percent, is_percent=True)
-        raise ValueError("it takes a share such as 5%, or a number of rows")
-
-    def rows(self, listed: int) -> int:
-        return math.floor(round(self.amount * listed / 100, 6)) if self.is_percent else int(self.amount)
-
-    def __str__(self) -> str:
-        return f"{self.amount:g}%" if self.is_percent else f"{self.amount:.0f}"
 
 
 def _seconds_or_none(value: Any) -> float:
@@ -63,25 +39,13 @@ def _seed(value: Any) -> int | str:
     return int(text)
 
 
-def _as_given(value: Any) -> Any:
-    return value
-
-
-class _Visibility(Option[bool | None]):
-    """`--private` or `--public`, and None with neither."""
-
-    def __init__(self) -> None:
-        super().__init__(None, "Who can see a new repo. [default: private]", parse=boolean)
-        self.is_flag, self.opposite_flag = True, "--public"
-
-
 class RowSettings(Limits):
     """Which rows there are. `load_dataset` takes these too."""
 
     processor: Option[Any] = Option(
         None,
         "A name, a script, or none to store media as they are. [default: the builder's]",
-        parse=_as_given,
+        parse=lambda given: given,
         metavar="NAME|SCRIPT",
     )
     split: Option[tuple[str, ...]] = Option(
@@ -121,7 +85,7 @@ class RowSettings(Limits):
 
 class BuildSettings(RowSettings):
     builder: Option[Any] = Option(
-        None, "A name or a script. [default: detected]", parse=_as_given, metavar="NAME|SCRIPT"
+        None, "A name or a script. [default: detected]", parse=lambda given: given, metavar="NAME|SCRIPT"
     )
     format = Option("parquet", "The shards' file format.", choices=list(FORMATS))
     num_proc: Option[int | None] = Option(
@@ -146,7 +110,8 @@ class BuildSettings(RowSettings):
         None, "Spark's master. [default: the running session's]", metavar="URL"
     )
     push_to_hub: Option[str | None] = Option(None, "Upload the result to this repo.", metavar="REPO")
-    private = _Visibility()
+    private: Option[bool | None] = Option(None, "Who can see a new repo. [default: private]", parse=boolean)
+    private.is_flag, private.opposite_flag = True, "--public"
     revision: Option[str | None] = Option(None, "The branch to push to. [default: main]", metavar="BRANCH")
     config_name = Option("default", "The config to push as.", metavar="NAME")
 
@@ -156,10 +121,7 @@ class BuildSettings(RowSettings):
         if self.master and self.engine != "spark":
             raise UsageError("--master applies only with --engine spark.")
         for name in ("private", "revision", "config_name"):
-            if (
-                not self.push_to_hub
-                and (value := getattr(self, name)) != getattr(BuildSettings, name).default
-            ):
-                raise UsageError(
-                    f"{flag('public' if value is False else name)} applies only with --push-to-hub."
-                )
+            value = getattr(self, name)
+            if not self.push_to_hub and value != getattr(BuildSettings, name).default:
+                given = "--public" if value is False else flag(name)
+                raise UsageError(f"{given} applies only with --push-to-hub.")
