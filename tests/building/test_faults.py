@@ -13,7 +13,7 @@ from support import notes
 from support.notes import build, texts, write_notes
 from support.outputs import published_bytes, rejects
 
-from shardsmith.building.fatal_rows import BlockTask, step_timeout
+from shardsmith.building.isolation import BlockTask, step_timeout
 from shardsmith.errors import ShardsmithError
 from shardsmith.formats.arrow import ArrowFormat
 from shardsmith.record import Media, Record
@@ -50,7 +50,7 @@ def test_a_worker_that_is_killed_once_costs_no_row(tmp_path, out):
     assert (tmp_path / "mark").exists() and texts(out) == rows
 
 
-def test_a_row_that_is_sound_alone_is_never_blamed(tmp_path, out):
+def test_a_row_that_works_alone_is_never_blamed(tmp_path, out):
     with pytest.raises(ShardsmithError, match=r"crashed \(SIGSEGV\).*0000\.txt.*no single row is the cause"):
         build(write_notes(tmp_path / "notes", ["poison", "victim", *["fine"] * 62]), out)
     assert not (out / "rejects.jsonl").exists()

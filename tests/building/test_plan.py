@@ -14,15 +14,15 @@ from shardsmith.processor import Processor
 from shardsmith.record import Record
 
 
-def spans(sizes, most_bytes=1000, most_rows=10**9):
-    return [(span.start, span.stop) for span in aligned_spans(np.array(sizes), most_bytes, most_rows)]
+def spans(sizes, max_bytes=1000, max_rows=10**9):
+    return [(span.start, span.stop) for span in aligned_spans(np.array(sizes), max_bytes, max_rows)]
 
 
 @given(st.lists(st.integers(0, 3000), min_size=1, max_size=200), st.integers(0, 40))
-def test_spans_cover_every_row_once_within_the_limits(sizes, most_rows):
-    cut = spans(sizes, most_rows=most_rows)
+def test_spans_cover_every_row_once_within_the_limits(sizes, max_rows):
+    cut = spans(sizes, max_rows=max_rows)
     assert [row for start, stop in cut for row in range(start, stop)] == list(range(len(sizes)))
-    assert all(b - a == 1 or (b - a <= most_rows and sum(sizes[a:b]) <= 1000) for a, b in cut)
+    assert all(b - a == 1 or (b - a <= max_rows and sum(sizes[a:b]) <= 1000) for a, b in cut)
 
 
 @given(st.lists(st.integers(20, 100), min_size=1, max_size=300), st.integers(20, 100), st.data())

@@ -53,8 +53,8 @@ def test_any_single_change_builds_two_shards_at_most_and_equals_a_fresh_build(tm
 
     source = write_notes(tmp_path / "notes", [note() if n % 20 else "" for n in range(120)])
     assert build(source, out, **options)["shards_built"] > 8
-    edits, mends, appends = draw.sample(range(120), 4), [0, 60], range(120, 130)
-    for number in [*edits, *mends, *appends]:
+    edits, fixes, appends = draw.sample(range(120), 4), [0, 60], range(120, 130)
+    for number in [*edits, *fixes, *appends]:
         (source / f"train/{number:04d}.txt").write_text(note())
         assert 1 <= build(source, out, **options)["shards_built"] <= 2, number
     build(source, tmp_path / "fresh", **options)

@@ -85,7 +85,7 @@ def test_an_image_size_is_read_from_its_header(options):
 
 def test_equal_values_hash_alike_however_they_lie_in_memory():
     def content(**fields):
-        return identifier.identify(Record("key", fields)).content
+        return identifier.identify(Record("key", fields))[0]
 
     identifier, text, grid = Identifier(), "long " * 20_000, np.arange(6).reshape(2, 3)
     first = content(id=1, turns=[text, text], grid=grid)

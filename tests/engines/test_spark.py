@@ -115,7 +115,7 @@ def test_bytes_equal_the_local_engines_after_an_executor_is_killed(cluster, tmp_
     shardsmith.build(source, tmp_path / "local", **options)
     assert published_bytes(out) == published_bytes(tmp_path / "local") and len(rejects(out)) == 9
 
-    (source / "train/0070.txt").write_text("mended")
+    (source / "train/0070.txt").write_text("fixed")
     assert shardsmith.build(source, out, engine="spark", **options)["shards_reused"] == 5
 
 

@@ -4,7 +4,7 @@ import pickle
 from functools import lru_cache
 from io import SEEK_END, BytesIO
 from types import SimpleNamespace
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest
@@ -14,17 +14,9 @@ from ..record import Media, Record, content_read
 
 # These name a row, so they differ between its copies.
 _NAMES = frozenset({"id", "idx", "imgname"})
+# A value of any other type holds no media.
+_WITH_MEDIA = (Media, bytes, list, dict)
 _PIECES, _PIECE_BYTES = 16, 16 << 10
-
-
-class Identity(NamedTuple):
-    """The hash columns of `row_statistics`, in their order."""
-
-    content: int
-    media: int
-    speaker: int
-    files: list[int]
-    recordings: list[int]
 
 
 class Identifier(pickle.Pickler):
@@ -38,20 +30,23 @@ class Identifier(pickle.Pickler):
         self._files: list[int] = []
         self._recordings: list[int] = []
 
-    def identify(self, record: Record) -> Identity:
+    def identify(self, record: Record) -> tuple[int, int, int, list[int], list[int]]:
+        """The row's values for the statistics' `HASH_FIELDS`."""
         fields = record.fields
         files = [xxh3_64_intdigest(part) for part in fields.values() if isinstance(part, bytes) and part]
         self._files, self._recordings = files, []
         if isinstance(fields.get("audio"), Media) and "text" in fields:
             # Votes, age and accent say nothing that a model learns from the clip.
-            values = [part for name, part in fields.items() if name == "text" or _may_hold_media(part)]
+            values = [one for name, one in fields.items() if name == "text" or isinstance(one, _WITH_MEDIA)]
         else:
             values = [item for item in fields.items() if item[0] not in _NAMES] or list(fields.items())
         self._digest.reset()
         self.dump(values)
         media = _of_text(repr(files)) if files else 0
         speaker = _of_text(str(record.speaker)) if record.speaker else 0
-        return Identity(self._digest.intdigest(), media, speaker, _once(files), _once(self._recordings))
+        # A conversation may show one image twice, and is still one row.
+        files, recordings = list(dict.fromkeys(files)), list(dict.fromkeys(self._recordings))
+        return self._digest.intdigest(), media, speaker, files, recordings
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Media):
@@ -71,15 +66,6 @@ class Identifier(pickle.Pickler):
             return xxh3_64_intdigest(content)
         # A video is decoded straight from its file, and is too large to read twice.
         return _of_local_file(media) or _of_name(media)
-
-
-def _once(hashes: list[int]) -> list[int]:
-    """A conversation may show one image twice, and is still one row."""
-    return list(dict.fromkeys(hashes))
-
-
-def _may_hold_media(value: Any) -> bool:
-    return isinstance(value, Media | bytes | list | dict)
 
 
 def _of_text(text: str) -> int:

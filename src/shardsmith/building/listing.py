@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +28,10 @@ _ENTRY = np.dtype(
 )
 _PACKED_ENTRY = struct.Struct("<qq8s16s4x")
 
+# A dataclass's own way of pickling would take half of the listing's time. For that reason too, a record is
+# spooled as a tuple.
+copyreg.pickle(Media, lambda media: (Media, (media.path, media.name, media.size, media.stamp)))
+
 
 @dataclass(frozen=True, eq=False)
 class Listing:
@@ -44,14 +48,14 @@ class Listing:
         return replace(self, entries=self.entries[rows])
 
     def __iter__(self) -> Iterator[Record | Dropped]:
-        with open(self.spool, "rb") as spool:
-            for offset, repeats in zip(self.entries["offset"], self.entries["repeats"], strict=True):
-                spool.seek(offset)
-                row = pickle.load(spool)
-                yield row if isinstance(row, Dropped) else Record(unique_key(row[0], int(repeats)), *row[1:])
+        for row, repeats in zip(self.spooled_rows(), self.entries["repeats"], strict=True):
+            yield row if isinstance(row, Dropped) else Record(unique_key(row[0], int(repeats)), *row[1:])
 
-    def __str__(self) -> str:
-        return f"the {len(self):,} rows from {next(iter(self)).source}"
+    def spooled_rows(self) -> Iterator[Any]:
+        with open(self.spool, "rb") as spool:
+            for offset in self.entries["offset"]:
+                spool.seek(offset)
+                yield pickle.load(spool)
 
     @property
     def estimates(self) -> np.ndarray:
@@ -65,7 +69,7 @@ class Listing:
 
 def list_corpus(job: Job, folder: Path) -> list[Listing]:
     """Each wanted split that has rows, in its final order. The spool files go in `folder`."""
-    media = _MediaTally()
+    media = _MediaSeen()
     listings = []
     for number, split in enumerate(wanted := _wanted_splits(job)):
         with using_limits(job.builder.limits):
@@ -77,12 +81,8 @@ def list_corpus(job: Job, folder: Path) -> list[Listing]:
         else:
             logger.warning("Split %s has no rows, so it is left out.", split)
     if not listings:
-        others = [split for split in job.builder.other_splits() if split not in wanted]
-        remedy = (
-            f"Pass --split with one of: {', '.join(others)}."
-            if others
-            else "Check that it is the corpus's folder."
-        )
+        others = ", ".join(split for split in job.builder.other_splits() if split not in wanted)
+        remedy = f"Pass --split with one of: {others}." if others else "Check that it is the corpus's folder."
         raise ShardsmithError(f"{job.builder.source} lists no rows. {remedy}")
     if media.first_missing and not media.any_found:
         raise ShardsmithError(
@@ -106,7 +106,7 @@ def _wanted_splits(job: Job) -> list[str]:
 
 
 @dataclass
-class _MediaTally:
+class _MediaSeen:
     any_found: bool = False
     first_missing: Media | None = None
 
@@ -120,37 +120,12 @@ class _MediaTally:
         return hashlib.sha256(value if isinstance(value, bytes) else pickle.dumps(value)).hexdigest()
 
 
-class _Spool:
-    """Pickles each row by itself. A dataclass's own way of pickling would take half of the listing's time."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._size = file, 0
-        self._pickler = pickle.Pickler(self, pickle.HIGHEST_PROTOCOL)
-        self._pickler.dispatch_table = {**copyreg.dispatch_table, Media: self._reduce_media}
-
-    def add(self, row: Record | Dropped) -> int:
-        """Gives the row's offset."""
-        offset = self._size
-        self._pickler.dump((row.key, row.fields, row.source, row.speaker) if isinstance(row, Record) else row)
-        self._pickler.memo = {}
-        return offset
-
-    def write(self, content: bytes) -> None:
-        # Counted here, because `tell` is a system call.
-        self._size += self._file.write(content)
-
-    @staticmethod
-    def _reduce_media(media: Media) -> tuple[Any, ...]:
-        return Media, (media.path, media.name, media.size, media.stamp)
-
-
-def _list_split(job: Job, split: str, path: Path, media: _MediaTally) -> Listing:
+def _list_split(job: Job, split: str, path: Path, media: _MediaSeen) -> Listing:
     to_json = json.JSONEncoder(ensure_ascii=False, default=media.identify).encode
     rows = islice(_rows(job, split), job.settings.limit if job.seed is None else None)
     estimate_bytes, limits = job.pipeline.processor.estimate_bytes, job.builder.limits
-    packed = bytearray()
-    with open(path, "wb", buffering=1 << 20) as file:
-        spool = _Spool(file)
+    packed, offset = bytearray(), 0
+    with open(path, "wb", buffering=1 << 20) as spool:
         for position, row in enumerate(Bar(rows, desc=f"Listing {split}", delay=2, leave=False)):
             if isinstance(row, Record):
                 key = safe_key(str(position if row.key in ("", None) else row.key))
@@ -165,12 +140,14 @@ def _list_split(job: Job, split: str, path: Path, media: _MediaTally) -> Listing
                         row = limits.exceeded("max_record_bytes", "the row", key=key, source=row.source)
             if isinstance(row, Record):
                 estimate = int(estimate_bytes(row))
+                spooled: Any = row.key, row.fields, row.source, row.speaker
             else:
                 # No record has this key, and no two rejects share it.
-                key, estimate = f"~{position}", 0
+                key, estimate, spooled = f"~{position}", 0, row
                 content = ascii([type(row).__name__, row.reason, row.detail, row.key, row.source]).encode()
             digest = hashlib.blake2b(content, digest_size=16).digest()
-            packed += _PACKED_ENTRY.pack(spool.add(row), estimate, key_hash(key), digest)
+            packed += _PACKED_ENTRY.pack(offset, estimate, key_hash(key), digest)
+            offset += spool.write(pickle.dumps(spooled, pickle.HIGHEST_PROTOCOL))
     entries = np.frombuffer(packed, _ENTRY)
     entries["repeats"] = count_repeats(entries["key"])
     return Listing(split, path, entries)

@@ -2,17 +2,23 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cache
+from itertools import count
 from pathlib import Path
+from posixpath import basename, dirname
 
 from ..dataset.card import render_card, unfinished_card
 from ..dataset.card_text import read_card
-from ..dataset.manifest import CARD, CARD_HEADER, REJECT_LIST, Manifest
+from ..dataset.manifest import CARD, CARD_HEADER, DAMAGED, REJECT_LIST, Manifest
+from ..dataset.verify import stray_shards
+from ..errors import ShardsmithError, logger, some
 from ..formats.base import Format
-from ..formats.receipts import INDEX, REJECTS, STATE_FOLDER, STATISTICS, Receipt, StoredFile
-from ..storage.files import delete, delete_folder, digest, move, remove_if_empty, sha256_of, sync
+from ..formats.receipts import INDEX, REJECTS, STATE_FOLDER, STATISTICS, Receipt, StoredFile, paths_of
+from ..storage.files import delete, delete_folder, digest, move, names_in, remove_if_empty, sha256_of, sync
 from ..storage.paths import for_each
 from .workspace import Workspace
 
+_SET_ASIDE = "_set_aside"
 _FAILED_REJECT_LIST = "rejects-of-failed-build.jsonl"
 
 
@@ -43,17 +49,19 @@ def with_dataset_files(workspace: Workspace, manifest: Manifest, shard_format: F
         files = {}
         for number, path in enumerate(sorted(filter(Path.is_file, folder.rglob("*")))):
             sync(path)
-            role = f"file{number}"
-            files[role] = StoredFile(
-                path.relative_to(folder).as_posix(), path.stat().st_size, sha256_of(path)
-            )
-            move(path, workspace.scratch_path(role))
+            name = path.relative_to(folder).as_posix()
+            files[f"file{number}"] = StoredFile(name, path.stat().st_size, sha256_of(path))
         if not files:
             return manifest
-        workspace.stage(
-            receipt := Receipt(fingerprint, 0, 0, {}, {}, files, notes or {}), workspace.scratch_path
-        )
+        receipt = Receipt(fingerprint, 0, 0, {}, {}, files, notes or {})
+        workspace.stage(receipt, folder)
     return replace(manifest, dataset_files=receipt)
+
+
+def refuse_foreign_shards(workspace: Workspace, shard_format: Format, splits: Iterable[str]) -> None:
+    """In a folder that was never our dataset, files that look like shards are someone else's."""
+    if not workspace.was_published and (strays := stray_shards(workspace.out, shard_format, splits, [])):
+        raise _refusal(workspace.out, strays[0])
 
 
 def block_stock_readers(workspace: Workspace) -> None:
@@ -72,18 +80,19 @@ def list_rejects_of_failure(workspace: Workspace, receipts: Iterable[Receipt]) -
 
 def publish(workspace: Workspace, manifest: Manifest, shard_format: Format) -> None:
     out = workspace.out
+    _set_strays_aside(workspace, manifest, shard_format)
     card = render_card(manifest, shard_format, _current_card(workspace))
     is_current = workspace.manifest_path.exists() and manifest == workspace.on_record
-    if not is_current or any(_staged_files(workspace, manifest)):
+    if not is_current or _staged_files(workspace, manifest):
         block_stock_readers(workspace)
         if workspace.manifest_path.exists():
             move(workspace.manifest_path, workspace.unpublished_path)
             sync(workspace.state)
         _clear_old_places(workspace, manifest)
         workspace.write(workspace.unpublished_path, manifest.to_json())
-        moves = list(_staged_files(workspace, manifest))
-        for_each(out, lambda paths: move(*paths), moves)
-        for folder in {final.parent for _, final in moves}:
+        moves = _staged_files(workspace, manifest)
+        for_each(out, lambda staged: move(staged, moves[staged]), moves)
+        for folder in {final.parent for final in moves.values()}:
             sync(folder)
 
     lists = (out / receipt.files[REJECTS].path for receipt in manifest.receipts() if receipt.rejected)
@@ -94,47 +103,76 @@ def publish(workspace: Workspace, manifest: Manifest, shard_format: Format) -> N
         sync(workspace.state)
     delete_folder(workspace.staging)
     delete(workspace.state / _FAILED_REJECT_LIST)
+    if workspace.damaged:
+        delete(workspace.state / DAMAGED)
 
 
-def _current_card(workspace: Workspace) -> str:
-    return read_card(workspace.card_path) or read_card(
-        _card_of_other_format(workspace) or workspace.card_path
+def _set_strays_aside(workspace: Workspace, manifest: Manifest, shard_format: Format) -> None:
+    """Move the files that no manifest names, and that look like shards or lie where ours go.
+
+    They are never deleted, since we may not have written them.
+    """
+    out, recorded, names = workspace.out, workspace.recorded.values(), cache(names_in)
+    new = {file.path for receipt in manifest.receipts() for file in receipt.data_files()} - paths_of(recorded)
+    in_the_way = [path for path in new if basename(path) in names(out / dirname(path))]
+    strays = sorted({*stray_shards(out, shard_format, manifest.splits, recorded), *in_the_way})
+    if strays and not workspace.was_published:
+        raise _refusal(out, strays[0])
+    if strays:
+        taken = names_in(out / _SET_ASIDE)
+        folder = out / _SET_ASIDE / next(name for name in map(str, count(1)) if name not in taken)
+        for path in strays:
+            move(out / path, folder / path)
+        logger.warning("Moved to %s, as no part of the dataset: %s.", folder, some(strays, 1))
+
+
+def _refusal(out: Path, path: str) -> ShardsmithError:
+    return ShardsmithError(
+        f"{out} holds {path}, which Shardsmith did not write and readers would take for part of the dataset. "
+        "Move it away, or choose an empty or new folder."
     )
 
 
-def _card_of_other_format(workspace: Workspace) -> Path | None:
+def _current_card(workspace: Workspace) -> str:
+    return read_card(workspace.card_path) or _card_of_other_format(workspace)
+
+
+def _card_of_other_format(workspace: Workspace) -> str:
     """Our card under its other name, left by a build in a format that does, or does not, hide it."""
-    path = workspace.out / (CARD if workspace.own_prefix else f"_{CARD}")
-    return path if "<!-- shardsmith:start -->" in read_card(path) else None
+    card = read_card(workspace.out / (CARD if workspace.own_prefix else f"_{CARD}"))
+    return card if "<!-- shardsmith:start -->" in card else ""
 
 
 def _write_card(workspace: Workspace, card: str) -> None:
     workspace.write(workspace.card_path, card)
     if workspace.own_prefix:
-        workspace.write(
-            workspace.out / CARD_HEADER, card.removeprefix("---\n").partition("\n---\n")[0] + "\n"
-        )
-    if other := _card_of_other_format(workspace):
-        delete(other.with_name(other.name.replace(CARD, REJECT_LIST)))
-        if not workspace.own_prefix:
-            delete(workspace.out / CARD_HEADER)
-        delete(other)
+        header = card.removeprefix("---\n").partition("\n---\n")[0]
+        workspace.write(workspace.out / CARD_HEADER, f"{header}\n")
+    if _card_of_other_format(workspace):
+        # That card goes last, since it shows that the others are ours.
+        stale = [REJECT_LIST, CARD] if workspace.own_prefix else [f"_{REJECT_LIST}", CARD_HEADER, f"_{CARD}"]
+        for name in stale:
+            delete(workspace.out / name)
 
 
-def _staged_files(workspace: Workspace, manifest: Manifest) -> Iterator[tuple[Path, Path]]:
-    for receipt in manifest.receipts():
-        for role, file in receipt.files.items():
-            if workspace.is_staged(receipt.fingerprint, role):
-                yield workspace.staged_path(receipt.fingerprint, role), workspace.out / file.path
+def _places(manifest: Manifest) -> dict[tuple[str, str], str]:
+    """Each file's path, by its shard's fingerprint and its role."""
+    return {
+        (one.fingerprint, role): file.path for one in manifest.receipts() for role, file in one.files.items()
+    }
+
+
+def _staged_files(workspace: Workspace, manifest: Manifest) -> dict[Path, Path]:
+    """Where each of them goes."""
+    places = _places(manifest).items()
+    return {
+        workspace.staged_path(*key): workspace.out / path for key, path in places if workspace.is_staged(*key)
+    }
 
 
 def _clear_old_places(workspace: Workspace, manifest: Manifest) -> None:
     """Delete stale files, and stage those that are kept under another name."""
-    new_places = {
-        (receipt.fingerprint, role): file.path
-        for receipt in manifest.receipts()
-        for role, file in receipt.files.items()
-    }
+    new_places = _places(manifest)
 
     def clear(receipt: Receipt) -> None:
         for role, file in receipt.files.items():
@@ -147,5 +185,5 @@ def _clear_old_places(workspace: Workspace, manifest: Manifest) -> None:
                 delete(old)
             remove_if_empty(old.parent)
 
-    for_each(workspace.out, clear, workspace.recorded_receipts())
+    for_each(workspace.out, clear, workspace.recorded.values())
     remove_if_empty(workspace.out / "data")

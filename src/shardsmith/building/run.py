@@ -14,14 +14,14 @@ from ..formats.base import Format
 from ..formats.receipts import Receipt
 from ..storage.paths import for_each
 from ..workers.progress import Bar
-from .fatal_rows import TIMEOUT
+from . import publish
+from .isolation import TIMEOUT
 from .job import Job
 from .listing import list_corpus
 from .plan import PlannedShard, plan_shards
-from .publish import block_stock_readers, list_rejects_of_failure, placed, publish, with_dataset_files
 from .rejects import no_survivor, tolerated, too_many_rejects
 from .settings import BuildSettings
-from .strays import refuse_foreign_shards, set_strays_aside
+from .shards import ShardBuilder
 from .workspace import Workspace
 
 
@@ -34,10 +34,12 @@ class Build:
         self.shards = list(chain.from_iterable(self.plan.values()))
         self.receipts: dict[str, Receipt] = {}
         self.rejected = 0
+        self.shard_builder = ShardBuilder(job.pipeline, shard_format, settings.sample_timeout)
+        self._timeout_note = {"sample_timeout": str(settings.sample_timeout)}
 
     def run(self, engine: "Callable[[Build, list[PlannedShard]], None]") -> dict[str, Any]:
         """`engine` builds the shards that it is given, and hands each to `keep`."""
-        refuse_foreign_shards(self.workspace, self.format, self.plan)
+        publish.refuse_foreign_shards(self.workspace, self.format, self.plan)
         to_build = []
         finished = partial(self.workspace.finished, published_too=not self.settings.overwrite)
         receipts = for_each(self.workspace.out, finished, (shard.fingerprint for shard in self.shards))
@@ -47,17 +49,15 @@ class Build:
             else:
                 to_build.append(shard)
         if not self.workspace.manifest_path.exists():
-            block_stock_readers(self.workspace)
+            publish.block_stock_readers(self.workspace)
         self._check_rejects()
         if to_build:
             engine(self, to_build)
         if not any(receipt.rows for receipt in self.receipts.values()):
             raise ShardsmithError(no_survivor(self._list_rejects(), self.listed))
 
-        manifest = with_dataset_files(self.workspace, self._manifest(), self.format)
-        set_strays_aside(self.workspace, manifest, self.format)
-        publish(self.workspace, manifest, self.format)
-        self.workspace.forget_damage()
+        manifest = publish.with_dataset_files(self.workspace, self._manifest(), self.format)
+        publish.publish(self.workspace, manifest, self.format)
         built = sum(self.receipts[shard.fingerprint].parts for shard in to_build)
         total = sum(receipt.parts for receipt in manifest.receipts())
         return {**manifest.summary(), "shards_built": built, "shards_reused": total - built}
@@ -66,19 +66,17 @@ class Build:
         """These two options are in no fingerprint, since they touch only shards that have rejects."""
         if receipt.rejected and self.settings.on_error == "fail":
             return False
-        return TIMEOUT not in receipt.rejected or receipt.notes == self._timeout_note()
-
-    def _timeout_note(self) -> dict[str, Any]:
-        return {"sample_timeout": str(self.settings.sample_timeout)}
+        return TIMEOUT not in receipt.rejected or receipt.notes == self._timeout_note
 
     def progress(self, to_build: list[PlannedShard]) -> Bar:
         done = self.listed - sum(len(shard.records) for shard in to_build)
         return Bar(desc="Building", total=self.listed, initial=done, postfix=f"{self.rejected:,} rejected")
 
-    def keep(self, receipt: Receipt, path_of: Callable[[str], Path]) -> None:
+    def keep(self, receipt: Receipt, folder: Path) -> None:
+        """Stage a finished shard, whose files are in `folder`."""
         if TIMEOUT in receipt.rejected:
-            receipt = replace(receipt, notes=self._timeout_note())
-        self.workspace.stage(receipt, path_of)
+            receipt = replace(receipt, notes=self._timeout_note)
+        self.workspace.stage(receipt, folder)
         self._account(receipt)
         self._check_rejects()
 
@@ -92,23 +90,16 @@ class Build:
             raise ShardsmithError(too_many_rejects(self._list_rejects(), self.listed, limit))
 
     def _list_rejects(self) -> Path:
-        finished = [
-            self.receipts[shard.fingerprint] for shard in self.shards if shard.fingerprint in self.receipts
-        ]
-        return list_rejects_of_failure(self.workspace, finished)
+        finished = filter(None, (self.receipts.get(shard.fingerprint) for shard in self.shards))
+        return publish.list_rejects_of_failure(self.workspace, finished)
 
     def _manifest(self) -> Manifest:
+        pipeline = self.job.pipeline
         recipe = {**self.job.recipe, "options": {**self.job.recipe["options"], "limit": self.settings.limit}}
-        return Manifest(
-            self.settings.format,
-            # As it will read back, with lists for tuples, so that an unchanged manifest compares equal.
-            json.loads(json.dumps(self.job.pipeline.features.to_dict())),
-            self.job.pipeline.processor.padded_columns(),
-            recipe,
-            {
-                split: list(
-                    placed(split, (self.receipts[shard.fingerprint] for shard in shards), self.format)
-                )
-                for split, shards in self.plan.items()
-            },
-        )
+        # As they will read back, with lists for tuples, so that an unchanged manifest compares equal.
+        features = json.loads(json.dumps(pipeline.features.to_dict()))
+        splits = {
+            split: list(publish.placed(split, [self.receipts[one.fingerprint] for one in plan], self.format))
+            for split, plan in self.plan.items()
+        }
+        return Manifest(self.settings.format, features, pipeline.processor.padded_columns(), recipe, splits)

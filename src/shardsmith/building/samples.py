@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import product
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -18,13 +19,15 @@ from ..processor import Processor
 from ..record import Record, watching_reads
 from ..storage.columns import Sample, approximate_bytes, to_batch
 from ..storage.paths import using_storage_options
-from .statistics import Gatherer
 
 T = TypeVar("T")
+Note = Callable[[Record, Sample], Any]
+"""Is called for each sample, while `content_read` still knows its record's media."""
 
 MAX_BATCH_BYTES = 32 << 20
-# These say that the machine or the set-up is at fault, not the row.
+# These say that the machine or the set-up is the cause, not the row.
 _FAILURES = (ShardsmithError, OSError, MemoryError, ImportError)
+_thread_pools = cache(ThreadpoolController)
 
 
 @dataclass
@@ -32,6 +35,7 @@ class Batch:
     """What became of a run of records."""
 
     samples: list[Sample] = field(default_factory=list)
+    notes: list[Any] = field(default_factory=list)
     dropped: list[Dropped] = field(default_factory=list)
     bytes: int = 0
 
@@ -46,12 +50,12 @@ class Pipeline:
     storage_options: Mapping[str, Any] | None = None
     home_process: int = field(default_factory=os.getpid)
 
-    def batches(self, rows: Iterable[Record | Dropped], gatherer: Gatherer | None = None) -> Iterator[Batch]:
+    def batches(self, rows: Iterable[Record | Dropped], note: Note | None = None) -> Iterator[Batch]:
         # A forked worker hangs in a thread pool that its parent started, and threadpoolctl misses torch's.
         if os.getpid() != self.home_process and (torch := sys.modules.get("torch")):
             torch.set_num_threads(1)
         remaining = iter(rows)
-        while (batch := self._next_batch(remaining, gatherer)).samples or batch.dropped:
+        while (batch := self._next_batch(remaining, note)).samples or batch.dropped:
             yield batch
 
     def encode(self, encoder: Callable[[Sequence[Sample]], T], samples: Sequence[Sample]) -> T:
@@ -59,21 +63,17 @@ class Pipeline:
         try:
             return encoder(samples)
         except (pa.ArrowException, AttributeError, OverflowError, TypeError, ValueError):
-            for sample in samples:
-                for column in self.features:
-                    self._check_value(sample, column)
+            for sample, (column, feature) in product(samples, self.features.items()):
+                try:
+                    to_batch([sample], Features({column: feature}))
+                except Exception as error:
+                    raise ShardsmithError(
+                        f"The {column} of row {sample['key']} does not fit {feature}: {error}. "
+                        "Fix the builder or processor that declares it."
+                    ) from None
             raise
 
-    def _check_value(self, sample: Sample, column: str) -> None:
-        try:
-            to_batch([sample], Features({column: self.features[column]}))
-        except Exception as error:
-            raise ShardsmithError(
-                f"The {column} of row {sample['key']} does not fit {self.features[column]}: {error}. "
-                "Fix the builder or processor that declares it."
-            ) from None
-
-    def _next_batch(self, rows: Iterator[Record | Dropped], gatherer: Gatherer | None) -> Batch:
+    def _next_batch(self, rows: Iterator[Record | Dropped], note: Note | None) -> Batch:
         batch = Batch()
         # There is a process for each core already, and BLAS may round differently on more threads.
         with (
@@ -84,24 +84,17 @@ class Pipeline:
         ):
             for row in rows:
                 forget_reads()
-                outcome = self._process(row) if isinstance(row, Record) else row
-                if not isinstance(outcome, Dropped):
-                    assert isinstance(row, Record)
-                    sample, size = outcome
-                    batch.samples.append(sample)
-                    batch.bytes += size
-                    if gatherer:
-                        gatherer.note(row, sample)
-                elif self.stop_at_reject and isinstance(outcome, Reject):
-                    raise ShardsmithError(f"{outcome}. Fix the row, or leave it out with --on-error skip.")
-                else:
-                    batch.dropped.append(outcome)
+                dropped = self._process(row, batch, note) if isinstance(row, Record) else row
+                if self.stop_at_reject and isinstance(dropped, Reject):
+                    raise ShardsmithError(f"{dropped}. Fix the row, or leave it out with --on-error skip.")
+                if dropped is not None:
+                    batch.dropped.append(dropped)
                 if batch.bytes >= MAX_BATCH_BYTES:
                     break
         return batch
 
-    def _process(self, record: Record) -> tuple[Sample, int] | Dropped:
-        """The sample and its size, or why there is none."""
+    def _process(self, record: Record, batch: Batch, note: Note | None) -> Dropped | None:
+        """Add the record's sample to `batch`, or say why there is none."""
         try:
             sample = {**self.processor.process(record), "key": record.key}
             self.processor.limits.check("max_record_bytes", size := approximate_bytes(sample), "the sample")
@@ -119,9 +112,8 @@ class Pipeline:
                 f"{record.source}: the sample has the columns {sorted(sample)}, but {sorted(self.features)} "
                 "are declared. Fix the builder's columns() or the processor's features()."
             )
-        return sample, size
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
+        batch.samples.append(sample)
+        batch.bytes += size
+        if note:
+            batch.notes.append(note(record, sample))
+        return None

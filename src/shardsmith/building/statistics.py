@@ -11,7 +11,7 @@ from ..dataset.statistics import CLASS_PREFIX, CLASS_TYPE, HASH_FIELDS, MEASURE_
 from ..media.images import image_size
 from ..record import Media, Record, content_read
 from ..storage.columns import LIST_FEATURES, Sample
-from .identity import Identifier, Identity
+from .identity import Identifier
 
 # Blocks can be a few rows each, and a reader pays for every batch.
 _ROWS_IN_A_BATCH = 1 << 15
@@ -24,25 +24,31 @@ _CLASS_COLUMNS = ("label", "cls", "language")
 
 
 class Gatherer:
-    """Is told of each sample as it is made, and gives the statistics of a block of them."""
+    """Takes a note of each sample as it is made, and turns the notes of a block into its statistics."""
 
     def __init__(self, features: Features, builder_columns: Mapping[str, Any]) -> None:
-        self._measures, self._classes = measures_of(features), classes_of(features)
-        self._stored_images = image_columns(features)
-        self._source_images = [] if self._stored_images else image_columns(builder_columns)
         self._identifier = Identifier()
-        self._identities: list[Identity] = []
-        self._sizes: list[list[tuple[int, int]]] = []
+        self._stored_images = _image_columns(features)
+        self._source_images = [] if self._stored_images else _image_columns(builder_columns)
+        self._classes = {name: found for name, kind in features.items() if (found := _classes(name, kind))}
+        self._measures: dict[str, tuple[str, Measure]] = {}
+        """By name, each with the first column that allows it."""
+        for column, feature in features.items():
+            for name, measure in _measures(column, feature):
+                self._measures.setdefault(name, (column, measure))
+        if "noun_id" in features:
+            # There the text is only the class's name.
+            self._measures.pop("characters", None)
 
-    def note(self, record: Record, sample: Sample) -> None:
-        self._identities.append(self._identifier.identify(record))
+    def note(self, record: Record, sample: Sample) -> tuple[Any, list[tuple[int, int]]]:
+        """Its hashes, and the sizes of its images."""
         values = [sample[column] for column in self._stored_images]
         values += [record.fields.get(column) for column in self._source_images]
-        self._sizes.append([size for value in values for size in _image_sizes(value)])
+        return self._identifier.identify(record), [size for value in values for size in _image_sizes(value)]
 
-    def take(self, samples: Sequence[Sample]) -> pa.RecordBatch:
-        """The statistics of the samples noted since the last call, which must fit their features."""
-        identities, sizes, self._identities, self._sizes = self._identities, self._sizes, [], []
+    def statistics(self, samples: Sequence[Sample], notes: Sequence[Any]) -> pa.RecordBatch:
+        """The samples must fit their features."""
+        identities, sizes = zip(*notes, strict=True)
         hashes = zip(HASH_FIELDS, zip(*identities, strict=True), strict=True)
         columns = {field.name: pa.array(values, field.type) for field, values in hashes}
         for name, (column, measure) in self._measures.items():
@@ -100,18 +106,6 @@ def _image_sizes(value: Any) -> list[tuple[int, int]]:
     return [size] if size else []
 
 
-def measures_of(features: Features) -> dict[str, tuple[str, Measure]]:
-    """Each measure that these columns allow, by name, with the column that it is taken from."""
-    found: dict[str, tuple[str, Measure]] = {}
-    for column, feature in features.items():
-        for name, measure in _measures(column, feature):
-            found.setdefault(name, (column, measure))
-    if "noun_id" in features:
-        # There the text is only the class's name.
-        found.pop("characters", None)
-    return found
-
-
 def _measures(column: str, feature: Any) -> Iterator[tuple[str, Measure]]:
     item = feature.feature if isinstance(feature, LIST_FEATURES) else None
     match column:
@@ -135,17 +129,14 @@ def _measures(column: str, feature: Any) -> Iterator[tuple[str, Measure]]:
             yield "array_rows", lambda array: [len(array)]
 
 
-def classes_of(features: Features) -> dict[str, Measure]:
-    """The columns whose values are counted, each with a function that gives a row's classes as text."""
-    found: dict[str, Measure] = {}
-    for column, feature in features.items():
-        if isinstance(feature, ClassLabel):
-            found[column] = partial(_class_numbers, feature)
-        elif isinstance(feature, LIST_FEATURES) and isinstance(feature.feature, ClassLabel):
-            found[column] = partial(_class_numbers, feature.feature)
-        elif column in _CLASS_COLUMNS and _holds(feature, ("int", "uint", "bool", *_TEXT)):
-            found[column] = lambda value: [str(value)[:200]]
-    return found
+def _classes(column: str, feature: Any) -> Measure | None:
+    """If this column's values are counted, what gives a row's classes as text."""
+    label = feature.feature if isinstance(feature, LIST_FEATURES) else feature
+    if isinstance(label, ClassLabel):
+        return partial(_class_numbers, label)
+    if column in _CLASS_COLUMNS and _holds(feature, ("int", "uint", "bool", *_TEXT)):
+        return lambda value: [str(value)[:200]]
+    return None
 
 
 def _class_numbers(feature: ClassLabel, value: Any) -> list[str]:
@@ -153,7 +144,7 @@ def _class_numbers(feature: ClassLabel, value: Any) -> list[str]:
     return [str(feature.str2int(label) if isinstance(label, str) else label) for label in labels]
 
 
-def image_columns(features: Mapping[str, Any]) -> list[str]:
+def _image_columns(features: Mapping[str, Any]) -> list[str]:
     """The columns that hold images or a video's frames. A mask would count its image's size twice."""
     return [column for column, feature in features.items() if _holds_images(feature) and column != "mask"]
 
@@ -161,9 +152,9 @@ def image_columns(features: Mapping[str, Any]) -> list[str]:
 def _holds_images(feature: Any) -> bool:
     if isinstance(feature, dict):
         return isinstance(frames := feature.get("frames"), LIST_FEATURES) and _holds_images(frames)
-    return (
-        _holds_images(feature.feature) if isinstance(feature, LIST_FEATURES) else isinstance(feature, Image)
-    )
+    if isinstance(feature, LIST_FEATURES):
+        return _holds_images(feature.feature)
+    return isinstance(feature, Image)
 
 
 def _holds(feature: Any, kinds: tuple[str, ...]) -> bool:

@@ -6,7 +6,7 @@ gives. That manifest is `manifest.json`, or `unpublished.json` while files are b
 
 import json
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -24,7 +24,6 @@ from ..errors import ShardsmithError, logger
 from ..formats.receipts import STATE_FOLDER, Receipt, StoredFile
 from ..storage.files import (
     atomic_file,
-    delete,
     delete_folder,
     make_folder,
     move,
@@ -35,8 +34,7 @@ from ..storage.files import (
 from ..storage.locks import locked
 from ..storage.paths import is_remote
 
-SET_ASIDE = "_set_aside"
-_SCRATCH, _LOCK = "scratch", "lock"
+_SCRATCH, _LOCK, _RECEIPT = "scratch", "lock", "receipt"
 _HARMLESS = {".DS_Store", ".git", ".gitattributes", ".gitkeep", "Thumbs.db", "lost+found"}
 
 
@@ -52,37 +50,23 @@ class Workspace:
         self.staging = self.state / "staged"
         self.manifest_path = out / MANIFEST_PATH
         self.unpublished_path = self.state / "unpublished.json"
-        self._record_path = next(
-            (path for path in (self.manifest_path, self.unpublished_path) if path.is_file()), None
-        )
+        self._record_path = self.manifest_path if self.manifest_path.is_file() else self.unpublished_path
         self._staged_names = names_in(self.staging)
-        self.on_record = self._load_record()
+        self.on_record = self._load_record() if self._record_path.is_file() else None
+        self.recorded = {one.fingerprint: one for one in self.on_record.receipts()} if self.on_record else {}
         self.was_published = bool(self.on_record or names_in(self.state / "index"))
-        self._damaged = self._noted_damage()
-        self._recorded = {receipt.fingerprint: receipt for receipt in self.recorded_receipts()}
+        self.damaged: set[str] = set()
+        """The fingerprints that `verify` noted."""
+        with suppress(FileNotFoundError, TypeError, ValueError):
+            self.damaged = set(json.loads((self.state / DAMAGED).read_bytes()))
 
     def _load_record(self) -> Manifest | None:
-        if not self._record_path:
-            return None
         try:
             return Manifest.load(self._record_path)
         except DamagedManifest:
             logger.warning("%s is damaged, so all is built anew.", self._record_path)
             move(self._record_path, self.state / "damaged-manifest.json")
             return None
-
-    def _noted_damage(self) -> set[str]:
-        try:
-            return set(json.loads((self.state / DAMAGED).read_bytes()))
-        except (FileNotFoundError, TypeError, ValueError):
-            return set()
-
-    def forget_damage(self) -> None:
-        if self._damaged:
-            delete(self.state / DAMAGED)
-
-    def recorded_receipts(self) -> Iterator[Receipt]:
-        return self.on_record.receipts() if self.on_record else iter(())
 
     def staged_path(self, fingerprint: str, role: str) -> Path:
         return self.staging / f"{fingerprint}.{role}"
@@ -94,29 +78,22 @@ class Workspace:
         move(path, staged := self.staged_path(fingerprint, role))
         self._staged_names.add(staged.name)
 
-    def scratch_path(self, role: str) -> Path:
-        return self.scratch / f"shard.{role}"
-
-    def stage(self, receipt: Receipt, path_of: Callable[[str], Path]) -> None:
-        """Keep the shard whose files are at `path_of(role)`. The receipt comes last, and is the commit."""
-        for role in receipt.files:
-            self.stage_file(path_of(role), receipt.fingerprint, role)
-        self.write(self._receipt_path(receipt.fingerprint), json.dumps(asdict(receipt)))
+    def stage(self, receipt: Receipt, folder: Path) -> None:
+        """Keep the shard whose files are in `folder`. The receipt comes last, and is the commit."""
+        for role, file in receipt.files.items():
+            self.stage_file(folder / file.path, receipt.fingerprint, role)
+        self.write(self.staged_path(receipt.fingerprint, _RECEIPT), json.dumps(asdict(receipt)))
 
     def finished(self, fingerprint: str, *, published_too: bool) -> Receipt | None:
         """The receipt of this shard, if an earlier run finished it and its files are intact."""
         candidates = []
-        if (path := self._receipt_path(fingerprint)).name in self._staged_names:
+        if self.is_staged(fingerprint, _RECEIPT):
+            path = self.staged_path(fingerprint, _RECEIPT)
             with suppress(KeyError, TypeError, ValueError):
                 candidates.append((Receipt.from_dict(json.loads(path.read_bytes())), path))
         reusable = published_too or self._record_path != self.manifest_path
-        if (
-            self._record_path
-            and reusable
-            and fingerprint in self._recorded
-            and fingerprint not in self._damaged
-        ):
-            candidates.append((self._recorded[fingerprint], self._record_path))
+        if reusable and fingerprint in self.recorded and fingerprint not in self.damaged:
+            candidates.append((self.recorded[fingerprint], self._record_path))
         for receipt, record in candidates:
             if all(_intact(self.locate(receipt, role), file, record) for role, file in receipt.files.items()):
                 return receipt
@@ -124,7 +101,7 @@ class Workspace:
 
     def locate(self, receipt: Receipt, role: str) -> Path:
         staged = self.staged_path(receipt.fingerprint, role)
-        recorded = self._recorded.get(receipt.fingerprint)
+        recorded = self.recorded.get(receipt.fingerprint)
         if staged.name in self._staged_names or not recorded or role not in recorded.files:
             return staged
         return self.out / recorded.files[role].path
@@ -132,9 +109,6 @@ class Workspace:
     def write(self, path: Path, content: str | Iterable[bytes]) -> None:
         with atomic_file(path, self.scratch / "draft") as file:
             file.writelines([content.encode()] if isinstance(content, str) else content)
-
-    def _receipt_path(self, fingerprint: str) -> Path:
-        return self.staged_path(fingerprint, "receipt")
 
 
 def _intact(path: Path, file: StoredFile, record: Path) -> bool:
@@ -161,7 +135,7 @@ def open_workspace(out: Path, own_prefix: str, *, beside_other_files: bool) -> I
         if is_new:
             cleanup.callback(remove_if_empty, out)
         cleanup.enter_context(locked(state / _LOCK, out))
-        cleanup.callback(_leave_no_trace_of_a_false_start, out)
+        cleanup.callback(_remove_unused_state, out)
         delete_folder(scratch := state / _SCRATCH)
         make_folder(scratch)
         cleanup.callback(delete_folder, scratch)
@@ -170,7 +144,7 @@ def open_workspace(out: Path, own_prefix: str, *, beside_other_files: bool) -> I
         yield Workspace(out, scratch, own_prefix)
 
 
-def _leave_no_trace_of_a_false_start(out: Path) -> None:
+def _remove_unused_state(out: Path) -> None:
     # This also runs after the storage has failed, and must not hide that error.
     with suppress(OSError):
         if names_in(out / STATE_FOLDER) <= {_LOCK} and not names_in(out) & {CARD, f"_{CARD}"}:

@@ -11,68 +11,38 @@ import shutil
 import sys
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ..building.handover import encoded_by_workers
-from ..building.listing import Listing
-from ..building.plan import PlannedShard, plan_blocks
+from ..building.plan import PlannedShard
 from ..building.run import Build
-from ..building.samples import Pipeline
-from ..building.shards import encode_blocks, write_shard
+from ..building.shards import ShardBuilder
 from ..errors import ShardsmithError, UsageError
-from ..formats.base import Format
 from ..formats.receipts import Receipt
+from ..storage.files import move
 from ..storage.paths import for_each, is_remote, open_stream
 from ..workers import scripts
-from ..workers.pool import keep_freed_memory
 
 _POLL_SECONDS = 0.1
 
 
-@dataclass(frozen=True)
-class _Work:
-    """What all tasks share. `folder` is where the driver and the executors leave files for each other."""
-
-    pipeline: Pipeline
-    format: Format
-    folder: Path
-    timeout: float | None
-
-    def build(self, number: int) -> Receipt:
-        task = self.folder / f"task-{number}"
-        if not task.exists():
-            raise ShardsmithError(
-                f"An executor cannot see {self.folder}. OUT and SOURCE must be on storage that all share."
-            )
-        attempt = uuid.uuid4().hex
-        with tempfile.TemporaryDirectory(dir=None if is_remote(self.folder) else self.folder) as scratch:
-            shard = _take_task(task, Path(scratch))
-            encode = partial(encode_blocks, self.pipeline, self.format)
-            tasks = plan_blocks(shard.records, self.pipeline.features)
-            # In a process of its own, or a decoder's crash would fail every attempt, and then the job.
-            with encoded_by_workers(encode, tasks, 1, Path(scratch), self.timeout) as blocks:
-                written = write_shard(shard, blocks, self.format, Path(scratch))
-            return written.seal(lambda role: self.folder / f"{attempt}.{role}")
-
-
 def build_on_spark(build: Build, shards: list[PlannedShard]) -> None:
-    from pyspark import cloudpickle
+    from pyspark import accumulators, cloudpickle
 
     settings, folder = build.settings, build.workspace.shared_scratch
     rows = {shard.fingerprint: len(shard.records) for shard in shards}
-    _hand_out(shards, folder)
+    # Tasks are files, so that the driver's JVM holds a number for each shard, and no record.
+    for_each(folder, lambda at: _write_task(shards[at], folder / f"task-{at}"), range(len(shards)))
     with spark_context(settings.master, settings.num_proc) as context, ThreadPoolExecutor(1) as submitter:
-        shared = _Work(build.job.pipeline, build.format, folder, settings.sample_timeout)
-        work = context.broadcast((scripts.loaded_sources(), cloudpickle.dumps(shared)))
+        work = context.broadcast((scripts.loaded_sources(), cloudpickle.dumps((build.shard_builder, folder))))
         # An accumulator reaches the driver when each task ends; a result only when all have.
-        outcomes = context.accumulator([], _Lists())
+        outcomes = context.accumulator([], accumulators.AddingAccumulatorParam([]))
         group = f"shardsmith-{uuid.uuid4().hex}"
 
         def submit() -> None:
@@ -82,11 +52,8 @@ def build_on_spark(build: Build, shards: list[PlannedShard]) -> None:
         job = submitter.submit(submit)
         try:
             with build.progress(shards) as bar:
-                for receipt in _as_they_finish(job, lambda: outcomes.value):
-                    build.keep(
-                        receipt,
-                        {role: folder / file.path for role, file in receipt.files.items()}.__getitem__,
-                    )
+                for receipt in _as_they_finish(job, outcomes):
+                    build.keep(receipt, folder)
                     bar.show_rejects(build.rejected)
                     bar.update(rows[receipt.fingerprint])
         finally:
@@ -97,27 +64,15 @@ def build_on_spark(build: Build, shards: list[PlannedShard]) -> None:
             work.destroy()
 
 
-def _hand_out(shards: Sequence[PlannedShard], folder: Path) -> None:
-    """Tasks are files, so that the driver's JVM holds a number for each shard, and no record."""
-
-    def write_task(number: int) -> None:
-        with (folder / f"task-{number}").open("wb") as task:
-            pickle.dump(shard := shards[number], task)
-            # On a shared disk the listing is in reach as it is.
-            if is_remote(folder):
-                task.writelines(_pickled_records(shard.records))
-
-    for_each(folder, write_task, range(len(shards)))
+def _write_task(shard: PlannedShard, path: Path) -> None:
+    with path.open("wb") as task:
+        pickle.dump(shard, task)
+        # On a shared disk the listing is in reach as it is.
+        if is_remote(path):
+            task.writelines(map(pickle.dumps, shard.records.spooled_rows()))
 
 
-def _pickled_records(records: Listing) -> Iterator[bytes]:
-    with open(records.spool, "rb") as spool:
-        for offset in records.entries["offset"]:
-            spool.seek(offset)
-            yield pickle.dumps(pickle.load(spool), pickle.HIGHEST_PROTOCOL)
-
-
-def _take_task(path: Path, scratch: Path) -> PlannedShard:
+def _read_task(path: Path, scratch: Path) -> PlannedShard:
     with open_stream(path) as task:
         shard: PlannedShard = pickle.load(task)
         if not is_remote(path):
@@ -130,29 +85,42 @@ def _take_task(path: Path, scratch: Path) -> PlannedShard:
     return replace(shard, records=replace(shard.records, spool=scratch / "records", entries=entries))
 
 
-@lru_cache(1)
-def _unpickled(pickled: bytes) -> _Work:
-    """An executor's Python serves task after task, and a tokenizer takes a tenth of a second to load."""
-    keep_freed_memory()
-    work: _Work = pickle.loads(pickled)
-    return work
+# An executor's Python serves task after task, and a tokenizer takes a tenth of a second to load.
+_unpickle_once = lru_cache(1)(pickle.loads)
 
 
 def _run_task(work: Any, outcomes: Any, number: int) -> None:
     sources, pickled = work.value
     scripts.provide(sources)
     try:
-        outcomes.add([_unpickled(pickled).build(number)])
+        builder, folder = _unpickle_once(pickled)
+        outcomes.add([_build_shard(builder, folder, number)])
     except ShardsmithError as error:
         # Another attempt would end the same way. Any other error is left for Spark to retry.
         outcomes.add([" ".join([str(error), *getattr(error, "__notes__", [])])])
 
 
-def _as_they_finish(job: Any, outcomes: Callable[[], list[Receipt | str]]) -> Iterator[Receipt]:
+def _build_shard(builder: ShardBuilder, folder: Path, number: int) -> Receipt:
+    """`folder` is where the driver and the executors leave files for each other."""
+    if not (task := folder / f"task-{number}").exists():
+        raise ShardsmithError(
+            f"An executor cannot see {folder}. OUT and SOURCE must be on storage that all share."
+        )
+    with tempfile.TemporaryDirectory(dir=None if is_remote(folder) else folder) as scratch:
+        # In a worker process, or a decoder's crash would fail every attempt, and then the job.
+        (written,) = builder.build([_read_task(task, Path(scratch))], 1, Path(scratch))
+        receipt = written.seal()
+        for file in receipt.files.values():
+            move(Path(scratch, file.path), folder / file.path)
+        return receipt
+
+
+def _as_they_finish(job: Future[None], outcomes: Any) -> Iterator[Receipt]:
+    """Each shard's first receipt. `outcomes` accumulates receipts and error messages."""
     taken, seen, is_over = 0, set(), False
     while not is_over:
         is_over = bool(wait([job], _POLL_SECONDS).done)
-        for outcome in outcomes()[taken:]:
+        for outcome in outcomes.value[taken:]:
             taken += 1
             if isinstance(outcome, str):
                 raise ShardsmithError(outcome)
@@ -168,25 +136,13 @@ def _as_they_finish(job: Any, outcomes: Callable[[], list[Receipt | str]]) -> It
         ) from error
 
 
-class _Lists:
-    """Spark's AccumulatorParam for a list."""
-
-    def zero(self, value: list[Any]) -> list[Any]:
-        return []
-
-    def addInPlace(self, total: list[Any], more: list[Any]) -> list[Any]:
-        total.extend(more)
-        return total
-
-
 def check_spark_is_installed() -> None:
     if not find_spec("pyspark"):
         raise ShardsmithError("--engine spark needs pyspark. Install it with: pip install pyspark")
     home = os.environ.get("JAVA_HOME")
+    java = shutil.which("java", path=home and os.path.join(home, "bin"))
     # Under spark-submit, Java is running already.
-    if "PYSPARK_GATEWAY_PORT" not in os.environ and not shutil.which(
-        "java", path=home and os.path.join(home, "bin")
-    ):
+    if not java and "PYSPARK_GATEWAY_PORT" not in os.environ:
         raise ShardsmithError(
             "--engine spark needs Java 17 or later. Install it (on Debian: apt install default-jre), "
             "and put it on PATH or set JAVA_HOME."

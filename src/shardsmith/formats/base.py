@@ -5,7 +5,8 @@ work on a single shard, and its bytes do not depend on how many there are.
 """
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
@@ -15,27 +16,16 @@ import pyarrow as pa
 from datasets import Features
 
 from ..storage.columns import Sample
+from ..storage.files import HashedFile
 from .receipts import Receipt
 
-
-class Sink(Protocol):
-    """A file that is written from start to end, but for a head that may come last."""
-
-    def write(self, content: bytes, /) -> object: ...
-    def tell(self) -> int: ...
-
-    def reserve_head(self, size: int, guess: bytes | None = None, /) -> None:
-        """Start with a gap, for a header that counts what follows. A right `guess` saves a second pass."""
-
-    def fill_head(self, content: bytes, /) -> None:
-        """Fill that gap, after the last `write`."""
-
-
-Create = Callable[[str], Sink]
+Create = Callable[[str], HashedFile]
 """Opens a new shard's file of that role."""
 Locate = Callable[[Receipt, str], Path]
 """Where a finished shard's file of that role lies, before it is published."""
 ShardsBySplit = Mapping[str, Sequence[Receipt]]
+Spans = Iterator[tuple[int, int]]
+"""The offset and size of each block in a shard's data file."""
 
 
 @dataclass(frozen=True)
@@ -48,29 +38,22 @@ class Block:
     size: int
 
 
-class ShardWriter(Protocol):
-    def append(self, encoded: Any) -> tuple[int, int]:
-        """Write what `Format.encode` returned, and give its offset and size in the data file."""
-
-    def finish(self) -> None: ...
-
-
 class ShardReader(Protocol):
     def read_block(self, block: Block) -> pa.RecordBatch: ...
 
 
 class Format(abc.ABC):
     extension: ClassVar[str]
-    compresses: ClassVar[bool]
+    compresses: ClassVar[bool] = False
+    size_factor: ClassVar[int] = 1
+    row_overhead: ClassVar[int] = 0
+    """The plan expects a row to take its estimated size times `size_factor`, and this many bytes more."""
     shard_samples: ClassVar[int | None] = None
     """Rows in a shard, if the format's readers expect a number and the user names no size."""
-    max_shard_bytes: ClassVar[int | None] = None
+    max_shard_bytes: ClassVar[float] = math.inf
     """A size that the plan keeps shards under, however many rows are asked for."""
     processor_defaults: ClassVar[Mapping[str, Any]] = {}
-    """Values for options of the processor that suit the format, where the user gives none.
-
-    A name that the processor lacks is passed over.
-    """
+    """Defaults that suit the format, for those of the processor's attributes that exist."""
     own_prefix: ClassVar[str] = ""
     """Goes before the names of the card and the reject list, where readers take every file for a shard."""
     card_text: ClassVar[str] = ""
@@ -82,14 +65,9 @@ class Format(abc.ABC):
         """Raises ShardsmithError if the format cannot hold these features. `recipe` is the manifest's."""
         self.features = features
 
-    @classmethod
-    def stored_bytes(cls, estimates: np.ndarray) -> np.ndarray:
-        """About how large rows of these estimated sizes are in a shard."""
-        return estimates
-
     def shard_path(self, split: str, number: int, role: str) -> str:
         """Where a shard's file lies within the dataset."""
-        return f"data/{split}/{split}-{number:05d}{self.extension}"
+        return self.shard_glob(split).replace("*", f"{number:05d}")
 
     def shard_glob(self, split: str) -> str:
         """The data files of a split, for the card."""
@@ -113,8 +91,11 @@ class Format(abc.ABC):
         """One block, as anything that pickles. It runs in a worker, so the costly part belongs here."""
 
     @abc.abstractmethod
-    def writer(self, create: Create, estimates: np.ndarray) -> ShardWriter:
-        """Start a shard, whose rows are about as large as `estimates` say."""
+    def write(self, blocks: Iterable[Any], create: Create, estimates: np.ndarray) -> Spans:
+        """Write a shard of what `encode` returned, and yield each block's span before taking the next.
+
+        Its rows are about as large as `estimates` say.
+        """
 
     @abc.abstractmethod
     def reader(self, files: Mapping[str, pa.NativeFile]) -> ShardReader:

@@ -55,7 +55,7 @@ class Tar:
     file: StoredFile
     offsets: Path
     members: Path
-    """Its shard's `members_line`s, of which it holds `count` from `first` on."""
+    """Its shard's list of members, a line for each sample. It holds `count` from `first` on."""
     first: int
     count: int
 

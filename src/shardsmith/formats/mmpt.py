@@ -8,8 +8,7 @@ import math
 import os
 import pickle
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from io import BytesIO
 from itertools import accumulate
 from pathlib import Path
@@ -18,13 +17,13 @@ from urllib.parse import unquote_to_bytes
 
 import numpy as np
 import pyarrow as pa
-from datasets import Features
+from datasets import Array2D, Features
 
 from ..corpus.splits import VALIDATION_NAMES
 from ..errors import ShardsmithError
 from ..storage.columns import ARRAY_FEATURES, Sample, array_column, as_array, to_batch
 from ..storage.paths import open_random_access
-from .base import Block, Create, Format, Locate, ShardsBySplit
+from .base import Block, Create, Format, Locate, ShardsBySplit, Spans
 from .receipts import DATA, STATE_FOLDER
 
 _CAPTION_COLUMNS = {"start", "end", "token_ids"}
@@ -32,36 +31,17 @@ _CAPTION_TOKENS = 32
 _OTHER_COLUMNS = "columns"
 # MMPT runs on Python 3.7 too.
 _PICKLE_PROTOCOL = 4
-# The tensors of a shard. That of the features goes by the shard's name alone.
+# A shard's tensors: each joins the rows' items on their first axis. The features' one has no name of its own.
 FEATURES, TIMES, TOKENS = "", "startends", "caps_ids"
 META = "_meta.pkl"
 NO_TOKEN = -1
 
-
-@dataclass(frozen=True)
-class _Tensor:
-    """Items of any length, joined on their first axis."""
-
-    dtype: np.dtype
-    row_shape: tuple[int, ...]
-
-    def header(self, rows: int) -> bytes:
-        """As `np.save` writes it, which leaves room for any number of rows: its length never changes."""
-        fields = {"descr": self.dtype.str, "fortran_order": False, "shape": (rows, *self.row_shape)}
-        np.lib.format.write_array_header_1_0(file := BytesIO(), fields)
-        return file.getvalue()
-
-
-@dataclass(frozen=True)
-class _EncodedBlock:
-    items: dict[str, list[np.ndarray]]
-    """By tensor. They are not joined, which would copy them."""
-    other_columns: pa.Buffer
+_Encoded = tuple[dict[str, list[np.ndarray]], pa.Buffer]
+"""A block's items by tensor, which are not joined since that would copy them, and its other columns."""
 
 
 class MmptFormat(Format):
     extension = ".npy"
-    compresses = False
     shard_samples = 4096
     opens_in_datasets = False
     card_text = (
@@ -71,18 +51,17 @@ class MmptFormat(Format):
 
     def __init__(self, features: Features, recipe: Mapping[str, Any]) -> None:
         super().__init__(features, recipe)
-        array = features.get("features")
-        if not isinstance(array, ARRAY_FEATURES):
+        if not isinstance(features.get("features"), ARRAY_FEATURES):
             raise ShardsmithError(
                 "The mmpt format needs a column of arrays called features, as the builder video_features "
                 "gives. Pass another --format."
             )
         self._others = Features({name: feature for name, feature in features.items() if name != "features"})
-        self._tensors = {FEATURES: _Tensor(np.dtype(array.dtype), tuple(array.shape[1:]))}
+        self._tensors = {FEATURES: features["features"]}
         self._caption_prefix = _caption_prefix(recipe["options"])
         if features.keys() >= _CAPTION_COLUMNS:
-            self._tensors[TIMES] = _Tensor(np.dtype(np.float32), (2,))
-            self._tensors[TOKENS] = _Tensor(np.dtype(np.int32), (_CAPTION_TOKENS,))
+            self._tensors[TIMES] = Array2D((None, 2), "float32")
+            self._tensors[TOKENS] = Array2D((None, _CAPTION_TOKENS), "int32")
         elif recipe["options"].get("captions"):
             raise ShardsmithError(
                 "MMPT's captions are token ids. Pass --tokenizer, such as google-bert/bert-base-uncased."
@@ -93,16 +72,16 @@ class MmptFormat(Format):
             return f"{STATE_FOLDER}/columns/{split}-{number:05d}.arrow"
         tensor, _, part = role.rpartition("_")
         prefix = "" if tensor == FEATURES else self._caption_prefix
-        return f"data/{prefix}{tensor_file(mmpt_split(split), number, tensor, part)}"
+        return f"data/{prefix}{tensor_file(_mmpt_split(split), number, tensor, part)}"
 
     def shard_glob(self, split: str) -> str:
-        return f"data/{mmpt_split(split)}_[0-9]*_data.npy"
+        return f"data/{_mmpt_split(split)}_[0-9]*_data.npy"
 
     def write_dataset_files(self, splits: ShardsBySplit, locate: Locate, folder: Path) -> None:
         (data := folder / "data").mkdir()
         for split, receipts in splits.items():
             shards = [_video_ids(locate(receipt, _OTHER_COLUMNS)) for receipt in receipts if receipt.rows]
-            name = mmpt_split(split)
+            name = _mmpt_split(split)
             if (meta := data / f"{name}{META}").exists():
                 raise ShardsmithError(f"MMPT calls two of the splits {name}. Give {split} another name.")
             meta.write_bytes(pickle.dumps(dict(enumerate(shards)), _PICKLE_PROTOCOL))
@@ -110,26 +89,52 @@ class MmptFormat(Format):
             lines = "".join(f"{video}\n" for videos in shards for video in videos)
             (data / f"{name}_ids.txt").write_bytes(lines.encode(errors="surrogateescape"))
 
-    def encode(self, samples: Sequence[Sample]) -> _EncodedBlock:
+    def encode(self, samples: Sequence[Sample]) -> _Encoded:
         for sample in samples:
-            # An id that its key does not tell should stop the build now, not at its end.
+            # A key that does not give back its id should stop the build now, not at its end.
             video_id(sample["key"])
         items = {FEATURES: [as_array(sample["features"], self.features["features"]) for sample in samples]}
         if TOKENS in self._tensors:
             items[TIMES] = list(map(_times, samples))
             items[TOKENS] = list(map(_padded_tokens, samples))
-        return _EncodedBlock(items, to_batch(samples, self._others).serialize())
+        return items, to_batch(samples, self._others).serialize()
 
-    def writer(self, create: Create, estimates: np.ndarray) -> "_Writer":
-        tensor, guess = self._tensors[FEATURES], None
-        row_bytes = tensor.dtype.itemsize * math.prod(tensor.row_shape)
-        if len(self._others) == 1 and row_bytes > len(tensor.header(0)):
-            # An estimate is then the size of a .npy file, whose header is less than a row.
-            guess = tensor.header(int((estimates // row_bytes).sum()))
-        return _Writer(create, self._tensors, self._others.arrow_schema, guess)
+    def write(self, blocks: Iterable[_Encoded], create: Create, estimates: np.ndarray) -> Spans:
+        data = {name: create(_role(name, DATA)) for name in self._tensors}
+        starts = {name: [0] for name in self._tensors}
+        for name, tensor in self._tensors.items():
+            data[name].reserve_head(len(_npy_header(tensor, 0)), self._guess_header(tensor, estimates))
+        others = create(_OTHER_COLUMNS)
+        others.write(self._others.arrow_schema.serialize())
+        for tensors, other_columns in blocks:
+            offset = data[FEATURES].tell()
+            for name, items in tensors.items():
+                for item in items:
+                    data[name].write(pa.py_buffer(item.reshape(-1).view(np.uint8)))
+                    starts[name].append(starts[name][-1] + len(item))
+            others.write(other_columns)
+            yield offset, data[FEATURES].tell() - offset
+        for name, tensor in self._tensors.items():
+            data[name].fill_head(_npy_header(tensor, starts[name][-1]))
+            np.save(create(_role(name, "starts")), np.array(starts[name], np.int64))
+
+    def _guess_header(self, tensor: Any, estimates: np.ndarray) -> bytes | None:
+        """A right guess saves reading the file back for its hash."""
+        row_bytes = np.dtype(tensor.dtype).itemsize * math.prod(tensor.shape[1:])
+        if len(self._others) > 1 or row_bytes <= len(_npy_header(tensor, 0)):
+            return None
+        # With no other column than the key, an estimate is the size of a .npy file: its rows and a header.
+        return _npy_header(tensor, int((estimates // row_bytes).sum()))
 
     def reader(self, files: Mapping[str, pa.NativeFile]) -> "_Reader":
-        return _Reader(files, self._tensors[FEATURES], self.features.arrow_schema)
+        return _Reader(files, self.features)
+
+
+def _npy_header(tensor: Any, rows: int) -> bytes:
+    """As `np.save` writes it, which leaves room for any number of rows: its length never changes."""
+    fields = {"descr": np.dtype(tensor.dtype).str, "fortran_order": False, "shape": (rows, *tensor.shape[1:])}
+    np.lib.format.write_array_header_1_0(file := BytesIO(), fields)
+    return file.getvalue()
 
 
 def _caption_prefix(options: Mapping[str, Any]) -> str:
@@ -160,37 +165,9 @@ def _role(tensor: str, part: str) -> str:
     return f"{tensor}_{part}" if tensor else part
 
 
-class _Writer:
-    def __init__(
-        self, create: Create, tensors: dict[str, _Tensor], others: pa.Schema, head: bytes | None
-    ) -> None:
-        self._create, self._tensors = create, tensors
-        self._data = {name: create(_role(name, DATA)) for name in tensors}
-        self._lengths: dict[str, list[int]] = {name: [] for name in tensors}
-        for name, tensor in tensors.items():
-            self._data[name].reserve_head(len(tensor.header(0)), head if name == FEATURES else None)
-        self._others = create(_OTHER_COLUMNS)
-        self._others.write(others.serialize())
-
-    def append(self, encoded: _EncodedBlock) -> tuple[int, int]:
-        offset = self._data[FEATURES].tell()
-        for name, items in encoded.items.items():
-            self._lengths[name] += map(len, items)
-            for item in items:
-                self._data[name].write(pa.py_buffer(item.reshape(-1).view(np.uint8)))
-        self._others.write(encoded.other_columns)
-        return offset, self._data[FEATURES].tell() - offset
-
-    def finish(self) -> None:
-        for name, lengths in self._lengths.items():
-            self._data[name].fill_head(self._tensors[name].header(sum(lengths)))
-            np.save(file := BytesIO(), np.cumsum([0, *lengths], dtype=np.int64))
-            self._create(_role(name, "starts")).write(file.getvalue())
-
-
 class _Reader:
-    def __init__(self, files: Mapping[str, pa.NativeFile], tensor: _Tensor, schema: pa.Schema) -> None:
-        self._data, self._tensor, self._schema = files[DATA], tensor, schema
+    def __init__(self, files: Mapping[str, pa.NativeFile], features: Features) -> None:
+        self._data, self._tensor, self._schema = files[DATA], features["features"], features.arrow_schema
         self._starts = np.load(BytesIO(files["starts"].read()))
         self._others = list(pa.ipc.open_stream(files[_OTHER_COLUMNS]))
         self._first_items = [0, *accumulate(map(len, self._others))]
@@ -199,17 +176,15 @@ class _Reader:
         first = self._first_items[block.number]
         starts = self._starts[first : first + block.rows + 1] - self._starts[first]
         content = self._data.get_stream(block.offset, block.size).read_buffer(block.size)
-        shape = (starts[-1], *self._tensor.row_shape)
+        shape = (starts[-1], *self._tensor.shape[1:])
         joined = np.frombuffer(content, self._tensor.dtype, math.prod(shape)).reshape(shape)
-        arrays = pa.ExtensionArray.from_storage(
-            self._schema.field("features").type, array_column(joined, starts)
-        )
+        arrays = self._schema.field("features").type.wrap_array(array_column(joined, starts))
         others = self._others[block.number]
         columns = [arrays if name == "features" else others[name] for name in self._schema.names]
         return pa.RecordBatch.from_arrays(columns, schema=self._schema)
 
 
-def mmpt_split(split: str) -> str:
+def _mmpt_split(split: str) -> str:
     return "val" if split in VALIDATION_NAMES else split
 
 

@@ -8,14 +8,16 @@ encoded once, and a row's page is those bytes followed by the array's memory.
 import math
 from collections.abc import Sequence
 from functools import cache
+from io import BytesIO
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from thrift.protocol.TCompactProtocol import writeVarint
 
 from ..storage.columns import fixed_array_bytes
 from . import thrift_tree as thrift
-from .parquet_splicing import Chunk, Metadata, OffsetIndex, Page
+from .parquet_splicing import PAGE_LOCATIONS, Chunk, Metadata, Page
 from .thrift_tree import I32, I64, STRUCT
 
 # Below this a page for each row costs more than it saves.
@@ -55,7 +57,7 @@ def encode_chunk(arrays: Sequence[np.ndarray], placeholder: Chunk, codec: pa.Cod
         Metadata.SIZE: (I64, offset),
         Metadata.DATA_PAGE_OFFSET: (I64, 0),
     }
-    return Chunk(b"".join(pieces), metadata, {OffsetIndex.PAGES: thrift.list_of(STRUCT, locations)})
+    return Chunk(b"".join(pieces), metadata, {PAGE_LOCATIONS: thrift.list_of(STRUCT, locations)})
 
 
 def _page_header(values: int, uncompressed: int, compressed: int) -> bytes:
@@ -82,8 +84,5 @@ def _levels(shape: tuple[int, ...]) -> bytes:
 def _run(level: int, count: int) -> bytes:
     if not count:
         return b""
-    header, encoded = count << 1, bytearray()
-    while header >= 0x80:
-        encoded.append(header & 0x7F | 0x80)
-        header >>= 7
-    return bytes([*encoded, header, level])
+    writeVarint(header := BytesIO(), count << 1)
+    return header.getvalue() + bytes([level])

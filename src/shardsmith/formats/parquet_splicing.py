@@ -4,17 +4,20 @@ pyarrow cannot append a row group that another process encoded. Only the offsets
 The numbers below are field ids of parquet.thrift in apache/parquet-format.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..storage.files import HashedFile
 from . import thrift_tree as thrift
-from .base import Sink
+from .base import Spans
 from .thrift_tree import I32, I64, STRUCT, Struct
 
 _MAGIC = b"PAR1"
+PAGE_LOCATIONS = 1  # of an offset index
 
 
 class _File:
@@ -34,10 +37,6 @@ class Metadata:
     DATA_PAGE_OFFSET, DICTIONARY_PAGE_OFFSET = 9, 11
 
 
-class OffsetIndex:
-    PAGES = 1
-
-
 class Page:
     OFFSET, SIZE, FIRST_ROW = 1, 2, 3
 
@@ -55,7 +54,7 @@ class Chunk:
         for field in (Metadata.DATA_PAGE_OFFSET, Metadata.DICTIONARY_PAGE_OFFSET):
             if field in self.metadata:
                 self.metadata[field] = I64, thrift.value(self.metadata, field) + distance
-        for page in thrift.value(self.offset_index, OffsetIndex.PAGES):
+        for page in thrift.value(self.offset_index, PAGE_LOCATIONS):
             page[Page.OFFSET] = I64, thrift.value(page, Page.OFFSET) + distance
 
 
@@ -87,9 +86,7 @@ def take_row_group(file: pa.Buffer) -> RowGroup:
     chunks = []
     for column in thrift.value(group, _Group.COLUMNS):
         metadata = thrift.value(column, _Column.METADATA)
-        has_dictionary = Metadata.DICTIONARY_PAGE_OFFSET in metadata
-        first_page = Metadata.DICTIONARY_PAGE_OFFSET if has_dictionary else Metadata.DATA_PAGE_OFFSET
-        start = thrift.value(metadata, first_page)
+        _, start = metadata.get(Metadata.DICTIONARY_PAGE_OFFSET) or metadata[Metadata.DATA_PAGE_OFFSET]
         chunk = Chunk(
             file[start : start + thrift.value(metadata, Metadata.SIZE)],
             metadata,
@@ -108,52 +105,39 @@ def _index_bytes(file: pa.Buffer, column: Struct, field: int) -> bytes:
     return bytes(file[start : start + thrift.value(column, field + 1)])
 
 
-class Splicer:
-    """Writes row groups as one file. `footer` is that of an empty file with the same schema."""
-
-    def __init__(self, sink: Sink, footer: Struct) -> None:
-        self._sink, self._footer = sink, footer
-        self._groups: list[Struct] = []
-        self._indexes: dict[int, list[tuple[Struct, bytes]]] = {
-            _Column.COLUMN_INDEX: [],
-            _Column.OFFSET_INDEX: [],
-        }
-        sink.write(_MAGIC)
-
-    def append(self, encoded: RowGroup) -> tuple[int, int]:
-        start = self._sink.tell()
-        columns = [self._append_chunk(chunk) for chunk in encoded.chunks]
-        size = self._sink.tell() - start
-        uncompressed = sum(
-            thrift.value(chunk.metadata, Metadata.UNCOMPRESSED_SIZE) for chunk in encoded.chunks
-        )
-        self._groups.append(
+def splice(row_groups: Iterable[RowGroup], file: HashedFile, empty_file: pa.Buffer) -> Spans:
+    """Write row groups as one file. Its footer is based on that of `empty_file`, which has their schema."""
+    file.write(_MAGIC)
+    groups: list[Struct] = []
+    page_indexes: list[tuple[int, Struct, bytes]] = []
+    for group in row_groups:
+        start, columns = file.tell(), []
+        for chunk in group.chunks:
+            chunk.shift(file.tell())
+            file.write(chunk.pages)
+            column = {_Column.DEPRECATED_OFFSET: (I64, 0), _Column.METADATA: (STRUCT, chunk.metadata)}
+            columns.append(column)
+            page_indexes.append((_Column.OFFSET_INDEX, column, thrift.dumps(chunk.offset_index)))
+            if chunk.column_index:
+                page_indexes.append((_Column.COLUMN_INDEX, column, chunk.column_index))
+        uncompressed = sum(thrift.value(chunk.metadata, Metadata.UNCOMPRESSED_SIZE) for chunk in group.chunks)
+        groups.append(
             {
                 _Group.COLUMNS: thrift.list_of(STRUCT, columns),
                 _Group.UNCOMPRESSED_SIZE: (I64, uncompressed),
-                _Group.ROWS: (I64, encoded.rows),
+                _Group.ROWS: (I64, group.rows),
                 _Group.OFFSET: (I64, start),
-                _Group.SIZE: (I64, size),
+                _Group.SIZE: (I64, file.tell() - start),
             }
         )
-        return start, size
+        yield start, file.tell() - start
 
-    def _append_chunk(self, chunk: Chunk) -> Struct:
-        chunk.shift(self._sink.tell())
-        self._sink.write(chunk.pages)
-        column = {_Column.DEPRECATED_OFFSET: (I64, 0), _Column.METADATA: (STRUCT, chunk.metadata)}
-        self._indexes[_Column.OFFSET_INDEX].append((column, thrift.dumps(chunk.offset_index)))
-        if chunk.column_index:
-            self._indexes[_Column.COLUMN_INDEX].append((column, chunk.column_index))
-        return column
-
-    def finish(self) -> None:
-        for field, indexes in self._indexes.items():
-            for column, index in indexes:
-                column[field], column[field + 1] = (I64, self._sink.tell()), (I32, len(index))
-                self._sink.write(index)
-        rows = sum(thrift.value(group, _Group.ROWS) for group in self._groups)
-        footer = thrift.dumps(
-            {**self._footer, _File.ROWS: (I64, rows), _File.ROW_GROUPS: thrift.list_of(STRUCT, self._groups)}
-        )
-        self._sink.write(footer + len(footer).to_bytes(4, "little") + _MAGIC)
+    # All column indexes come before all offset indexes.
+    for field, column, index in sorted(page_indexes, key=lambda entry: entry[0] == _Column.OFFSET_INDEX):
+        column[field], column[field + 1] = (I64, file.tell()), (I32, len(index))
+        file.write(index)
+    metadata = read_footer(empty_file)
+    metadata[_File.ROWS] = I64, sum(thrift.value(group, _Group.ROWS) for group in groups)
+    metadata[_File.ROW_GROUPS] = thrift.list_of(STRUCT, groups)
+    footer = thrift.dumps(metadata)
+    file.write(footer + len(footer).to_bytes(4, "little") + _MAGIC)

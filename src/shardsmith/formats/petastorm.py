@@ -5,8 +5,8 @@ in OUT itself, and each other split in `OUT/_SPLIT`.
 """
 
 import json
-from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,21 +18,20 @@ from datasets import Features, Image, Value
 from ..errors import ShardsmithError
 from ..media.images import encode_image, open_image
 from ..storage.columns import Sample, to_batch
-from ..storage.paths import open_random_access
-from .base import Block, Create, Format, Locate, ShardsBySplit
+from .base import Block, Create, Format, Locate, ShardsBySplit, Spans
 from .parquet import ParquetReader
-from .parquet_splicing import RowGroup, Splicer, read_footer, take_row_group, write_file
+from .parquet_splicing import RowGroup, splice, take_row_group, write_file
 from .petastorm_schema import imagenet_unischema
-from .receipts import DATA
+from .receipts import DATA, INDEX
 
-_TEXTS = ("noun_id", "text")
+_TEXTS = ["noun_id", "text"]
+_COLUMNS = {"noun_id": pa.string(), "text": pa.string(), "image": pa.binary()}
 _ROW_GROUPS_KEY = "dataset-toolkit.num_row_groups_per_file.v1"
 _SCHEMA_KEY = "dataset-toolkit.unischema.v1"
 
 
 class PetastormFormat(Format):
     extension = ".parquet"
-    compresses = False
     own_prefix = "_"
     processor_defaults: ClassVar[Mapping[str, Any]] = {"image_encoding": "png"}
     card_text = (
@@ -53,15 +52,9 @@ class PetastormFormat(Format):
         # Petastorm decodes by content, whichever of the two its schema names.
         self._keeps_jpeg = recipe["options"].get("image_encoding") in ("jpeg", "keep")
         # Its readers show only the columns in its schema, so ours can follow those.
-        self._others = Features({n: f for n, f in features.items() if n not in (*_TEXTS, "image")})
-        own = [
-            *(pa.field(name, pa.string(), False) for name in _TEXTS),
-            pa.field("image", pa.binary(), False),
-        ]
+        self._others = Features({name: kind for name, kind in features.items() if name not in _COLUMNS})
+        own = [pa.field(name, kind, nullable=False) for name, kind in _COLUMNS.items()]
         self._schema = pa.schema([*own, *self._others.arrow_schema])
-
-    def shard_path(self, split: str, number: int, role: str) -> str:
-        return f"{split_folder(split)}part-{number:05d}{self.extension}"
 
     def shard_glob(self, split: str) -> str:
         return f"{split_folder(split)}part-*{self.extension}"
@@ -70,10 +63,11 @@ class PetastormFormat(Format):
         texts = [pa.array([sample[name] or "" for sample in samples], pa.string()) for name in _TEXTS]
         images = pa.array(map(self._three_channels, samples), pa.binary())
         columns = [*texts, images, *to_batch(samples, self._others).columns]
-        return take_row_group(self._write(pa.RecordBatch.from_arrays(columns, schema=self._schema)))
+        batch = pa.RecordBatch.from_arrays(columns, schema=self._schema)
+        return take_row_group(write_file(self._schema, batch, "none", _TEXTS))
 
-    def writer(self, create: Create, estimates: np.ndarray) -> Splicer:
-        return Splicer(create(DATA), read_footer(self._write(None)))
+    def write(self, blocks: Iterable[RowGroup], create: Create, estimates: np.ndarray) -> Spans:
+        return splice(blocks, create(DATA), write_file(self._schema, None, "none", _TEXTS))
 
     def reader(self, files: Mapping[str, pa.NativeFile]) -> "_Reader":
         return _Reader(files[DATA], self.features.arrow_schema)
@@ -81,8 +75,9 @@ class PetastormFormat(Format):
     def write_dataset_files(self, splits: ShardsBySplit, locate: Locate, folder: Path) -> None:
         unischema = imagenet_unischema(".jpeg" if self._keeps_jpeg else ".png")
         for split, receipts in splits.items():
+            # A shard's index has a line for each row group.
             row_groups = {
-                PurePosixPath(shard.files[DATA].path).name: _count_row_groups(locate(shard, DATA))
+                Path(shard.files[DATA].path).name: locate(shard, INDEX).read_bytes().count(b"\n")
                 for shard in receipts
                 if shard.rows
             }
@@ -109,19 +104,11 @@ class PetastormFormat(Format):
                 f"The image of row {sample['key']} does not decode ({error}). Pass --processor image."
             ) from None
 
-    def _write(self, batch: pa.RecordBatch | None) -> pa.Buffer:
-        return write_file(self._schema, batch, "none", list(_TEXTS))
-
 
 def split_folder(split: str) -> str:
     if split == "common_metadata":
         raise ShardsmithError("Petastorm has a file called _common_metadata. Give the split another name.")
     return "" if split == "train" else f"_{split}/"
-
-
-def _count_row_groups(path: Path) -> int:
-    with open_random_access(path) as file:
-        return int(pq.read_metadata(file).num_row_groups)
 
 
 class _Reader(ParquetReader):
@@ -131,8 +118,6 @@ class _Reader(ParquetReader):
 
     def read_block(self, block: Block) -> pa.RecordBatch:
         batch = super().read_block(block)
-        image = pa.StructArray.from_arrays(
-            [batch["image"], pa.nulls(len(batch), pa.string())], ["bytes", "path"]
-        )
+        image = Image().cast_storage(batch["image"])
         columns = [image if name == "image" else batch[name] for name in self._schema.names]
         return pa.RecordBatch.from_arrays(columns, schema=self._schema)

@@ -24,7 +24,7 @@ _IMAGES = {
     "ppm": rb"P[36]\s",
 }
 _CONTAINERS = {"webm": rb"\x1aE\xdf\xa3.{,60}webm", "mkv": rb"\x1aE\xdf\xa3", "avi": rb"RIFF....AVI "}
-_SOUNDS = {
+_AUDIO = {
     "wav": rb"(?:RIF[FX]|RF64)....WAVE",
     "flac": rb"fLaC",
     "opus": rb"OggS.{24}OpusHead",
@@ -56,7 +56,7 @@ def _any_of(signatures: dict[str, bytes]) -> re.Pattern[bytes]:
 # Any other could send a reader to the wrong decoder, and `.pkl` to the unpickler.
 _KINDS = {
     datasets.Image: (_any_of(_IMAGES), {*WebDataset.IMAGE_EXTENSIONS} - {*_IMAGES, "jpeg"}),
-    datasets.Audio: (_any_of(_SOUNDS), {*WebDataset.AUDIO_EXTENSIONS, "amr", "sph", "wma"}),
+    datasets.Audio: (_any_of(_AUDIO), {*WebDataset.AUDIO_EXTENSIONS, "amr", "sph", "wma"}),
     datasets.Video: (_any_of(_VIDEOS), {*WebDataset.VIDEO_EXTENSIONS, "mpg", "mts", "ts", "wmv"}),
 }
 

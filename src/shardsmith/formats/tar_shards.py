@@ -4,8 +4,9 @@ Beside each tar lies Energon's `.tar.idx`, the offsets of its samples, by which 
 """
 
 import json
-import struct
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,28 +17,24 @@ from datasets import Features
 
 from ..errors import ShardsmithError
 from ..storage.columns import Sample, to_batch
-from ..storage.tar import END_OF_ARCHIVE, members_in
+from ..storage.files import HashedFile
+from ..storage.tar import END_OF_ARCHIVE, header, members_in, padding
 from . import energon
-from .base import Block, Create, Format, Locate, ShardsBySplit, Sink
+from .base import Block, Create, Format, Locate, ShardsBySplit, Spans
 from .receipts import DATA, STATE_FOLDER, Receipt, part_role
+from .tar_pixels import LazyPickle
 
 OFFSETS = "offsets"
 MEMBERS = "members"
 
-Places = dict[str, tuple[int, int]]
-"""By suffix, where a member's content starts within its sample, and its size."""
-Restore = Callable[[int, dict[str, memoryview]], Sample]
-"""Makes the row at a position in its shard of its members' contents, by suffix."""
-
-
-def members_line(key: str, places: Places) -> bytes:
-    """A sample's line in its shard's list of members, which spares Energon's index a pass over the tars."""
-    return json.dumps([key, places], separators=(",", ":")).encode() + b"\n"
+Contents = Mapping[str, memoryview]
+"""A sample's members, by suffix."""
+Restore = Callable[[int, Contents], Sample]
+"""Makes a row from its position in its shard, and its members."""
 
 
 class TarFormat(Format):
     extension = ".tar"
-    compresses = False
     energon_dataset: ClassVar[dict[str, Any]] = energon.CRUDE_DATASET
 
     def tar_path(self, split: str, number: int) -> str:
@@ -50,56 +47,78 @@ class TarFormat(Format):
         return f"{STATE_FOLDER}/index/{split}-{number:05d}.{role}"
 
     def write_dataset_files(self, splits: ShardsBySplit, locate: Locate, folder: Path) -> dict[str, Any]:
-        tars = [
-            tar
-            for split, receipts in splits.items()
-            for receipt in receipts
-            for tar in _tars(split, receipt, locate)
-        ]
+        tars = [tar for split, receipts in splits.items() for tar in _tars(split, receipts, locate)]
         return {"suffixes": energon.write_metadata(folder, tars, self.energon_dataset)}
 
 
-def _tars(split: str, receipt: Receipt, locate: Locate) -> Iterator[energon.Tar]:
-    first = 0
-    for part in range(receipt.parts):
-        tar, offsets = receipt.files[part_role(DATA, part)], part_role(OFFSETS, part)
-        count = receipt.files[offsets].bytes // 8 - 1
-        yield energon.Tar(split, tar, locate(receipt, offsets), locate(receipt, MEMBERS), first, count)
-        first += count
+def _tars(split: str, receipts: Iterable[Receipt], locate: Locate) -> Iterator[energon.Tar]:
+    for receipt in receipts:
+        first = 0
+        for part in range(receipt.parts):
+            tar, offsets = receipt.files[part_role(DATA, part)], part_role(OFFSETS, part)
+            count = receipt.files[offsets].bytes // 8 - 1
+            yield energon.Tar(split, tar, locate(receipt, offsets), locate(receipt, MEMBERS), first, count)
+            first += count
 
 
-class TarWriter:
-    """Writes a shard, which goes on in a new tar whenever one has reached `max_bytes`."""
+@dataclass
+class Run:
+    """Whole samples that go in one tar, laid out as they will lie there."""
 
-    def __init__(self, create: Create, max_bytes: int | None = None) -> None:
-        self._create, self._max_bytes = create, max_bytes
-        self._members = create(MEMBERS)
-        self._earlier_bytes = 0
-        self._start_part(0)
+    pieces: list[Any]
+    """Each is bytes or a `LazyPickle`."""
+    starts: list[int]
+    """The offset of each sample, and then the end of the last."""
+    member_lines: bytes
+    """Each sample's key, and each member's offset in it and size. They spare Energon's index a pass."""
 
-    def tell(self) -> int:
-        """The offset, as if all the shard's samples were in one file."""
-        return self._earlier_bytes + self._tar.tell()
 
-    def begin_samples(self, starts: Iterable[int] = (0,)) -> Sink:
-        """Note samples that begin this many bytes on, and give the tar to write them to."""
-        if self._max_bytes and self._tar.tell() >= self._max_bytes:
-            self._earlier_bytes = self.tell()
-            self.finish()
-            self._start_part(self._part + 1)
-        self._offsets.write((np.array(starts, "<u8") + self._tar.tell()).astype("<u8").tobytes())
-        return self._tar
+def lay_out(samples: Iterable[tuple[str, Mapping[str, bytes | LazyPickle]]]) -> Run:
+    """`samples` are each a key, and contents by suffix."""
+    pieces: list[bytes | LazyPickle] = []
+    starts, lines = [0], []
+    for key, members in samples:
+        places, offset = {}, 0
+        for suffix, content in members.items():
+            size = len(content)
+            before, after = header(f"{key}.{suffix}", size), padding(size)
+            pieces += before, content, after
+            places[suffix] = offset + len(before), size
+            offset += len(before) + size + len(after)
+        starts.append(starts[-1] + offset)
+        lines.append(json.dumps([key, places], separators=(",", ":")) + "\n")
+    return Run(pieces, starts, "".join(lines).encode())
 
-    def list_members(self, lines: bytes) -> None:
-        self._members.write(lines)
 
-    def finish(self) -> None:
-        self._offsets.write(struct.pack("<Q", self._tar.tell()))
-        self._tar.write(END_OF_ARCHIVE)
+def write_tars(blocks: Iterable[list[Run]], create: Create, max_bytes: float = math.inf) -> Spans:
+    """Write a shard, which goes on in a new tar whenever one has reached `max_bytes`.
 
-    def _start_part(self, part: int) -> None:
-        self._part = part
-        self._tar, self._offsets = self._create(part_role(DATA, part)), self._create(part_role(OFFSETS, part))
+    The spans count as if all its samples were in one file.
+    """
+    members, tar, offsets = create(MEMBERS), create(DATA), create(OFFSETS)
+    part = position = 0
+    for runs in blocks:
+        for run in runs:
+            if tar.tell() >= max_bytes:
+                _end_tar(tar, offsets)
+                part += 1
+                tar, offsets = create(part_role(DATA, part)), create(part_role(OFFSETS, part))
+            offsets.write(np.add(run.starts[:-1], tar.tell()).astype("<u8").tobytes())
+            members.write(run.member_lines)
+            for piece in run.pieces:
+                if isinstance(piece, bytes):
+                    tar.write(piece)
+                else:
+                    piece.write_to(tar)
+        size = sum(run.starts[-1] for run in runs)
+        yield position, size
+        position += size
+    _end_tar(tar, offsets)
+
+
+def _end_tar(tar: HashedFile, offsets: HashedFile) -> None:
+    offsets.write(tar.tell().to_bytes(8, "little"))
+    tar.write(END_OF_ARCHIVE)
 
 
 class TarReader:
@@ -110,7 +129,7 @@ class TarReader:
         parts = range(sum(role.partition("-")[0] == DATA for role in files))
         self._tars = [files[part_role(DATA, part)] for part in parts]
         offsets = [np.frombuffer(files[part_role(OFFSETS, part)].read_buffer(), "<i8") for part in parts]
-        # Offsets count through all the shard's tars, as `TarWriter.tell` does.
+        # Offsets count through all the shard's tars, as the spans of `write_tars` do.
         self._tar_starts = np.cumsum([0, *(own[-1] for own in offsets)])
         shifted = [own[:-1] + start for own, start in zip(offsets, self._tar_starts, strict=False)]
         self._starts = np.concatenate([*shifted, self._tar_starts[-1:]])
@@ -129,9 +148,8 @@ class TarReader:
         for position, (start, end) in enumerate(pairwise(starts), first):
             if end > span_start + len(span):
                 span, span_start = self._read(start, starts[-1]), start
-            samples.append(
-                restored(self._restore, position, span[start - span_start : end - span_start], "a tar")
-            )
+            members = span[start - span_start : end - span_start]
+            samples.append(restored(self._restore, position, members, "a tar"))
         return samples
 
     def _read(self, start: int, end: int) -> memoryview:

@@ -52,10 +52,8 @@ def _read(protocol: Any, kind: int) -> Any:
         return getattr(protocol, "read" + _SCALARS[kind])()
     struct = {}
     protocol.readStructBegin()
-    while True:
-        _, field_kind, field = protocol.readFieldBegin()
-        if field_kind == TType.STOP:
-            break
+    while (header := protocol.readFieldBegin())[1] != TType.STOP:
+        _, field_kind, field = header
         struct[field] = field_kind, _read(protocol, field_kind)
         protocol.readFieldEnd()
     protocol.readStructEnd()
