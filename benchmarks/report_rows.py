@@ -2,8 +2,7 @@
 
 from datasets import ClassLabel, Features, Value
 
-from shardsmith.builder import Builder
-from shardsmith.record import Record
+from shardsmith import Builder, Record
 
 
 class TinyRows(Builder):

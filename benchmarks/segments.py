@@ -13,9 +13,8 @@ import av
 import numpy as np
 from measure import SHARDSMITH, Command, Target, alternate, arguments, prepared, real_data, report
 
-from shardsmith.builder import Builder
-from shardsmith.media.audio import decode_audio
-from shardsmith.record import Media
+from shardsmith import Builder, Media
+from shardsmith.media import decode_audio
 
 RATE = 16_000
 SEGMENT_SECONDS = 10

@@ -21,7 +21,7 @@ def reading(corpus: Path, work: Path, rounds: int) -> None:
     """In one process, from the page cache, with images left as bytes."""
     import webdataset
 
-    from shardsmith.dataset.reading import read
+    from shardsmith import read
 
     subprocess.run(shardsmith(corpus)(out := work / "read"), check=True, capture_output=True)
     rows = read(out, decode=False)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 from datasets import Audio, Features, Value
@@ -145,10 +146,11 @@ def lists_in(folder: Path) -> dict[str, Path]:
 
 def is_common_voice(path: Path, by_name: bool = True) -> bool:
     """Whether its header names a release's own columns or, with `by_name`, just the two that are needed."""
-    for required in (["client_id"], ["up_votes"], ["path", "sentence"])[: 3 if by_name else 2]:
-        # Any bytes are Latin-1, and these names are the same in all encodings like it.
+    headers = (["client_id"], ["up_votes"], ["path", "sentence"])[: 3 if by_name else 2]
+    # Any bytes are Latin-1, and these names are the same in all encodings like it.
+    for encoding, required in product((None, "latin-1"), headers):
         with suppress(OSError, ShardsmithError):
-            if Table(path, path.name, required, encoding="latin-1").columns:
+            if Table(path, path.name, required, encoding=encoding).columns:
                 return True
     return False
 

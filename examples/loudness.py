@@ -5,11 +5,8 @@ from typing import Any
 import numpy as np
 from datasets import Features, Value
 
-from shardsmith.errors import Filtered
+from shardsmith import Filtered, Option, Processor, Record
 from shardsmith.media import decode_audio
-from shardsmith.options import Option
-from shardsmith.processor import Processor
-from shardsmith.record import Record
 
 
 class Loudness(Processor):

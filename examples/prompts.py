@@ -5,10 +5,7 @@ from pathlib import Path
 
 from datasets import Audio, Features, Value
 
-from shardsmith.builder import Builder
-from shardsmith.errors import Reject
-from shardsmith.options import Option
-from shardsmith.record import Record
+from shardsmith import Builder, Option, Record, Reject
 
 
 class Prompts(Builder):

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import shardsmith
-from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.errors import ShardsmithError, UsageError, with_notes
 
 from .compat import compat
 from .completion import completion
@@ -32,7 +32,7 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise
         except (ShardsmithError, OSError) as error:
-            raise click.ClickException(" ".join([str(error), *getattr(error, "__notes__", [])])) from None
+            raise click.ClickException(with_notes(error)) from None
         except KeyboardInterrupt:
             raise click.ClickException("Interrupted. Run the same command again to continue.") from None
 

@@ -64,6 +64,19 @@ def out(tmp_path):
     return tmp_path / "out"
 
 
+@pytest.fixture(params=["parquet", "arrow", "webdataset"])
+def format(request):
+    """Those that hold any columns."""
+    return request.param
+
+
+@pytest.fixture
+def source(tmp_path):
+    from support.notes import write_notes
+
+    return write_notes(tmp_path / "notes", 40)
+
+
 @pytest.fixture(scope="module")
 def hub_server():
     from support.hub import Hub

@@ -23,7 +23,7 @@ from support.people import hsmr_config, picture, write_tar
 from support.training import QUIET, recorder
 
 import shardsmith
-from shardsmith.errors import ShardsmithError
+from shardsmith import ShardsmithError
 from shardsmith.lightning import MixDataModule
 from shardsmith.training.loader import even_steps
 

@@ -15,12 +15,10 @@ from support.speech import sound_file, tone
 from support.video import write_video
 
 import shardsmith
+from shardsmith import Processor, Record, UsageError
 from shardsmith.building.samples import MAX_BATCH_BYTES, Pipeline
-from shardsmith.errors import UsageError
 from shardsmith.limits import Limits
 from shardsmith.options import assign, declared, flag
-from shardsmith.processor import Processor
-from shardsmith.record import Record
 
 MB = 10**6
 # Workers inherit the cap. Each bomb below would take at least 400 MB.

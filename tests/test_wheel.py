@@ -18,7 +18,7 @@ from support.outputs import ROOT, rejects
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 FOLDERS = PROJECT["tool"]["setuptools"]["package-dir"]
 # The modules that may fail to import without an extra.
-NEED_TORCH = {"shardsmith.training.evaluation", "shardsmith.lightning", "shardsmith.training.loader"}
+NEED_TORCH = {"shardsmith.lightning", "shardsmith.training.loader"}
 
 
 def run(*command, **options):

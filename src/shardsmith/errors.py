@@ -51,6 +51,11 @@ def past_limit(reject: Reject) -> ShardsmithError:
     return ShardsmithError(f"{reject.detail}. Fix the file, or raise the limit.")
 
 
+def with_notes(error: BaseException) -> str:
+    """Its message, and the notes that say where it came up."""
+    return " ".join([str(error), *getattr(error, "__notes__", [])])
+
+
 def some(names: Sequence[object], most: int = 5) -> str:
     """The first few, for a message."""
     return ", ".join(map(str, names[:most])) + (f" and {len(names) - most:,} more" if names[most:] else "")

@@ -5,8 +5,8 @@ from support.outputs import rejects
 from support.speech import HEADER, common_voice, sound_file, write_list
 
 import shardsmith
+from shardsmith import ShardsmithError
 from shardsmith.builders.common_voice import CommonVoice
-from shardsmith.errors import ShardsmithError
 
 NEWEST = [
     *HEADER[:2],

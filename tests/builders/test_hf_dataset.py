@@ -16,7 +16,7 @@ from support.outputs import assert_same_rows, published_bytes, rejects
 from support.speech import listed, parquet_file, sound_file, spoken_parquet, tone, write_files
 
 import shardsmith
-from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith import ShardsmithError, UsageError
 from shardsmith.scripts.cli import commands
 
 REPO = "user/spoken"

@@ -11,9 +11,9 @@ from support.images import BIRD, CLASS_INDEX, GOLDFISH, MACHINE, TENCH, plain, t
 from support.outputs import cli, published_bytes, rejects
 
 import shardsmith
+from shardsmith import ShardsmithError
 from shardsmith.builders.image_folder import ImageFolder
 from shardsmith.dataset.manifest import Manifest
-from shardsmith.errors import ShardsmithError
 
 TRAIN = {noun: {f"{noun}_{n}.JPEG": plain((n, 0, 0)) for n in (2, 10, 1)} for noun in (GOLDFISH, TENCH)}
 VAL = {f"ILSVRC2012_val_{n:08d}.JPEG": plain() for n in (1, 2, 3)}

@@ -9,8 +9,8 @@ from support.outputs import rejects
 from support.speech import kaldi, listed, sound_file, tone, write_files
 
 import shardsmith
+from shardsmith import ShardsmithError
 from shardsmith.api import find_corpus
-from shardsmith.errors import ShardsmithError
 
 
 def facts(rows):

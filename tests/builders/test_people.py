@@ -8,10 +8,9 @@ from support.outputs import rejects
 from support.people import HEIGHT, WIDTH, evaluation_set, members, npz, person, picture, write_tar
 
 import shardsmith
+from shardsmith import Mix, ShardsmithError, UsageError
 from shardsmith.builders.people import People
-from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.processors.person_crop import PersonCrop
-from shardsmith.training.mix import Mix
 
 MASKS = np.random.default_rng(0).random((3, HEIGHT, WIDTH)) < 0.5
 

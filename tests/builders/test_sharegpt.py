@@ -12,8 +12,8 @@ from support.needs import need
 from support.outputs import ROOT, cli, published_bytes, rejects
 
 import shardsmith
+from shardsmith import Reject, ShardsmithError
 from shardsmith.builders.sharegpt import ShareGpt, by_split
-from shardsmith.errors import Reject, ShardsmithError
 
 
 def listed(source):

@@ -7,9 +7,8 @@ from support.outputs import published_bytes, rejects
 from support.speech import listed, sound_file, tone, write_files
 
 import shardsmith
+from shardsmith import Record, ShardsmithError, UsageError
 from shardsmith.api import find_corpus
-from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.record import Record
 
 CLIPS = {"a.wav": None, "b.wav": None}
 TEXTS = ["None", 'He said "007, 1.50']

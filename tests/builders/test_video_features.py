@@ -14,7 +14,7 @@ from support.outputs import cli, python, rejects
 from support.rows import build_rows
 
 import shardsmith
-from shardsmith.errors import ShardsmithError
+from shardsmith import ShardsmithError
 
 FORMATS = ["parquet", "arrow", "webdataset", "mmpt"]
 DTYPES = ["<f2", ">f2", "<f4", ">f4", ">f8", "i1", "u1", ">i2", "u2", "i4", "u4", "i8", "u8", "?"]

@@ -11,7 +11,7 @@ from support.mixes import picture, write_tar
 from support.outputs import rejects
 
 import shardsmith
-from shardsmith.errors import ShardsmithError
+from shardsmith import ShardsmithError
 
 
 def rows_of(source, out, split="train", **options):

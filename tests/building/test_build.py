@@ -8,9 +8,7 @@ import pytest
 from support.notes import build, texts, write_notes
 from support.outputs import published_bytes, rejects
 
-from shardsmith.builder import Builder
-from shardsmith.errors import Reject, ShardsmithError
-from shardsmith.record import Record
+from shardsmith import Builder, Record, Reject, ShardsmithError
 
 
 def test_every_row_is_written_rejected_or_filtered(tmp_path, out):

@@ -13,10 +13,9 @@ from support import notes
 from support.notes import build, texts, write_notes
 from support.outputs import published_bytes, rejects
 
+from shardsmith import Media, Record, ShardsmithError
 from shardsmith.building.isolation import BlockTask, step_timeout
-from shardsmith.errors import ShardsmithError
 from shardsmith.formats.arrow import ArrowFormat
-from shardsmith.record import Media, Record
 
 
 def test_a_crash_or_a_hang_costs_only_its_row(tmp_path, out, format):

@@ -17,8 +17,8 @@ from support import notes
 from support.notes import IS_SOAK, KILLS, build, stock_texts, texts, write_notes
 from support.outputs import COMMAND, allow_ctrl_c, published_bytes
 
+from shardsmith import ShardsmithError
 from shardsmith.dataset.verify import verify
-from shardsmith.errors import ShardsmithError
 
 
 def forked(function, *arguments):

@@ -4,10 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shardsmith
-from shardsmith.builder import Builder
+from shardsmith import Builder, Record, ShardsmithError
 from shardsmith.building.keys import safe_key
-from shardsmith.errors import ShardsmithError
-from shardsmith.record import Record
 
 
 def test_when_only_other_splits_have_rows_the_error_names_them(tmp_path, out):

@@ -23,8 +23,8 @@ from support.s3 import s3_server
 from support.speech import common_voice
 
 import shardsmith
+from shardsmith import ShardsmithError
 from shardsmith.dataset.verify import verify
-from shardsmith.errors import ShardsmithError
 
 
 @pytest.fixture(scope="module")

@@ -7,11 +7,10 @@ from hypothesis import strategies as st
 from support.rows import build_rows
 
 import shardsmith
+from shardsmith import Processor, Record
 from shardsmith.building.keys import count_repeats, safe_key, unique_key
 from shardsmith.building.plan import aligned_spans
 from shardsmith.building.samples import MAX_BATCH_BYTES, Pipeline
-from shardsmith.processor import Processor
-from shardsmith.record import Record
 
 
 def spans(sizes, max_bytes=1000, max_rows=10**9):

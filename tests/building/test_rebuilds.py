@@ -11,9 +11,8 @@ from support import notes
 from support.notes import build, stock_texts, texts, write_notes
 from support.outputs import published_bytes
 
-from shardsmith import media
+from shardsmith import ShardsmithError, media
 from shardsmith.building import job
-from shardsmith.errors import ShardsmithError
 
 
 def test_unchanged_input_does_no_work(source, out, tmp_path, monkeypatch, format):

@@ -15,13 +15,12 @@ from hypothesis import strategies as st
 from support.damage import damaged
 from support.images import CLASS_INDEX, tar_of
 
+from shardsmith import Media, Record, Reject, ShardsmithError
 from shardsmith.builders.image_folder.sidecars import read_names
 from shardsmith.builders.video_features import Captions
 from shardsmith.corpus.finder import MediaFinder
 from shardsmith.corpus.tables import Table
 from shardsmith.corpus.tars import list_tar
-from shardsmith.errors import Reject, ShardsmithError
-from shardsmith.record import Media, Record
 from shardsmith.storage.arrays import parse_npz
 from shardsmith.storage.columns import to_batch
 from shardsmith.storage.pickles import parse_pickle

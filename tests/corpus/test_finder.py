@@ -2,8 +2,8 @@ import unicodedata
 
 import pytest
 
+from shardsmith import Reject
 from shardsmith.corpus.finder import MediaFinder
-from shardsmith.errors import Reject
 
 NFC, NFD = (unicodedata.normalize(form, "it's é.wav") for form in ("NFC", "NFD"))
 

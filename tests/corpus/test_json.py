@@ -1,7 +1,6 @@
 import gzip
 import json
 import pickle
-from functools import partial
 from unittest import mock
 
 import pytest
@@ -132,13 +131,9 @@ def test_a_line_that_is_no_object_is_one_reject(save, line):
 
 def test_a_broken_row_of_many_lines_is_one_reject(save):
     broken = json.dumps({"turns": [{"a": 1}, {"b": 2}]}, indent=2).replace("1", "one")
-    path = save(f'{{}}\n{broken}\n{{"turns": []}}')
-    first, reject, last = read(path, 7, reader=partial(json_rows.read_json_rows, row_fields=["turns"]))
-    assert (first.fields, last.fields) == ({}, {"turns": []})
+    first, reject, last = read(save(f"{{}}\n{broken}\n{{}}"), piece=7)
+    assert (first.fields, last.fields) == ({}, {})
     assert str(reject) == "a.json line 2: the row is not valid JSON (expecting value at column 12 of line 5)"
-    # Without a row's fields, nothing marks the next one.
-    with pytest.raises(ShardsmithError, match=r"a\.json line 5 is not valid JSON"):
-        read(path)
 
 
 def test_an_item_that_is_no_object_is_a_reject(save):

@@ -84,9 +84,7 @@ def test_a_broken_row_costs_no_other(read, layout, broken, value, piece):
         found = read(LAYOUTS[layout](rows).replace('"HERE"', value), piece)
     except ShardsmithError as error:
         # A last row that never closes cannot be told from a file that is cut.
-        never_closes = value in ('"5" inch"', '"open', "[1", '{"a": 1')
-        # No bracket follows the last of several indented objects, to show where it ends.
-        assert broken == 3 and (never_closes or layout == "blocks") and "a.json" in str(error)
+        assert broken == 3 and value in ('"5" inch"', '"open', "[1", '{"a": 1') and "a.json" in str(error)
     else:
         assert found == ["malformed_row" if row["id"] == broken else row for row in ROWS]
 

@@ -14,11 +14,11 @@ from support.conversations import chat
 from support.images import GOLDFISH, TENCH, write_tree
 from support.listing import listed
 
+from shardsmith import ShardsmithError
 from shardsmith.builders.common_voice import CommonVoice
 from shardsmith.builders.image_folder import ImageFolder
 from shardsmith.builders.sharegpt import ShareGpt
 from shardsmith.builders.video_features import VideoFeatures
-from shardsmith.errors import ShardsmithError
 
 np.save(ARRAY := io.BytesIO(), np.ones((1, 2)))
 FEATURES = dict.fromkeys(["007.npy", "vidéo.npy", "None.npy"], ARRAY.getvalue())

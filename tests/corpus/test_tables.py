@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shardsmith import Reject, ShardsmithError
 from shardsmith.corpus.tables import Table
-from shardsmith.errors import Reject, ShardsmithError
 
 CLEAN = "path\tsentence\tup_votes\tsegment\na.mp3\tNone\t007\t\nb.mp3\tçà et là\t1.50\t\n"
 CELLS = [

@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.images import tar_of
 
+from shardsmith import Media, Reject, ShardsmithError
 from shardsmith.corpus.tars import list_tar
-from shardsmith.errors import Reject, ShardsmithError
-from shardsmith.record import Media
 
 FILES = {"a.jpg": b"a" * 700, "b.jpg": b"b" * 512, "c.jpg": b"c"}
 WHOLE = tar_of(FILES)

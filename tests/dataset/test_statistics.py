@@ -11,13 +11,12 @@ from support.notes import Notes, write_notes
 from xxhash import xxh3_64_intdigest
 
 import shardsmith
+from shardsmith import Processor, Record
 from shardsmith.building.identity import Identifier
 from shardsmith.dataset.manifest import Manifest
 from shardsmith.dataset.statistics import read_statistics
 from shardsmith.formats.receipts import STATISTICS
 from shardsmith.media.images import image_size
-from shardsmith.processor import Processor
-from shardsmith.record import Record
 
 
 def statistics_files(out):

@@ -11,7 +11,7 @@ from support.notes import Notes, build, stock_texts, texts, write_notes
 from support.outputs import published_bytes
 
 import shardsmith
-from shardsmith.errors import ShardsmithError
+from shardsmith import ShardsmithError
 from shardsmith.scripts.dataset import verify
 
 MANIFEST = ".shardsmith/manifest.json"

@@ -19,7 +19,7 @@ from support.s3 import s3_server
 from support.speech import common_voice
 
 import shardsmith
-from shardsmith.errors import ShardsmithError
+from shardsmith import ShardsmithError
 
 
 @pytest.fixture(scope="module", autouse=True)

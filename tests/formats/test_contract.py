@@ -17,8 +17,8 @@ from support.rows import build_rows
 from support.speech import sound_file, tone
 
 import shardsmith
+from shardsmith import ShardsmithError
 from shardsmith.dataset.manifest import Manifest
-from shardsmith.errors import ShardsmithError
 
 pytestmark = pytest.mark.parametrize("format", ["parquet", "arrow", "webdataset"])
 

@@ -16,10 +16,10 @@ from support.outputs import assert_same_rows, published_bytes
 from support.rows import build_rows
 
 import shardsmith
+from shardsmith import ShardsmithError
 from shardsmith.building.keys import safe_key, unique_key
 from shardsmith.dataset.manifest import Manifest
 from shardsmith.dataset.verify import verify
-from shardsmith.errors import ShardsmithError
 from shardsmith.formats.mmpt import video_id
 from shardsmith.storage import files
 

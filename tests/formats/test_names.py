@@ -16,10 +16,9 @@ from support.outputs import assert_same_rows
 from support.rows import build_rows
 
 import shardsmith
+from shardsmith import Processor, ShardsmithError
 from shardsmith.dataset.card_text import CardText
-from shardsmith.errors import ShardsmithError
 from shardsmith.formats import FORMATS
-from shardsmith.processor import Processor
 
 AWKWARD = [
     "../../x",

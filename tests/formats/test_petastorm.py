@@ -12,7 +12,7 @@ from support.outputs import ROOT, assert_same_rows, cli, published_bytes
 from support.rows import build_rows
 
 import shardsmith
-from shardsmith.errors import ShardsmithError
+from shardsmith import ShardsmithError
 
 FILES = {
     "imagenet_class_index.json": CLASS_INDEX,

@@ -23,7 +23,7 @@ from support.speech import sound_file, tone
 from support.tars import CONVERSATIONS, conversation, conversations, energon_samples, members, picture
 
 import shardsmith
-from shardsmith.errors import ShardsmithError
+from shardsmith import ShardsmithError
 from shardsmith.formats import pickled_tars
 from shardsmith.storage.pickles import load_plain
 

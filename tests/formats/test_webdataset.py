@@ -25,7 +25,7 @@ from support.speech import common_voice, sound_file, tone
 from support.tars import CONVERSATIONS, conversations, energon_samples, members, picture
 
 import shardsmith
-from shardsmith.errors import ShardsmithError
+from shardsmith import ShardsmithError
 from shardsmith.formats.tar_extensions import true_extension
 from shardsmith.storage import tar as tar_members
 

@@ -16,7 +16,7 @@ from support.outputs import COMMAND, cli, python
 from support.rows import build_rows
 
 import shardsmith
-from shardsmith.errors import ShardsmithError
+from shardsmith import ShardsmithError
 from shardsmith.scripts.dataset import push
 
 REPO = "user/numbers"

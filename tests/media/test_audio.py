@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.speech import Pipe, encoded, sound_file, tone
 
-from shardsmith.errors import Reject, ShardsmithError
+from shardsmith import Reject, ShardsmithError
 from shardsmith.media.audio import check_audio, decode_audio
 
 

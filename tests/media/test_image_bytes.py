@@ -5,7 +5,7 @@ import random
 import pytest
 from support.images import noise, saved
 
-from shardsmith.errors import Reject
+from shardsmith import Reject
 from shardsmith.media.image_bytes import without_coded_data
 from shardsmith.media.images import decode_image, inspect_image
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.images import noise, opened, plain, saved
 
-from shardsmith.errors import Reject
+from shardsmith import Reject
 from shardsmith.media.images import decode_image, encode_image, image_size, inspect_image
 
 WHITE = (255, 255, 255)

@@ -8,12 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.speech import Pipe, encoded, sound_file
 
-from shardsmith.builder import Builder
-from shardsmith.errors import Reject
+from shardsmith import Builder, Media, Reject
 from shardsmith.limits import Limits, using_limits
 from shardsmith.media import segment_decoding as audio_segments
 from shardsmith.media.audio import decode_audio
-from shardsmith.record import Media
 
 RATE, SECONDS = 16000, 12
 SEEKABLE = [

@@ -22,12 +22,11 @@ from support.video import (
     write_video,
 )
 
-from shardsmith.errors import Reject, ShardsmithError
+from shardsmith import Media, Reject, ShardsmithError
 from shardsmith.media import video as video_decoding
 from shardsmith.media.containers import video_is_cut
 from shardsmith.media.video import read_video
 from shardsmith.media.video_pictures import PictureMaker
-from shardsmith.record import Media
 
 SMALL = {"min_pixels": 84 * 56}
 X265 = "log-level=none:pools=none:keyint=24:bframes=3:b-adapt=0"

@@ -15,7 +15,7 @@ from support.outputs import ROOT, assert_same_rows, python
 from support.speech import common_voice, write_list
 
 import shardsmith
-from shardsmith.errors import ShardsmithError
+from shardsmith import ShardsmithError
 
 PLAIN_SCRIPT = """
 import datasets

@@ -9,7 +9,7 @@ from support.outputs import rejects
 from support.speech import Pipe, encoded, sound_file, speech_list, tone
 
 import shardsmith
-from shardsmith.errors import Reject, UsageError
+from shardsmith import Reject, UsageError
 from shardsmith.limits import Limits, using_limits
 from shardsmith.media.audio import check_audio, decode_audio
 

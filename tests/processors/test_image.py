@@ -7,7 +7,7 @@ from support.outputs import rejects
 from support.rows import build_rows
 
 import shardsmith
-from shardsmith.errors import ShardsmithError
+from shardsmith import ShardsmithError
 
 TURNED = PIL.Image.Exif()
 TURNED[0x0112] = 6

@@ -12,8 +12,8 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 from support.people import HEIGHT, WIDTH, person, picture
 
+from shardsmith import Reject, ShardsmithError, UsageError
 from shardsmith.builders.people.person import person_in
-from shardsmith.errors import Reject, ShardsmithError, UsageError
 from shardsmith.processors.person_crop import PersonCrop
 from shardsmith.processors.person_crop.augmentation import checked_settings, draw_augmentation
 from shardsmith.processors.person_crop.body import region_box

@@ -16,8 +16,8 @@ from support.speech import kaldi, parquet_file, sound_file, speech_list, tone, w
 from threadpoolctl import ThreadpoolController
 
 import shardsmith
+from shardsmith import ShardsmithError, UsageError
 from shardsmith.building import samples
-from shardsmith.errors import ShardsmithError, UsageError
 
 WAV2VEC2, VIT = "facebook/wav2vec2-base-960h", "google/vit-base-patch16-224"
 

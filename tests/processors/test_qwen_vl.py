@@ -27,7 +27,7 @@ from support.video import (
 )
 
 import shardsmith
-from shardsmith.errors import Filtered, Reject, UsageError
+from shardsmith import Filtered, Reject, UsageError
 from shardsmith.processors.qwen_vl.rules import Sampling, Sizing
 
 sides = st.integers(1, 9_000) | st.integers(1, 100) | st.integers(1, 200).map(lambda n: 14 * n)

@@ -17,7 +17,7 @@ from support.speech import common_voice, sound_file, tone, write_list
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 import shardsmith
-from shardsmith.errors import ShardsmithError
+from shardsmith import ShardsmithError
 from shardsmith.media.audio import decode_audio
 from shardsmith.processors.whisper.languages import language_code
 from shardsmith.processors.whisper.log_mel import LogMel

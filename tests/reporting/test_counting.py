@@ -14,8 +14,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shardsmith import ShardsmithError
 from shardsmith.dataset.statistics import HASH_FIELDS
-from shardsmith.errors import ShardsmithError
 from shardsmith.formats.receipts import STATISTICS
 from shardsmith.reporting import tally
 from shardsmith.reporting.charts import histograms

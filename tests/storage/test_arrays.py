@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_st
 
-from shardsmith.errors import Reject
+from shardsmith import Reject
 from shardsmith.storage.arrays import parse_npy
 
 

@@ -8,7 +8,7 @@ from support import notes
 from support.notes import write_notes
 
 import shardsmith
-from shardsmith.errors import ShardsmithError
+from shardsmith import ShardsmithError
 from shardsmith.storage.files import HashedFile
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support.people import npz
 
-from shardsmith.errors import Reject
+from shardsmith import Reject
 from shardsmith.storage.arrays import parse_npz
 from shardsmith.storage.pickles import parse_pickle
 

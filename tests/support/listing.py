@@ -1,8 +1,7 @@
 """A builder's rows without a build, for tests of many inputs."""
 
-from shardsmith.errors import Reject
+from shardsmith import Media, Reject
 from shardsmith.options import assign
-from shardsmith.record import Media
 
 
 def listed(builder_class, source, **options):

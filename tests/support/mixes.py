@@ -8,8 +8,7 @@ import PIL.Image
 from datasets import Array2D, Features, Image, List, Value
 
 import shardsmith
-from shardsmith.builder import Builder
-from shardsmith.record import Record
+from shardsmith import Builder, Record
 
 
 def picture(number, encoding="png", mode="RGB"):

@@ -13,11 +13,7 @@ import numpy as np
 from datasets import Array2D, Features, Value
 
 import shardsmith
-from shardsmith.builder import Builder
-from shardsmith.errors import Filtered, Reject
-from shardsmith.options import Option
-from shardsmith.processor import Processor
-from shardsmith.record import Record
+from shardsmith import Builder, Filtered, Option, Processor, Record, Reject
 
 FORMATS = ["parquet", "arrow", "webdataset"]
 KILLS = int(os.environ.get("SHARDSMITH_KILLS", 4))

@@ -1,8 +1,7 @@
 """Builds a dataset straight from samples, to test a format apart from any corpus."""
 
 import shardsmith
-from shardsmith.builder import Builder
-from shardsmith.record import Record
+from shardsmith import Builder, Record
 
 
 def build_rows(out, features, splits, **options):

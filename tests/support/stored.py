@@ -11,10 +11,8 @@ import numpy as np
 from datasets import Array2D, Audio, ClassLabel, Features, Image, List, Value
 
 import shardsmith
-from shardsmith.builder import Builder
+from shardsmith import Builder, Record, Reject
 from shardsmith.dataset.manifest import FORMAT_VERSION
-from shardsmith.errors import Reject
-from shardsmith.record import Record
 
 from .conversations import chat, picture, save_rows
 from .features import ragged, write_features

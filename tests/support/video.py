@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 
 import shardsmith
+from shardsmith import Media, Record
 from shardsmith.options import assign
 from shardsmith.processors.qwen_vl import QwenVl
-from shardsmith.record import Media, Record
 
 BITS = 12
 X264 = {"preset": "veryfast", "x264-params": "keyint=24:bframes=3:b-adapt=0:scenecut=0"}

@@ -7,7 +7,7 @@ from support.outputs import python
 from support.people import hsmr_config, picture, write_tar
 
 import shardsmith
-from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith import ShardsmithError, UsageError
 from shardsmith.training.config import read_config
 
 SHARES = [("BIG", 24, 0.75), ("SMALL", 8, 0.25)]

@@ -23,10 +23,9 @@ from support.outputs import rejects
 from support.people import members, npz, person
 
 import shardsmith
+from shardsmith import Mix, Reject, ShardsmithError
 from shardsmith.corpus.tar_values import member_value
-from shardsmith.errors import Reject, ShardsmithError
 from shardsmith.training import feed
-from shardsmith.training.mix import Mix
 
 FORMATS = ["parquet", "arrow", "webdataset"]
 SAMPLES = {f"s{at}": {"a": random.Random(at).randbytes(300 * at), "b": b"%d" % at} for at in range(4)}

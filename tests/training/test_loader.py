@@ -14,10 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.mixes import numbered_tars
 
-from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith import Mix, ShardsmithError, UsageError
 from shardsmith.training import order
 from shardsmith.training.loader import collate
-from shardsmith.training.mix import Mix
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 

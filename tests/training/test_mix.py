@@ -20,11 +20,10 @@ from support.outputs import assert_same_rows, python
 from support.people import hsmr_config
 
 import shardsmith
+from shardsmith import Mix, Reject, ShardsmithError, UsageError
 from shardsmith.corpus import tar_index
-from shardsmith.errors import Reject, ShardsmithError, UsageError
 from shardsmith.scripts.dataset import mix as mix_command
 from shardsmith.training import feed, order, ranges
-from shardsmith.training.mix import Mix
 from shardsmith.training.sources import Source
 
 FORMATS = ["parquet", "arrow", "webdataset"]

@@ -10,8 +10,7 @@ from support.mixes import write_tar
 from support.s3 import s3_server
 
 import shardsmith
-from shardsmith.errors import ShardsmithError
-from shardsmith.training.mix import Mix
+from shardsmith import Mix, ShardsmithError
 
 
 @pytest.fixture(scope="module")

@@ -161,12 +161,17 @@ class _Rows:
             else:
                 window.skip_line()
             return True
+        if not inside:
+            window.skip_line()
+            while not window.is_at_unindented_object() and window.peek() and self._path() != "{":
+                window.skip_line()
+            return True
         if error.is_cut or inside == "{" or not self._row_fields:
             return False
         if distance := window.look_ahead(self._next_row):
             window.skip(distance)
             return True
-        if not inside or window.peek() != "{":
+        if window.peek() != "{":
             return False
         window.skip_value()
         return window.peek() == "]"

@@ -74,6 +74,11 @@ class Window:
         """Whether the object here is spread over lines, as `jq` prints one."""
         return bool(_INDENTED_OBJECT.match(self._text, self._at))
 
+    def is_at_unindented_object(self) -> bool:
+        while self._is_near_end(self._at) and not self._exhausted:
+            self._extend()
+        return self._text[self._at : self._at + _LONGEST_TOKEN].lstrip("\n").startswith("{")
+
     def look_ahead(self, find: Callable[[str, int], T | None]) -> T | None:
         """`find(text, here)` with ever more text, until it answers or has seen `LARGE` characters."""
         while (found := find(self._text, self._at)) is None:

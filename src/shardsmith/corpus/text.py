@@ -50,11 +50,15 @@ def open_text(path: Path | bytes, name: str, encoding: str | None = None) -> Ite
         content = cast(io.BufferedReader, unpacked(file, name, _USUAL_GROWTH))
         if (head := content.peek(4)[:4]) in _WORKBOOKS:
             raise ShardsmithError(f"{name} is not text but {_WORKBOOKS[head]} it as CSV.")
-        # It goes by a byte-order mark or by the zeros in an ASCII character. Either wins over `encoding`.
-        found = json.detect_encoding(head)
-        yield io.TextIOWrapper(
-            content, encoding if encoding and found == "utf-8" else found, "shardsmith.mark"
-        )
+        # It goes by a byte-order mark, which wins over `encoding`, or by the zeros in an ASCII character.
+        found: str = json.detect_encoding(head)
+        if (
+            encoding
+            and found not in ("utf-8-sig", "utf-16", "utf-32")
+            and not found.startswith(f"{encoding}-")
+        ):
+            found = encoding
+        yield io.TextIOWrapper(content, found, "shardsmith.mark")
 
 
 def read_lines(path: Path | bytes, name: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:

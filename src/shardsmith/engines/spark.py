@@ -23,7 +23,7 @@ from typing import Any
 from ..building.plan import PlannedShard
 from ..building.run import Build
 from ..building.shards import ShardBuilder
-from ..errors import ShardsmithError, UsageError
+from ..errors import ShardsmithError, UsageError, with_notes
 from ..formats.receipts import Receipt
 from ..storage.files import move
 from ..storage.paths import for_each, is_remote, open_stream
@@ -97,7 +97,7 @@ def _run_task(work: Any, outcomes: Any, number: int) -> None:
         outcomes.add([_build_shard(builder, folder, number)])
     except ShardsmithError as error:
         # Another attempt would end the same way. Any other error is left for Spark to retry.
-        outcomes.add([" ".join([str(error), *getattr(error, "__notes__", [])])])
+        outcomes.add([with_notes(error)])
 
 
 def _build_shard(builder: ShardBuilder, folder: Path, number: int) -> Receipt:

@@ -10,6 +10,7 @@ from itertools import chain
 from typing import TypeVar
 
 import numpy as np
+import simplejpeg
 from PIL import Image, ImageFile, UnidentifiedImageError, features
 
 from ..errors import Reject, ShardsmithError
@@ -32,8 +33,6 @@ TRANSPOSES = {
     8: Image.Transpose.ROTATE_90,
 }
 _JPEG_MAX_SIDE = 65_500
-# The statistics ask `image_size` about the very bytes that a processor has just inspected.
-_last_plain_jpeg: tuple[bytes | None, tuple[int, int]] = None, (0, 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,11 +51,7 @@ def inspect_image(content: bytes, name: str) -> ImageInfo:
 
     The result has `width` and `height` when upright, `format`, and `is_plain`: whether the bytes can be kept.
     """
-    global _last_plain_jpeg
-    info = _read(_inspect, without_coded_data(content), name)
-    if info.is_plain and info.format == "JPEG":
-        _last_plain_jpeg = content, (info.width, info.height)
-    return info
+    return _read(_inspect, without_coded_data(content), name)
 
 
 def stated_size(content: bytes, name: str) -> tuple[int, int]:
@@ -95,9 +90,11 @@ def open_image(content: bytes, formats: list[str] | None = None) -> ImageFile.Im
 
 def image_size(content: bytes) -> tuple[int, int] | None:
     """The width and height in the header, or None if this is no image that Pillow knows. It never raises."""
-    inspected, size = _last_plain_jpeg
-    if content is inspected:
-        return size
+    if content.startswith(b"\xff\xd8"):
+        # Pillow parses every table on the way, and takes ten times as long.
+        with suppress(ValueError, KeyError):
+            height, width, *_ = simplejpeg.decode_jpeg_header(content, strict=False)
+            return width, height
     with warnings.catch_warnings(action="ignore"), suppress(Exception):
         return open_image(content).size
     return None

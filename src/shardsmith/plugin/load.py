@@ -21,7 +21,7 @@ from ..building.plan import plan_blocks
 from ..building.rejects import describe_rejects, no_survivor, reject_line, tolerated, too_many_rejects
 from ..building.settings import RowSettings
 from ..dataset.manifest import REJECT_LIST
-from ..errors import Reject, ShardsmithError
+from ..errors import Reject, ShardsmithError, with_notes
 from ..storage.columns import to_batch
 from ..storage.files import atomic_file, digest
 from ..storage.paths import using_storage_options
@@ -89,7 +89,7 @@ class Load:
                             yield pa.Table.from_batches([self._pipeline.encode(encode, batch.samples)])
                 self._record_rejects(part, lines, cache, is_stream)
         except (ShardsmithError, OSError) as error:
-            raise LoadError(" ".join([str(error), *getattr(error, "__notes__", [])])) from error
+            raise LoadError(with_notes(error)) from error
 
     def check_outcome(self, cache: str, folder: str, *, any_row: bool) -> None:
         """The list of rejects moves into `folder`, which becomes the cache, so that the two stay together."""
