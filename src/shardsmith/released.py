@@ -1,6 +1,6 @@
 """Names that a release had, forwarded to where their code lives now. New code uses none of them.
 
-Targets are looked up by name when they are called, since some lie in the builder scripts above this package.
+Targets are looked up by name when they are used, since some lie in the builder scripts above this package.
 """
 
 import sys
@@ -33,12 +33,31 @@ class MovedModules:
         sys.modules[module.__name__] = import_module(_MODULES[module.__name__])
 
 
-def _call(target: str, *arguments: Any, **keywords: Any) -> Any:
-    return resolve_name(f"shardsmith.{target}")(*arguments, **keywords)
+def _call(target: str, *arguments: Any) -> Any:
+    return resolve_name(f"shardsmith.{target}")(*arguments)
+
+
+class _Static:
+    """A static method that is its target, and so has the target's signature."""
+
+    def __init__(self, target: str) -> None:
+        self._target = target
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return resolve_name(f"shardsmith.{self._target}")
 
 
 class ReleasedMethods:
     """A base of `Builder`."""
+
+    has_json = _Static("builders.sharegpt:has_json")
+    json_text = _Static("corpus:json_text")
+    list_folder = _Static("corpus:list_folder")
+    load_member = _Static("corpus:load_member")
+    read_audio_lists = _Static("builders.speech_table.lists:AudioLists")
+    read_people = _Static("builders.people.people:read_people")
+    segment = _Static("media:segment")
+    tar_suffixes = _Static("corpus:tar_suffixes")
 
     def download_media(self, rows: Iterable[Any]) -> Any:
         return _call("corpus:download_media", rows)
@@ -52,31 +71,9 @@ class ReleasedMethods:
     def group_by_split(self: Any, places: Iterable[Path]) -> Any:
         return _call("corpus:group_by_split", places, self.source)
 
-    @staticmethod
-    def has_json(source: Path, pattern: str) -> Any:
-        return _call("builders.sharegpt:has_json", source, pattern)
-
-    @staticmethod
-    def json_text(value: Any) -> Any:
-        return _call("corpus:json_text", value)
-
-    @staticmethod
-    def list_folder(folder: Path, most: int | None = None) -> Any:
-        return _call("corpus:list_folder", folder, most)
-
     def list_tar(self: Any, tar: Any) -> Any:
-        return _call(
-            "corpus:list_tar",
-            tar if hasattr(tar, "stamp") else _call("record:Media.at", str(tar), self.label(tar)),
-        )
-
-    @staticmethod
-    def load_member(media: Any) -> Any:
-        return _call("corpus:load_member", media)
-
-    @staticmethod
-    def read_audio_lists(source: Path) -> Any:
-        return _call("builders.speech_table.lists:AudioLists", source)
+        media = tar if hasattr(tar, "stamp") else _call("record:Media.at", str(tar), self.label(tar))
+        return _call("corpus:list_tar", media)
 
     def read_captions(self: Any, path: Path, tokenizer: str | None = None) -> Any:
         return _call("builders.video_features:Captions", path, self.encoding, tokenizer)
@@ -95,19 +92,5 @@ class ReleasedMethods:
                 raise past_limit(value)
             yield name, value
 
-    @staticmethod
-    def read_people(source: Path) -> Any:
-        return _call("builders.people.people:read_people", source)
-
-    @staticmethod
-    def segment(
-        recording: Any, start: Any, *, end: Any = None, duration: Any = None, channel: int | None = None
-    ) -> Any:
-        return _call("media:segment", recording, start, end=end, duration=duration, channel=channel)
-
     def tar_samples(self: Any, tars: Sequence[Path]) -> Any:
         return _call("corpus:tar_samples", tars, self.source)
-
-    @staticmethod
-    def tar_suffixes(source: Path) -> Any:
-        return _call("corpus:tar_suffixes", source)
