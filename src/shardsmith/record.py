@@ -81,11 +81,13 @@ class Media:
         if not self.found:
             raise Reject("missing_media", f"{self.name} does not exist")
         current_limits().check("max_record_bytes", self.size, self.name)
-        if not (content := fetch(self.path) if is_url(self.path) else self._read_local()):
+        if not (content := self._read_content()):
             raise Reject("empty_media", f"{self.name} is empty")
         return content
 
-    def _read_local(self) -> bytes:
+    def _read_content(self) -> bytes:
+        if is_url(self.path):
+            return fetch(self.path)
         try:
             with open(self.path, "rb", buffering=0) as file:
                 return file.read()

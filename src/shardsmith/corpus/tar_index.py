@@ -1,15 +1,14 @@
 """Indexes other people's tars, once and in parallel, into a cache.
 
-An index is a JSON line for each sample, the offsets of those lines, a JSON summary, and that summary's size.
+An index holds a JSON line that sums it up, a `.npy` array of line offsets, and a JSON line for each sample.
 """
 
 import hashlib
 import json
 import multiprocessing
-import os
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -78,11 +77,12 @@ def index_tars(
 ) -> list[TarIndex]:
     tars = for_each(paths[0], StampedFile.at, paths) if paths else []
     entries = [_Entry(tar, expansion, copy_remote and is_remote(tar.path)) for tar in tars]
-    if missing := [entry for entry in entries if not entry.is_made()]:
+    cached = {entry: entry.cached() for entry in entries}
+    if missing := [entry for entry in entries if cached[entry] is None]:
         with _workers(len(missing)) as workers:
             made = workers.map(_Entry.make, missing)
             list(tqdm(made, "Indexing", len(missing), unit=" tars", delay=2, disable=None, leave=False))
-    return [entry.load() for entry in entries]
+    return [entry.load() if index is None else index for entry, index in cached.items()]
 
 
 def tar_samples(paths: Sequence[Path], source: Path) -> Iterator[Record | Reject]:
@@ -90,8 +90,8 @@ def tar_samples(paths: Sequence[Path], source: Path) -> Iterator[Record | Reject
     for index in index_tars(paths, copy_remote=True):
         name, content = label(index.tar.path, source), str(index.content.path)
         with open(index.file.path, "rb") as lines:
-            for _ in range(len(index)):
-                key, _, places = json.loads(lines.readline())
+            lines.seek(index.line_starts[0])
+            for key, _, places in map(json.loads, lines):
                 members = {
                     suffix: FileRange(content, f"{name}/{key}.{suffix}", size, index.tar.stamp, offset=offset)
                     for suffix, (offset, size) in places.items()
@@ -118,38 +118,34 @@ class _Entry:
         # One name can mean a bucket on either of two servers.
         server = getattr(tar.path, "storage_options", {}).get("endpoint_url")
         self._folder = Path(config.HF_DATASETS_CACHE, "shardsmith-tars", digest([str(tar), server]))
-        self._version = digest([_VERSION, tar.size, tar.stamp])
-        self._copy = self._folder / f"{self._version}.tar"
+        version = digest([_VERSION, tar.size, tar.stamp])
         expanded = None if expansion is None else expansion.fingerprint
         recipe = digest([wants_copy, expanded, self._limits.max_record_bytes])
-        self._index = self._folder / f"{self._version}.{recipe}.index"
+        self._copy = self._folder / f"{version}.tar"
+        self._index = self._folder / f"{version}.{recipe}.samples"
 
-    def is_made(self) -> bool:
+    def cached(self) -> TarIndex | None:
         try:
-            return not self._summary()["is_copied"] or self._copy.is_file()
-        except (OSError, ValueError, LookupError, TypeError):
-            return False
+            return self.load()
+        except (EOFError, OSError, TypeError, ValueError):
+            return None
 
     def load(self) -> TarIndex:
-        summary = self._summary()
-        starts = np.fromfile(self._index, "<i8", summary["samples"] + 1, offset=summary["lines_end"])
-        content = StampedFile.at(self._copy) if summary["is_copied"] else self._tar
-        check_growth(str(self._tar), content.size, self._tar.size, USUAL_GROWTH)
+        with open(self._index, "rb") as lines:
+            is_copied, fingerprint, rejects = json.loads(lines.readline())
+            starts = np.load(lines) + lines.tell()
         file = StampedFile.at(self._index)
-        return TarIndex(self._tar, content, file, starts, summary["fingerprint"], summary["rejects"])
-
-    def _summary(self) -> Any:
-        with open(self._index, "rb") as file:
-            file.seek(-8, os.SEEK_END)
-            size = int.from_bytes(file.read(), "little")
-            file.seek(-8 - size, os.SEEK_END)
-            return json.loads(file.read(size))
+        content = StampedFile.find(self._copy) if is_copied else self._tar
+        if not content or starts[-1] != file.size:
+            raise OSError(f"{self._folder} is incomplete")
+        check_growth(str(self._tar), content.size, self._tar.size, USUAL_GROWTH)
+        return TarIndex(self._tar, content, file, starts, fingerprint, rejects)
 
     def make(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         # The ranks of a training job all arrive at once.
         with FileLock(self._folder.with_suffix(".lock")), using_limits(self._limits), ExitStack() as files:
-            if self.is_made():
+            if self.cached() is not None:
                 return
             file = files.enter_context(open_stream(self._tar.path))
             if is_copied := bool(compression_of(file) or self._wants_copy):
@@ -157,41 +153,43 @@ class _Entry:
                     with atomic_file(self._copy, self._folder / "draft") as copy:
                         shutil.copyfileobj(unpacked(file, str(self._tar), USUAL_GROWTH), copy, 4 << 20)
                 file = files.enter_context(self._copy.open("rb"))
-            with atomic_file(self._index, self._folder / "draft") as index:
-                self._write_index(file, index, is_copied)
+            self._write_index(file, is_copied)
 
-    def _write_index(self, file: BinaryIO, index: BinaryIO, is_copied: bool) -> None:
+    def _write_index(self, file: BinaryIO, is_copied: bool) -> None:
         size = self._copy.stat().st_size if is_copied else self._tar.size
         fingerprint = hashlib.sha256(file.read(_PROBE))
         samples, rejects = _samples(list_members(file, str(self._tar), 0, size))
         file.seek(max(0, size - _PROBE))
         fingerprint.update(file.read(_PROBE))
-        starts = [0]
-        for key, places in samples:
-            for part in self._parts(file, key, places, rejects):
-                line = json.dumps([key, part, places], separators=(",", ":")).encode() + b"\n"
-                starts.append(starts[-1] + index.write(line))
-                fingerprint.update(line)
-        index.write(np.array(starts, "<i8").tobytes())
-        counts = {"samples": len(starts) - 1, "lines_end": starts[-1], "is_copied": is_copied}
-        summary = json.dumps({**counts, "fingerprint": fingerprint.hexdigest(), "rejects": rejects}).encode()
-        index.write(summary + len(summary).to_bytes(8, "little"))
+        lines = []
+        for key, members in samples:
+            try:
+                lines += self._lines(file, key, members)
+            except Reject as reject:
+                rejects.append([reject.reason, reject.detail, key])
+            except Filtered:
+                pass
+        fingerprint.update(content := b"".join(lines))
+        with atomic_file(self._index, self._folder / "draft") as index:
+            index.write(_line([is_copied, fingerprint.hexdigest(), rejects]))
+            np.save(index, np.cumsum([0, *map(len, lines)]))
+            index.write(content)
 
-    def _parts(self, file: BinaryIO, key: str, places: Places, rejects: list[list[str]]) -> list[int]:
+    def _lines(self, file: BinaryIO, key: str, members: dict[str, Member]) -> list[bytes]:
+        """A sample's lines in the index: one, or one for each part that the expansion makes of it."""
+        if links := [path for path, place in members.values() if not place]:
+            raise Reject("missing_media", f"{links[-1]} links to a file outside the tar")
+        places = {suffix: place for suffix, (_, place) in members.items() if place}
+        self._limits.check("max_record_bytes", sum(size for _, size in places.values()), "the sample")
         if self._expansion is None:
-            return [0]
+            return [_line([key, 0, places])]
         source = f"{self._tar.path.name}/{key}"
-        members = {
+        fields = {
             suffix: _OpenMember(str(self._tar), f"{source}.{suffix}", size, self._tar.stamp, offset, file)
             for suffix, (offset, size) in places.items()
         }
-        try:
-            return list(map(int, self._expansion.parts(Record(key, members, source))))
-        except Reject as reject:
-            rejects.append([reject.reason, reject.detail, key])
-        except Filtered:
-            pass
-        return []
+        parts = self._expansion.parts(Record(key, fields, source))
+        return [_line([key, int(part), places]) for part in parts]
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,20 +198,19 @@ class _OpenMember(FileRange):
 
     file: Any = None
 
-    def read(self) -> bytes:
-        if not self.size:
-            raise Reject("empty_media", f"{self.name} is empty")
+    def _read_content(self) -> bytes:
         self.file.seek(self.offset)
-        content: bytes = self.file.read(self.size)
-        return content
+        return bytes(self.file.read(self.size))
 
 
-def _samples(members: Iterable[Member]) -> tuple[list[tuple[str, Places]], list[list[str]]]:
+def _line(value: Any) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode() + b"\n"
+
+
+def _samples(members: Iterator[Member]) -> tuple[list[tuple[str, dict[str, Member]]], list[list[str]]]:
     """Members join their key's sample wherever they lie, until one that it has already begins another."""
-    samples: list[tuple[str, Places]] = []
-    latest: dict[str, Places] = {}
-    rejects = []
-    broken: dict[int, str] = {}
+    samples, rejects = [], []
+    latest: dict[str, dict[str, Member]] = {}
     for path, place in members:
         if not (named := key_and_suffix(path)):
             continue
@@ -224,16 +221,5 @@ def _samples(members: Iterable[Member]) -> tuple[list[tuple[str, Places]], list[
         if key not in latest or suffix in latest[key]:
             latest[key] = {}
             samples.append((key, latest[key]))
-        latest[key][suffix] = place or (0, 0)
-        if not place:
-            broken[id(latest[key])] = path
-    whole, limits = [], current_limits()
-    for key, places in samples:
-        if id(places) in broken:
-            rejects.append(["missing_media", f"{broken[id(places)]} links to a file outside the tar", key])
-        elif sum(size for _, size in places.values()) > limits.max_record_bytes:
-            reject = limits.exceeded("max_record_bytes", "the sample")
-            rejects.append([reject.reason, reject.detail, key])
-        else:
-            whole.append((key, places))
-    return whole, rejects
+        latest[key][suffix] = path, place
+    return samples, rejects

@@ -12,8 +12,7 @@ from typing import Any
 
 from braceexpand import braceexpand
 
-from ..errors import Reject, ShardsmithError, UsageError
-from ..limits import current_limits
+from ..errors import ShardsmithError, UsageError
 from ..record import Media
 from ..storage.paths import is_remote, location, open_stream, public_name
 from ..storage.tar import list_members, stream_tar
@@ -48,10 +47,7 @@ class FileRange(Media):
     def local_path(self) -> None:
         return None
 
-    def read(self) -> bytes:
-        if not self.size:
-            raise Reject("empty_media", f"{self.name} is empty")
-        current_limits().check("max_record_bytes", self.size, self.name)
+    def _read_content(self) -> bytes:
         with open_stream(self.path) as file:
             file.seek(self.offset)
             content = file.read(self.size)
