@@ -13,7 +13,7 @@ from support.conversations import chat, picture, save_rows
 from support.outputs import COMMAND, allow_ctrl_c, cli, published_bytes, rejects
 
 import shardsmith
-from shardsmith.storage import downloads
+from shardsmith.corpus import downloading as downloads
 
 PICTURE = picture(size=(56, 56))
 

@@ -15,11 +15,12 @@ from urllib.parse import unquote
 from ..errors import Reject
 from ..record import Media
 from ..storage.paths import location
-from .downloading import from_url
+from .downloading import RemoteMedia
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _LONGEST_PATH = 4096
 _FILE_URL = re.compile(r"file:(//(localhost(?=/))?)?(/(?=[A-Za-z]:))?", re.IGNORECASE)
+_WEB_URL = re.compile(r"(https?://)(?:[^/?#]*@)?([^?#]*)", re.IGNORECASE)
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
 # How JPEG, PNG, GIF and RIFF (WebP, WAV) files start.
 _BARE = re.compile(r"(?:/9j/|iVBORw0KGgo|R0lGOD|UklGR)[A-Za-z0-9+/_\r\n=-]{60,}\Z")
@@ -42,22 +43,23 @@ class MediaFinder:
     def find(self, reference: str, folders: Sequence[Path] = ()) -> Media:
         if prefix := _DATA_URL.match(reference):
             return _decode(unquote(reference[prefix.end() :]))
-        media = from_url(reference) or self._find_file(reference, folders)
+        if url := _WEB_URL.match(reference):
+            # The name ends up in the published reject list, so it leaves out passwords and signed queries.
+            return RemoteMedia(reference, url[1] + url[2], 0, (0, 0))
+        media = self._find_file(reference, folders)
         return _decode(reference) if not media.found and _BARE.match(reference) else media
 
     def _find_file(self, reference: str, folders: Sequence[Path]) -> Media:
         """If there is none, the likeliest path stands for it, and is rejected when it is read."""
         if len(reference) > _LONGEST_PATH:
             return Media(reference[:100], f"{reference[:100]}...")
-        first_tried = None
+        missing = []
         for path, relative in _candidates(reference, (*self._roots, *folders) or (location(self._corpus),)):
             name = path.removeprefix(self._corpus) if path.startswith(self._corpus) else relative
-            media = Media.at(path, name)
-            if media.found:
+            if (media := Media.at(path, name)).found:
                 return media
-            first_tried = first_tried or media
-        assert first_tried is not None
-        return first_tried
+            missing.append(media)
+        return missing[0]
 
 
 def _candidates(reference: str, folders: Sequence[Path]) -> Iterator[tuple[str, str]]:
