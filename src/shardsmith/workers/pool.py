@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -54,72 +54,56 @@ def ordered_map(
     `function` reports each step that it begins, and a step may take `timeout(task, step)` seconds. When a
     worker is lost, `recover(task, failure, attempt)` gives the result. `attempt` runs any task on a new one.
     """
-    pool = _Pool(function, timeout)
+    queue: SimpleQueue[tuple[T, Future[Any]] | None] = SimpleQueue()
+    serving: dict[Worker, threading.Thread] = {}
+
+    # Only the caller's thread starts workers: a fork from another could copy a lock that the caller has.
+    def add_workers(count: int) -> None:
+        for lost in [worker for worker, thread in serving.items() if not thread.is_alive()]:
+            del serving[lost]
+        # All are forked before the first thread starts.
+        for worker in [Worker(function, timeout) for _ in range(count)]:
+            serving[worker] = threading.Thread(target=_serve, args=(worker, queue), daemon=True)
+            serving[worker].start()
+
+    def attempt(task: T) -> Any:
+        with closing(Worker(function, timeout)) as worker:
+            return worker.call(task)
 
     def result(task: T, future: Future[R | WorkerFailure]) -> R:
         if isinstance(outcome := future.result(), WorkerFailure):
-            outcome = recover(task, outcome, pool.attempt)
-            pool.grow(1)
+            outcome = recover(task, outcome, attempt)
+            add_workers(1)
         return outcome
 
     def results() -> Iterator[R]:
         pending: deque[tuple[T, Future[R | WorkerFailure]]] = deque()
         for task in tasks:
-            pending.append((task, pool.submit(task)))
+            pending.append((task, Future()))
+            queue.put(pending[-1])
             if len(pending) >= workers * _TASKS_AHEAD_PER_WORKER:
                 yield result(*pending.popleft())
         while pending:
             yield result(*pending.popleft())
 
     try:
-        pool.grow(workers)
+        add_workers(workers)
         yield results()
     finally:
-        pool.stop()
+        for worker in serving:
+            worker.close()
+            queue.put(None)
+        for thread in filter(threading.Thread.is_alive, serving.values()):
+            thread.join()
 
 
-class _Pool:
-    """Only the caller's thread starts workers: a fork from another could copy a lock that the caller has."""
-
-    def __init__(self, function: Callable[[Any, Report], Any], timeout: StepTimeout) -> None:
-        self._function, self._timeout = function, timeout
-        self._queue: SimpleQueue[tuple[Any, Future[Any]] | None] = SimpleQueue()
-        self._serving: dict[Worker, threading.Thread] = {}
-
-    def grow(self, count: int) -> None:
-        self._serving = {worker: thread for worker, thread in self._serving.items() if thread.is_alive()}
-        # All are forked before the first thread starts.
-        for worker in [Worker(self._function, self._timeout) for _ in range(count)]:
-            self._serving[worker] = threading.Thread(target=self._serve, args=(worker,), daemon=True)
-            self._serving[worker].start()
-
-    def submit(self, task: Any) -> Future[Any]:
-        future: Future[Any] = Future()
-        self._queue.put((task, future))
-        return future
-
-    def attempt(self, task: Any) -> Any:
-        worker = Worker(self._function, self._timeout)
+def _serve(worker: Worker, queue: SimpleQueue[Any]) -> None:
+    """Give it tasks until it is lost, or the queue says None."""
+    for task, future in iter(queue.get, None):
         try:
-            return worker.call(task)
-        finally:
-            worker.stop()
-
-    def stop(self) -> None:
-        for worker in self._serving:
-            worker.stop()
-            self._queue.put(None)
-        for thread in self._serving.values():
-            if thread.is_alive():
-                thread.join()
-
-    def _serve(self, worker: Worker) -> None:
-        while job := self._queue.get():
-            task, future = job
-            try:
-                future.set_result(outcome := worker.call(task))
-            except BaseException as error:
-                future.set_exception(error)
-            else:
-                if isinstance(outcome, WorkerFailure):
-                    return
+            future.set_result(outcome := worker.call(task))
+        except BaseException as error:
+            future.set_exception(error)
+        else:
+            if isinstance(outcome, WorkerFailure):
+                return

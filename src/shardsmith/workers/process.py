@@ -68,13 +68,13 @@ class Worker:
                 raise EOFError
             result, error = self._pipe.recv()
         except (EOFError, OSError):
-            self.stop()
+            self.close()
             return WorkerFailure(self._step.value, self._process.exitcode, hung_for)
         if error:
             raise error
         return result
 
-    def stop(self) -> None:
+    def close(self) -> None:
         with _reaping:
             self._process.kill()
             self._process.join()

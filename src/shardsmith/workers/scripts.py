@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from importlib.util import spec_from_file_location
+from importlib.util import spec_from_loader
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -78,7 +78,8 @@ def is_ours(module: str) -> bool:
 
 
 def install_importer(after_import: Callable[[ModuleType], None]) -> None:
-    sys.meta_path.insert(0, _ScriptFinder(after_import))
+    _Importer.after_import = staticmethod(after_import)
+    sys.meta_path.insert(0, _Importer)
 
 
 def _nodes(script: Path) -> Iterator[ast.AST]:
@@ -113,36 +114,28 @@ def _module_name(script: Path) -> str:
     return script.stem.replace(".", "_")
 
 
-class _ScriptFinder:
-    def __init__(self, after_import: Callable[[ModuleType], None]) -> None:
-        self._after_import = after_import
+class _Importer(SourceFileLoader):
+    """The class is a finder for `sys.meta_path`, and an instance loads one module."""
 
-    def _spec(self, name: str, file: str) -> ModuleSpec | None:
-        return spec_from_file_location(name, file, loader=_ScriptLoader(name, file, self._after_import))
+    after_import: Callable[[ModuleType], None]
 
-    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+    @classmethod
+    def find_spec(cls, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         if not (found := _NAME.fullmatch(name)):
             return None
         script, member = Path(os.fsdecode(bytes.fromhex(found[1]))), found[2]
-        if name in _provided:
-            return self._spec(name, _provided[name][0])
         if member is None:
             package = ModuleSpec(name, None, is_package=True)
             package.submodule_search_locations = [str(script.parent)]
             return package
         base = script.parent.joinpath(*member.split("."))
         files = [script] if member == _module_name(script) else [base / "__init__.py", Path(f"{base}.py")]
-        return next((self._spec(name, str(file)) for file in files if file.is_file()), None)
-
-
-class _ScriptLoader(SourceFileLoader):
-    def __init__(self, name: str, file: str, after_import: Callable[[ModuleType], None]) -> None:
-        super().__init__(name, file)
-        self._after_import = after_import
+        file = _provided[name][0] if name in _provided else next(filter(Path.is_file, files), None)
+        return spec_from_loader(name, cls(name, str(file))) if file else None
 
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        self._after_import(module)
+        self.after_import(module)
 
     def get_code(self, fullname: str) -> CodeType:
         # Cached bytecode misses an edit that keeps the size within the same second.
