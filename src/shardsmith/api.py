@@ -33,10 +33,14 @@ def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options
     settings.check_together()
     if settings.engine == "spark":
         check_spark_is_installed()
+    if str(out).startswith(("hf://", "http://", "https://")):
+        raise UsageError(
+            f"{out} can only be read. Build into a folder, and upload it with --push-to-hub REPO."
+        )
     with (
         _explaining_storage_errors(out),
         using_storage_options(settings.storage_options),
-        hiding_output(location(source), folder := _writable(out)),
+        hiding_output(location(source), folder := location(out)),
     ):
         name, builder_class, corpus = find_corpus(source, settings.builder)
         assemble = partial(Job.assemble, name, builder_class.without_cache(), corpus, settings, options)
@@ -78,14 +82,6 @@ def find_corpus(source: Any, wanted: Any = None) -> tuple[str, type[Builder], Pa
         return wanted, working("builders")[wanted], corpus
     name, builder = find("builder", wanted, Builder)  # type: ignore[type-abstract]
     return name, builder, existing_source(source, hub_names=builder.takes_hub_names)
-
-
-def _writable(out: str | os.PathLike[str]) -> Path:
-    if str(out).startswith(("hf://", "http://", "https://")):
-        raise UsageError(
-            f"{out} can only be read. Build into a folder, and upload it with --push-to-hub REPO."
-        )
-    return location(out)
 
 
 @contextmanager

@@ -39,7 +39,7 @@ class Reject(Dropped):
 
 
 class Filtered(Dropped):
-    """A sound row that one of the user's options leaves out. It is counted, and never fails a build."""
+    """A valid row that one of the user's options leaves out. It is counted, and never fails a build."""
 
 
 def damaged(name: object, cause: object) -> ShardsmithError:

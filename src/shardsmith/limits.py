@@ -49,21 +49,16 @@ def _size(default: int, help: str, parse: Callable[[Any], int] = byte_size) -> O
     return Option(default, help, parse=parse, metavar="SIZE")
 
 
-def _seconds(default: int, help: str) -> Option[int]:
-    return Option(default, help, parse=Option.whole_number(), metavar="SECONDS")
+def _count(default: int, help: str, unit: str) -> Option[int]:
+    return Option(default, help, parse=Option.whole_number(), metavar=unit)
 
 
 class Limits:
-    max_image_pixels = Option(
-        _PILLOWS_LARGEST,
-        "Reject an image or a video frame of more pixels.",
-        parse=Option.whole_number(),
-        metavar="N",
-    )
+    max_image_pixels = _count(_PILLOWS_LARGEST, "Reject an image or a video frame of more pixels.", "N")
     max_record_bytes = _size(10**9, "Reject a row that is larger, as read or as stored.", _record_size)
     max_json_depth = Option(100, "Reject JSON that is nested deeper.", parse=_depth, metavar="N")
-    max_audio_seconds = _seconds(4 * 3600, "Reject a longer clip or segment.")
-    max_video_seconds = _seconds(12 * 3600, "Reject a longer video.")
+    max_audio_seconds = _count(4 * 3600, "Reject a longer clip or segment.", "SECONDS")
+    max_video_seconds = _count(12 * 3600, "Reject a longer video.", "SECONDS")
     max_unpacked_bytes = _size(2 * 10**9, "Reject a compressed member that unpacks to more.")
     max_download_bytes = _size(2 * 10**9, "Reject a larger file at an http(s) address.")
 

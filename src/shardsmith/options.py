@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar, overload
 
@@ -11,6 +12,7 @@ from .errors import UsageError, suggest
 T = TypeVar("T")
 
 
+@dataclass(eq=False)
 class Option(Generic[T]):
     """A class attribute of a builder or processor. On an instance it reads as the user's value.
 
@@ -18,25 +20,19 @@ class Option(Generic[T]):
     bad one. It defaults to the type of `default`. An option with `multiple` can be repeated, and is a tuple.
     """
 
-    def __init__(
-        self,
-        default: T,
-        help: str,
-        *,
-        parse: Callable[[Any], Any] | None = None,
-        choices: Sequence[str] = (),
-        multiple: bool = False,
-        metavar: str | None = None,
-    ) -> None:
-        self.default = default
-        self.help = help
-        self.choices = tuple(choices)
-        self.multiple = multiple
-        self.metavar = metavar
-        self.is_flag = isinstance(default, bool)
-        self.name = self.module = ""
-        self.opposite_flag = ""
-        self._parse = parse or _PARSERS.get(type(default), str)
+    default: T
+    help: str
+    _: KW_ONLY
+    parse: Callable[[Any], Any] | None = None
+    choices: Sequence[str] = ()
+    multiple: bool = False
+    metavar: str | None = None
+
+    def __post_init__(self) -> None:
+        self.choices = tuple(self.choices)
+        self.is_flag = isinstance(self.default, bool)
+        self.name = self.module = self.opposite_flag = ""
+        self._parse = self.parse or _PARSERS.get(type(self.default), str)
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name, self.module = name, owner.__module__

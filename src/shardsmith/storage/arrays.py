@@ -13,8 +13,6 @@ from ..errors import Reject
 from ..limits import current_limits
 from .pickles import parse_pickle
 
-_LENGTH_AT = npy.MAGIC_LEN
-
 
 def parse_npy(content: bytes, name: str, *, objects: bool = False) -> np.ndarray:
     """A read-only view of the array in `content`. All but one whole array of plain values is rejected.
@@ -23,8 +21,9 @@ def parse_npy(content: bytes, name: str, *, objects: bool = False) -> np.ndarray
     """
     if not content.startswith(npy.MAGIC_PREFIX):
         raise Reject("bad_array", f"{name} is not a .npy file")
-    length_end = _LENGTH_AT + (2 if content[_LENGTH_AT - 2 : _LENGTH_AT - 1] == b"\x01" else 4)
-    start = length_end + int.from_bytes(content[_LENGTH_AT:length_end], "little")
+    # The magic string ends with the version, which sets the width of the header's length.
+    width = 2 if content.startswith(npy.MAGIC_PREFIX + b"\x01") else 4
+    start = npy.MAGIC_LEN + width + int.from_bytes(content[npy.MAGIC_LEN : npy.MAGIC_LEN + width], "little")
     try:
         shape, is_fortran, dtype = _parse_header(content[:start])
     except Exception:  # NumPy lets the errors of Python's tokeniser and parser through

@@ -91,7 +91,10 @@ def _to_array(values: list[Any], feature: Any, arrow_type: pa.DataType) -> pa.Ar
     missing = [value is None for value in values]
     mask = pa.array(missing) if any(missing) else None
     if isinstance(feature, ARRAY_FEATURES):
-        return pa.ExtensionArray.from_storage(arrow_type, _nested_lists(values, feature, mask))
+        nothing = np.empty((0, *feature.shape[1:]), feature.dtype)
+        arrays = [nothing if value is None else as_array(value, feature) for value in values]
+        nested = array_column(np.concatenate([nothing, *arrays]), [0, *accumulate(map(len, arrays))], mask)
+        return pa.ExtensionArray.from_storage(arrow_type, nested)
     if isinstance(feature, dict):
         parts = [
             _to_array([value and value.get(field.name) for value in values], feature[field.name], field.type)
@@ -108,12 +111,6 @@ def _to_array(values: list[Any], feature: Any, arrow_type: pa.DataType) -> pa.Ar
     elif isinstance(feature, datasets.ClassLabel):
         values = [value if value is None else feature.encode_example(value) for value in values]
     return pa.array(values, arrow_type)
-
-
-def _nested_lists(values: list[Any], feature: Any, mask: pa.Array | None) -> pa.Array:
-    nothing = np.empty((0, *feature.shape[1:]), feature.dtype)
-    arrays = [nothing if value is None else as_array(value, feature) for value in values]
-    return array_column(np.concatenate([nothing, *arrays]), [0, *accumulate(map(len, arrays))], mask)
 
 
 def has_feature(feature: Any, kinds: Any) -> bool:

@@ -97,9 +97,8 @@ def _members(file: IO[bytes], name: str, start: int, end: int) -> Generator[Memb
             if entry.isfile():
                 places[path] = entry.offset_data, entry.size
             else:
-                target = posixpath.join(
-                    posixpath.dirname(entry.name) if entry.issym() else "", entry.linkname
-                )
+                folder = posixpath.dirname(entry.name) if entry.issym() else ""
+                target = posixpath.join(folder, entry.linkname)
                 places[path] = places.get(posixpath.normpath(target).lstrip("/"))
             yield path, places[path]
         return tar.offset
