@@ -59,15 +59,13 @@ def test_a_transform_may_change_a_sample_in_place(places, format):
 
 
 def test_a_block_is_read_once_and_few_rows_are_held(tmp_path, monkeypatch):
-    from shardsmith.training.built import _BlockReader
+    from shardsmith.training.built import _Blocks
 
     monkeypatch.setattr(order, "_SMALL_SOURCE_BYTES", 0)
     monkeypatch.setattr(order, "_WINDOW_BYTES", 32 * 4096)
     monkeypatch.setattr(feed, "LOOK_AHEAD_BYTES", 256 * 4096)
-    reads, hold = [], _BlockReader._hold
-    monkeypatch.setattr(
-        _BlockReader, "_hold", lambda self, at: (hold(self, at), reads.append(len(self._held)))
-    )
+    reads, hold = [], _Blocks._hold
+    monkeypatch.setattr(_Blocks, "_hold", lambda *given: (hold(*given), reads.append(len(given[-1]))))
     assert len(by_key(Mix([built(tmp_path / "out", 1024, shard_samples=512)], 1024, decode=False))) == 1024
     # 64 blocks, of which the three that straddle two lanes are read by both.
     assert len(reads) <= 67 and max(reads) <= 256

@@ -1,7 +1,8 @@
 """Built datasets as sources: the webdataset format by the sample, and every other by the block."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -21,9 +22,10 @@ from ..storage.paths import for_each, is_remote
 from ..storage.stamps import StampedFile
 from .feed import Store
 from .order import Shape
-from .ranges import Located, OpenFiles, RangeReader, changed
+from .ranges import Located, OpenFiles, changed, read_local, read_remote
 
-_OPEN_SHARDS = 8
+_MAX_OPEN_SHARDS = 8
+_OpenShard = Callable[[int], ShardReader]
 
 
 def open_built(out: Path, split: str, decode: bool) -> Store:
@@ -48,8 +50,8 @@ class _Samples:
         self._offsets = [np.frombuffer(content, "<i8") for content in contents]
         self._has_arrays = has_feature(stored.features, ARRAY_FEATURES)
 
-    def reader(self, files: OpenFiles) -> RangeReader:
-        return RangeReader(self._locate, files, is_remote(self._stored.out))
+    def samples(self, planned: deque[int], files: OpenFiles) -> Iterator[Sample]:
+        return (read_remote if is_remote(self._stored.out) else read_local)(self._locate, planned, files)
 
     def _locate(self, row: int) -> Located:
         shard, at = locate(self._stored.starts, row)
@@ -64,77 +66,64 @@ class _Samples:
 
 class _Blocks:
     def __init__(self, stored: StoredSplit) -> None:
-        self.stored, self.fingerprint = stored, _fingerprint(stored)
-        self.files = for_each(stored.out, stored.files, shards := range(len(stored.receipts)))
+        self._stored, self.fingerprint = stored, _fingerprint(stored)
+        self._files = for_each(stored.out, stored.files, shards := range(len(stored.receipts)))
         indexes = for_each(stored.out, lambda shard: [block for block, _ in stored.index(shard)], shards)
-        self.blocks = [(shard, block) for shard, index in enumerate(indexes) for block in index]
-        block_rows = np.array([block.rows for _, block in self.blocks], np.int64)
-        self.starts = np.concatenate([[0], np.cumsum(block_rows)])
-        rows = int(self.starts[-1])
-        self.shape = Shape(rows, sum(receipt.arrow_bytes for receipt in stored.receipts) // rows, block_rows)
+        self._blocks = [(shard, block) for shard, index in enumerate(indexes) for block in index]
+        block_rows = np.array([block.rows for _, block in self._blocks], np.int64)
+        self._starts = np.concatenate([[0], np.cumsum(block_rows)])
+        rows, size = int(self._starts[-1]), sum(receipt.arrow_bytes for receipt in stored.receipts)
+        self.shape = Shape(rows, size // max(rows, 1), block_rows)
+        self._arrays = {name for name, kind in stored.features.items() if has_feature(kind, ARRAY_FEATURES)}
 
-    def reader(self, files: OpenFiles) -> "_BlockReader":
-        return _BlockReader(self)
+    def samples(self, planned: deque[int], files: OpenFiles) -> Iterator[Sample]:
+        """Reads a block when a row of it is due, and keeps just those of its rows that are planned."""
+        open_shard = lru_cache(_MAX_OPEN_SHARDS)(self._open_shard)
+        due: deque[int] = deque()
+        uses: Counter[int] = Counter()
+        held: dict[int, Sample] = {}
+        while True:
+            if planned:
+                uses.update(planned)
+                due += planned
+                planned.clear()
+            if (row := due.popleft()) not in held:
+                self._hold(int(self._starts.searchsorted(row, "right")) - 1, open_shard, uses, held)
+            if uses_left := uses.pop(row) - 1:
+                uses[row] = uses_left
+            yield self._stored.finish(_detached(held[row]) if uses_left else held.pop(row))
 
-    def open_shard(self, shard: int) -> ShardReader:
-        for role, now in self.stored.files(shard).items():
-            if now.stamp[0] != self.files[shard][role].stamp[0]:
-                raise changed(now)
-        # Mapped pages would count as the worker's memory. The other formats' readers rely on a mapping.
-        if self.stored.manifest.format in ("parquet", "arrow") and not is_remote(self.stored.out):
-            return self.stored.open(shard, lambda path: pa.OSFile(str(path)))
-        return self.stored.open(shard)
-
-
-class _BlockReader:
-    """Reads a block when a row of it is due, and keeps just those of its rows that are expected."""
-
-    def __init__(self, store: _Blocks) -> None:
-        self._store, self._features, self._finish = store, store.stored.features, store.stored.finish
-        self._open_shard = lru_cache(_OPEN_SHARDS)(store.open_shard)
-        self._array_columns = {
-            name for name, kind in self._features.items() if has_feature(kind, ARRAY_FEATURES)
-        }
-        self._uses: Counter[int] = Counter()
-        self._wanted: defaultdict[int, list[int]] = defaultdict(list)
-        self._held: dict[int, Sample] = {}
-
-    def expect(self, rows: np.ndarray) -> None:
-        blocks = self._store.starts.searchsorted(rows, "right") - 1
-        for row, block in zip(rows.tolist(), blocks.tolist(), strict=True):
-            if not (uses := self._uses.get(row, 0)):
-                self._wanted[block].append(row)
-            self._uses[row] = uses + 1
-
-    def read(self, row: int) -> Sample:
-        if row not in self._held:
-            self._hold(int(self._store.starts.searchsorted(row, "right")) - 1)
-        if uses := self._uses.pop(row) - 1:
-            self._uses[row] = uses
-            return self._finish(_detached(self._held[row]))
-        return self._finish(self._held.pop(row))
-
-    def _hold(self, number: int) -> None:
-        shard, block = self._store.blocks[number]
+    def _hold(self, number: int, open_shard: _OpenShard, uses: Counter[int], held: dict[int, Sample]) -> None:
+        """Add to `held` the rows of that block that are in `uses`."""
+        shard, block = self._blocks[number]
         try:
-            batch = self._open_shard(shard).read_block(block)
+            batch = open_shard(shard).read_block(block)
         except (pa.ArrowException, EOFError, OSError) as error:
-            files = self._store.files[shard]
+            files = self._files[shard]
             raise ShardsmithError(
                 f"A block of {files.get(DATA, files[INDEX])} cannot be read ({error}). "
                 "If it is cut or damaged, run the build again to repair it."
             ) from error
-        rows = self._wanted.pop(number)
-        places = np.array(rows) - self._store.starts[number]
+        first, features = int(self._starts[number]), self._stored.features
+        rows = [row for row in range(first, first + block.rows) if row in uses and row not in held]
+        places = np.array(rows) - first
         columns = [
             [_detached(value_at(batch[name], at, feature)) for at in places.tolist()]
-            if name in self._array_columns
+            if name in self._arrays
             else batch[name].take(places).to_pylist()
-            for name, feature in self._features.items()
+            for name, feature in features.items()
         ]
-        names = list(self._features)
         for row, values in zip(rows, zip(*columns, strict=True), strict=True):
-            self._held[row] = dict(zip(names, values, strict=True))
+            held[row] = dict(zip(features, values, strict=True))
+
+    def _open_shard(self, shard: int) -> ShardReader:
+        for role, now in self._stored.files(shard).items():
+            if now.stamp[0] != self._files[shard][role].stamp[0]:
+                raise changed(now)
+        # Mapped pages would count as the worker's memory. The other formats' readers rely on a mapping.
+        if self._stored.manifest.format in ("parquet", "arrow") and not is_remote(self._stored.out):
+            return self._stored.open(shard, lambda path: pa.OSFile(str(path)))
+        return self._stored.open(shard)
 
 
 def _detached(value: Any) -> Any:

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,7 +17,7 @@ import numpy as np
 from ..dataset.permutation import hashed, key_of
 from ..errors import UsageError
 from ..storage.columns import Sample
-from .order import MIN_ROW_BYTES, Draws, Order, Shape
+from .order import MIN_ROW_BYTES, Order, Shape
 from .ranges import OpenFiles
 
 # Enough draws at once that NumPy's cost for each call does not count.
@@ -25,12 +25,8 @@ _DRAWS_AT_ONCE = 2048
 # Readers of blocks are told of this much of what is to come, and hold no more. It does not affect the order.
 LOOK_AHEAD_BYTES = 512 << 20
 
-
-class Reader(Protocol):
-    """Lives in one process. It is told the rows before it is asked for them, in the same order."""
-
-    def expect(self, rows: np.ndarray) -> None: ...
-    def read(self, row: int) -> Sample: ...
+Draw = tuple[int, int]
+"""The number of a source, and the seed for its next sample's transform."""
 
 
 class Store(Protocol):
@@ -40,7 +36,8 @@ class Store(Protocol):
     fingerprint: str
     """Of the content alone: a source may be moved or copied."""
 
-    def reader(self, files: OpenFiles) -> Reader: ...
+    def samples(self, planned: deque[int], files: OpenFiles) -> Iterator[Sample]:
+        """The sample of each row that it takes from `planned`, which the caller fills well ahead."""
 
 
 @dataclass(frozen=True)
@@ -61,30 +58,42 @@ class Feed:
     ) -> Iterator[Any]:
         """For each step, the samples in those slots: a list, or what `collate` makes of it."""
         with closing(OpenFiles()) as files:
-            readers = [store.reader(files) for store in self.stores]
-            draws = self._announced(order, steps, slots, readers)
+            planned = [deque[int]() for _ in self.stores]
+            readers = [store.samples(rows, files) for store, rows in zip(self.stores, planned, strict=True)]
+            draws = self._draws(order, steps, slots, planned)
             for _ in steps:
-                own = list(islice(draws, len(slots)))
                 if self.transform is None and collate is None:
-                    yield [self._sample(readers, source, row, seed) for source, row, seed in own]
+                    yield [self._sample(readers, source, seed) for source, seed in islice(draws, len(slots))]
                     continue
+                own = list(islice(draws, len(slots)))
                 with _globals_restored():
-                    batch = [self._sample(readers, source, row, seed) for source, row, seed in own]
+                    batch = [self._sample(readers, source, seed) for source, seed in own]
                     if collate is not None:
-                        _seed_globals(key_of("collate", own[0][2]))
+                        _seed_globals(key_of("collate", own[0][1]))
                         batch = collate(batch)
                 yield batch
 
-    def _sample(self, readers: Sequence[Reader], source: int, row: int, seed: int) -> Any:
-        sample = readers[source].read(row)
+    def _sample(self, readers: Sequence[Iterator[Sample]], source: int, seed: int) -> Any:
+        sample = next(readers[source])
         if "source" in sample:
             sample["_source"] = sample["source"]
-        sample["source"] = self.names[source]
+        sample["source"] = name = self.names[source]
         if self.transform is None:
             return sample
         _seed_globals(seed)
+        key = sample["key"]
         given = {"rng": np.random.Generator(np.random.PCG64(seed))} if self._takes_rng else {}
-        return _transformed(self.transform, sample, given)
+        try:
+            result = self.transform(sample, **given)
+        except Exception as error:
+            error.add_note(f"This came up in the transform, at sample {key} of {name}.")
+            raise
+        if result is None:
+            raise UsageError(
+                f"The transform gave None for sample {key} of {name}. It must return every sample, or ranks "
+                "would drift apart: filter when the source is built."
+            )
+        return {"key": key, "source": name, **result} if type(result) is dict else result
 
     @cached_property
     def _takes_rng(self) -> bool:
@@ -95,10 +104,8 @@ class Feed:
         except (TypeError, ValueError):
             return False
 
-    def _announced(
-        self, order: Order, steps: range, slots: range, readers: Sequence[Reader]
-    ) -> Iterator[tuple[int, int, int]]:
-        """The source, row and seed of each draw, which its reader has been told of well before."""
+    def _draws(self, order: Order, steps: range, slots: range, planned: list[deque[int]]) -> Iterator[Draw]:
+        """Each draw, well after its row was added to its source's queue in `planned`."""
         held_bytes = sum(
             float(share) * store.shape.held_bytes
             for share, store in zip(self.shares, self.stores, strict=True)
@@ -109,33 +116,15 @@ class Feed:
         steps_at_once = max(1, (horizon // 8 if held_bytes else horizon) // len(slots))
         parts_ahead = max(1, horizon // (steps_at_once * len(slots)))
         key = key_of(self.seed, "transform")
-        planned: deque[Draws] = deque()
-        parts = (steps[at : at + steps_at_once] for at in range(0, len(steps), steps_at_once))
-        while True:
-            for part in islice(parts, parts_ahead - len(planned)):
-                planned.append(draws := order.draws(part, slots))
-                for source, reader in enumerate(readers):
-                    reader.expect(draws.rows[draws.sources == source])
-            if not planned:
-                return
-            draws = planned.popleft()
-            seeds = hashed(key, draws.positions)
-            yield from zip(draws.sources.tolist(), draws.rows.tolist(), seeds.tolist(), strict=True)
-
-
-def _transformed(transform: Callable[..., Any], sample: Sample, given: dict[str, Any]) -> Any:
-    key, source = sample["key"], sample["source"]
-    try:
-        result = transform(sample, **given)
-    except Exception as error:
-        error.add_note(f"This came up in the transform, at sample {key} of {source}.")
-        raise
-    if result is None:
-        raise UsageError(
-            f"The transform gave None for sample {key} of {source}. It must return every sample, or ranks "
-            "would drift apart: filter when the source is built."
-        )
-    return {"key": key, "source": source, **result} if type(result) is dict else result
+        ahead: deque[Iterator[Draw]] = deque()
+        for at in range(0, len(steps), steps_at_once):
+            draws = order.draws(steps[at : at + steps_at_once], slots)
+            for source, rows in enumerate(planned):
+                rows.extend(draws.rows[draws.sources == source].tolist())
+            ahead.append(zip(draws.sources.tolist(), hashed(key, draws.positions).tolist(), strict=True))
+            if len(ahead) == parts_ahead:
+                yield from ahead.popleft()
+        yield from chain.from_iterable(ahead)
 
 
 def _seed_globals(seed: int) -> None:

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import accumulate
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 
 from datasets import Audio
 
-from ..corpus.tar_index import Expansion, Places, index_tars
+from ..corpus.tar_index import Expansion, index_tars
 from ..corpus.tar_values import member_kind, member_value
 from ..dataset.rows import locate
 from ..errors import Reject, ShardsmithError, logger
@@ -22,7 +23,7 @@ from ..storage.paths import is_remote
 from ..storage.stamps import StampedFile
 from ..storage.tar import RECORD
 from .order import Shape
-from .ranges import Located, OpenFiles, RangeReader, changed
+from .ranges import Located, OpenFiles, changed, read_local, read_remote
 
 _BASE_256 = 0x80
 # Members are read in one piece unless this much lies between them, on average.
@@ -46,9 +47,9 @@ class ForeignTars:
         fingerprints = "".join(index.fingerprint for index in self._indexes)
         self.fingerprint = hashlib.sha256(fingerprints.encode()).hexdigest()
 
-    def reader(self, files: OpenFiles) -> RangeReader:
+    def samples(self, planned: deque[int], files: OpenFiles) -> Iterator[Sample]:
         has_remote = any(is_remote(index.content.path) for index in self._indexes)
-        return RangeReader(partial(self._locate, files), files, has_remote)
+        return (read_remote if has_remote else read_local)(partial(self._locate, files), planned, files)
 
     def _locate(self, files: OpenFiles, row: int) -> Located:
         number, at = locate(self._starts, row)
@@ -61,22 +62,21 @@ class ForeignTars:
             ranges = [(first, end - first)]
         else:
             ranges = [(offset - RECORD, size + RECORD) for offset, size in places.values()]
-        return index.content, ranges, lambda read: self._restore(index.tar, key, part, places, first, read)
 
-    def _restore(
-        self, tar: StampedFile, key: str, part: int, places: Places, first: int, pieces: list[bytes]
-    ) -> Sample:
-        contents = {}
-        for number, (suffix, (offset, size)) in enumerate(places.items()):
-            piece, at = (pieces[0], offset - first) if len(pieces) == 1 else (pieces[number], RECORD)
-            if not _states_size(piece[at - RECORD + 124 : at - RECORD + 136], size):
-                raise changed(tar)
-            contents[suffix] = piece[at : at + size]
-        if self._decode or self._expansion is not None:
-            contents = self._decoded(tar, key, part, contents)
-        if self._expansion is None and "key" in contents:
-            contents["_key"] = contents.pop("key")
-        return {"key": key, **contents}
+        def restore(pieces: list[bytes]) -> Sample:
+            contents = {}
+            for number, (suffix, (offset, size)) in enumerate(places.items()):
+                piece, at = (pieces[0], offset - first) if len(pieces) == 1 else (pieces[number], RECORD)
+                if not _states_size(piece[at - RECORD + 124 : at - RECORD + 136], size):
+                    raise changed(index.tar)
+                contents[suffix] = piece[at : at + size]
+            if self._decode or self._expansion is not None:
+                contents = self._decoded(index.tar, key, part, contents)
+            if self._expansion is None and "key" in contents:
+                contents["_key"] = contents.pop("key")
+            return {"key": key, **contents}
+
+        return index.content, ranges, restore
 
     def _decoded(self, tar: StampedFile, key: str, part: int, contents: dict[str, bytes]) -> Sample:
         try:

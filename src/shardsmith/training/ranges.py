@@ -1,12 +1,11 @@
 """Reads samples that are byte ranges: one by one from a disk, and many at once from a server."""
 
 import os
-from collections import OrderedDict, deque
-from collections.abc import Callable, Sequence
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from tenacity import retry, retry_if_not_exception_type, stop_after_attempt, wait_exponential
 
 from ..errors import ShardsmithError
@@ -17,8 +16,7 @@ from ..storage.stamps import StampedFile
 _MAX_OPEN_FILES = 4096
 _SAMPLES_AT_ONCE, _BYTES_AT_ONCE, _REQUESTS_AT_ONCE = 256, 16 << 20, 64
 
-Restore = Callable[[list[bytes]], Sample]
-Located = tuple[StampedFile, Sequence[tuple[int, int]], Restore]
+Located = tuple[StampedFile, Sequence[tuple[int, int]], Callable[[list[bytes]], Sample]]
 """A sample's file, the offset and size of each of its ranges, and what makes the sample of their bytes."""
 
 
@@ -63,49 +61,33 @@ def _open_unchanged(file: StampedFile) -> int:
     return descriptor
 
 
-class RangeReader:
-    def __init__(self, locate: Callable[[int], Located], files: OpenFiles, has_remote: bool) -> None:
-        self._locate, self._files, self._has_remote = locate, files, has_remote
-        self._expected: deque[int] = deque()
-        self._fetched: deque[tuple[Restore, list[bytes]]] = deque()
-        self._filesystem = cache(lambda file: filesystem(file.path))
+def read_local(locate: Callable[[int], Located], planned: deque[int], files: OpenFiles) -> Iterator[Sample]:
+    while True:
+        file, ranges, restore = locate(planned.popleft())
+        yield restore([files.read(file, offset, size) for offset, size in ranges])
 
-    def expect(self, rows: np.ndarray) -> None:
-        if self._has_remote:
-            self._expected.extend(rows.tolist())
 
-    def read(self, row: int) -> Sample:
-        if not self._has_remote:
-            file, ranges, restore = self._locate(row)
-            return restore([self._files.read(file, offset, size) for offset, size in ranges])
-        if not self._fetched:
-            self._fetch_next()
-        restore, contents = self._fetched.popleft()
-        return restore(contents)
-
-    def _fetch_next(self) -> None:
-        requests: dict[Any, list[_Request]] = {}
+def read_remote(locate: Callable[[int], Located], planned: deque[int], files: OpenFiles) -> Iterator[Sample]:
+    """Some of the source's files may still be local, such as the unpacked copy of a compressed tar."""
+    connect = cache(lambda file: filesystem(file.path))
+    while True:
+        group: list[Located] = []
+        requests: dict[Any, list[tuple[StampedFile, str, int, int]]] = defaultdict(list)
         room = _BYTES_AT_ONCE
-        while self._expected and room > 0 and len(self._fetched) < _SAMPLES_AT_ONCE:
-            file, ranges, restore = self._locate(self._expected.popleft())
-            self._fetched.append((restore, contents := list[bytes]()))
+        while planned and room > 0 and len(group) < _SAMPLES_AT_ONCE:
+            file, ranges, restore = locate(planned.popleft())
+            group.append((file, ranges, restore))
             room -= sum(size for _, size in ranges)
-            if not is_remote(file.path):
-                contents += (self._files.read(file, offset, size) for offset, size in ranges)
-                continue
-            server, name = self._filesystem(file)
-            requests.setdefault(server, []).extend(_Request(file, name, *span, contents) for span in ranges)
-        for server, own in requests.items():
-            for request, answer in zip(own, _fetch(server, own), strict=True):
-                request.contents.append(answer)
-
-
-class _Request(NamedTuple):
-    file: StampedFile
-    name: str
-    offset: int
-    size: int
-    contents: list[bytes]
+            if is_remote(file.path):
+                server, name = connect(file)
+                requests[server] += [(file, name, offset, offset + size) for offset, size in ranges]
+        answers = {server: _fetch(server, own) for server, own in requests.items()}
+        for file, ranges, restore in group:
+            if is_remote(file.path):
+                server, _ = connect(file)
+                yield restore([answers[server].popleft() for _ in ranges])
+            else:
+                yield restore([files.read(file, offset, size) for offset, size in ranges])
 
 
 @retry(
@@ -114,19 +96,16 @@ class _Request(NamedTuple):
     wait=wait_exponential(0.25),
     reraise=True,
 )
-def _fetch(server: Any, requests: Sequence[_Request]) -> list[bytes]:
-    answers: list[bytes] = server.cat_ranges(
-        [request.name for request in requests],
-        [request.offset for request in requests],
-        [request.offset + request.size for request in requests],
-        on_error="return",
-        **({"batch_size": _REQUESTS_AT_ONCE} if server.async_impl else {}),
-    )
-    for (file, _, _, size, _), answer in zip(requests, answers, strict=True):
+def _fetch(server: Any, requests: Sequence[tuple[StampedFile, str, int, int]]) -> deque[bytes]:
+    """A request is a file, its name on the server, and the start and end of a range."""
+    files, names, starts, ends = map(list, zip(*requests, strict=True))
+    options = {"batch_size": _REQUESTS_AT_ONCE} if server.async_impl else {}
+    answers = server.cat_ranges(names, starts, ends, on_error="return", **options)
+    for file, start, end, answer in zip(files, starts, ends, answers, strict=True):
         if isinstance(answer, BaseException):
             raise changed(file) if isinstance(answer, FileNotFoundError) else answer
-        if len(answer) > size:
+        if len(answer) > end - start:
             raise ShardsmithError(f"The server of {file} does not serve byte ranges. Download the files.")
-        if len(answer) < size:
+        if len(answer) < end - start:
             raise changed(file)
-    return answers
+    return deque(answers)
