@@ -1,14 +1,16 @@
-"""The flags of `build`, as plain data in sections: the engine's, then each builder's and processor's."""
+"""What is installed, as plain data: the flags of the engine and of each builder and processor."""
 
 import hashlib
 import inspect
 import json
 import os
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import click
 
 import shardsmith
 from shardsmith.building import registry
@@ -22,8 +24,7 @@ _METAVARS = {int: "N", float: "N"}
 _MAX_METAVAR = 24
 
 
-@dataclass(frozen=True)
-class Flag:
+class Flag(NamedTuple):
     name: str
     spellings: list[str]
     """`--name`, and a switch's opposite if it has one."""
@@ -35,8 +36,7 @@ class Flag:
     is_ours: bool
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(NamedTuple):
     kind: str
     """`engine`, `builder` or `processor`."""
     name: str
@@ -44,30 +44,23 @@ class Section:
     summary: str = ""
     default_processor: str = ""
 
-    @property
-    def title(self) -> str:
-        return self.name if self.kind == "engine" else f"{self.kind.capitalize()} {self.name}"
+
+NO_PROCESSOR = Section("processor", "none", [], "Stores media files as they are.")
 
 
 def installed_sections() -> list[Section]:
-    parts = [section_of(kind, name) for kind in KINDS for name in registry.working(f"{kind}s")]
-    return [*_engine_sections(), *parts]
+    installed = [(kind, *item) for kind in KINDS for item in registry.working(f"{kind}s").items()]
+    return [*_engine_sections(), *(section_of(*one) for one in installed)]
 
 
-def find(kind: str, wanted: Any) -> tuple[str, type]:
-    return registry.find(kind, wanted, getattr(shardsmith, kind.capitalize()))
-
-
-def section_of(kind: str, wanted: Any) -> Section:
-    name, owner = find(kind, wanted)
+def section_of(kind: str, name: str, owner: type) -> Section:
     shared = declared(shardsmith.Builder).values()
     flags = [_flag(option) for option in declared(owner).values() if option not in shared]
     processor = getattr(owner, "default_processor", "")
-    summary = "Stores media files as they are." if name == "none" else summary_of(owner)
-    return Section(kind, name, flags, summary, getattr(processor, "__name__", str(processor)))
+    return Section(kind, name, flags, _summary_of(owner), getattr(processor, "__name__", str(processor)))
 
 
-def summary_of(owner: type) -> str:
+def _summary_of(owner: type) -> str:
     """The first line of its own docstring, or else of its module's."""
     docstring = owner.__doc__ or getattr(inspect.getmodule(owner), "__doc__", None) or ""
     return docstring.strip().partition("\n")[0].replace("`", "")
@@ -122,26 +115,49 @@ def remembered_sections() -> list[Section]:
     home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     path = home / "shardsmith" / f"flags-{hashlib.sha256(os.fsencode(sys.prefix)).hexdigest()[:16]}.json"
     # A file that is missing, half written or another release's is only a miss.
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        saved = json.loads(path.read_bytes())
-        if saved["points"] == declarations and saved["files"] == _stamps(list(saved["files"])):
-            return [
-                Section(**{**section, "flags": [Flag(**one) for one in section["flags"]]})
-                for section in saved["sections"]
-            ]
+    with suppress(OSError, ValueError, TypeError):
+        saved_declarations, stamps, saved = json.loads(path.read_bytes())
+        if saved_declarations == declarations and stamps == _stamps(stamps):
+            sections = [Section(*fields) for fields in saved]
+            return [one._replace(flags=[Flag(*fields) for fields in one.flags]) for one in sections]
     sections = installed_sections()
-    if any(len(registry.working(f"{kind}s")) < len(registry.installed(f"{kind}s")) for kind in KINDS):
+    if sum(section.kind in KINDS for section in sections) < len(points):
         # Nothing would tell when the plugin that does not import is fixed.
         return sections
     packages = {"shardsmith", *(point.module.partition(".")[0] for point in points)}
     modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] in packages]
     files = [file for module in modules if (file := getattr(module, "__file__", None))]
     with suppress(OSError):
-        saved = {"points": declarations, "files": _stamps(files), "sections": list(map(asdict, sections))}
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(saved))
+        path.write_text(json.dumps([declarations, _stamps(files), sections]))
     return sections
 
 
-def _stamps(files: list[str]) -> dict[str, int]:
+def _stamps(files: Iterable[str]) -> dict[str, int]:
     return {file: os.stat(file).st_mtime_ns for file in files}
+
+
+@click.command("list")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with the options of each.")
+def list_installed(as_json: bool) -> None:
+    """Show the installed builders, processors and formats."""
+    from shardsmith.formats import FORMATS, format_named
+
+    found: dict[str, dict[str, dict[str, Any]]] = {"builders": {}, "processors": {}}
+    for kind, name, flags, summary, processor in [*installed_sections(), NO_PROCESSOR]:
+        if kind in KINDS:
+            entry = {"summary": summary, "options": [one.spellings[0] for one in flags]}
+            found[f"{kind}s"][name] = {**entry, "processor": processor} if kind == "builder" else entry
+    found["formats"] = {name: {"summary": _summary_of(format_named(name))} for name in FORMATS}
+    if as_json:
+        click.echo(json.dumps(found, indent=2))
+        return
+    page = click.get_current_context().make_formatter()
+    width = max(len(name) for entries in found.values() for name in entries)
+    for kind, entries in found.items():
+        line = "{summary} [processor: {processor}]" if kind == "builders" else "{summary}"
+        with page.section(click.style(kind.capitalize(), bold=True)):
+            page.write_dl([(name.ljust(width), line.format(**entry)) for name, entry in entries.items()])
+    page.write_paragraph()
+    page.write_text("For the options of one: shardsmith build --builder NAME --help, or --processor NAME.")
+    click.echo(page.getvalue(), nl=False)

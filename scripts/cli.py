@@ -11,11 +11,11 @@ import click
 import shardsmith
 from shardsmith.errors import ShardsmithError, UsageError, with_notes
 
+from .catalog import list_installed
 from .compat import compat
 from .completion import completion
 from .dataset import build, info, mix, push, report, verify
 from .demo import demo
-from .list import list_installed
 
 
 class _Commands(click.Group):

@@ -50,11 +50,10 @@ def petastorm_imagenet(
     with using_storage_options(storage):
         place = location(out)
         names = class_names or (KERAS_CLASS_INDEX if _lacks_names(source) else None)
-    optional = {"engine": master and "spark", "master": master, "storage_options": storage_options}
-    given = {name: value for name, value in optional.items() if value}
-    summary = shardsmith.build(
-        source, out, builder="image_folder", format="petastorm", class_names=names, **given
-    )
+    options = {"class_names": names, "storage_options": storage}
+    if master:
+        options |= {"engine": "spark", "master": master}
+    summary = shardsmith.build(source, out, builder="image_folder", format="petastorm", **options)
     click.echo(describe_dataset(summary, out))
     url = str(place).rstrip("/") if is_remote(place) else f"file://{place}"
     for split, counts in summary["splits"].items():

@@ -9,9 +9,11 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
+import shardsmith
+from shardsmith.building import registry
 from shardsmith.storage.paths import parse_storage_options
 
-from .catalog import KINDS, Flag, Section, find, installed_sections, remembered_sections, section_of
+from .catalog import KINDS, NO_PROCESSOR, Flag, Section, installed_sections, remembered_sections, section_of
 
 _FLAG_WIDTH = 28
 PATH = click.Path(readable=False)
@@ -57,7 +59,8 @@ class CommandWithDeclaredOptions(click.Command):
         for section in ctx.meta[__name__][0]:
             options = [*map(_to_option, section.flags), *(own if section.name == "Other options" else [])]
             rows = [row for option in options if (row := option.get_help_record(ctx))]
-            with formatter.section(click.style(section.title, bold=True)):
+            title = f"{section.kind.capitalize()} {section.name}" if section.kind in KINDS else section.name
+            with formatter.section(click.style(title, bold=True)):
                 default = section.default_processor and f" Its processor is {section.default_processor}."
                 if about := (section.summary + default).strip():
                     formatter.write_text(about)
@@ -67,34 +70,28 @@ class CommandWithDeclaredOptions(click.Command):
 
 
 def _named_sections(every: list[Section], args: list[str], is_completing: bool) -> Iterator[Section]:
-    known = {(section.kind, section.name): section for section in every}
+    """Those of the builder and the processor that `args` name. A builder has a default processor."""
+    known = {(section.kind, section.name): section for section in [*every, NO_PROCESSOR]}
+    # `--builder=x` means `--builder x`.
+    words = [word for arg in args for word in (arg.split("=", 1) if arg.startswith("--") else [arg])]
+    following = dict(pairwise(words))
     default: Any = None
     for kind in KINDS:
-        if not (wanted := [default, *_values_of(f"--{kind}", args)][-1]):
-            continue
-        if (kind, wanted) in known:
-            default = (section := known[kind, wanted]).default_processor
+        wanted = following.get(f"--{kind}", default)
+        if section := known.get((kind, wanted)):
+            default = section.default_processor
             yield section
-        elif not is_completing:  # a key press must not run a script
-            yield section_of(kind, wanted)
+        elif wanted and not is_completing:  # a key press must not run a script
+            name, owner = registry.find(kind, wanted, getattr(shardsmith, kind.capitalize()))
             # It may be a class, which the section knows only by name.
-            default = getattr(find(kind, wanted)[1], "default_processor", None)
-        elif wanted == "none":
-            yield Section(kind, wanted, [])
-
-
-def _values_of(name: str, args: list[str]) -> list[str]:
-    joined = [argument.removeprefix(f"{name}=") for argument in args if argument.startswith(f"{name}=")]
-    return joined + [value for argument, value in pairwise(args) if argument == name]
+            default = getattr(owner, "default_processor", None)
+            yield section_of(kind, name, owner)
 
 
 def _to_option(one: Flag, complete: Any = None) -> click.Option:
+    takes: Any = {"metavar": one.metavar, "multiple": one.multiple} if one.metavar else {"is_flag": True}
     names = ["/".join(one.spellings), one.name]
-    if one.metavar is None:
-        return click.Option(names, is_flag=True, default=None, help=one.help)
-    return click.Option(
-        names, multiple=one.multiple, metavar=one.metavar, help=one.help, shell_complete=complete
-    )
+    return click.Option(names, default=None, help=one.help, shell_complete=complete, **takes)
 
 
 def _values(
@@ -115,16 +112,13 @@ def _values(
 
 
 def _no_such_flag(wrong: str, sections: list[Section]) -> str:
-    owners: dict[str, list[str]] = {"--json": [], "--help": []}
-    for section in sections:
-        for name in [name for one in section.flags for name in one.spellings]:
-            owners.setdefault(name, [])
-            if section.kind != "engine":
-                owners[name].append(f"the {section.kind} {section.name}")
+    spelled = [(name, section) for section in sections for one in section.flags for name in one.spellings]
+    names = ["--json", "--help", *(name for name, _ in spelled)]
     # Without their dashes, which would make any two short flags look alike.
-    nearest = get_close_matches(wrong.lstrip("-").lower(), [name.lstrip("-") for name in owners], n=1)
-    begun = [name for name in owners if name.startswith(wrong) and len(wrong) > 3]
-    if not (meant := begun[:1] or [f"--{name}" for name in nearest]):
+    nearest = get_close_matches(wrong.lstrip("-").lower(), [name.lstrip("-") for name in names], n=1)
+    begun = [name for name in names if name.startswith(wrong) and len(wrong) > 3]
+    if not (meant := begun or [f"--{name}" for name in nearest]):
         return f"There is no option {wrong}."
-    whose = f", an option of {' and of '.join(owners[meant[0]])}" if owners[meant[0]] else ""
+    owners = [f"the {one.kind} {one.name}" for name, one in spelled if name == meant[0] and one.kind in KINDS]
+    whose = f", an option of {' and of '.join(owners)}" if owners else ""
     return f"There is no option {wrong}. Did you mean {meant[0]}{whose}?"

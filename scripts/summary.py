@@ -29,7 +29,9 @@ def describe_dataset(summary: dict[str, Any], out: str) -> str:
         f"Columns: {', '.join(summary['columns'])}",
     ]
     if rejected := _reasons(splits, "rejected_by_reason"):
-        lines.append(f"Rejected: {rejected}. See {_reject_list(out)}")
+        # A format whose readers open every visible file hides the list.
+        prefix = "_" if os.path.exists(os.path.join(out, f"_{REJECT_LIST}")) else ""
+        lines.append(f"Rejected: {rejected}. See {os.path.join(out, prefix + REJECT_LIST)}")
     if filtered := _reasons(splits, "filtered_by_reason"):
         lines.append(f"Filtered: {filtered}")
     lines.append(f"Load it with: {_loading_call(summary, out)}")
@@ -52,7 +54,9 @@ def describe_mix(mix: dict[str, Any]) -> str:
 
 
 def _loading_call(summary: dict[str, Any], out: str) -> str:
-    folder = _as_folder(out)
+    # `load_dataset` does not expand `~`, and takes a bare `parquet` or `arrow` for its own loader.
+    folder = os.path.expanduser(out.removeprefix("file://"))
+    folder = f"./{folder}" if folder in _STOCK_LOADERS else folder
     is_misread = is_url(out) or _MISREAD_BY_STOCK.search(os.path.realpath(folder))
     if summary["format"] not in _STOCK_FORMATS or is_misread:
         return _read_call(summary, folder)
@@ -64,39 +68,24 @@ def _hub_loading_call(push: dict[str, Any], summary: dict[str, Any]) -> str:
     if summary["format"] not in _STOCK_FORMATS:
         url = f"hf://datasets/{repo}" + ("" if revision == "main" else f"@{quote(revision, safe='')}")
         return _read_call(summary, url if config == "default" else f"{url}/{PUSHED_FOLDER}/{config}")
-    arguments = [_quoted(repo)]
-    if config != "default":
-        arguments.append(_quoted(config))
-    if revision != "main":
-        arguments.append(f"revision={_quoted(revision)}")
-    return f"datasets.load_dataset({', '.join(arguments)})"
+    names = _quoted(repo) if config == "default" else _quoted(repo, config)
+    branch = "" if revision == "main" else f", revision={_quoted(revision)}"
+    return f"datasets.load_dataset({names}{branch})"
 
 
 def _read_call(summary: dict[str, Any], place: str) -> str:
     filled = [name for name, split in summary["splits"].items() if split["rows"]]
-    return f"shardsmith.read({_quoted(place)}{'' if 'train' in filled else f', {_quoted(filled[0])}'})"
+    return f"shardsmith.read({_quoted(place) if 'train' in filled else _quoted(place, filled[0])})"
 
 
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+def _quoted(*arguments: str) -> str:
+    return ", ".join(json.dumps(text, ensure_ascii=False) for text in arguments)
 
 
 def _table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
     """Names to the left, and the numbers after them to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
-
-
-def _reject_list(out: str) -> str:
-    # A format whose readers open every visible file has it under this name.
-    hidden = os.path.join(out, f"_{REJECT_LIST}")
-    return hidden if os.path.exists(hidden) else os.path.join(out, REJECT_LIST)
-
-
-def _as_folder(out: str) -> str:
-    """`load_dataset` takes a bare `parquet` or `arrow` for its own loader, and does not expand `~`."""
-    path = os.path.expanduser(out.removeprefix("file://"))
-    return f"./{path}" if path in _STOCK_LOADERS else path
 
 
 def _reasons(splits: dict[str, Any], field: str) -> str:
