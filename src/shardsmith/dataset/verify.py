@@ -15,7 +15,7 @@ from datasets.info import DatasetInfosDict
 
 from ..errors import ShardsmithError
 from ..formats.base import Format
-from ..formats.receipts import INDEX, REJECTS, STATE_FOLDER, Receipt, StoredFile, paths_of
+from ..formats.receipts import INDEX, REJECTS, STATE_FOLDER, Receipt, paths_of
 from ..storage.files import delete, sha256_of
 from ..storage.paths import is_remote
 from ..workers.pool import ordered_map, usable_cores
@@ -32,6 +32,9 @@ from .stored import open_format
 
 _ROWS_PER_TASK = 256
 _ROW_TIMEOUT_SECONDS = 600
+
+_Span = tuple[str, str, range]
+"""A shard's name, its split, and the positions of some of its rows."""
 
 
 @dataclass(frozen=True)
@@ -55,103 +58,86 @@ def verify(out: str, *, deep: bool = False, storage_options: Mapping[str, Any] |
         manifest = Manifest.of(folder)
         shard_format = open_format(folder, manifest)
         receipts = list(manifest.receipts())
-        files = [file for receipt in receipts for file in receipt.files.values()]
-        problems = _file_problems(folder, files)
+        problems = _file_problems(folder, receipts)
         bad_paths = {problem.path for problem in problems}
-        problems += _count_problems(folder, receipts, bad_paths)
         if deep:
-            problems += _decoding_problems(folder, manifest, {problem.path for problem in problems})
+            problems += _decoding_problems(folder, manifest, bad_paths)
         strays = stray_shards(folder, shard_format, manifest.splits, receipts)
         problems += [Problem(path, "stray", "the manifest does not name it") for path in strays]
         # A pushed dataset was found through its repo's card, and has no list of rejects.
         if all(receipt.fingerprint for receipt in receipts):
             problems += _card_problems(folder, manifest, shard_format)
-            problems += _reject_list_problems(folder, manifest, shard_format, bad_paths)
+            reject_list = shard_format.own_prefix + REJECT_LIST
+            problems += _reject_list_problems(folder, reject_list, receipts, bad_paths)
             _note_damage(folder, receipts, {problem.path for problem in problems})
-        rows = sum(receipt.rows for receipt in receipts)
-        return Result(problems, len(files), sum(file.bytes for file in files), rows)
+        sizes = [file.bytes for receipt in receipts for file in receipt.files.values()]
+        return Result(problems, len(sizes), sum(sizes), sum(receipt.rows for receipt in receipts))
 
 
-def _file_problems(out: Path, files: list[StoredFile]) -> list[Problem]:
-    def check(file: StoredFile) -> Problem | None:
+def _file_problems(out: Path, receipts: list[Receipt]) -> list[Problem]:
+    def check(receipt: Receipt, role: str) -> Problem | None:
+        file = receipt.files[role]
         if not (path := out / file.path).is_file():
             return Problem(file.path, "missing", "the manifest names it")
         if (size := path.stat().st_size) != file.bytes:
             return Problem(file.path, "damaged", f"it has {size:,} bytes instead of {file.bytes:,}")
         if sha256_of(path) != file.sha256:
             return Problem(file.path, "damaged", "its SHA-256 differs from the manifest's")
+        if role == INDEX and (rows := sum(block.rows for block, _ in read_index(path))) != receipt.rows:
+            detail = f"it has {rows:,} rows, and the manifest says {receipt.rows:,}"
+            return Problem(receipt.data_files()[0].path, "damaged", detail)
         return None
 
     threads = ThreadPoolExecutor(8 if is_remote(out) else usable_cores())
     try:
-        checked = threads.map(check, files)
-        return list(filter(None, Bar(checked, unit=" files", desc="Hashing", total=len(files), delay=2)))
+        checks = [threads.submit(check, receipt, role) for receipt in receipts for role in receipt.files]
+        results = (future.result() for future in Bar(checks, unit=" files", desc="Hashing", delay=2))
+        return list(filter(None, results))
     finally:
         threads.shutdown(cancel_futures=True)
 
 
-def _count_problems(out: Path, receipts: list[Receipt], bad_paths: set[str]) -> Iterator[Problem]:
-    for receipt in receipts:
-        if (index := receipt.files.get(INDEX)) and index.path not in bad_paths:
-            rows = sum(block.rows for block, _ in read_index(out / index.path))
-            if rows != receipt.rows:
-                detail = f"it has {rows:,} rows, and the manifest says {receipt.rows:,}"
-                yield Problem(_name(receipt), "damaged", detail)
-
-
-def _name(receipt: Receipt) -> str:
-    return receipt.data_files()[0].path
-
-
-@dataclass(frozen=True)
-class _Span:
-    shard: str
-    split: str
-    positions: range
-
-
 def _decoding_problems(out: Path, manifest: Manifest, bad_paths: set[str]) -> list[Problem]:
-    spans = []
+    spans: list[_Span] = []
     for split, receipts in manifest.splits.items():
         start = 0
         for receipt in receipts:
             positions = range(start, start := start + receipt.rows)
             if bad_paths.isdisjoint(paths_of([receipt])):
-                cuts = range(0, receipt.rows, _ROWS_PER_TASK)
-                spans += [_Span(_name(receipt), split, positions[at : at + _ROWS_PER_TASK]) for at in cuts]
+                for at in range(0, receipt.rows, _ROWS_PER_TASK):
+                    spans.append((receipt.data_files()[0].path, split, positions[at : at + _ROWS_PER_TASK]))
     splits = {split: read(out, split) for split in manifest.splits}
     decode, workers = partial(_decode, splits), min(usable_cores(), len(spans))
     problems: dict[str, Problem] = {}
     with (
         ordered_map(decode, spans, workers, lambda *_: _ROW_TIMEOUT_SECONDS, _retry) as results,
-        Bar(desc="Decoding", total=sum(len(span.positions) for span in spans), delay=2) as bar,
+        Bar(desc="Decoding", total=sum(len(positions) for *_, positions in spans), delay=2) as bar,
     ):
-        for span, damage in zip(spans, results, strict=True):
-            bar.update(len(span.positions))
+        for (shard, split, positions), damage in zip(spans, results, strict=True):
+            bar.update(len(positions))
+            if isinstance(damage, WorkerFailure):
+                damage = f"the decoder of row {damage.step:,} of {split} {damage}"
             if damage:
-                problems.setdefault(span.shard, Problem(span.shard, "damaged", damage))
+                problems.setdefault(shard, Problem(shard, "damaged", damage))
     return list(problems.values())
 
 
 def _decode(splits: Mapping[str, Rows], span: _Span, report: Report) -> str | None:
-    for position in span.positions:
+    _, split, positions = span
+    for position in positions:
         report(position)
         try:
-            splits[span.split][position]
+            splits[split][position]
         except (ImportError, MemoryError):
             raise
         except Exception as error:
-            return f"row {position:,} of {span.split} does not decode: {error}"
+            return f"row {position:,} of {split} does not decode: {error}"
     return None
 
 
-def _retry(
-    span: _Span, _: WorkerFailure, attempt: Callable[[_Span], str | WorkerFailure | None]
-) -> str | None:
+def _retry(span: _Span, _: WorkerFailure, attempt: Callable[[_Span], Any]) -> Any:
     """A row is to blame only if it kills or hangs a second worker too."""
-    if isinstance(outcome := attempt(span), WorkerFailure):
-        return f"the decoder of row {outcome.step:,} of {span.split} {outcome}"
-    return outcome
+    return attempt(span)
 
 
 def _card_problems(out: Path, manifest: Manifest, shard_format: Format) -> Iterator[Problem]:
@@ -182,14 +168,11 @@ def _read_by_datasets(header: dict[str, Any]) -> dict[str, Any]:
     return {"configs": header["configs"], "features": info.features, "split sizes": sizes}
 
 
-def _reject_list_problems(
-    out: Path, manifest: Manifest, shard_format: Format, bad_paths: set[str]
-) -> Iterator[Problem]:
-    name = shard_format.own_prefix + REJECT_LIST
-    parts = [receipt.files[REJECTS].path for receipt in manifest.receipts() if REJECTS in receipt.files]
+def _reject_list_problems(out: Path, name: str, receipts: list[Receipt], bad: set[str]) -> Iterator[Problem]:
+    parts = [receipt.files[REJECTS].path for receipt in receipts if REJECTS in receipt.files]
     if not (out / name).is_file():
         yield Problem(name, "missing", "it lists the rejected rows")
-    elif bad_paths.isdisjoint(parts):
+    elif bad.isdisjoint(parts):
         whole = hashlib.sha256()
         for part in parts:
             whole.update((out / part).read_bytes())
