@@ -24,7 +24,7 @@ from support.video import write_video
 import shardsmith
 from shardsmith.dataset.manifest import Manifest
 from shardsmith.formats import FORMATS
-from shardsmith.hub.version import Version
+from shardsmith.hub.upload import Version
 from shardsmith.reporting.cards import card_of
 from shardsmith.scripts.cli import commands
 

@@ -2,19 +2,14 @@
 
 import json
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx2
 import tenacity
-from huggingface_hub import CommitOperation, CommitOperationAdd, HfApi, RepoFile, get_token
-from huggingface_hub.errors import (
-    HfHubHTTPError,
-    HFValidationError,
-    OfflineModeIsEnabled,
-    RevisionNotFoundError,
-)
+from huggingface_hub import CommitOperationAdd, HfApi, RepoFile, errors, get_token
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from ..errors import ShardsmithError, UsageError, logger
@@ -23,7 +18,7 @@ T = TypeVar("T")
 
 _ATTEMPTS = 8
 _MAX_WAIT_SECONDS = 600
-# 409 and 412 mean that another commit got in first. The attempt is made afresh, on top of that one.
+# 409 and 412 mean that another commit got in first. The attempt is made again, on top of that one.
 _TRANSIENT_STATUSES = {408, 409, 412, 429}
 
 
@@ -32,7 +27,7 @@ class Repo:
         """Create the repo and the branch where they are missing, and prove that the token can write."""
         try:
             validate_repo_id(repo_id)
-        except HFValidationError:
+        except errors.HFValidationError:
             raise UsageError(f"{repo_id!r} is not a repo name such as user/dataset.") from None
         if not (token := token or get_token()):
             raise ShardsmithError("There is no Hugging Face token. Run `hf auth login`, or set HF_TOKEN.")
@@ -40,6 +35,7 @@ class Repo:
         self._api = HfApi(token=token, library_name="shardsmith")
         self.with_retries(self._prepare, private)
         self.url = f"{self._api.endpoint}/datasets/{self.id}"
+        self.commit = partial(self._api.create_commit, self.id, repo_type="dataset", revision=self.revision)
 
     def _prepare(self, private: bool | None) -> None:
         api = self._api
@@ -47,7 +43,7 @@ class Repo:
         self.id = created.repo_id
         try:
             found = api.dataset_info(self.id, revision=self.revision)
-        except RevisionNotFoundError:
+        except errors.RevisionNotFoundError:
             api.create_branch(self.id, branch=self.revision, repo_type="dataset", exist_ok=True)
             found = api.dataset_info(self.id, revision=self.revision)
         if private and found.private is False:
@@ -72,17 +68,7 @@ class Repo:
             )
             return Path(file).read_bytes().decode("utf-8-sig", errors="replace")
 
-    def commit(self, operations: Sequence[CommitOperation], message: str, parent: str | None = None) -> None:
-        self._api.create_commit(
-            self.id,
-            operations,
-            commit_message=message,
-            repo_type="dataset",
-            revision=self.revision,
-            parent_commit=parent,
-        )
-
-    def with_retries(self, attempt: Callable[..., T], *arguments: Any) -> T:
+    def with_retries(self, attempt: Callable[..., T], *args: Any, **kwargs: Any) -> T:
         """The client retries uploads by itself, but not creating a repo, checking a card or committing."""
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(_is_transient),
@@ -94,9 +80,9 @@ class Repo:
             reraise=True,
         )
         try:
-            return retrying(attempt, *arguments)
+            return retrying(attempt, *args, **kwargs)
         except Exception as error:
-            if _cause(error) or isinstance(error, OfflineModeIsEnabled):
+            if _cause(error) or isinstance(error, errors.OfflineModeIsEnabled):
                 raise ShardsmithError(self._explain(_cause(error) or error)) from error
             raise
 
@@ -118,7 +104,7 @@ def _cause(error: BaseException | None) -> BaseException | None:
     """The network's or the Hub's error behind `error`. The client wraps some, and misreads others."""
     while error:
         # Its card check parses the answer before the status, so a gateway's error page is a JSON error.
-        if isinstance(error, HfHubHTTPError | httpx2.HTTPError | json.JSONDecodeError):
+        if isinstance(error, errors.HfHubHTTPError | httpx2.HTTPError | json.JSONDecodeError):
             return error
         error = error.__cause__
     return None

@@ -1,7 +1,7 @@
 """Puts one config into a repo's card, and leaves the rest of it as it is."""
 
 import fnmatch
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -56,7 +56,7 @@ def loaders_of_other_configs(remote: CardText, config: str, paths: Collection[st
     for entry in _named(remote.header.get("configs")):
         if entry["config_name"] == config:
             continue
-        if globs := list(_globs(entry.get("data_files"))):
+        if globs := _globs(entry.get("data_files")):
             loaders |= {loader_of(path) for glob in globs for path in fnmatch.filter(paths, glob)}
         else:
             loaders |= set(map(_loader_if_found, paths))
@@ -73,14 +73,12 @@ def _loader_if_found(path: str) -> str:
     return "" if is_skipped else loader_of(path)
 
 
-def _globs(data_files: Any) -> Iterator[str]:
-    if isinstance(data_files, str):
-        yield data_files
-    elif isinstance(data_files, dict):
-        yield from _globs(data_files.get("path"))
-    elif isinstance(data_files, list):
-        for entry in data_files:
-            yield from _globs(entry)
+def _globs(data_files: Any) -> list[str]:
+    if isinstance(data_files, dict):
+        return _globs(data_files.get("path"))
+    if isinstance(data_files, list):
+        return [glob for entry in data_files for glob in _globs(entry)]
+    return [data_files] if isinstance(data_files, str) else []
 
 
 def _named(entries: Any) -> list[dict[str, Any]]:

@@ -1,9 +1,19 @@
-"""`shardsmith.push`: the shards in batches, and then one commit that switches the repo over to them."""
+"""`shardsmith.push`: the shards in batches, and then one commit that switches the repo over to them.
 
+A dataset goes in a folder named after its content, so new shards never replace the ones that the card still
+names. `datasets` skips folders that start with two underscores unless the card names them, so they cannot
+join a repo whose files it finds by itself either.
+"""
+
+import hashlib
+import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from posixpath import dirname
 from typing import Any
 
 from datasets.utils import tqdm
@@ -12,17 +22,18 @@ from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperation
 from ..dataset.card import render_card
 from ..dataset.card_text import CardText, read_card
 from ..dataset.manifest import CARD, MANIFEST_PATH, Manifest
-from ..dataset.opening import opened
+from ..dataset.opening import PUSHED_FOLDER, opened
 from ..dataset.stored import open_format
 from ..errors import ShardsmithError, UsageError
 from ..formats.base import Format
-from ..formats.receipts import StoredFile
+from ..formats.receipts import LOCAL_ROLES, Receipt, StoredFile
 from ..storage.paths import is_remote, open_stream
 from .repo import Repo
 from .repo_card import loader_of, loaders_of_other_configs, merged_card, parse_repo_card
-from .version import Version, config_folder, listed_paths
 
 _FILES_PER_COMMIT = 50
+_MAX_FILES_IN_FOLDER = 10_000
+_MAX_FILES_IN_REPO = 100_000
 
 
 def push(
@@ -45,6 +56,36 @@ def push(
         return Destination(repo_id, private, revision, config_name, token).push(folder)
 
 
+@dataclass(frozen=True)
+class Version:
+    """A built dataset as it is stored in a repo."""
+
+    folder: str
+    manifest: bytes
+    files: list[StoredFile]
+
+    @classmethod
+    def of(cls, manifest: Manifest, config: str) -> "Version":
+        shared = replace(
+            manifest,
+            splits={name: list(map(_shareable, receipts)) for name, receipts in manifest.splits.items()},
+            dataset_files=manifest.dataset_files and _shareable(manifest.dataset_files),
+        )
+        content = shared.to_json().encode()
+        files = [file for receipt in shared.receipts() for file in receipt.files.values()]
+        fullest = max(Counter(dirname(file.path) for file in files).values())
+        if fullest > _MAX_FILES_IN_FOLDER or len(files) >= _MAX_FILES_IN_REPO:
+            raise ShardsmithError(
+                f"The dataset has {len(files):,} files, {fullest:,} of them in one folder, which is over the "
+                "Hub's limits. Build it with a larger --shard-size."
+            )
+        return cls(f"{PUSHED_FOLDER}/{config}/{hashlib.sha256(content).hexdigest()[:16]}", content, files)
+
+    def missing(self, sizes: Mapping[str, int]) -> list[StoredFile]:
+        """Those of its files that a repo lacks, given the size of each path in that."""
+        return [file for file in self.files if sizes.get(f"{self.folder}/{file.path}") != file.bytes]
+
+
 class Destination:
     """A config of a repo that exists and that the token can write to."""
 
@@ -63,20 +104,20 @@ class Destination:
         written = read_card(out / (shard_format.own_prefix + CARD))
         card = CardText.parse(render_card(manifest, shard_format, written))
         present = self.check_files(shard_format)
-        missing = [file for file in version.files if present.get(version.path_of(file)) != file.bytes]
+        missing, manifest_path = version.missing(present), f"{version.folder}/{MANIFEST_PATH}"
         batches = [missing[at : at + _FILES_PER_COMMIT] for at in range(0, len(missing), _FILES_PER_COMMIT)]
-        if version.manifest_path not in present:
+        if manifest_path not in present:
             batches = batches or [[]]
 
         total = sum(file.bytes for file in missing)
         with tqdm(desc="Pushing", total=total, unit="B", unit_scale=True, disable=not batches or None) as bar:
             for number, batch in enumerate(batches, 1):
-                additions = [_addition(out, file, version) for file in batch]
+                additions = [_addition(out, file, version.folder) for file in batch]
                 # The manifest goes first, so that a later push can tell an abandoned one's files as ours.
                 if number == 1:
-                    additions.insert(0, CommitOperationAdd(version.manifest_path, version.manifest))
+                    additions.insert(0, CommitOperationAdd(manifest_path, version.manifest))
                 message = f"Upload shards of {self._config} ({number} of {len(batches)})"
-                repo.with_retries(repo.commit, additions, message)
+                repo.with_retries(repo.commit, additions, commit_message=message)
                 bar.update(sum(file.bytes for file in batch))
         switched = repo.with_retries(self._switch, version, card)
         return {
@@ -114,28 +155,27 @@ class Destination:
         """The last commit. It names its parent, so that an edit to the card in the meantime is not lost."""
         repo = self._repo
         head, sizes, remote = self._remote_state()
-        for file in version.files:
-            if sizes.get(path := version.path_of(file)) != file.bytes:
-                raise ShardsmithError(
-                    f"{path} did not arrive in {repo.id}, so the card was left as it is. If the repo's "
-                    ".gitignore covers it, change that. Then run the same command again."
-                )
+        if missing := version.missing(sizes):
+            raise ShardsmithError(
+                f"{version.folder}/{missing[0].path} did not arrive in {repo.id}, so the card was left as it "
+                "is. If the repo's .gitignore covers it, change that. Then run the same command again."
+            )
         card = merged_card(local, remote, self._config, version.folder, repo.id)
 
         operations = list(self._deletions(sizes, version, head))
         if card != remote:
             operations.append(CommitOperationAdd(CARD, card.render().encode()))
         if operations:
-            repo.commit(operations, f"Publish {self._config}", parent=head)
+            repo.commit(operations, commit_message=f"Publish {self._config}", parent_commit=head)
         return bool(operations)
 
     def _deletions(self, sizes: dict[str, int], version: Version, head: str) -> Iterator[CommitOperation]:
         """Of this config's other versions, but not of files that someone put beside them."""
-        pattern = re.compile(rf"({re.escape(config_folder(self._config))}/\w+)/{re.escape(MANIFEST_PATH)}")
+        pattern = re.compile(rf"({PUSHED_FOLDER}/{re.escape(self._config)}/\w+)/{re.escape(MANIFEST_PATH)}")
         for found in filter(None, map(pattern.fullmatch, sizes)):
             if (folder := found[1]) == version.folder:
                 continue
-            ours = {f"{folder}/{path}" for path in listed_paths(self._repo.read(found[0], head))}
+            ours = {f"{folder}/{path}" for path in _listed_paths(self._repo.read(found[0], head))}
             inside = [path for path in sizes if path.startswith(f"{folder}/")]
             if ours.issuperset(inside):
                 yield CommitOperationDelete(f"{folder}/", is_folder=True)
@@ -143,10 +183,27 @@ class Destination:
                 yield from (CommitOperationDelete(path, is_folder=False) for path in inside if path in ours)
 
 
-def _addition(out: Path, file: StoredFile, version: Version) -> CommitOperationAdd:
-    path = out / file.path
+def _addition(out: Path, file: StoredFile, folder: str) -> CommitOperationAdd:
+    path, path_in_repo = out / file.path, f"{folder}/{file.path}"
     if path.is_file():
-        addition = CommitOperationAdd(version.path_of(file), open_stream(path) if is_remote(path) else path)
+        addition = CommitOperationAdd(path_in_repo, open_stream(path) if is_remote(path) else path)
         if addition.upload_info.sha256.hex() == file.sha256:
             return addition
     raise ShardsmithError(f"{path} is missing or damaged. Run the build again to repair it, and then push.")
+
+
+def _listed_paths(manifest: str) -> set[str]:
+    """The files that an uploaded manifest names, itself included. A damaged one names none."""
+    try:
+        stored = json.loads(manifest)
+        receipts = [receipt for receipts in stored["splits"].values() for receipt in receipts]
+        receipts += filter(None, [stored.get("dataset_files")])
+        return {MANIFEST_PATH, *(file["path"] for receipt in receipts for file in receipt["files"].values())}
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return set()
+
+
+def _shareable(receipt: Receipt) -> Receipt:
+    """Without the local files, and without the fingerprint, which follows this machine's file times."""
+    files = {role: file for role, file in receipt.files.items() if role not in LOCAL_ROLES}
+    return replace(receipt, fingerprint="", files=files)
