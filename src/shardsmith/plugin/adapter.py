@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import shutil
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self, cast
 
@@ -11,7 +12,7 @@ from datasets.builder import Key
 
 from ..building.job import Lister
 from ..errors import UsageError
-from .load import Load, Part, clear_rejects
+from .load import Load, Part
 
 _STOCK_KEYWORDS = set(inspect.signature(datasets.DatasetBuilder).parameters) - {"config_id", "config_kwargs"}
 
@@ -38,6 +39,8 @@ class LoadableBuilder(datasets.ArrowBasedBuilder):
         # The stock id is made of the arguments, and so misses any edit to the corpus.
         config_id = f"{config_name}-{self._load.fingerprint(stock.get('features'))}"
         super().__init__(config_name=config_name, config_id=config_id, **stock)
+        # Beside the cache, which a stream does not have and `datasets` deletes on an error.
+        self._rejects_folder = f"{self.cache_dir}.rejects"
 
     @classmethod
     def without_cache(cls) -> Self:
@@ -56,15 +59,16 @@ class LoadableBuilder(datasets.ArrowBasedBuilder):
         ]
 
     def _generate_tables(self, parts: list[Part], is_stream: bool) -> Iterator[tuple[Key, pa.Table]]:
-        for number, table in enumerate(self._load.tables(parts, self.cache_dir, is_stream)):
+        for number, table in enumerate(self._load.tables(parts, self._rejects_folder, is_stream)):
             yield Key(0, number), table
 
     def _download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
-        clear_rejects(self.cache_dir)
+        shutil.rmtree(self._rejects_folder, ignore_errors=True)
         super()._download_and_prepare(*args, **kwargs)
         for split in [name for name, split in self.info.splits.items() if not split.num_examples]:
             del self.info.splits[split]
-        self._load.check_outcome(self.cache_dir, self._output_dir, any_row=bool(self.info.splits))
+        self._load.check_outcome(self._rejects_folder, self._output_dir, any_row=bool(self.info.splits))
+        shutil.rmtree(self._rejects_folder, ignore_errors=True)
 
     def download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
         self._preparation = args, kwargs

@@ -41,30 +41,28 @@ def _patch(_: ModuleType) -> None:
 def _wrap(stock: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(stock)
     def factory(path: str, *args: Any, **kwargs: Any) -> Any:
-        if not (script := _script_for(path)) and not _is_installed_name(path):
+        if (builder := _builder_at(path)) is None:
             return stock(path, *args, **kwargs)
         from .modules import installed_module, script_module
 
-        if script:
-            return script_module(script, kwargs.get("data_dir"), kwargs.get("cache_dir"))
-        return installed_module(path.removeprefix(_PREFIX))
+        if isinstance(builder, str):
+            return installed_module(builder)
+        return script_module(builder, kwargs.get("data_dir"), kwargs.get("cache_dir"))
 
     factory.takes_builder_scripts = True  # type: ignore[attr-defined]
     return factory
 
 
-def _is_installed_name(path: Any) -> bool:
-    return isinstance(path, str) and path.startswith(_PREFIX)
-
-
-def _script_for(path: Any) -> Path | None:
+def _builder_at(path: Any) -> Path | str | None:
+    """The script that `path` names, or else the name of an installed builder."""
     packaged = sys.modules["datasets.load"]._PACKAGED_DATASETS_MODULES
     if not isinstance(path, str | os.PathLike) or path in packaged:
         return None
-    return scripts.locate(os.fspath(path), only_builders=True)
+    name = path.removeprefix(_PREFIX) if isinstance(path, str) and path.startswith(_PREFIX) else None
+    return scripts.locate(os.fspath(path), only_builders=True) or name
 
 
 def _is_not_about_our_script(record: logging.LogRecord) -> bool:
     """`load_dataset` drops `trust_remote_code` itself, but logs that scripts no longer work."""
     found = re.match(r"`trust_remote_code`.*? dataset '(.*)' isn't based", record.getMessage(), re.DOTALL)
-    return not (found and (_is_installed_name(found[1]) or _script_for(found[1])))
+    return not found or _builder_at(found[1]) is None

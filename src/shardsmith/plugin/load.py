@@ -72,7 +72,7 @@ class Load:
                 parts[listing.split].append(Part(name, listing[start:stop], stop >= len(listing)))
         return parts
 
-    def tables(self, parts: Sequence[Part], cache: str, is_stream: bool) -> Iterator[pa.Table]:
+    def tables(self, parts: Sequence[Part], rejects_folder: str, is_stream: bool) -> Iterator[pa.Table]:
         encode = partial(to_batch, features=self.features)
         try:
             for part in parts:
@@ -87,21 +87,19 @@ class Load:
                         lines += [reject_line(part.records.split, reject) for reject in rejects]
                         if batch.samples:
                             yield pa.Table.from_batches([self._pipeline.encode(encode, batch.samples)])
-                self._record_rejects(part, lines, cache, is_stream)
+                self._record_rejects(part, lines, rejects_folder, is_stream)
         except (ShardsmithError, OSError) as error:
             raise LoadError(with_notes(error)) from error
 
-    def check_outcome(self, cache: str, folder: str, *, any_row: bool) -> None:
-        """The list of rejects moves into `folder`, which becomes the cache, so that the two stay together."""
-        path = _gather_rejects(cache)
+    def check_outcome(self, rejects_folder: str, cache: str, *, any_row: bool) -> None:
+        """The list of rejects moves into the cache, so that the two stay together."""
         if not any_row:
-            raise LoadError(no_survivor(path, self._listed))
-        _replace(Path(folder, REJECT_LIST), path.read_bytes())
-        shutil.rmtree(path.parent)
+            raise LoadError(no_survivor(_gather(rejects_folder), self._listed))
+        _gather(rejects_folder, into=cache)
 
-    def warn_of_rejects(self, folder: str) -> None:
+    def warn_of_rejects(self, cache: str) -> None:
         """The cache serves any `on_error` and `max_rejects`, so they are applied here, on every load."""
-        path = Path(folder, REJECT_LIST)
+        path = Path(cache, REJECT_LIST)
         with open(path, "rb") as lines:
             count = sum(1 for _ in lines)
         if count and self._settings.on_error == "fail":
@@ -111,33 +109,24 @@ class Load:
         if count:
             warnings.warn(describe_rejects(path, self._listed), stacklevel=2)
 
-    def _record_rejects(self, part: Part, lines: list[bytes], cache: str, is_stream: bool) -> None:
+    def _record_rejects(self, part: Part, lines: list[bytes], folder: str, is_stream: bool) -> None:
         if lines:
-            _replace(_rejects_folder(cache) / f"{part.name}.part", b"".join(lines))
+            _replace(Path(folder, f"{part.name}.part"), b"".join(lines))
             self._rejects_by_part[part.name] = len(lines)
         count = sum(self._rejects_by_part.values())
         if count > self._tolerated:
-            path = _gather_rejects(cache)
-            raise LoadError(too_many_rejects(path, self._listed, self._settings.max_rejects))
+            raise LoadError(too_many_rejects(_gather(folder), self._listed, self._settings.max_rejects))
         # A stream has no moment at which it is done, so it warns whenever the count has doubled.
         if is_stream and count > self._warned_of and (part.is_last or count >= 2 * self._warned_of):
             self._warned_of = count
-            warnings.warn(f"So far {describe_rejects(_gather_rejects(cache), self._listed)}", stacklevel=2)
+            warnings.warn(f"So far {describe_rejects(_gather(folder), self._listed)}", stacklevel=2)
 
 
-def _rejects_folder(cache: str) -> Path:
-    # Beside the cache, which a stream does not have and `datasets` deletes on an error.
-    return Path(f"{cache}.rejects")
-
-
-def clear_rejects(cache: str) -> None:
-    shutil.rmtree(_rejects_folder(cache), ignore_errors=True)
-
-
-def _gather_rejects(cache: str) -> Path:
-    folder = _rejects_folder(cache)
-    _replace(folder / REJECT_LIST, b"".join(map(Path.read_bytes, sorted(folder.glob("*.part")))))
-    return folder / REJECT_LIST
+def _gather(folder: str, into: str | None = None) -> Path:
+    """Join the parts' rejects in one list."""
+    path = Path(into or folder, REJECT_LIST)
+    _replace(path, b"".join(map(Path.read_bytes, sorted(Path(folder).glob("*.part")))))
+    return path
 
 
 def _replace(path: Path, content: bytes) -> None:
