@@ -1,7 +1,7 @@
 """Built datasets as sources: the webdataset format by the sample, and every other by the block."""
 
 import hashlib
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from pathlib import Path
@@ -36,9 +36,8 @@ def open_built(out: Path, split: str, decode: bool) -> Store:
 
 def _fingerprint(stored: StoredSplit) -> str:
     files = (item for shard in stored.receipts for item in sorted(shard.files.items()))
-    return hashlib.sha256(
-        "".join(file.sha256 for role, file in files if role not in LOCAL_ROLES).encode()
-    ).hexdigest()
+    checksums = "".join(file.sha256 for role, file in files if role not in LOCAL_ROLES)
+    return hashlib.sha256(checksums.encode()).hexdigest()
 
 
 class _Samples:
@@ -80,21 +79,27 @@ class _Blocks:
         """Reads a block when a row of it is due, and keeps just those of its rows that are planned."""
         open_shard = lru_cache(_MAX_OPEN_SHARDS)(self._open_shard)
         due: deque[int] = deque()
-        uses: Counter[int] = Counter()
+        uses: dict[int, int] = {}
+        unread: defaultdict[int, list[int]] = defaultdict(list)
         held: dict[int, Sample] = {}
         while True:
             if planned:
-                uses.update(planned)
+                blocks = self._starts.searchsorted(planned, "right") - 1
+                for row, block in zip(planned, blocks.tolist(), strict=True):
+                    if not (count := uses.get(row, 0)):
+                        unread[block].append(row)
+                    uses[row] = count + 1
                 due += planned
                 planned.clear()
             if (row := due.popleft()) not in held:
-                self._hold(int(self._starts.searchsorted(row, "right")) - 1, open_shard, uses, held)
-            if uses_left := uses.pop(row) - 1:
-                uses[row] = uses_left
-            yield self._stored.finish(_detached(held[row]) if uses_left else held.pop(row))
+                block = int(self._starts.searchsorted(row, "right")) - 1
+                self._hold(block, unread.pop(block), open_shard, held)
+            if count := uses.pop(row) - 1:
+                uses[row] = count
+            yield self._stored.finish(_detached(held[row]) if count else held.pop(row))
 
-    def _hold(self, number: int, open_shard: _OpenShard, uses: Counter[int], held: dict[int, Sample]) -> None:
-        """Add to `held` the rows of that block that are in `uses`."""
+    def _hold(self, number: int, rows: list[int], open_shard: _OpenShard, held: dict[int, Sample]) -> None:
+        """Add those rows of that block to `held`."""
         shard, block = self._blocks[number]
         try:
             batch = open_shard(shard).read_block(block)
@@ -104,17 +109,16 @@ class _Blocks:
                 f"A block of {files.get(DATA, files[INDEX])} cannot be read ({error}). "
                 "If it is cut or damaged, run the build again to repair it."
             ) from error
-        first, features = int(self._starts[number]), self._stored.features
-        rows = [row for row in range(first, first + block.rows) if row in uses and row not in held]
-        places = np.array(rows) - first
+        places, features = np.array(rows) - self._starts[number], self._stored.features
         columns = [
             [_detached(value_at(batch[name], at, feature)) for at in places.tolist()]
             if name in self._arrays
             else batch[name].take(places).to_pylist()
             for name, feature in features.items()
         ]
+        names = list(features)
         for row, values in zip(rows, zip(*columns, strict=True), strict=True):
-            held[row] = dict(zip(features, values, strict=True))
+            held[row] = dict(zip(names, values, strict=True))
 
     def _open_shard(self, shard: int) -> ShardReader:
         for role, now in self._stored.files(shard).items():

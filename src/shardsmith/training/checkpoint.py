@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 VERSION = 1
 """Of the JSON, and of the order that `order.py` computes."""
-_NO_CHECKPOINT = "Or start afresh, without loading this state."
+_NO_CHECKPOINT = "Or start over, without loading this state."
 
 
 def whole_number(name: str, value: Any, minimum: int | None = None) -> int:

@@ -10,7 +10,7 @@ from ..errors import ShardsmithError
 
 _FRAMES = "mel_frames"
 _PADDING = "mel_padding"
-_IGNORED_BY_THE_LOSS = -100
+_IGNORED_BY_LOSS = -100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,12 +24,10 @@ class WhisperCollator:
         import torch
 
         # The model puts its own start token before the labels, so ours would be a second.
-        targets = [np.asarray(row["labels"])[1:] for row in rows]
-        labels = np.full((len(rows), max(map(len, targets))), _IGNORED_BY_THE_LOSS, np.int64)
-        for padded, target in zip(labels, targets, strict=True):
-            padded[: len(target)] = target
+        targets = [torch.from_numpy(np.asarray(row["labels"])[1:].astype(np.int64)) for row in rows]
+        labels = torch.nn.utils.rnn.pad_sequence(targets, batch_first=True, padding_value=_IGNORED_BY_LOSS)
         features = np.stack([self._features(row) for row in rows])
-        return {"input_features": torch.from_numpy(features), "labels": torch.from_numpy(labels)}
+        return {"input_features": torch.from_numpy(features), "labels": labels}
 
     def _features(self, row: Mapping[str, Any]) -> np.ndarray:
         if "input_features" in row:

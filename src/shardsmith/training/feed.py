@@ -22,7 +22,7 @@ from .ranges import OpenFiles
 
 # Enough draws at once that NumPy's cost for each call does not count.
 _DRAWS_AT_ONCE = 2048
-# Readers of blocks are told of this much of what is to come, and hold no more. It does not affect the order.
+# How far ahead rows of blocks are planned, which bounds those that are held. It does not affect the order.
 LOOK_AHEAD_BYTES = 512 << 20
 
 Draw = tuple[int, int]

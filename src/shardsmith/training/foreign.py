@@ -11,7 +11,7 @@ from typing import Any
 
 from datasets import Audio
 
-from ..corpus.tar_index import Expansion, index_tars
+from ..corpus.tar_index import Expansion, Places, index_tars
 from ..corpus.tar_values import member_kind, member_value
 from ..dataset.rows import locate
 from ..errors import Reject, ShardsmithError, logger
@@ -62,21 +62,22 @@ class ForeignTars:
             ranges = [(first, end - first)]
         else:
             ranges = [(offset - RECORD, size + RECORD) for offset, size in places.values()]
+        return index.content, ranges, lambda read: self._restore(index.tar, key, part, places, first, read)
 
-        def restore(pieces: list[bytes]) -> Sample:
-            contents = {}
-            for number, (suffix, (offset, size)) in enumerate(places.items()):
-                piece, at = (pieces[0], offset - first) if len(pieces) == 1 else (pieces[number], RECORD)
-                if not _states_size(piece[at - RECORD + 124 : at - RECORD + 136], size):
-                    raise changed(index.tar)
-                contents[suffix] = piece[at : at + size]
-            if self._decode or self._expansion is not None:
-                contents = self._decoded(index.tar, key, part, contents)
-            if self._expansion is None and "key" in contents:
-                contents["_key"] = contents.pop("key")
-            return {"key": key, **contents}
-
-        return index.content, ranges, restore
+    def _restore(
+        self, tar: StampedFile, key: str, part: int, places: Places, first: int, pieces: list[bytes]
+    ) -> Sample:
+        contents = {}
+        for number, (suffix, (offset, size)) in enumerate(places.items()):
+            piece, at = (pieces[0], offset - first) if len(pieces) == 1 else (pieces[number], RECORD)
+            if not _states_size(piece[at - RECORD + 124 : at - RECORD + 136], size):
+                raise changed(tar)
+            contents[suffix] = piece[at : at + size]
+        if self._decode or self._expansion is not None:
+            contents = self._decoded(tar, key, part, contents)
+        if self._expansion is None and "key" in contents:
+            contents["_key"] = contents.pop("key")
+        return {"key": key, **contents}
 
     def _decoded(self, tar: StampedFile, key: str, part: int, contents: dict[str, bytes]) -> Sample:
         try:

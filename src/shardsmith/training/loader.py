@@ -115,26 +115,19 @@ class _Batches:
 def evaluation_loader(dataset: Any, batch_size: int, **options: Any) -> Any:
     """All ranks together see each sample exactly once."""
     rank, world_size = _rank_and_world_size(None, None) if _is_distributed() else (0, 1)
-    sampler = _EvenBatches(dataset, batch_size, rank, world_size)
+    batches = even_steps(len(dataset), batch_size, world_size)[rank::world_size]
+    sampler = _OwnBatches(batches, num_replicas=1, rank=0, shuffle=False)
     options = {"collate_fn": collate, **_usable_options(options)}
     loader = DataLoader(dataset, batch_size=None, sampler=sampler, **options)
     loader.name, loader.kp_list = dataset.name, dataset.kp_list
     return loader
 
 
-class _EvenBatches(DistributedSampler):
-    """One rank's batches. Its type keeps Lightning from adding a sampler that repeats samples."""
-
-    def __init__(self, dataset: Any, batch_size: int, rank: int, world_size: int) -> None:
-        super().__init__(dataset, world_size, rank, shuffle=False)
-        batches = even_steps(len(dataset), batch_size, world_size)
-        self._batches = [batch.tolist() for batch in batches[rank::world_size]]
-
-    def __len__(self) -> int:
-        return len(self._batches)
+class _OwnBatches(DistributedSampler):
+    """One rank's batches, as given. Its type keeps Lightning from adding a sampler that repeats samples."""
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._batches)
+        return (batch.tolist() for batch in self.dataset)
 
 
 def even_steps(length: int, batch_size: int, world_size: int) -> list[np.ndarray]:

@@ -49,19 +49,21 @@ class Source:
 
 
 def as_sources(given: Any) -> list[Source]:
-    """Those with any weight, each under a name of its own."""
+    """Those with any weight, each under a name of its own and with a list as its location."""
     if _is_location(given) or isinstance(given, Source):
         given = [given]
     if isinstance(given, Mapping) or not isinstance(given, Iterable):
         raise UsageError('The sources are a list, such as [("out", 3), ("tars/{000..099}.tar", 1)].')
     named: dict[str, Source] = {}
     for number, source in enumerate(map(as_source, given), 1):
-        if not (places := _places(source)) or not all(map(_is_location, places)):
+        is_many = isinstance(source.location, Iterable) and not _is_location(source.location)
+        places = list(source.location) if is_many else [source.location]
+        if not places or not all(map(_is_location, places)):
             raise UsageError(f"Source {number} has no path or URL. Give (path, weight), or a path alone.")
         others = f" and {len(places) - 1} more" if places[1:] else ""
         name = public_name(places[0]) + others if source.name is None else str(source.name)
         name = f"{name} #{number}" if name in named else name
-        named[name] = replace(source, name=name)
+        named[name] = replace(source, location=places, name=name)
     if not (weighted := [source for source in named.values() if source.exact_weight]):
         raise UsageError("A mix needs a source with a weight above 0.")
     return weighted
@@ -101,33 +103,25 @@ def _is_location(value: Any) -> bool:
     return isinstance(value, str | os.PathLike) or hasattr(value, "fs")
 
 
-def _places(source: Source) -> list[Any]:
-    is_many = isinstance(source.location, Iterable) and not _is_location(source.location)
-    return list(source.location) if is_many else [source.location]
-
-
 def open_source(source: Source, decode: bool) -> Store:
-    name = str(source.name)
+    """`source` is one that `as_sources` gave."""
+    name, places, options = str(source.name), source.location, source.storage_options
     try:
-        with using_storage_options(source.storage_options), using_limits(source.limits):
-            store = _open(source, name, decode)
+        with using_storage_options(options), using_limits(source.limits):
+            if len(places) == 1 and (out := _built_folder(places[0], options)):
+                if source.expansion is not None:
+                    raise UsageError(f"{name} is a built dataset. Leave out `people`, which is for raw tars.")
+                store = open_built(out, source.split, decode)
+            elif source.split != "train":
+                raise UsageError(f"{name} is not a built dataset and has no splits. Name that split's tars.")
+            else:
+                tars = [tar for place in places for tar in tars_matching(place, options)]
+                store = ForeignTars(name, tars, source.expansion, decode)
     except OSError as error:
         raise ShardsmithError(f"{name} cannot be read or indexed: {error}") from error
     if not store.shape.rows:
         raise ShardsmithError(f"{name} has no samples. Fix it, or leave it out of the mix.")
     return store
-
-
-def _open(source: Source, name: str, decode: bool) -> Store:
-    places = _places(source)
-    if len(places) == 1 and (out := _built_folder(places[0], source.storage_options)):
-        if source.expansion is not None:
-            raise UsageError(f"{name} is a built dataset. Leave out `people`, which is for raw tars.")
-        return open_built(out, source.split, decode)
-    if source.split != "train":
-        raise UsageError(f"{name} is not a built dataset, so it has no splits. Name that split's tars.")
-    tars = [tar for place in places for tar in tars_matching(place, source.storage_options)]
-    return ForeignTars(name, tars, source.expansion, decode)
 
 
 def is_built(place: Any) -> bool:
