@@ -17,9 +17,8 @@ from hypothesis import strategies as st
 from shardsmith import ShardsmithError
 from shardsmith.dataset.statistics import HASH_FIELDS
 from shardsmith.formats.receipts import STATISTICS
-from shardsmith.reporting import tally
+from shardsmith.reporting import totals
 from shardsmith.reporting.charts import histograms
-from shardsmith.reporting.distribution import Distribution
 from shardsmith.reporting.overlaps import Group, Leak
 
 
@@ -46,11 +45,11 @@ def findings_of(splits):
     with tempfile.TemporaryDirectory() as out:
         for name, shards in splits.items():
             for shard in shards:
-                file = SimpleNamespace(path=str(sum(map(len, receipts.values()))))
+                file = SimpleNamespace(path=str(sum(map(len, receipts.values()))), bytes=shard.nbytes)
                 with pa.ipc.new_stream(f"{out}/{file.path}", shard.schema) as stream:
                     stream.write(shard)
                 receipts[name].append(SimpleNamespace(rows=len(shard), files={STATISTICS: file}))
-        return tally.tally(Path(out), SimpleNamespace(splits=receipts, features={})).findings
+        return totals.add_up(Path(out), SimpleNamespace(splits=receipts, features={}))[2]
 
 
 row = st.tuples(st.integers(0, 5), st.sampled_from([0] * 8 + [1]), st.integers(0, 3))
@@ -64,7 +63,7 @@ def test_overlaps_are_those_that_comparing_all_rows_finds(lists, shard_rows, bat
         name: [statistics_of(rows[at : at + shard_rows]) for at in range(0, len(rows), shard_rows)]
         for name, rows in splits.items()
     }
-    with mock.patch.object(tally, "_ROWS_IN_A_BATCH", batch_rows):
+    with mock.patch.object(totals, "_ROWS_IN_A_BATCH", batch_rows):
         findings = findings_of(shards)
 
     def crosses(group):
@@ -105,7 +104,7 @@ def test_one_speaker_of_many_rows_takes_little_memory_and_leaves_no_files(tmp_pa
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     # Less than these rows take, so they must spill.
-    monkeypatch.setitem(tally._DUCKDB_SETTINGS, "memory_limit", "24MB")
+    monkeypatch.setitem(totals._DUCKDB_SETTINGS, "memory_limit", "24MB")
     shard, odd_name = statistics_of([(0, 0, 7)] * 50_000), "'; DROP VIEW hashes; --"
     speakers = findings_of({"train": [shard] * 20, odd_name: [shard[:2]]})["speaker"]
     examples = [("train", at) for at in range(4)] + [(odd_name, at) for at in range(2)]
@@ -115,23 +114,23 @@ def test_one_speaker_of_many_rows_takes_little_memory_and_leaves_no_files(tmp_pa
 
 
 def test_a_full_temporary_folder_is_an_error_without_a_traceback(monkeypatch):
-    monkeypatch.setitem(tally._DUCKDB_SETTINGS, "memory_limit", "24MB")
-    monkeypatch.setitem(tally._DUCKDB_SETTINGS, "max_temp_directory_size", "1KB")
+    monkeypatch.setitem(totals._DUCKDB_SETTINGS, "memory_limit", "24MB")
+    monkeypatch.setitem(totals._DUCKDB_SETTINGS, "max_temp_directory_size", "1KB")
     with pytest.raises(ShardsmithError, match="Rows cannot be compared in the temporary folder"):
         findings_of({"train": [statistics_of([(0, 0, 7)] * 50_000)] * 20})
 
 
 def test_duckdb_opens_no_file_outside_its_folder(tmp_path):
     (outside := tmp_path / "outside.csv").write_text("1")
-    with tally._database(str(tmp_path / "own")) as db, pytest.raises(duckdb.PermissionException):
+    with totals._database(str(tmp_path / "own")) as db, pytest.raises(duckdb.PermissionException):
         db.read_csv(str(outside)).fetchall()
 
 
 def histogram_of(values):
-    distribution = Distribution()
+    distribution = totals.Distribution()
     for batch in np.array_split(np.array(values, np.float32), 3):
         distribution.add(batch)
-    (chart,) = histograms(tally.Tally({"duration": {"train": distribution}}))
+    (chart,) = histograms({"duration": {"train": distribution}})
     return chart
 
 
@@ -140,16 +139,16 @@ def histogram_of(values):
     | st.lists(st.floats(2**-10, 2**30, width=32) | st.floats(-(2**12), -1, width=32), min_size=1)
 )
 def test_a_histogram_holds_every_value(values):
-    (series,) = (chart := histogram_of(values)).series
-    assert sum(series.counts) == len(values) and len(series.counts) == len(chart.bins) <= 43
-    assert (series.values.least, series.values.most) == (min(values), max(values))
+    ((_, counts, own),) = (chart := histogram_of(values))["series"]
+    assert sum(counts) == len(values) and len(counts) == len(chart["bins"]) <= 43
+    assert (own.min, own.max) == (min(values), max(values))
     median = sorted(values)[(len(values) - 1) // 2]
-    np.testing.assert_allclose(series.values.quantile(0.5), median, rtol=1.3e-4)
-    assert chart.ticks and all(0 <= place <= 1 for place, _ in chart.ticks)
+    np.testing.assert_allclose(own.quantile(0.5), median, rtol=1.3e-4)
+    assert chart["ticks"] and all(0 <= place <= 1 for place, _ in chart["ticks"])
 
 
 def test_bars_are_named_for_what_they_hold_and_outliers_share_the_last():
     chart = histogram_of([0.3] * 150 + [1.0] * 50 + [900, float("nan")])
-    bars = {name: count for name, count in zip(chart.bins, chart.series[0].counts, strict=True) if count}
+    bars = {name: count for name, count in zip(chart["bins"], chart["series"][0][1], strict=True) if count}
     assert bars == {"0.3 to 0.35": 150, "1 to 1.05": 50, "1.05 to 900": 1}
-    assert chart.ticks[-1][1] == "1.05+"
+    assert chart["ticks"][-1][1] == "1.05+"

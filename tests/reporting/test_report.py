@@ -173,7 +173,7 @@ def test_keys_and_rejects_are_found_across_shards(tmp_path, out):
 def test_a_mask_is_drawn_upright_and_white_where_it_is_set(rows_set):
     mask = np.zeros((16, 24), np.float32)
     mask[:rows_set] = 1
-    (exhibit,) = card_of({"key": "a", "mask": mask}, {}, "train").exhibits
+    (exhibit,) = card_of({"key": "a", "mask": mask}, {}).exhibits
     drawn = PIL.Image.open(BytesIO(b64decode(exhibit.pictures[0].address.partition(",")[2])))
     assert np.array_equal(np.asarray(drawn.convert("L")) > 127, mask)
 

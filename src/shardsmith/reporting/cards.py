@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from datasets import Audio, ClassLabel, Image, Video
@@ -11,10 +11,9 @@ from datasets import Audio, ClassLabel, Image, Video
 from ..storage.columns import LIST_FEATURES, Sample
 from . import previews
 from .charts import number
-from .previews import Picture, Sound
+from .previews import Picture
 
-_IMAGE_SIDE, _FRAME_SIDE = 360, 200
-_MAX_ITEMS, _MAX_FRAMES, _MAX_TURNS, _MAX_FIELDS = 4, 6, 8, 24
+_MAX_ITEMS, _MAX_TURNS, _MAX_FIELDS = 4, 8, 24
 _LONGEST_TEXT, _LONGEST_VALUE = 600, 160
 _SMALLEST_DRAWN = 8
 _TEXT_COLUMNS = ("text", "txt", "sentence", "caption", "transcript", "transcription")
@@ -27,18 +26,16 @@ class Exhibit:
 
     column: str
     pictures: list[Picture] = field(default_factory=list)
-    sound: Sound | None = None
+    sound: str = ""
     note: str = ""
     is_video: bool = False
 
     @property
     def bytes(self) -> int:
-        sound = len(self.sound.address) if self.sound else 0
-        return sound + sum(len(picture.address) for picture in self.pictures)
+        return len(self.sound) + sum(len(picture.address) for picture in self.pictures)
 
 
-@dataclass(frozen=True)
-class Turn:
+class Turn(NamedTuple):
     role: str
     text: str
     exhibits: list[Exhibit]
@@ -47,7 +44,6 @@ class Turn:
 @dataclass
 class Card:
     key: str
-    split: str
     exhibits: list[Exhibit] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
@@ -68,9 +64,13 @@ def shortened(text: str, length: int = _LONGEST_VALUE) -> str:
     return text if len(text) <= length else text[:length].rstrip() + "…"
 
 
-def card_of(row: Sample, features: Mapping[str, Any], split: str) -> Card:
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def card_of(row: Sample, features: Mapping[str, Any]) -> Card:
     """`row` holds its media as bytes."""
-    card = Card(row["key"], split)
+    card = Card(row["key"])
     values = {name: value for name, value in row.items() if name != "key" and not _is_empty(value)}
     for column, value in values.items():
         feature = features.get(column)
@@ -136,42 +136,24 @@ def _exhibit(column: str, value: Any, feature: Any) -> Exhibit | None:
     """None unless the value is shown as a whole."""
     match feature:
         case Audio():
-            sound = previews.of_audio_file(value)
-            return Exhibit(column, [sound.spectrogram], sound)
+            spectrogram, sound = previews.of_audio_file(value)
+            return Exhibit(column, [spectrogram], sound)
         case Video():
-            return Exhibit(column, previews.of_video_file(value, _MAX_FRAMES, _FRAME_SIDE), is_video=True)
+            return Exhibit(column, previews.of_video_file(value), is_video=True)
         case Image():
-            return Exhibit(column, [previews.of_image_file(value, _IMAGE_SIDE)])
+            return Exhibit(column, [previews.of_image_file(value)])
         case {"frames": frames} if isinstance(getattr(frames, "feature", None), Image) and value["frames"]:
-            return _of_frames(column, value)
+            shown = previews.of_frame_files(value["frames"], value.get("timestamps") or [])
+            count = len(value["frames"])
+            note = f"{len(shown)} of {count:,} frames" if len(shown) < count else ""
+            return Exhibit(column, shown, note=note, is_video=True)
     if isinstance(value, np.ndarray):
         is_drawn = value.dtype.kind in "biuf" and (min(value.shape[:2]) >= _SMALLEST_DRAWN or value.ndim > 2)
-        return Exhibit(column, [_of_array(column, value)]) if is_drawn or column == "features" else None
+        if is_drawn or column == "features":
+            return Exhibit(column, [previews.of_array(value, column, f"{column}, {_described(value)}")])
     if column == "input_values" and _is_list_of(value, float):
         return Exhibit(column, [previews.of_sound(np.array(value), f"{column}, {len(value):,} samples")])
     return None
-
-
-def _of_frames(column: str, video: Sample) -> Exhibit:
-    frames, times = video["frames"], video.get("timestamps") or []
-    chosen = np.linspace(0, len(frames) - 1, min(len(frames), _MAX_FRAMES)).round().astype(int)
-    shown = []
-    for at in chosen:
-        caption = f"{times[at]:.1f} s" if len(times) == len(frames) else f"frame {at + 1}"
-        shown.append(previews.of_image_file(frames[at], _FRAME_SIDE, caption))
-    note = f"{len(shown)} of {len(frames):,} frames" if len(shown) < len(frames) else ""
-    return Exhibit(column, shown, note=note, is_video=True)
-
-
-def _of_array(column: str, array: np.ndarray) -> Picture:
-    caption = f"{column}, {_described(array)}"
-    if column == "input_features" and array.ndim == 2:
-        # Most extractors put time first. Whisper's has it last.
-        is_time_last = len(array) in (80, 128) and array.shape[1] > 2 * len(array)
-        return previews.of_mels(array if is_time_last else array.T, caption)
-    if column == "mask" and array.ndim == 2:
-        return previews.of_mask(array, _IMAGE_SIDE, caption)
-    return previews.of_array(array, _IMAGE_SIDE, caption)
 
 
 def _described(value: Any) -> str:
@@ -191,7 +173,7 @@ def _described(value: Any) -> str:
 
 
 def _more(count: int, noun: str) -> str:
-    return f"and {count:,} more {noun}{'s' * (count > 1)}" if count > 0 else ""
+    return "and " + counted(count, f"more {noun}") if count > 0 else ""
 
 
 def _is_empty(value: Any) -> bool:

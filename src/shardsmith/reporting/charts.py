@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -11,8 +10,7 @@ import numpy as np
 from datasets import ClassLabel
 
 from ..storage.columns import LIST_FEATURES
-from .distribution import Distribution
-from .tally import Tally
+from .totals import Classes, Distribution, Measures
 
 _TITLES = {
     "duration": ("Duration", "seconds"),
@@ -27,41 +25,12 @@ _TITLES = {
     "array_rows": ("Array length", "rows"),
     "captions": ("Captions", "in a row"),
 }
-_MOST_BINS, _FEWEST_BINS, _MOST_TICKS = 40, 12, 7
+_MAX_BINS, _MIN_BINS, _MAX_TICKS = 40, 12, 7
 _CLASSES_AT_EACH_END = 12
 _BARS_FOR_ALL_CLASSES = 100
 
-
-@dataclass(frozen=True)
-class Series:
-    split: str
-    counts: list[int]
-    values: Distribution
-
-
-@dataclass(frozen=True)
-class Histogram:
-    title: str
-    unit: str
-    bins: list[str]
-    """What each bar covers."""
-    ticks: list[tuple[float, str]]
-    """Each with its place, from 0 to 1."""
-    series: list[Series]
-
-
-@dataclass(frozen=True)
-class Balance:
-    column: str
-    classes: int
-    shown: list[tuple[str, dict[str, int]]]
-    """The largest and the smallest classes, with their rows in each split."""
-    left_out: int
-    ranked: list[int]
-    """The sizes of classes at even steps from the largest to the smallest."""
-    absent: dict[str, int]
-    """How many of the classes each split lacks."""
-    unlabelled: int
+Chart = dict[str, Any]
+"""The values that distributions.html draws one figure from."""
 
 
 def number(value: float) -> str:
@@ -71,64 +40,58 @@ def number(value: float) -> str:
     return np.format_float_positional(value, 3, fractional=False, trim="-")
 
 
-def histograms(tally: Tally) -> list[Histogram]:
+def histograms(measures: Measures) -> list[Chart]:
     charts = []
     for name, (title, unit) in _TITLES.items():
-        splits = {split: own for split, own in tally.measures.get(name, {}).items() if own.count}
-        if any(own.least or own.most for own in splits.values()):
-            charts.append(_histogram(title, unit, splits))
+        splits = {split: own for split, own in measures.get(name, {}).items() if own.count}
+        if any(own.min or own.max for own in splits.values()):
+            charts.append({"title": title, "unit": unit, **_histogram(splits)})
     return charts
 
 
-def _histogram(title: str, unit: str, splits: Mapping[str, Distribution]) -> Histogram:
-    least, most = min(own.least for own in splits.values()), max(own.most for own in splits.values())
+def _histogram(splits: Mapping[str, Distribution]) -> Chart:
+    """The range that each bin covers, the ticks with their places from 0 to 1, and each split's counts."""
+    lowest, highest = min(own.min for own in splits.values()), max(own.max for own in splits.values())
     usual = max(own.quantile(0.99) for own in splits.values())
     # A few outliers would squeeze all else into one bar, so they share the last.
-    top = usual if usual > least and most - least > 2 * (usual - least) else most
+    top = usual if usual > lowest and highest - lowest > 2 * (usual - lowest) else highest
     is_whole = all((own.values % 1 == 0).all() for own in splits.values())
-    wanted = min(_MOST_BINS, max(_FEWEST_BINS, 2 * math.isqrt(max(own.count for own in splits.values()))))
-    step = max(_round_step(((top - least) or 1) / wanted), 1 if is_whole else 0)
-    first = math.floor(least / step)
-    used = math.floor(top / step) - first + 1 + (top < most)
+    wanted = min(_MAX_BINS, max(_MIN_BINS, 2 * math.isqrt(max(own.count for own in splits.values()))))
+    step = max(_round_step(((top - lowest) or 1) / wanted), 1 if is_whole else 0)
+    first = math.floor(lowest / step)
+    used = math.floor(top / step) - first + 1 + (top < highest)
     # A few bars stand in the middle, at the usual width.
-    bins = used if top < most else max(used, _FEWEST_BINS)
+    bins = used if top < highest else max(used, _MIN_BINS)
     first = max(first - (bins - used) // 2, min(first, 0))
     edges = np.round((first + np.arange(bins + 1)) * step, 12)
 
     single = is_whole and step == 1
-    names = [
-        f"{low:,.10g}" if single else f"{low:,.10g} to {high - is_whole:,.10g}"
-        for low, high in pairwise(edges)
-    ]
-    every = round(_round_step(step * bins / _MOST_TICKS) / step) or 1
-    ticks = [
-        ((at + single / 2) / bins, f"{edges[at]:,.10g}")
-        for at in range(bins + (not single))
-        if (first + at) % every == 0
-    ]
-    if most >= edges[-1]:
-        names[-1] = f"{edges[-2]:,.10g} to {number(most)}"
+    labels = [f"{edge:,.10g}" for edge in edges]
+    ranges = [f"{low:,.10g} to {high - is_whole:,.10g}" for low, high in pairwise(edges)]
+    names = labels[:-1] if single else ranges
+    every = round(_round_step(step * bins / _MAX_TICKS) / step) or 1
+    marked = range(-first % every, bins + (not single), every)
+    ticks = [((at + single / 2) / bins, labels[at]) for at in marked]
+    if highest >= edges[-1]:
+        names[-1] = f"{labels[-2]} to {number(highest)}"
         last = 1 - 0.5 / bins
-        ticks = [*(tick for tick in ticks if tick[0] < last - 1 / _MOST_TICKS), (last, f"{edges[-2]:,.10g}+")]
-    return Histogram(title, unit, names, ticks, [_series(*pair, edges) for pair in splits.items()])
+        ticks = [*(tick for tick in ticks if tick[0] < last - 1 / _MAX_TICKS), (last, f"{labels[-2]}+")]
+    series = [(split, own.binned(edges), own) for split, own in splits.items()]
+    return {"bins": names, "ticks": ticks, "series": series}
 
 
-def _series(split: str, own: Distribution, edges: np.ndarray) -> Series:
-    places = (Distribution.rounded(edges).searchsorted(own.values, "right") - 1).clip(0, len(edges) - 2)
-    return Series(split, np.bincount(places, own.counts, len(edges) - 1).astype(int).tolist(), own)
+def _round_step(minimum: float) -> float:
+    power = 10.0 ** math.floor(math.log10(minimum))
+    return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= minimum * 0.999)
 
 
-def _round_step(least: float) -> float:
-    power = 10.0 ** math.floor(math.log10(least))
-    return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least * 0.999)
+def balances(classes: Classes, features: Mapping[str, Any]) -> list[Chart]:
+    charts = (_balance(column, counts, features[column]) for column, counts in classes.items())
+    return [chart for chart in charts if chart["classes"] > 1]
 
 
-def balances(tally: Tally, features: Mapping[str, Any]) -> list[Balance]:
-    charts = (_balance(column, counts, features[column]) for column, counts in tally.classes.items())
-    return [chart for chart in charts if chart.classes > 1]
-
-
-def _balance(column: str, counts: Mapping[str, Counter[str]], feature: Any) -> Balance:
+def _balance(column: str, counts: Mapping[str, Counter[str]], feature: Any) -> Chart:
+    """The largest and smallest classes by split, and the sizes of all at even steps from large to small."""
     feature = feature.feature if isinstance(feature, LIST_FEATURES) else feature
     total: Counter[str] = sum(counts.values(), Counter())
     names = {value: value for value in total}
@@ -139,12 +102,12 @@ def _balance(column: str, counts: Mapping[str, Counter[str]], feature: Any) -> B
     shown = ranked[:_CLASSES_AT_EACH_END] + ranked[_CLASSES_AT_EACH_END + left_out :]
     steps = np.linspace(0, len(ranked) - 1, min(len(ranked), _BARS_FOR_ALL_CLASSES)).round().astype(int)
     absent = {split: sum(not own[value] for value in names) for split, own in counts.items()}
-    return Balance(
-        column,
-        len(names),
-        [(names[value], {split: own[value] for split, own in counts.items()}) for value in shown],
-        left_out,
-        [total[ranked[at]] for at in steps],
-        {split: count for split, count in absent.items() if count},
-        sum(count for value, count in total.items() if value not in names),
-    )
+    return {
+        "column": column,
+        "classes": len(names),
+        "shown": [(names[value], {split: own[value] for split, own in counts.items()}) for value in shown],
+        "left_out": left_out,
+        "ranked": [total[ranked[at]] for at in steps],
+        "absent": {split: count for split, count in absent.items() if count},
+        "unlabelled": sum(count for value, count in total.items() if value not in names),
+    }

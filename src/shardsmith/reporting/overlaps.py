@@ -1,8 +1,8 @@
 """Duplicates within a dataset, and leaks between its splits, as queries on the hashes of its rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import accumulate, combinations
+from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
@@ -10,6 +10,9 @@ from ..dataset.statistics import FILES, RECORDINGS, SPEAKER
 
 COPIES, VARIANTS, TEXTS = "copies", "variants", "texts"
 LEAKS = (FILES, TEXTS, RECORDINGS, SPEAKER)
+
+Place = tuple[str, int]
+"""A row's split, and its position in that."""
 
 # The rows of a group have the same hash, and more than one variant.
 _HASH_AND_VARIANT = {
@@ -44,15 +47,13 @@ _PAIRS_OF_SPLITS = """
 """
 
 
-@dataclass(frozen=True)
-class Group:
+class Group(NamedTuple):
     size: int
-    examples: list[tuple[str, int]]
-    """Some of its rows, each as a split and a position, with every split that it touches among them."""
+    examples: list[Place]
+    """Some of its rows, with every split that it touches among them."""
 
 
-@dataclass(frozen=True)
-class Leak:
+class Leak(NamedTuple):
     """`rows` of `split` share `items` files, speakers or the like with `other`."""
 
     split: str
@@ -62,8 +63,7 @@ class Leak:
     """None if a row can have several such items, and so might be counted twice."""
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     groups: int
     rows: int
     largest: list[Group]

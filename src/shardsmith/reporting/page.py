@@ -11,18 +11,17 @@ from datasets import Features
 
 from ..dataset.manifest import Manifest
 from ..dataset.opening import opened
-from ..dataset.statistics import SPEAKER
+from ..dataset.reading import read
 from ..errors import ShardsmithError
 from ..formats import format_named
 from ..storage.columns import type_name
 from ..storage.paths import is_remote, location
-from .cards import Card, shortened
+from .cards import card_of, counted, shortened
 from .charts import balances, histograms, number
-from .examples import Examples
-from .overlaps import COPIES, LEAKS, VARIANTS, Finding
-from .tally import tally
+from .examples import GROUPS_WITH_A_PREVIEW, gallery, keys_of, previewed, reasons
+from .overlaps import COPIES, LEAKS, VARIANTS
+from .totals import add_up
 
-_GROUPS_WITH_A_PREVIEW, _COMPARED_ROWS = 4, 3
 # HTML has no way to write these.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -36,8 +35,10 @@ def write_report(
     """Returns the path of the page."""
     with opened(out, storage_options) as folder:
         manifest, named = Manifest.of(folder), location(out)
-        page = _templates().get_template("page.html").render(_context(folder, manifest), name=named.name)
-        path = location(file) if file else _default_path(named, manifest)
+        page = _page(folder, manifest, named.name)
+        inside = named / f"{format_named(manifest.format).own_prefix}report.html"
+        default = Path(f"{named.name}-report.html").absolute() if is_remote(named) else inside
+        path = location(file) if file else default
         try:
             if not is_remote(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -48,54 +49,34 @@ def write_report(
     return path
 
 
-def _default_path(out: Path, manifest: Manifest) -> Path:
-    if is_remote(out):
-        return Path(f"{out.name}-report.html").absolute()
-    return out / f"{format_named(manifest.format).own_prefix}report.html"
-
-
-def _context(out: Path, manifest: Manifest) -> dict[str, Any]:
+def _page(out: Path, manifest: Manifest, name: str) -> str:
+    summary = manifest.summary()
     # First, since it checks that this release knows the format.
-    examples = Examples(out, manifest)
-    features, totals = Features.from_dict(manifest.features), tally(out, manifest)
-    findings = totals.findings if totals else {}
-    groups = [group for finding in findings.values() for group in finding.largest]
-    return {
-        "summary": manifest.summary(),
-        "recipe": manifest.recipe,
-        "columns": {name: type_name(feature) for name, feature in features.items()},
-        "histograms": histograms(totals) if totals else [],
-        "balances": balances(totals, features) if totals else [],
-        "seconds": sum(own.total for own in totals.measures.get("duration", {}).values()) if totals else 0,
-        "findings": findings if totals else None,
-        "previews": _previews(examples, findings),
-        "keys": examples.keys(place for group in groups for place in group.examples),
-        "reasons": examples.reasons(),
-        "gallery": examples.gallery(),
-    }
-
-
-def _previews(examples: Examples, findings: Mapping[str, Finding]) -> dict[tuple[str, int], Card]:
-    """A row of each of the largest groups, or several where the point is that they differ."""
-    places = {
-        place
-        for kind, finding in findings.items()
-        if kind != SPEAKER
-        for group in finding.largest[:_GROUPS_WITH_A_PREVIEW]
-        for place in group.examples[: _COMPARED_ROWS if kind == VARIANTS else 1]
-    }
-    return {place: examples.card(*place) for place in sorted(places)}
-
-
-def _counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+    splits = {key: read(out, key, decode=False) for key, split in summary["splits"].items() if split["rows"]}
+    features = Features.from_dict(manifest.features)
+    measures, classes, findings = add_up(out, manifest)
+    previews = {(split, at): card_of(splits[split][at], features) for split, at in previewed(findings)}
+    return _template().render(
+        name=name,
+        summary=summary,
+        recipe=manifest.recipe,
+        columns={column: type_name(feature) for column, feature in features.items()},
+        histograms=histograms(measures),
+        balances=balances(classes, features),
+        seconds=sum(own.total for own in measures.get("duration", {}).values()),
+        findings=findings,
+        previews=previews,
+        keys=keys_of(out, findings),
+        reasons=reasons(out, manifest),
+        gallery=gallery(splits, features),
+    )
 
 
 def _share(part: float, whole: float) -> str:
     return "under 0.1%" if 0 < part < whole / 1000 else f"{round(100 * part / (whole or 1), 1):g}%"
 
 
-def _templates() -> jinja2.Environment:
+def _template() -> jinja2.Template:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -103,7 +84,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(number=number, counted=_counted, share=_share, shortened=shortened)
+    templates.filters.update(number=number, counted=counted, share=_share, shortened=shortened)
     templates.filters["looked_up"] = lambda key, mapping: mapping[key]
-    templates.globals.update(COPIES=COPIES, VARIANTS=VARIANTS, LEAKS=LEAKS, PREVIEWED=_GROUPS_WITH_A_PREVIEW)
-    return templates
+    templates.globals.update(COPIES=COPIES, VARIANTS=VARIANTS, LEAKS=LEAKS, PREVIEWED=GROUPS_WITH_A_PREVIEW)
+    return templates.get_template("page.html")

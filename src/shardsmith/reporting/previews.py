@@ -1,9 +1,9 @@
 """Small previews of media and arrays, as data URLs. Only a little of a long recording is decoded."""
 
 from base64 import b64encode
-from dataclasses import dataclass
 from io import BytesIO
 from itertools import chain, islice
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -14,6 +14,7 @@ from ..media.audio_encoding import as_mp3
 from ..media.ffmpeg import open_container
 from ..media.images import open_image
 
+_IMAGE_SIDE, _FRAME_SIDE = 360, 200
 _WIDEST_MAP, _TALLEST_MAP = 480, 128
 # From dark to light at an even pace, so that it reads in grey and with any colour vision.
 _COLOURS = [(12, 10, 38), (62, 24, 112), (142, 40, 126), (218, 72, 100), (250, 150, 92), (253, 244, 190)]
@@ -22,11 +23,10 @@ _PALETTE = np.column_stack(
 ).astype(np.uint8)
 _WINDOW, _FREQUENCY_BANDS, _DECADES_OF_POWER = 512, 96, 7
 _RATE, _MAX_SECONDS = 16_000, 30
-_MAX_FRAMES_AFTER_A_SEEK = 30
+_MAX_FRAMES, _MAX_FRAMES_AFTER_A_SEEK = 6, 30
 
 
-@dataclass(frozen=True)
-class Picture:
+class Picture(NamedTuple):
     address: str
     width: int
     height: int
@@ -35,14 +35,8 @@ class Picture:
     """Of values, and so free to be stretched."""
 
 
-@dataclass(frozen=True)
-class Sound:
-    address: str
-    """An MP3 of its start, which every browser plays."""
-    spectrogram: Picture
-
-
-def of_audio_file(content: bytes) -> Sound:
+def of_audio_file(content: bytes) -> tuple[Picture, str]:
+    """A spectrogram of its start, and the address of that as an MP3, which every browser plays."""
     limit = _RATE * _MAX_SECONDS
     # It gives nothing until it has a frame of this size, or is flushed with None.
     resampler = av.AudioResampler("flt", "mono", _RATE, frame_size=limit + 1)
@@ -52,15 +46,15 @@ def of_audio_file(content: bytes) -> Sound:
         start = next(chain.from_iterable(map(resampler.resample, chain(container.decode(stream), [None]))))
     samples = np.nan_to_num(start.to_ndarray()[0, :limit]).clip(-1, 1)
     span = f"the first {_MAX_SECONDS} s" if start.samples > limit else f"{len(samples) / _RATE:.1f} s"
-    return Sound(_data_url("audio/mpeg", as_mp3(samples, _RATE)), of_sound(samples, f"{kind}, {span}"))
+    return of_sound(samples, f"{kind}, {span}"), _data_url("audio/mpeg", as_mp3(samples, _RATE))
 
 
-def of_video_file(content: bytes, count: int, side: int) -> list[Picture]:
-    """Frames at about `count` evenly spaced times. `read_video` would go through the whole file."""
+def of_video_file(content: bytes) -> list[Picture]:
+    """Frames at about evenly spaced times. `read_video` would go through the whole file."""
     pictures: dict[float, Picture] = {}
     with open_container(BytesIO(content)) as container:
-        for step in range(count if container.duration else 1):
-            target = (container.start_time or 0) + (container.duration or 0) * step // count
+        for step in range(_MAX_FRAMES if container.duration else 1):
+            target = (container.start_time or 0) + (container.duration or 0) * step // _MAX_FRAMES
             if step:
                 container.seek(target)
             frame = None
@@ -69,11 +63,17 @@ def of_video_file(content: bytes, count: int, side: int) -> list[Picture]:
                     break
             if frame and (time := frame.time or 0) not in pictures:
                 image = frame.to_image().rotate(frame.rotation, expand=True)  # type: ignore[no-untyped-call]
-                pictures[time] = _thumbnail(image, side, f"{time:.1f} s")
+                pictures[time] = _thumbnail(image, _FRAME_SIDE, f"{time:.1f} s")
     return list(pictures.values())
 
 
-def of_image_file(content: bytes, side: int, caption: str | None = None) -> Picture:
+def of_frame_files(frames: list[bytes], times: list[float]) -> list[Picture]:
+    chosen = np.linspace(0, len(frames) - 1, min(len(frames), _MAX_FRAMES)).round().astype(int)
+    captions = {at: f"{times[at]:.1f} s" if len(times) == len(frames) else f"frame {at + 1}" for at in chosen}
+    return [of_image_file(frames[at], _FRAME_SIDE, caption) for at, caption in captions.items()]
+
+
+def of_image_file(content: bytes, side: int = _IMAGE_SIDE, caption: str | None = None) -> Picture:
     image: PIL.Image.Image = open_image(content)
     caption = caption or f"{image.width} × {image.height} {image.format}"
     image.draft(None, (side, side))
@@ -83,26 +83,23 @@ def of_image_file(content: bytes, side: int, caption: str | None = None) -> Pict
     return _thumbnail(image.convert("RGBA" if image.has_transparency_data else "RGB"), side, caption)
 
 
-def of_array(array: np.ndarray, side: int, caption: str) -> Picture:
-    """As an image if its last axes could be one, and else as a map with the first axis across."""
+def of_array(array: np.ndarray, column: str, caption: str) -> Picture:
+    """As what its column holds, or as an image if its last axes could be one, or else as a map."""
+    if column == "input_features" and array.ndim == 2:
+        # Most extractors put time first. Whisper's has it last, and pads the end with one value throughout.
+        mels = array if len(array) in (80, 128) and array.shape[1] > 2 * len(array) else array.T
+        sounding = np.flatnonzero((mels != mels[0, -1]).any(axis=0))
+        return _map(mels[::-1, : sounding[-1] + 1 if len(sounding) else None], caption)
+    if column == "mask" and array.ndim == 2:
+        # The border makes 0 black, even if the mask holds none.
+        return _thumbnail(PIL.Image.fromarray(_levels(np.pad(array, 1))[1:-1, 1:-1]), _IMAGE_SIDE, caption)
     if array.ndim >= 3 and array.shape[-3] == 3 and min(array.shape[-2:]) > 4:
         array = np.moveaxis(array, -3, -1)
     if array.ndim >= 3 and array.shape[-1] == 3 and min(array.shape[-3:-1]) > 4:
         pixels = array[(0,) * (array.ndim - 3)]
         levels = pixels if pixels.dtype == np.uint8 else _levels(pixels)
-        return _thumbnail(PIL.Image.fromarray(levels), side, caption)
+        return _thumbnail(PIL.Image.fromarray(levels), _IMAGE_SIDE, caption)
     return _map(array.reshape(len(array), -1).T, caption, clipped=1)
-
-
-def of_mask(mask: np.ndarray, side: int, caption: str) -> Picture:
-    """0 is black, even if the mask holds none."""
-    return _thumbnail(PIL.Image.fromarray(_levels(np.pad(mask, 1))[1:-1, 1:-1]), side, caption)
-
-
-def of_mels(mels: np.ndarray, caption: str) -> Picture:
-    """`mels` is (bands, frames). The padding at its end, which is one value throughout, is left out."""
-    sounding = np.flatnonzero((mels != mels[0, -1]).any(axis=0))
-    return _map(mels[::-1, : sounding[-1] + 1 if len(sounding) else None], caption)
 
 
 def of_sound(samples: np.ndarray, caption: str) -> Picture:

@@ -1,15 +1,16 @@
 """Adds up the statistics of every shard in one pass."""
 
+import math
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -19,11 +20,12 @@ from ..dataset.statistics import CLASS_PREFIX, HASH_FIELDS, MEASURE_PREFIX, read
 from ..errors import ShardsmithError
 from ..formats.receipts import STATISTICS, Receipt
 from ..storage.paths import for_each, is_remote
-from .distribution import Distribution
 from .overlaps import Finding, overlaps
 
 # A column with more different values than this holds no classes.
-_MOST_CLASSES = 100_000
+_MAX_CLASSES = 100_000
+# It keeps 14 significant bits, so whole numbers up to 16,384 stay exact and others move by under 0.013%.
+_KEPT_BITS = np.uint32(0xFFFFFC00)
 _ROWS_IN_A_BATCH = 1 << 16
 _FETCHED_AT_ONCE_BYTES = 32 << 20
 # Many conversations are about one image, and many people are in one photo.
@@ -40,37 +42,68 @@ _DUCKDB_SETTINGS: dict[str, Any] = {
 }
 
 
-@dataclass
-class Tally:
-    measures: dict[str, dict[str, Distribution]] = field(default_factory=dict)
-    """By measure and split."""
-    classes: dict[str, dict[str, Counter[str]]] = field(default_factory=dict)
-    """By column and split."""
-    findings: dict[str, Finding] = field(default_factory=dict)
+class Distribution:
+    """A measure's rounded values, counted in bounded memory. The count, sum and extremes are exact."""
+
+    def __init__(self) -> None:
+        self.count, self.total, self.min, self.max = 0, 0.0, math.inf, -math.inf
+        self.values, self.counts = np.empty(0, np.float32), np.empty(0, np.int64)
+        """The distinct values in order, and how often each came."""
+
+    def add(self, values: np.ndarray) -> None:
+        if not len(values := values[np.isfinite(values)]):
+            return
+        self.count += len(values)
+        self.total += float(values.sum(dtype=np.float64))
+        self.min, self.max = min(self.min, float(values.min())), max(self.max, float(values.max()))
+        values, counts = np.unique(_rounded(values), return_counts=True)
+        self.values, places = np.unique(np.concatenate([self.values, values]), return_inverse=True)
+        self.counts = np.bincount(places, np.concatenate([self.counts, counts]))
+
+    def quantile(self, share: float) -> float:
+        """The smallest value that this share of all are no greater than."""
+        return max(self.min, float(self.values[self.counts.cumsum().searchsorted(share * self.count)]))
+
+    def binned(self, edges: np.ndarray) -> list[int]:
+        """How many values lie between each edge and the next. The outer bins also take what lies beyond."""
+        places = _rounded(edges[1:-1]).searchsorted(self.values, "right")
+        return list(map(int, np.bincount(places, self.counts, len(edges) - 1)))
 
 
-def tally(out: Path, manifest: Manifest) -> Tally | None:
-    """None if the dataset has no statistics, as after a push."""
-    shards = {
-        split: [shard for shard in receipts if shard.rows] for split, receipts in manifest.splits.items()
-    }
+def _rounded(values: np.ndarray) -> np.ndarray:
+    return (values.astype(np.float32).view(np.uint32) & _KEPT_BITS).view(np.float32)
+
+
+Measures = dict[str, dict[str, Distribution]]
+"""By measure and split."""
+Classes = dict[str, dict[str, Counter[str]]]
+"""By column and split."""
+
+
+def add_up(out: Path, manifest: Manifest) -> tuple[Measures, Classes, dict[str, Finding]]:
+    """All three are empty if the dataset has no statistics, as after a push."""
+    shards = {split: [shard for shard in own if shard.rows] for split, own in manifest.splits.items()}
     if not all(STATISTICS in shard.files for shard in chain(*shards.values())):
-        return None
+        return {}, {}, {}
     split_rows = {split: sum(shard.rows for shard in own) for split, own in shards.items() if own}
     shares_media = not _COLUMNS_OF_SHARED_MEDIA.isdisjoint(manifest.features)
-    result = Tally()
+    measures: Measures = defaultdict(lambda: defaultdict(Distribution))
+    classes: Classes = defaultdict(lambda: defaultdict(Counter))
     with tempfile.TemporaryDirectory() as folder, _database(folder) as db:
         path = f"{folder}/hashes.parquet"
         with pq.ParquetWriter(path, _HASHES, compression="none", use_dictionary=False) as hashes:
             for number, split in enumerate(split_rows):
                 for batch in _joined(_batches(out, shards[split])):
-                    _add(result, split, batch)
+                    _add(measures, classes, split, batch)
                     numbered = batch.append_column("split", pa.repeat(number, len(batch)))
                     hashes.write(numbered.select(_HASHES.names))
         db.read_parquet(path).select("*, file_row_number AS row").create_view("hashes")
-        result.findings = overlaps(db, split_rows, shares_media)
-    result.classes = {column: counts for column, counts in result.classes.items() if _holds_classes(counts)}
-    return result
+        findings = overlaps(db, split_rows, shares_media)
+    return measures, {column: own for column, own in classes.items() if _holds_classes(own)}, findings
+
+
+def needs_repair(path: Path) -> ShardsmithError:
+    return ShardsmithError(f"{path} is missing or damaged. Run the build again to repair it.")
 
 
 @contextmanager
@@ -88,39 +121,32 @@ def _database(folder: str) -> Iterator[duckdb.DuckDBPyConnection]:
         raise
 
 
-def _add(result: Tally, split: str, batch: pa.RecordBatch) -> None:
+def _add(measures: Measures, classes: Classes, split: str, batch: pa.RecordBatch) -> None:
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         if name.startswith(MEASURE_PREFIX):
-            measure = result.measures.setdefault(name.removeprefix(MEASURE_PREFIX), defaultdict(Distribution))
-            measure[split].add(column.flatten().to_numpy())
+            measures[name.removeprefix(MEASURE_PREFIX)][split].add(column.flatten().to_numpy())
         elif name.startswith(CLASS_PREFIX):
-            counts = result.classes.setdefault(name.removeprefix(CLASS_PREFIX), defaultdict(Counter))
+            counts = classes[name.removeprefix(CLASS_PREFIX)]
             if _holds_classes(counts):
                 values, numbers = (part.to_pylist() for part in pc.value_counts(column.flatten()).flatten())
                 counts[split].update(dict(zip(values, numbers, strict=True)))
 
 
 def _holds_classes(counts: dict[str, Counter[str]]) -> bool:
-    return all(len(own) <= _MOST_CLASSES for own in counts.values())
+    return all(len(own) <= _MAX_CLASSES for own in counts.values())
 
 
 def _batches(out: Path, shards: list[Receipt]) -> Iterator[pa.RecordBatch]:
-    if not is_remote(out):
-        for shard in shards:
-            yield from _checked_batches(out, shard)
-        return
-    # Each request to a store mostly waits, so several small files are fetched at once.
-    largest = max((shard.files[STATISTICS].bytes for shard in shards), default=1)
-    step = max(1, _FETCHED_AT_ONCE_BYTES // largest)
+    # Each request to a store mostly waits, so several small files are fetched at once. Local ones stream.
+    fetch: Any = list if is_remote(out) else iter
+    step = max(1, _FETCHED_AT_ONCE_BYTES // max(shard.files[STATISTICS].bytes for shard in shards))
     for at in range(0, len(shards), step):
-        yield from chain(
-            *for_each(out, lambda shard: [*_checked_batches(out, shard)], shards[at : at + step])
-        )
+        fetched = for_each(out, lambda shard: fetch(_checked_batches(out, shard)), shards[at : at + step])
+        yield from chain(*fetched)
 
 
 def _checked_batches(out: Path, shard: Receipt) -> Iterator[pa.RecordBatch]:
     path, rows = out / shard.files[STATISTICS].path, 0
-    damaged = ShardsmithError(f"{path} is missing or damaged. Run the build again to repair it.")
     try:
         for batch in read_statistics(path):
             batch.validate(full=True)
@@ -131,9 +157,9 @@ def _checked_batches(out: Path, shard: Receipt) -> Iterator[pa.RecordBatch]:
         # Arrow's own OSError, for a cut stream, has no number. Any other is the storage's.
         if isinstance(error, OSError) and error.errno and not isinstance(error, FileNotFoundError):
             raise
-        raise damaged from None
+        raise needs_repair(path) from None
     if rows != shard.rows:
-        raise damaged
+        raise needs_repair(path)
 
 
 def _joined(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
