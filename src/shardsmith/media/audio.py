@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from io import BytesIO
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from typing import Any, BinaryIO, cast
 
 import av
@@ -121,21 +121,18 @@ def _decode_mp3(
     """The same samples as `_demux_and_decode`, without a trip through Python for each 24 ms packet."""
     if any(run.is_cut for run in runs):
         raise cut_short(name)
-    if round(sum(run.seconds for run in runs), 6) > max_seconds:
+    if round(sum(len(run.sound) / run.rate for run in runs), 6) > max_seconds:
         raise too_long(name, max_seconds)
     stretches = []
     for run in runs:
-        samples = gather(_mp3_frames(content, run))
-        if missing := run.frames - len(samples) // run.samples_per_frame:
+        decoder = cast(av.AudioCodecContext, av.CodecContext.create("mp3float", "r"))
+        bounds = [*run.offsets[:-1:_MP3_FRAMES_AT_ONCE], run.offsets[-1]]
+        packets = (av.Packet(content[start:end]) for start, end in pairwise(bounds))
+        samples = gather(chain.from_iterable(map(decoder.decode, packets)))
+        if missing := len(run.offsets) - 1 - len(samples) // run.samples_per_frame:
             raise ValueError(f"{missing} of its frames are damaged")
-        stretches.append((samples[run.sound], run.rate))
+        stretches.append((samples[run.sound.start : run.sound.stop], run.rate))
     return stretches
-
-
-def _mp3_frames(content: bytes, run: Run) -> _Frames:
-    decoder = cast(av.AudioCodecContext, av.CodecContext.create("mp3float", "r"))
-    for start, end in pairwise([*run.offsets[:-1:_MP3_FRAMES_AT_ONCE], run.offsets[-1]]):
-        yield from decoder.decode(av.Packet(content[start:end]))
 
 
 def _demux_and_decode(content: bytes, name: str, max_seconds: float, gather: _Gather) -> list[Stretch]:
@@ -150,7 +147,7 @@ def _demux_and_decode(content: bytes, name: str, max_seconds: float, gather: _Ga
         # AAC fills up its last frame, which must not push a clip over the limit.
         is_padded = kind == MP4 and 0 < declared <= max_seconds
         frames = _within(container.decode(stream), name, max_seconds, slack if is_padded else 0)
-        stretches = [(gather(run), rate) for (rate, _, _), run in groupby(frames, _kind)]
+        stretches = [(gather(run), rate) for (rate, _, _), run in groupby(frames, frame_kind)]
     seconds = sum(len(samples) / rate for samples, rate in stretches)
     if seconds < declared - slack:
         raise cut_short(name)
@@ -199,32 +196,26 @@ def interleaved(frame: av.AudioFrame) -> np.ndarray:
     return samples.T if frame.format.is_planar else samples.reshape(-1, frame.layout.nb_channels)
 
 
-def mono_pieces(frames: _Frames, channel: int | None) -> Iterator[Stretch]:
-    """One channel, or the mean of all, a piece at a time."""
-    for (rate, _, _), run in groupby(frames, _kind):
-        yield from ((_mono(frame, channel), rate) for frame in joined_frames(run))
-
-
-def _kind(frame: av.AudioFrame) -> tuple[int, str, int]:
+def frame_kind(frame: av.AudioFrame) -> tuple[int, str, int]:
     return frame.sample_rate, frame.format.name, frame.layout.nb_channels
 
 
 def _to_mono(frames: _Frames) -> np.ndarray:
-    pieces = list(map(_mono, joined_frames(frames)))
+    pieces = list(map(mono, joined_frames(frames)))
     return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, np.float32), *pieces])
 
 
-def _mono(frame: av.AudioFrame, channel: int | None = None) -> np.ndarray:
+def mono(frame: av.AudioFrame, channels: slice | list[int] = slice(None)) -> np.ndarray:
+    """The mean of the channels, with full scale at 1."""
     if frame.format.name == "fltp" and frame.layout.nb_channels == 1:
         return np.frombuffer(memoryview(frame.planes[0]), np.float32, frame.samples)
     samples = interleaved(frame).T
-    mono: np.ndarray = (samples if channel is None else samples[channel : channel + 1]).mean(0, np.float32)
-    if samples.dtype.kind == "f":
-        return mono
-    full_scale = 2.0 ** (8 * samples.itemsize - 1)
-    mono -= full_scale if samples.dtype.kind == "u" else 0
-    mono /= full_scale
-    return mono
+    mean: np.ndarray = samples[channels].mean(0, np.float32)
+    if samples.dtype.kind != "f":
+        full_scale = 2.0 ** (8 * samples.itemsize - 1)
+        mean -= full_scale if samples.dtype.kind == "u" else 0
+        mean /= full_scale
+    return mean
 
 
 def _length_only(frames: _Frames) -> np.ndarray:

@@ -2,8 +2,6 @@
 
 import os
 import struct
-from collections.abc import Callable
-from functools import partial
 from io import BytesIO
 from typing import BinaryIO, Literal
 
@@ -19,38 +17,34 @@ _TS_SYNC = 0x47
 # Packet sizes, each with the offset of its sync byte.
 _TS_LAYOUTS = ((188, 0), (192, 4), (204, 0))
 
-Read = Callable[[int, int], bytes]
-"""The bytes at an offset, up to a length."""
-
 
 def video_is_cut(file: BinaryIO) -> bool:
     """Whether an MP4, Matroska, WebM, AVI, Ogg, FLV, ASF, GIF or MPEG-TS file ends before it says it does."""
-    read = partial(_read, file)
-    size, head = file.seek(0, os.SEEK_END), read(0, 1024)
+    size, head = file.seek(0, os.SEEK_END), _read(file, 0, 1024)
     if head[4:8] in (b"ftyp", b"styp", b"moov", b"mdat", b"wide", b"free"):
-        return _mp4_is_cut(read, size)
+        return _mp4_is_cut(file, size)
     if head.startswith(b"\x1a\x45\xdf\xa3"):
-        return _matroska_is_cut(read, size)
+        return _matroska_is_cut(file, size)
     if head.startswith(b"RIFF"):
-        return _riff_is_cut(read, size)
+        return _riff_is_cut(file, size)
     if head.startswith(b"OggS"):
-        return _ogg_is_cut(read, size)
+        return _ogg_is_cut(file, size)
     if head.startswith(b"FLV"):
-        return _flv_is_cut(read, size)
+        return _flv_is_cut(file, size)
     if head.startswith(b"\x30\x26\xb2\x75"):
-        return _asf_is_cut(read, size)
+        return _asf_is_cut(file, size)
     if head.startswith(b"GIF8"):
-        return _gif_is_cut(read)
+        return _gif_is_cut(file)
     for length, sync in _TS_LAYOUTS:
         if head[sync::length][:4] == bytes([_TS_SYNC] * 4):
             return size % length != 0
     return False
 
 
-def _mp4_is_cut(read: Read, size: int) -> bool:
+def _mp4_is_cut(file: BinaryIO, size: int) -> bool:
     position, kind = 0, b""
     while position + 8 <= size:
-        header = read(position, 16)
+        header = _read(file, position, 16)
         length, kind = int.from_bytes(header[:4]), header[4:8]
         if length == 1:
             length = int.from_bytes(header[8:])
@@ -61,10 +55,10 @@ def _mp4_is_cut(read: Read, size: int) -> bool:
     return kind == b"moof" or (position > size and kind in _MP4_MEDIA_BOXES)
 
 
-def _matroska_is_cut(read: Read, size: int) -> bool:
+def _matroska_is_cut(file: BinaryIO, size: int) -> bool:
     position = 0
     while position < size:
-        header = read(position, 12).ljust(12, b"\xff")
+        header = _read(file, position, 12).ljust(12, b"\xff")
         # The leading zeros of a number's first byte tell how many more bytes it has.
         id_bytes = 9 - header[0].bit_length()
         if id_bytes > 4 or not header[id_bytes]:
@@ -81,19 +75,19 @@ def _matroska_is_cut(read: Read, size: int) -> bool:
     return position > size
 
 
-def _riff_is_cut(read: Read, size: int) -> bool:
+def _riff_is_cut(file: BinaryIO, size: int) -> bool:
     position = 0
     # An AVI over 1 GB is a series of RIFF chunks.
-    while (header := read(position, 8)).startswith(b"RIFF"):
+    while (header := _read(file, position, 8)).startswith(b"RIFF"):
         if (length := int.from_bytes(header[4:], "little")) in _UNKNOWN_RIFF_SIZES:
             return False
         position += 8 + length
     return position > size
 
 
-def _ogg_is_cut(read: Read, size: int) -> bool:
+def _ogg_is_cut(file: BinaryIO, size: int) -> bool:
     position, flags = 0, 0
-    while (header := read(position, 27 + 255)).startswith(b"OggS"):
+    while (header := _read(file, position, 27 + 255)).startswith(b"OggS"):
         if len(header) < 27:
             return True
         flags, segments = header[5], header[26]
@@ -101,13 +95,13 @@ def _ogg_is_cut(read: Read, size: int) -> bool:
     return position > size or not flags & _OGG_LAST_PAGE
 
 
-def _flv_is_cut(read: Read, size: int) -> bool:
-    stated = read(0, 1024).partition(b"\x08filesize\x00")[2][:8]
+def _flv_is_cut(file: BinaryIO, size: int) -> bool:
+    stated = _read(file, 0, 1024).partition(b"\x08filesize\x00")[2][:8]
     if len(stated) == 8 and struct.unpack(">d", stated)[0] > size:
         return True
-    position = int.from_bytes(read(5, 4)) + 4
+    position = int.from_bytes(_read(file, 5, 4)) + 4
     while position < size:
-        header = read(position, 4)
+        header = _read(file, position, 4)
         if header[0] not in (8, 9, 18):  # sound, picture, script
             return False
         position += 11 + int.from_bytes(header[1:]) + 4
@@ -115,21 +109,21 @@ def _flv_is_cut(read: Read, size: int) -> bool:
     return position - 4 > size
 
 
-def _asf_is_cut(read: Read, size: int) -> bool:
-    data_start = int.from_bytes(read(16, 8), "little")
-    return data_start > size or data_start + int.from_bytes(read(data_start + 16, 8), "little") > size
+def _asf_is_cut(file: BinaryIO, size: int) -> bool:
+    data_start = int.from_bytes(_read(file, 16, 8), "little")
+    return data_start > size or data_start + int.from_bytes(_read(file, data_start + 16, 8), "little") > size
 
 
-def _gif_is_cut(read: Read) -> bool:
+def _gif_is_cut(file: BinaryIO) -> bool:
     def palette_bytes(flags_at: int) -> int:
-        flags = int.from_bytes(read(flags_at, 1))
+        flags = int.from_bytes(_read(file, flags_at, 1))
         return 6 << (flags & 7) if flags & 0x80 else 0
 
     position = 13 + palette_bytes(10)
     # Extensions and pictures, each a header and a chain of blocks, up to the closing byte.
-    while (kind := read(position, 1)) in (b"!", b","):
+    while (kind := _read(file, position, 1)) in (b"!", b","):
         position += 2 if kind == b"!" else 11 + palette_bytes(position + 9)
-        while length := int.from_bytes(read(position, 1)):
+        while length := int.from_bytes(_read(file, position, 1)):
             position += 1 + length
         position += 1
     return not kind

@@ -1,8 +1,8 @@
 """Walks an MP3's frame headers, to tell a cut file and to hand FFmpeg many frames in a call."""
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 _SAMPLE_RATES = {3: (44100, 48000, 32000), 2: (22050, 24000, 16000), 0: (11025, 12000, 8000)}
 _MPEG1_KBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
@@ -15,16 +15,7 @@ _PADDING = re.compile(rb"\0*")
 _MIN_FRAMES_IN_A_ROW = 4
 
 
-@dataclass(frozen=True)
-class _Frame:
-    length: int
-    kind: tuple[int, int, int]
-    """Sample rate, channels, and samples in a frame."""
-    side_info: int
-
-
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     """Unbroken frames of one kind. Files that were joined end to end have several runs."""
 
     offsets: list[int]
@@ -33,16 +24,8 @@ class Run:
     samples_per_frame: int
     is_cut: bool
     """It has fewer frames than its Xing, Info or VBRI header declares."""
-    sound: slice
+    sound: range
     """The decoded samples that are not the encoder's lead-in or padding."""
-
-    @property
-    def frames(self) -> int:
-        return len(self.offsets) - 1
-
-    @property
-    def seconds(self) -> float:
-        return len(range(self.frames * self.samples_per_frame)[self.sound]) / self.rate
 
 
 def scan_mp3(content: bytes, *, after_junk: bool = False) -> list[Run]:
@@ -61,7 +44,7 @@ def scan_mp3(content: bytes, *, after_junk: bool = False) -> list[Run]:
 
 def _next_run(content: bytes, position: int) -> int | None:
     for sync in _SYNC.finditer(content, position):
-        if (run := _run_at(content, sync.start())) and run.frames >= _MIN_FRAMES_IN_A_ROW:
+        if (run := _run_at(content, sync.start())) and len(run.offsets) > _MIN_FRAMES_IN_A_ROW:
             return sync.start()
     return None
 
@@ -81,29 +64,30 @@ def skip_tags(content: bytes, position: int) -> int:
 
 
 def _run_at(content: bytes, start: int) -> Run | None:
-    if not (first := _frame(content[start : start + 4])) or start + first.length > len(content):
+    length, kind = _frame(content[start : start + 4])
+    if not kind or start + length > len(content):
         return None
+    rate, samples, side_info = kind
     declared, delays = 0, None
-    if (tag := content[start + 4 + first.side_info : start + first.length]).startswith((b"Xing", b"Info")):
+    if (tag := content[start + 4 + side_info : start + length]).startswith((b"Xing", b"Info")):
         declared, delays = _read_xing(tag)
-        start += first.length
+        start += length
     elif content.startswith(b"VBRI", start + 36):
         declared = int.from_bytes(content[start + 50 : start + 54])
-        start += first.length
+        start += length
 
     end, offsets = start, [start]
-    while (frame := _frame(content[end : end + 4])) and frame.kind == first.kind:
-        if end + frame.length > len(content):
-            break
-        end += frame.length
+    length, next_kind = _frame(content[end : end + 4])
+    while next_kind == kind and end + length <= len(content):
+        end += length
         offsets.append(end)
+        length, next_kind = _frame(content[end : end + 4])
     frames = len(offsets) - 1
 
-    rate, _, samples = first.kind
-    sound = slice(None)
+    sound = range(frames * samples)
     if delays:
-        stop = frames * samples - delays[1] + _DECODER_DELAY if frames == declared else None
-        sound = slice(delays[0] + _DECODER_DELAY, stop)
+        stop = len(sound) - delays[1] + _DECODER_DELAY if frames == declared else None
+        sound = sound[delays[0] + _DECODER_DELAY : stop]
     # Some encoders count the header's own frame. LAME and FFmpeg, which also write the delays, do not.
     counts_itself = not delays and frames == declared - 1 and not content.startswith(b"\xff", end)
     return Run(offsets, rate, samples, frames < declared and not counts_itself, sound)
@@ -120,14 +104,14 @@ def _read_xing(tag: bytes) -> tuple[int, tuple[int, int] | None]:
 
 
 @lru_cache(4096)
-def _frame(header: bytes) -> _Frame | None:
+def _frame(header: bytes) -> tuple[int, tuple[int, int, int] | None]:
+    """The length and kind of a frame: its rate, samples and bytes of side information. None for no frame."""
     if len(header) < 4 or not _SYNC.match(header) or (rate_index := header[2] >> 2 & 3) == 3:
-        return None
+        return 0, None
     version, is_mono = header[1] >> 3 & 3, header[3] >> 6 == 3
     is_mpeg1 = version == 3
     if not (kbits := (_MPEG1_KBITS if is_mpeg1 else _MPEG2_KBITS)[header[2] >> 4]):
-        return None
+        return 0, None
     rate, samples = _SAMPLE_RATES[version][rate_index], 1152 if is_mpeg1 else 576
-    length = samples // 8 * kbits * 1000 // rate + (header[2] >> 1 & 1)
     side_info = (17 if is_mono else 32) if is_mpeg1 else (9 if is_mono else 17)
-    return _Frame(length, (rate, 1 if is_mono else 2, samples), side_info)
+    return samples // 8 * kbits * 1000 // rate + (header[2] >> 1 & 1), (rate, samples, side_info)

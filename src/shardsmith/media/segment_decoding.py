@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import dataclass, field
 from io import BytesIO
+from itertools import groupby
 from typing import IO, Any, BinaryIO
 
 import av
@@ -25,9 +26,10 @@ from .audio import (
     SLACK_SECONDS,
     cut_short,
     declared_seconds,
+    frame_kind,
     interleaved,
     joined_frames,
-    mono_pieces,
+    mono,
     no_sound,
     open_audio,
     rejecting_bad_audio,
@@ -110,14 +112,13 @@ def _by_seeking(segment: Any, limits: Limits) -> tuple[np.ndarray, int] | None:
             limits.check("max_audio_seconds", (position - first) / rate, segment.name)
         if position is None or (kind == "ogg" and not _page_is_in_place(container, position)):
             return None
-        if position < last:
-            if _peek(audio_is_cut, file) or position / rate < declared - SLACK_SECONDS.get(kind, 0.15):
-                raise cut_short(name)
-            _check_overshoot(segment, position, rate)
+        is_short = position / rate < declared - SLACK_SECONDS.get(kind, 0.15)
+        if position < last and (is_short or _peek(audio_is_cut, file)):
+            raise cut_short(name)
+    first, last = _span(segment, rate, position)
     samples = np.concatenate([interleaved(frame) for frame in joined_frames(pieces)])
     begins = position - len(samples)
-    samples = samples[first - begins : int(min(last, position)) - begins]
-    return (samples if segment.channel is None else samples[:, [_channel(segment, samples.shape[1])]]), rate
+    return samples[first - begins : int(last - begins), _channels(segment, samples.shape[1])], rate
 
 
 @contextmanager
@@ -185,10 +186,8 @@ def _from_decoded(segment: Any, limits: Limits) -> tuple[np.ndarray, int]:
     if (decoded := cache[key]).reject:
         # Copies, since a traceback would keep decoded samples alive.
         raise copy(decoded.reject)
-    first, last = _span(segment, decoded.rate)
-    if last > decoded.length:
-        _check_overshoot(segment, decoded.length, decoded.rate)
-    count = int(min(last, decoded.length)) - first
+    first, last = _span(segment, decoded.rate, decoded.length)
+    count = int(last) - first
     limits.check("max_audio_seconds", (count - 1) / decoded.rate, segment.name)
     limits.check("max_record_bytes", 4 * count, segment.name)
     decoded.file.seek(4 * first)
@@ -203,14 +202,15 @@ def _decode_whole(segment: Any, limits: Limits) -> _Decoded:
         decoded = _Decoded(unless_done.enter_context(tempfile.TemporaryFile()))
         with open_audio(file, name) as container:
             stream = container.streams.audio[0]
-            channel = None if segment.channel is None else _channel(segment, stream.channels)
-            for samples, rate in mono_pieces(container.decode(stream), channel):
+            channels = _channels(segment, stream.channels)
+            for (rate, _, _), frames in groupby(container.decode(stream), frame_kind):
                 if decoded.rate not in (0, rate):
                     raise ValueError("its sampling rate changes")
-                decoded.rate, decoded.length = rate, decoded.length + len(samples)
-                if decoded.length > _LONGEST_DECODED_SECONDS * rate:
-                    limits.check("max_audio_seconds", decoded.length / rate, name)
-                decoded.file.write(samples.data)
+                for frame in joined_frames(frames):
+                    decoded.rate, decoded.length = rate, decoded.length + frame.samples
+                    if decoded.length > _LONGEST_DECODED_SECONDS * rate:
+                        limits.check("max_audio_seconds", decoded.length / rate, name)
+                    decoded.file.write(mono(frame, channels).data)
             shortest = _stated_seconds(file, container) - SLACK_SECONDS.get(container.format.name, 0.15)
         if not decoded.length:
             raise no_sound(name)
@@ -236,25 +236,22 @@ def _peek(check: Callable[[BinaryIO], bool], file: BinaryIO) -> bool:
     return result
 
 
-def _span(segment: Any, rate: int) -> tuple[int, float]:
-    """The first sample, and the one after the last. Times go to the nearest sample."""
+def _span(segment: Any, rate: int, length: float = math.inf) -> tuple[int, float]:
+    """The first sample and the one after the last, of a recording's `length`. Times go to the nearest."""
     first = int(segment.start * rate + 0.5)
     last = math.inf if segment.end is None else int(segment.end * rate + 0.5)
     if last == first:
         raise no_sound(segment.name)
-    return first, last
-
-
-def _check_overshoot(segment: Any, length: float, rate: int) -> None:
-    if _span(segment, rate)[0] >= length or (segment.end or 0) > length / rate + _OVERSHOOT_SECONDS:
+    if first >= length or (segment.end or 0) > length / rate + _OVERSHOOT_SECONDS:
         raise _outside(segment, length / rate)
+    return first, min(last, length)
 
 
 def _outside(segment: Any, seconds: float) -> Reject:
     return Reject("bad_segment", f"{segment.name} is not within the recording, which lasts {seconds:.2f} s")
 
 
-def _channel(segment: Any, channels: int) -> int:
-    if segment.channel >= channels:
+def _channels(segment: Any, count: int) -> slice | list[int]:
+    if segment.channel is not None and segment.channel >= count:
         raise Reject("bad_segment", f"{segment.recording.name} has no channel {segment.channel}")
-    return int(segment.channel)
+    return slice(None) if segment.channel is None else [segment.channel]

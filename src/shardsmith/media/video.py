@@ -81,7 +81,7 @@ class _Video:
         self._limits.check("max_image_pixels", picture.width * picture.height, f"a frame of {self._name}")
 
     def decode_needed(self, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
-        wanted = [self.packets.pts_of(index) for index in indices]
+        wanted = self.packets.frame_pts[list(indices)].tolist()
         found = 0
         for frame in self._decode_runs(self.packets.runs(indices), {*wanted, int(self.packets.pts[-1])}):
             if found < len(wanted) and frame.pts == wanted[found]:
@@ -103,7 +103,7 @@ class _Video:
                         yield frame
                     decoded.append(frame.pts)
         if len(decoded) != len(self.timeline):
-            self._set_timeline(self.packets.timeline_of(decoded))
+            self._set_timeline(self.packets.timeline(decoded))
             raise _Unexpected
 
     def _decode_runs(self, runs: list[range], wanted: set[int]) -> Iterator[av.VideoFrame]:
@@ -133,9 +133,9 @@ class _Video:
             raise _Unexpected from None
         packets = packets_of(container, stream)
         first = next(packets, None)
-        if first is None or (position := self.packets.position_of(first.pts, key)) is None:
+        if first is None or first.pts not in (earlier := self.packets.pts[: key + 1]):
             raise _Unexpected
-        return chain([first], packets), position
+        return chain([first], packets), int(np.argmax(earlier == first.pts))
 
     def _set_timeline(self, timeline: Timeline) -> None:
         if not len(timeline):

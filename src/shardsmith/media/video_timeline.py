@@ -46,6 +46,8 @@ class PacketTable:
         shown = np.flatnonzero(self._packets["is_shown"])
         shown = shown[shown >= self.first_key]
         self._by_time = shown[np.argsort(self.pts[shown], kind="stable")]
+        self.frame_pts = self.pts[self._by_time]
+        """The time stamp of each frame, in the order that they are shown."""
 
         # AVI and bare streams store no display times, and what FFmpeg makes up follows the decoding order.
         is_made_up = stream.codec_context.has_b_frames and (
@@ -54,59 +56,40 @@ class PacketTable:
         self.has_true_pts = bool(len(self._keys)) and not is_made_up and _are_distinct(self.pts)
         """Whether each packet's time stamp tells which frame it holds."""
 
-    def timeline(self) -> Timeline:
-        """The frames, supposing that each shown packet holds one."""
-        shown = self._packets[self._by_time]
-        clock = "pts" if self.has_true_pts or not _are_distinct(shown["dts"]) else "dts"
-        return self._timeline(shown[clock])
-
-    def timeline_of(self, decoded: Sequence[int | None]) -> Timeline:
-        """The frames, given the time stamp of each one that came out of the decoder."""
-        return self._timeline(np.array([_NO_TIME if pts is None else pts for pts in decoded], np.int64))
-
-    def pts_of(self, index: int) -> int:
-        return int(self.pts[self._by_time[index]])
-
-    def position_of(self, pts: int | None, latest: int) -> int | None:
-        """Where the packet with this time stamp is, if not after `latest`."""
-        if pts == self.pts[latest]:
-            return latest
-        matches = np.flatnonzero(self.pts[:latest] == pts)
-        return int(matches[0]) if len(matches) else None
-
-    def runs(self, indices: Iterable[int]) -> list[range]:
-        """The runs of packets to decode for these frames. Each starts at a key frame."""
-        runs: list[range] = []
-        # The last packet too: where a container states no length, only that one can show a cut.
-        positions = [*self._by_time[list(indices)].tolist(), len(self.pts) - 1]
-        for start, last in sorted((self._key_before(position), position) for position in positions):
-            if runs and start <= runs[-1].stop:
-                runs[-1] = range(runs[-1].start, max(runs[-1].stop, last + 1))
-            else:
-                runs.append(range(start, last + 1))
-        return runs
-
-    def _key_before(self, position: int) -> int:
-        key = int(np.searchsorted(self._keys, position, "right")) - 1
-        # In an open group of pictures, a frame shown before its key frame also depends on the last group.
-        if key > 0 and self.pts[position] < self.pts[self._keys[key]]:
-            key -= 1
-        return int(self._keys[key])
-
-    def _timeline(self, ticks: np.ndarray) -> Timeline:
+    def timeline(self, decoded: Sequence[int | None] | None = None) -> Timeline:
+        """The frames, by the time stamps of those that were `decoded`, or else one for each shown packet."""
+        dts = self._packets["dts"][self._by_time]
+        ticks = self.frame_pts if self.has_true_pts or not _are_distinct(dts) else dts
+        if decoded is not None:
+            ticks = np.array([_NO_TIME if pts is None else pts for pts in decoded], np.int64)
         if not len(ticks) or not _are_distinct(ticks):
             return Timeline(np.arange(len(ticks)) / self._stated_rate, self._stated_rate)
         ticks = np.sort(ticks)
         last_duration = int(self._packets["duration"][self._by_time[-1]])
         if last_duration <= 0:
             last_duration = int(ticks[-1] - ticks[-2]) if len(ticks) > 1 else 0
-        seconds = (ticks - ticks[0]).astype(float) * self._tick.numerator / self._tick.denominator
         # In this order, so that the rate has torchcodec's rounding: a frame count can hang on its last bit.
-        length = self._in_seconds(int(ticks[-1]) + last_duration) - self._in_seconds(int(ticks[0]))
-        return Timeline(seconds, len(ticks) / length if length else self._stated_rate)
+        start, end = self._in_seconds([int(ticks[0]), int(ticks[-1]) + last_duration]).tolist()
+        rate = len(ticks) / (end - start) if end != start else self._stated_rate
+        return Timeline(self._in_seconds(ticks - ticks[0]), rate)
 
-    def _in_seconds(self, ticks: int) -> float:
-        return float(ticks) * self._tick.numerator / self._tick.denominator
+    def runs(self, indices: Iterable[int]) -> list[range]:
+        """The runs of packets to decode for these frames. Each starts at a key frame."""
+        runs: list[range] = []
+        # The last packet too: where a container states no length, only that one can show a cut.
+        positions = np.append(self._by_time[list(indices)], len(self.pts) - 1)
+        keys = self._keys.searchsorted(positions, "right") - 1
+        # In an open group of pictures, a frame shown before its key frame also depends on the last group.
+        keys -= (keys > 0) & (self.pts[positions] < self.pts[self._keys[keys]])
+        for start, last in sorted(zip(self._keys[keys].tolist(), positions.tolist(), strict=True)):
+            if runs and start <= runs[-1].stop:
+                runs[-1] = range(runs[-1].start, max(runs[-1].stop, last + 1))
+            else:
+                runs.append(range(start, last + 1))
+        return runs
+
+    def _in_seconds(self, ticks: np.ndarray | list[int]) -> np.ndarray:
+        return np.asarray(ticks, np.float64) * self._tick.numerator / self._tick.denominator
 
 
 def packets_of(container: av.container.InputContainer, stream: av.VideoStream) -> Packets:
@@ -120,15 +103,9 @@ def packets_of(container: av.container.InputContainer, stream: av.VideoStream) -
 
 
 def _describe(packet: "av.Packet[av.VideoStream]") -> tuple[int, int, int, bool, bool, bool]:
-    pts, dts = packet.pts, packet.dts
-    return (
-        _NO_TIME if pts is None else pts,
-        _NO_TIME if dts is None else dts,
-        packet.duration or 0,
-        packet.is_keyframe,
-        not packet.is_discard,
-        packet.is_corrupt,
-    )
+    pts = _NO_TIME if packet.pts is None else packet.pts
+    dts = _NO_TIME if packet.dts is None else packet.dts
+    return pts, dts, packet.duration or 0, packet.is_keyframe, not packet.is_discard, packet.is_corrupt
 
 
 def _are_distinct(ticks: np.ndarray) -> bool:
