@@ -6,7 +6,6 @@ Keypoints 0 to 24 are OpenPose's, and 25 to 43 those of the motion-capture sets.
 import math
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -32,45 +31,37 @@ _KNEES_AND_ANKLES = _LIMB_JOINTS[:, 6:]
 _HEAD = [0, 1, 15, 16, 17, 18, 37, 38, 42, 43]
 _SMALLEST_BOX = 4
 
-
-class _Region(NamedTuple):
-    keypoints: list[int]
-    margin: float
-    full_body_odds: tuple[float, float]
-    """How often it is drawn at levels 0 and 1."""
-    upper_body_odds: tuple[float, float]
-
-
-_REGIONS = {
-    "hips": _Region([*range(10), 12, *range(15, 19), 27, 28, *range(31, 44)], 1.1, (0.7, 0.2), (0, 0)),
-    "shoulders": _Region([*_HEAD, 2, 5, 33, 34], 1.2, (0.2, 0.1), (0.9, 0.2)),
-    "head": _Region([*_HEAD, 2, 5], 1.3, (0.1, 0.1), (0.1, 0.2)),
-    "torso": _Region([1, 2, 5, 8, 9, 12, 27, 28, 33, 34, 37, 39, 40, 41], 1.1, (0, 0.1), (0, 0.2)),
-    "right arm": _Region([2, 3, 4, 31, 32, 33], 1.1, (0, 0.1), (0, 0.2)),
-    "left arm": _Region([5, 6, 7, 34, 35, 36], 1.1, (0, 0.1), (0, 0.2)),
-    "legs": _Region([*range(8, 15), *range(19, 31), 39], 1.1, (0, 0.1), (0, 0)),
-    "right leg": _Region([9, 10, 11, *range(22, 28)], 1.1, (0, 0.1), (0, 0)),
-    "left leg": _Region([12, 13, 14, 19, 20, 21, 28, 29, 30], 1.1, (0, 0.1), (0, 0)),
-}
+# The keypoints of a region, the margin around them, and how often it is drawn at levels 0 and 1: first for a
+# full body, and then for an upper body.
+_REGIONS = [
+    ([*range(10), 12, *range(15, 19), 27, 28, *range(31, 44)], 1.1, (0.7, 0.2), (0, 0)),  # down to the hips
+    ([*_HEAD, 2, 5, 33, 34], 1.2, (0.2, 0.1), (0.9, 0.2)),  # down to the shoulders
+    ([*_HEAD, 2, 5], 1.3, (0.1, 0.1), (0.1, 0.2)),  # head
+    ([1, 2, 5, 8, 9, 12, 27, 28, 33, 34, 37, 39, 40, 41], 1.1, (0, 0.1), (0, 0.2)),  # torso
+    ([2, 3, 4, 31, 32, 33], 1.1, (0, 0.1), (0, 0.2)),  # right arm
+    ([5, 6, 7, 34, 35, 36], 1.1, (0, 0.1), (0, 0.2)),  # left arm
+    ([*range(8, 15), *range(19, 31), 39], 1.1, (0, 0.1), (0, 0)),  # legs
+    ([9, 10, 11, *range(22, 28)], 1.1, (0, 0.1), (0, 0)),  # right leg
+    ([12, 13, 14, 19, 20, 21, 28, 29, 30], 1.1, (0, 0.1), (0, 0)),  # left leg
+]
 
 
 def region_box(keypoints: np.ndarray, level: int, draw: float) -> tuple[np.ndarray, float] | None:
     """The centre and side of a box around the part of the body that `draw`, in [0, 1), picks."""
     visible = keypoints[:, 2] > 0
-    regions = list(_REGIONS.values())
     if visible[_LIMB_JOINTS].any(axis=0).all():
-        odds = [region.full_body_odds[level] for region in regions]
+        odds = [full_body[level] for _, _, full_body, _ in _REGIONS]
     elif not visible[_KNEES_AND_ANKLES].any() and visible[[*_HEAD, 33, 34]].sum() >= 2:
-        odds = [region.upper_body_odds[level] for region in regions]
+        odds = [upper_body[level] for _, _, _, upper_body in _REGIONS]
     else:
         return None
     ends = np.cumsum(odds)
-    region = regions[ends.searchsorted(draw * ends[-1], "right")]
-    if keypoints[region.keypoints, 2].sum() <= 1:
+    region, margin, _, _ = _REGIONS[ends.searchsorted(draw * ends[-1], "right")]
+    if keypoints[region, 2].sum() <= 1:
         return None
-    points = keypoints[region.keypoints, :2][visible[region.keypoints]]
+    points = keypoints[region, :2][visible[region]]
     low, high = points.min(axis=0), points.max(axis=0)
-    side = 1.2 * region.margin * float((high - low).max())
+    side = 1.2 * margin * float((high - low).max())
     return ((low + high) / 2, side) if side >= _SMALLEST_BOX else None
 
 

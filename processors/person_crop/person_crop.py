@@ -144,7 +144,9 @@ class PersonCrop(Processor):
         center, scale, original, keypoints_3d = (
             np.array(person[name], np.float32) for name in ("center", "scale", "keypoints_2d", "keypoints_3d")
         )
-        size, box_size = self.img_patch_size, _box_size(scale, shape)
+        size, sides = self.img_patch_size, scale.astype(float) * _PIXELS_PER_SCALE
+        # The longer side of the box, once that has grown to `shape`.
+        box_size = float((sides / shape).max() * max(shape) if shape else sides.max())
         middle, side = (change.region and region_box(original, *change.region)) or (center, box_size)
         middle = middle + side * np.array(change.shift, float)
         keypoints_2d = original.copy()
@@ -186,12 +188,6 @@ class PersonCrop(Processor):
             channel -= 255 * mean
             channel /= 255 * std
         return pixels
-
-
-def _box_size(scale: np.ndarray, shape: tuple[float, ...] | None) -> float:
-    """The longer side of the box, once that has grown to `shape`."""
-    sides = scale.astype(float) * _PIXELS_PER_SCALE
-    return float((sides / shape).max() * max(shape) if shape else sides.max())
 
 
 def _parameters(person: Mapping[str, Any], change: Augmentation) -> dict[str, Any]:

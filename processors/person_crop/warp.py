@@ -1,7 +1,7 @@
 """A bilinear affine warp of an image and its mask, with OpenCV's pixel centres and borders."""
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageTransform
 
 from shardsmith import current_limits
 
@@ -18,23 +18,20 @@ def warp(
     low, high = np.floor(corners.min(axis=1)).astype(int) - 1, np.ceil(corners.max(axis=1)).astype(int) + 2
     left, top = start = np.clip(low, 0, np.subtract(image.size, 1))
     right, bottom = end = np.clip(high, start + 1, image.size)
+    region = image.crop((left, top, right, bottom)).convert("RGB")
+    region.putalpha(255 if mask is None else Image.fromarray(mask[top:bottom, left:right] != 0))
     # Pillow fills what lies outside with zeros, and does not blend into them. So the border is drawn first.
-    before, after = np.maximum([start - low, high - end], 1) if replicate else np.ones((2, 2), int)
     if replicate:
-        current_limits().check(
-            "max_image_pixels", np.prod(end - start + before + after, dtype=float), "the box"
-        )
-    region = np.asarray(image.crop((left, top, right, bottom)).convert("RGB").convert("RGBX"))
-    pixels = np.pad(
-        region, [*zip(before[::-1], after[::-1], strict=True), (0, 0)], "edge" if replicate else "constant"
-    )
-    pixels[..., 3] = 0
-    inside = pixels[before[1] : -after[1], before[0] : -after[0], 3]
-    inside[:] = 255 if mask is None else (mask[top:bottom, left:right] != 0) * np.uint8(255)
+        before, after = np.maximum([start - low, high - end], 1)
+        area = np.prod(before + end - start + after, dtype=float)
+        current_limits().check("max_image_pixels", area, "the box")
+        pixels = np.pad(np.asarray(region), [(before[1], after[1]), (before[0], after[0]), (0, 0)], "edge")
+        alpha = pixels[..., 3]
+        alpha[: before[1]] = alpha[-after[1] :] = alpha[:, : before[0]] = alpha[:, -after[0] :] = 0
+    else:
+        before, pixels = 1, np.asarray(region.crop((-1, -1, region.width + 1, region.height + 1)))
     # Pillow's pixel centres lie at a half. As RGBX, the fourth channel is no alpha to multiply by.
     inverse[:, 2] += before - start + 0.5 - inverse[:, :2].sum(axis=1) / 2
     bordered = Image.frombuffer("RGBX", pixels.shape[1::-1], pixels, "raw", "RGBX", 0, 1)
-    warped = bordered.transform(
-        (size, size), Image.Transform.AFFINE, inverse.ravel().tolist(), Image.Resampling.BILINEAR
-    )
-    return np.asarray(warped)
+    affine = ImageTransform.AffineTransform(inverse.ravel().tolist())
+    return np.asarray(bordered.transform((size, size), affine, resample=Image.Resampling.BILINEAR))

@@ -1,7 +1,6 @@
 """Images and video frames as Qwen-VL models take them: the sizes and frames of qwen-vl-utils, no torch."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -21,7 +20,7 @@ from shardsmith.media import (
     read_video,
 )
 
-from .rules import DEFAULT_FPS, DEFAULT_MAX_FRAMES, DEFAULT_MIN_FRAMES, Sampling, Size, Sizing
+from .rules import DEFAULT_FPS, Sampling, Size, Sizing
 
 # The model merges two by two patches into a token.
 _PATCHES_PER_SIDE = 2
@@ -60,8 +59,8 @@ class QwenVl(Processor):
         metavar="N",
     )
     nframes = _count(2, "Take this many frames from every video, instead of --fps.")
-    min_frames = _count(1, f"With --fps, the fewest frames of a video. [default: {DEFAULT_MIN_FRAMES}]")
-    max_frames = _count(2, f"With --fps, the most frames of a video. [default: {DEFAULT_MAX_FRAMES}]")
+    min_frames = _count(1, f"With --fps, the fewest frames of a video. [default: {Sampling.min_frames}]")
+    max_frames = _count(2, f"With --fps, the most frames of a video. [default: {Sampling.max_frames}]")
     max_visual_tokens = _count(0, "Filter out rows whose images and videos take more tokens.")
 
     _is_unpacked_later = False
@@ -78,8 +77,8 @@ class QwenVl(Processor):
         self._sampling = Sampling(
             self.fps or DEFAULT_FPS,
             self.nframes,
-            self.min_frames or DEFAULT_MIN_FRAMES,
-            self.max_frames or max(DEFAULT_MAX_FRAMES, self.min_frames or 0),
+            self.min_frames or Sampling.min_frames,
+            self.max_frames or max(Sampling.max_frames, self.min_frames or 0),
         )
 
     def features(self, columns: Features) -> Features:
@@ -135,59 +134,56 @@ class QwenVl(Processor):
             raise Filtered("too_many_visual_tokens", detail)
         return tokens
 
-    def _encode(self, picture: Picture, encoding: str, quality: int) -> bytes:
+    def _encode(self, picture: Picture, quality: int, is_photo: bool = True) -> dict[str, Any]:
+        # Charts and screenshots stay sharp, and photos stay small.
+        fitting = "jpeg" if is_photo else "png"
+        encoding = fitting if self.image_encoding == "auto" else self.image_encoding
         is_raw = encoding == "png" and self._is_unpacked_later
-        return encode_image(picture, "ppm" if is_raw else encoding, quality)
-
-    def _encode_frame(self, picture: Picture) -> bytes:
-        return self._encode(picture, "png" if self.image_encoding == "png" else "jpeg", _FRAME_QUALITY)
+        return {"bytes": encode_image(picture, "ppm" if is_raw else encoding, quality), "path": None}
 
     def _image(self, media: Media, tokens: int) -> _Converted:
-        content, encoding = media.read(), self.image_encoding
-        if encoding == "auto":
+        content, is_photo = media.read(), True
+        if self.image_encoding == "auto":
             info = inspect_image(content, media.name)
             total = self._add_tokens(tokens, self._sizing.of_image((info.width, info.height), media.name))
             if info.is_plain and self._sizing.only_rounds((info.width, info.height)):
                 return media.stored(content), total
-            # Charts and screenshots stay sharp, and photos stay small.
-            encoding = "jpeg" if info.format in ("JPEG", "WEBP", "AVIF") else "png"
+            is_photo = info.format in ("JPEG", "WEBP", "AVIF")
         image = decode_image(content, media.name)
         size = self._sizing.of_image(image.size, media.name)
         total = self._add_tokens(tokens, size)
-        return _unnamed(self._encode(image.resize(size, Resampling.BICUBIC), encoding, _IMAGE_QUALITY)), total
-
-    def _video(self, video: dict[str, Any], tokens: int) -> _Converted:
-        if file := video["file"]:
-            return read_video(file, partial(self._sampled_frames, file.name, tokens))
-        return self._listed_frames(video["frames"], tokens)
+        return self._encode(image.resize(size, Resampling.BICUBIC), _IMAGE_QUALITY, is_photo), total
 
     def _sampled_frames(self, name: str, tokens: int, timeline: Timeline, frames: Frames) -> _Converted:
         indices = self._sampling.indices(len(timeline), timeline.rate)
         distinct = sorted(set(indices))
-        encoded: dict[int, bytes] = {}
+        encoded: dict[int, dict[str, Any]] = {}
         for index, frame in zip(distinct, frames(distinct), strict=True):
             if not encoded:
                 maker = PictureMaker(frame)
                 size = self._sizing.of_frames(maker.size, len(indices), name)
                 tokens = self._add_tokens(tokens, size, len(indices))
-            encoded[index] = self._encode_frame(maker.picture(frame, size))
-        stored = [_unnamed(encoded[index]) for index in indices]
+            encoded[index] = self._encode(maker.picture(frame, size), _FRAME_QUALITY)
+        stored = [encoded[index] for index in indices]
         fps = len(distinct) / len(timeline) * timeline.rate
         return {"frames": stored, "timestamps": timeline.seconds[indices].tolist(), "fps": fps}, tokens
 
-    def _listed_frames(self, frames: Sequence[Media], tokens: int) -> _Converted:
-        if not frames:
+    def _video(self, video: dict[str, Any], tokens: int) -> _Converted:
+        """From its file, or else from its list of image files."""
+        if file := video["file"]:
+            return read_video(file, partial(self._sampled_frames, file.name, tokens))
+        if not (frames := video["frames"]):
             raise Reject("empty_media", "a video's list of frames is empty")
         indices = self._sampling.all_of(len(frames))
-        encoded: list[bytes] = []
+        encoded: list[dict[str, Any]] = []
         for media in frames:
             image = decode_image(media.read(), media.name)
             image = image.resize(self._sizing.of_listed_frame(image.size, media.name), Resampling.BICUBIC)
             if not encoded:
                 size = self._sizing.of_frames(image.size, len(indices), media.name)
                 tokens = self._add_tokens(tokens, size, len(indices))
-            encoded.append(self._encode_frame(image.resize(size, Resampling.BICUBIC)))
-        stored = [_unnamed(encoded[index]) for index in indices]
+            encoded.append(self._encode(image.resize(size, Resampling.BICUBIC), _FRAME_QUALITY))
+        stored = [encoded[index] for index in indices]
         # Files carry no times, so they get the rate that the model assumes.
         times = [index / DEFAULT_FPS for index in indices]
         return {"frames": stored, "timestamps": times, "fps": DEFAULT_FPS}, tokens
@@ -197,7 +193,3 @@ def _checked_audio(media: Media) -> dict[str, Any]:
     content = media.read()
     check_audio(content, media.name)
     return media.stored(content)
-
-
-def _unnamed(content: bytes) -> dict[str, Any]:
-    return {"bytes": content, "path": None}

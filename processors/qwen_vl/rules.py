@@ -11,8 +11,6 @@ from shardsmith import Reject
 MAX_RATIO = 200
 FRAMES_PER_TOKEN = 2
 DEFAULT_FPS = 2.0
-DEFAULT_MIN_FRAMES = 4
-DEFAULT_MAX_FRAMES = 768
 
 # Default budgets, as the minimum and maximum tokens of one picture.
 _IMAGE_TOKENS = (4, 16_384)
@@ -83,8 +81,8 @@ class Sizing:
 class Sampling:
     fps: float = DEFAULT_FPS
     nframes: int | None = None
-    min_frames: int = DEFAULT_MIN_FRAMES
-    max_frames: int = DEFAULT_MAX_FRAMES
+    min_frames: int = 4
+    max_frames: int = 768
 
     def asked(self, seconds: float) -> int:
         """How many frames to take from a video that has enough."""

@@ -50,7 +50,6 @@ class Whisper(Processor):
         self._is_multilingual = config.get("vocab_size") != _ENGLISH_ONLY_VOCABULARY
         settings = repr([self._mel, self._max_labels, self._is_multilingual])
         self._fingerprint = hashlib.sha256((settings + vocabulary).encode()).hexdigest()
-        self._prefixes: dict[str | None, list[int]] = {}
         self._end = self._token("endoftext")
         if self.language:
             try:
@@ -124,10 +123,8 @@ class Whisper(Processor):
         return labels
 
     def _prefix(self, language: str | None) -> list[int]:
-        if language not in self._prefixes:
-            names = ["startoftranscript", *self._language_and_task(language), "notimestamps"]
-            self._prefixes[language] = list(map(self._token, names))
-        return self._prefixes[language]
+        names = ["startoftranscript", *self._language_and_task(language), "notimestamps"]
+        return list(map(self._token, names))
 
     def _language_and_task(self, language: str | None) -> list[str]:
         model = os.path.basename(self.model)
