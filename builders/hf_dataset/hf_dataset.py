@@ -42,7 +42,7 @@ class HfDataset(Builder):
 
     @classmethod
     def detect(cls, source: Path) -> int:
-        if not (stock := StockDataset(source, None, None)).can_open:
+        if not (stock := StockDataset(source)).can_open:
             return 0
         if source.is_file():
             return 65 if source.suffix in TABLES else 0

@@ -38,7 +38,7 @@ _MAX_RATE = 10**7
 
 
 class StockDataset:
-    def __init__(self, source: Path, config: str | None, revision: str | None) -> None:
+    def __init__(self, source: Path, config: str | None = None, revision: str | None = None) -> None:
         self._source, self._config = source, config
         hub = _HUB.fullmatch(str(source))
         self._repo: str | None = hub[1] if hub else None

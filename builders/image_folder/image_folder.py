@@ -65,7 +65,7 @@ class ImageFolder(Builder):
     @classmethod
     def detect(cls, source: Path) -> int:
         # Many corpora of other kinds keep images in folders too.
-        return {"imagenet": 40, "classes": 35, "images": 20, None: 0}[ClassTree(source, None).peek()]
+        return {"imagenet": 40, "classes": 35, "images": 20, None: 0}[ClassTree(source).peek()]
 
     def columns(self) -> Features:
         # ImageNet has two classes called crane, and ClassLabel needs names that differ.
@@ -115,7 +115,7 @@ class ImageFolder(Builder):
 class ClassTree:
     """Which of the folders and tars under `source` are splits, and which are classes."""
 
-    def __init__(self, source: Path, encoding: str | None) -> None:
+    def __init__(self, source: Path, encoding: str | None = None) -> None:
         self._source, self._encoding = source, encoding
         self._place = partial(_Place, source=source, encoding=encoding)
 

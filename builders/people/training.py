@@ -5,7 +5,6 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from shardsmith import Option, Record, Reject, ShardsmithError, UsageError, current_limits
@@ -93,8 +92,7 @@ def read_config(config: Any) -> dict[str, Any]:
         if name in sets:
             raise UsageError(f"Two evaluation sets are called {name}. Rename one.")
         file, root = item.required("dataset_file"), item.get("img_root")
-        opener = partial(EvaluationDataset, name, file, root, item.listed("kp_list"), PersonCrop(**patch))
-        sets[name] = SimpleNamespace(open=opener)
+        sets[name] = partial(EvaluationDataset, name, file, root, item.listed("kp_list"), PersonCrop(**patch))
     return {
         "sources": sources,
         "expansion": expansion,

@@ -4,13 +4,14 @@ Importing this package lets stock `datasets.load_dataset` take builder scripts. 
 names below, which load on first use, and the modules `corpus`, `media`, `collators` and `lightning`.
 """
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from wrapt import register_post_import_hook as _after_import
+
 from .errors import Filtered, Reject, ShardsmithError, UsageError
 from .plugin import hook as _hook
-from .released import MovedModules as _MovedModules
+from .released import forward_decoders as _forward_decoders
 
 if TYPE_CHECKING:
     from .api import build as build
@@ -55,4 +56,4 @@ if not TYPE_CHECKING:
 
 
 _hook.install()
-sys.meta_path.append(_MovedModules())
+_after_import(_forward_decoders, "shardsmith.processors")

@@ -46,6 +46,11 @@ def damaged(name: object, cause: object) -> ShardsmithError:
     return ShardsmithError(f"{name} is cut or damaged ({cause}). Fetch it again.")
 
 
+def needs_repair(what: object, problem: str = "missing or damaged") -> ShardsmithError:
+    """For a part of a built dataset."""
+    return ShardsmithError(f"{what} is {problem}. Run the build again to repair it.")
+
+
 def past_limit(reject: Reject) -> ShardsmithError:
     """For a file that no row can do without."""
     return ShardsmithError(f"{reject.detail}. Fix the file, or raise the limit.")

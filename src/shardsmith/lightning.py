@@ -57,7 +57,7 @@ class MixDataModule(*_BASES):  # type: ignore[misc]
 
     @cached_property
     def eval_datasets(self) -> dict[str, Any]:
-        return {name: source.open() for name, source in self._config.evaluation_sources.items()}
+        return {name: open_dataset() for name, open_dataset in self._config.evaluation_sources.items()}
 
     def train_dataloader(self) -> Any:
         """A new loader on each call, so that a callback that draws from one does not move the Trainer's."""

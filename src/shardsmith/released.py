@@ -6,7 +6,6 @@ Targets are looked up by name when they are used, since some lie in the builder 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
-from importlib.machinery import ModuleSpec
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
@@ -14,23 +13,16 @@ from typing import Any
 
 from .errors import Reject, past_limit
 
-_MODULES = {
-    "shardsmith.processors.audio_decoding": "shardsmith.media.audio",
-    "shardsmith.processors.image_decoding": "shardsmith.media.images",
-    "shardsmith.processors.video_decoding": "shardsmith.media.video",
-}
 
-
-class MovedModules:
-    """A finder for `sys.meta_path`."""
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-        return ModuleSpec(name, self) if name in _MODULES else None  # type: ignore[arg-type]
-
-    def create_module(self, spec: ModuleSpec) -> None: ...
-
-    def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = import_module(_MODULES[module.__name__])
+def forward_decoders(processors: ModuleType) -> None:
+    """They were modules of `shardsmith.processors`. This runs when that is imported."""
+    for old, new in {
+        "audio_decoding": "audio",
+        "image_decoding": "images",
+        "video_decoding": "video",
+    }.items():
+        sys.modules[f"{processors.__name__}.{old}"] = module = import_module(f"shardsmith.media.{new}")
+        setattr(processors, old, module)
 
 
 def _call(target: str, *arguments: Any) -> Any:
@@ -55,6 +47,8 @@ class ReleasedMethods:
     list_folder = _Static("corpus:list_folder")
     load_member = _Static("corpus:load_member")
     read_audio_lists = _Static("builders.speech_table.lists:AudioLists")
+    read_class_tree = _Static("builders.image_folder.image_folder:ClassTree")
+    read_hf_dataset = _Static("builders.hf_dataset.stock:StockDataset")
     read_people = _Static("builders.people.people:read_people")
     segment = _Static("media:segment")
     tar_suffixes = _Static("corpus:tar_suffixes")
@@ -77,14 +71,6 @@ class ReleasedMethods:
 
     def read_captions(self: Any, path: Path, tokenizer: str | None = None) -> Any:
         return _call("builders.video_features:Captions", path, self.encoding, tokenizer)
-
-    @staticmethod
-    def read_class_tree(source: Path, encoding: str | None = None) -> Any:
-        return _call("builders.image_folder.image_folder:ClassTree", source, encoding)
-
-    @staticmethod
-    def read_hf_dataset(source: Path, config: str | None = None, revision: str | None = None) -> Any:
-        return _call("builders.hf_dataset.stock:StockDataset", source, config, revision)
 
     def read_json_members(self: Any, path: Path) -> Iterator[tuple[str, Any]]:
         for name, value in _call("corpus:read_json_members", path, self.label(path), self.encoding):

@@ -17,8 +17,7 @@ from typing import Any, TypeVar
 from ..errors import Dropped, Reject, ShardsmithError
 from ..processor import Processor
 from ..record import Record
-from ..workers.pool import ordered_map
-from ..workers.process import NOT_BEGUN, Report, WorkerFailure, can_have_workers
+from ..workers.pool import NOT_BEGUN, Report, WorkerFailure, can_have_workers, ordered_map
 from .listing import Listing
 
 T = TypeVar("T")

@@ -8,14 +8,13 @@ from ..errors import logger, some, suggest
 from ..storage.arrays import parse_npz
 from ..storage.pickles import parse_pickle
 from ..storage.tar import stream_tar
-from .column_names import COLUMN_NAMES, columns_for
 from .downloading import download_media
 from .finder import InlineMedia, MediaFinder
 from .folders import Folder, is_clutter, label, levels, list_folder, nearest_files, topmost, walk
 from .json_rows import JsonRow, read_json, read_json_members, read_json_rows
 from .json_values import json_text, parse_json
 from .splits import SPLITS, Splits, group_by_split, split_called, split_of, splits_in
-from .tables import Row, Table, column_name, split_quoted
+from .tables import COLUMN_NAMES, Row, Table, column_name, columns_for, split_quoted
 from .tar_index import tar_samples
 from .tar_values import load_member, member_kind
 from .tars import FileRange, list_tar, tar_suffixes, tars_by_split

@@ -9,7 +9,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import islice, product, zip_longest
 from pathlib import Path
 
 from ..errors import Reject, ShardsmithError
@@ -21,6 +21,22 @@ _LINES_TO_SNIFF = 200
 _MAX_LINES_IN_A_ROW = 50
 _QUOTED = re.compile(r' *"((?:[^"]|"")*+)" *')
 _SEPARATOR_HINT = re.compile(r'"?sep=."?', re.IGNORECASE)
+# By role, the likeliest first, without underscores.
+COLUMN_NAMES = {
+    "audio": "audiofilepath audiopath audiofile audiofilename audio wavfilename wavpath wavfile wav "
+    "filename filepath path file clip recording",
+    "text": "text sentence transcription transcript rawtext normalizedtext normalizedtranscription tgttext "
+    "wrd caption",
+    "id": "id uttid utteranceid uid key",
+    "speaker": "speaker speakerid spkid spk speakername clientid",
+    "language": "language locale lang sourcelang",
+    "split": "split",
+}
+_TIMES = {"start": ("offset", "start", "begin"), "end": ("end", "stop"), "duration": ("duration",)}
+_UNITS = ("", "s", "sec", "secs", "seconds", "ms")
+COLUMN_NAMES |= {
+    role: " ".join(map("".join, product(names, ("", "time"), _UNITS))) for role, names in _TIMES.items()
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -206,3 +222,9 @@ def split_quoted(text: str, separator: str) -> list[str] | None:
         if end == len(text):
             return cells
         start = end + 1
+
+
+def columns_for(role: str, columns: Sequence[str]) -> list[str]:
+    """Those of `columns` that have a usual name for a role in `COLUMN_NAMES`, the likeliest first."""
+    plain = [re.sub(r"[\s_-]", "", column.lower()) for column in columns]
+    return [columns[at] for name in COLUMN_NAMES[role].split() for at, its in enumerate(plain) if its == name]

@@ -28,8 +28,7 @@ from ..storage.files import atomic_file, digest
 from ..storage.paths import for_each, is_remote, open_stream
 from ..storage.stamps import StampedFile
 from ..storage.tar import USUAL_GROWTH, Member, list_members
-from ..workers.pool import usable_cores
-from ..workers.process import can_have_workers
+from ..workers.pool import can_have_workers, usable_cores
 from .folders import label
 from .tars import FileRange, key_and_suffix
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from datasets import Features
 
 from ..corpus.splits import find_split
-from ..errors import ShardsmithError
+from ..errors import ShardsmithError, needs_repair
 from ..formats import FORMATS, format_named
 from ..formats.base import Block, Format, ShardReader
 from ..formats.receipts import INDEX, LOCAL_ROLES, StoredFile
@@ -72,7 +72,7 @@ class StoredSplit:
         file = StampedFile.find(path := reconnected(self.out) / stored.path)
         if file is None or file.size != stored.bytes:
             self.check_not_rebuilt()
-            raise ShardsmithError(f"{path} is missing or cut. Run the build again to repair it.")
+            raise needs_repair(path, "missing or cut")
         return file
 
 

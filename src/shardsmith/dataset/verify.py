@@ -18,8 +18,7 @@ from ..formats.base import Format
 from ..formats.receipts import INDEX, REJECTS, STATE_FOLDER, Receipt, paths_of
 from ..storage.files import delete, sha256_of
 from ..storage.paths import is_remote
-from ..workers.pool import ordered_map, usable_cores
-from ..workers.process import Report, WorkerFailure
+from ..workers.pool import Report, WorkerFailure, ordered_map, usable_cores
 from ..workers.progress import Bar
 from .card import render_card
 from .card_text import CardText

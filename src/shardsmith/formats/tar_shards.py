@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 from datasets import Features
 
-from ..errors import ShardsmithError
+from ..errors import Reject, needs_repair
 from ..storage.columns import Sample, to_batch
 from ..storage.files import HashedFile
 from ..storage.tar import END_OF_ARCHIVE, header, members_in, padding
@@ -163,7 +163,5 @@ class TarReader:
 def restored(restore: Restore, position: int, span: memoryview, tar: object) -> Sample:
     try:
         return restore(position, {name.partition(".")[2]: content for name, content in members_in(span)})
-    except (LookupError, TypeError, ValueError) as error:
-        raise ShardsmithError(
-            f"Sample {position} of {tar} is damaged ({error}). Run the build again to repair it."
-        ) from None
+    except (LookupError, Reject, TypeError, ValueError) as error:
+        raise needs_repair(f"Sample {position} of {tar}", f"damaged ({error})") from None

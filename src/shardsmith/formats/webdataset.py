@@ -9,17 +9,15 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
-from functools import lru_cache
-from io import BytesIO
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from datasets import ClassLabel, Features, Value
 from datasets.features.features import generate_from_arrow_type, get_nested_type
-from numpy.lib import format as npy
 
 from ..errors import ShardsmithError
+from ..storage.arrays import npy_header, parse_npy
 from ..storage.columns import ARRAY_FEATURES, LIST_FEATURES, MEDIA_FEATURES, Sample, as_array, to_batch
 from ..storage.tar import RECORD
 from .base import Create, Spans
@@ -155,7 +153,7 @@ def _store(value: Any, route: _Route, prefix: str, members: Members) -> Any:
         extension, content = _media_file(value, route)
     elif isinstance(route, ARRAY_FEATURES):
         array = as_array(value, route)
-        extension, content = "npy", b"".join([_npy_header(array.dtype.str, array.shape), array.data])
+        extension, content = "npy", b"".join([npy_header(array.dtype.str, array.shape), array.data])
     elif "binary" in route.dtype:
         extension, content = UNKNOWN, _as_bytes(value)
     else:
@@ -178,7 +176,7 @@ def _restore(stored: Any, route: _Route, contents: Contents) -> Any:
     if isinstance(route, MEDIA_FEATURES):
         return {"bytes": contents[stored].tobytes(), "path": None}
     if isinstance(route, ARRAY_FEATURES):
-        return _npy_view(contents[stored], route.dtype)
+        return parse_npy(contents[stored].toreadonly(), stored)
     if "binary" in route.dtype:
         return contents[stored].tobytes()
     return Decimal(stored) if "decimal" in route.dtype else pa.scalar(stored, route.pa_type).as_py()
@@ -196,24 +194,6 @@ def _media_file(value: Any, feature: Any) -> tuple[str, bytes]:
     return true_extension(content, name, feature), content
 
 
-def _npy_view(content: memoryview, dtype: str) -> np.ndarray:
-    """A read-only view of the shard."""
-    start = 10 + int.from_bytes(content[8:10], "little")
-    shape = _npy_shape(content[8:start].tobytes())
-    return np.frombuffer(content[start:].toreadonly(), dtype).reshape(shape)
-
-
 def _as_bytes(value: Any) -> bytes:
     content: bytes = value if isinstance(value, bytes) else pa.scalar(value, pa.large_binary()).as_py()
     return content
-
-
-@lru_cache(4096)
-def _npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
-    npy.write_array_header_1_0(file := BytesIO(), {"descr": dtype, "fortran_order": False, "shape": shape})
-    return file.getvalue()
-
-
-@lru_cache(4096)
-def _npy_shape(header: bytes) -> tuple[int, ...]:
-    return npy.read_array_header_1_0(BytesIO(header))[0]

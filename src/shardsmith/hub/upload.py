@@ -24,7 +24,7 @@ from ..dataset.card_text import CardText, read_card
 from ..dataset.manifest import CARD, MANIFEST_PATH, Manifest
 from ..dataset.opening import PUSHED_FOLDER, opened
 from ..dataset.stored import open_format
-from ..errors import ShardsmithError, UsageError
+from ..errors import ShardsmithError, UsageError, needs_repair
 from ..formats.base import Format
 from ..formats.receipts import LOCAL_ROLES, Receipt, StoredFile
 from ..storage.paths import is_remote, open_stream
@@ -189,7 +189,7 @@ def _addition(out: Path, file: StoredFile, folder: str) -> CommitOperationAdd:
         addition = CommitOperationAdd(path_in_repo, open_stream(path) if is_remote(path) else path)
         if addition.upload_info.sha256.hex() == file.sha256:
             return addition
-    raise ShardsmithError(f"{path} is missing or damaged. Run the build again to repair it, and then push.")
+    raise needs_repair(path)
 
 
 def _listed_paths(manifest: str) -> set[str]:

@@ -13,11 +13,11 @@ from ..dataset.manifest import Manifest
 from ..dataset.rows import Rows, locate
 from ..dataset.statistics import SPEAKER
 from ..dataset.stored import StoredSplit
+from ..errors import needs_repair
 from ..formats.receipts import REJECTS
 from ..storage.paths import for_each, open_stream
 from .cards import Card, card_of
 from .overlaps import VARIANTS, Finding, Place
-from .totals import needs_repair
 
 GROUPS_WITH_A_PREVIEW, _COMPARED_ROWS = 4, 3
 _CARDS, _MIN_CARDS_OF_A_SPLIT, _MAX_SPLITS = 24, 4, 12

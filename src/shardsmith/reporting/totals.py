@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from ..dataset.manifest import Manifest
 from ..dataset.statistics import CLASS_PREFIX, HASH_FIELDS, MEASURE_PREFIX, read_statistics
-from ..errors import ShardsmithError
+from ..errors import ShardsmithError, needs_repair
 from ..formats.receipts import STATISTICS, Receipt
 from ..storage.paths import for_each, is_remote
 from .overlaps import Finding, overlaps
@@ -100,10 +100,6 @@ def add_up(out: Path, manifest: Manifest) -> tuple[Measures, Classes, dict[str, 
         db.read_parquet(path).select("*, file_row_number AS row").create_view("hashes")
         findings = overlaps(db, split_rows, shares_media)
     return measures, {column: own for column, own in classes.items() if _holds_classes(own)}, findings
-
-
-def needs_repair(path: Path) -> ShardsmithError:
-    return ShardsmithError(f"{path} is missing or damaged. Run the build again to repair it.")
 
 
 @contextmanager

@@ -14,24 +14,24 @@ from ..limits import current_limits
 from .pickles import parse_pickle
 
 
-def parse_npy(content: bytes, name: str, *, objects: bool = False) -> np.ndarray:
+def parse_npy(content: bytes | memoryview, name: str, *, objects: bool = False) -> np.ndarray:
     """A read-only view of the array in `content`. All but one whole array of plain values is rejected.
 
     With `objects`, it may also hold what `parse_pickle` allows.
     """
-    if not content.startswith(npy.MAGIC_PREFIX):
+    if not (magic := bytes(content[: npy.MAGIC_LEN])).startswith(npy.MAGIC_PREFIX):
         raise Reject("bad_array", f"{name} is not a .npy file")
     # The magic string ends with the version, which sets the width of the header's length.
-    width = 2 if content.startswith(npy.MAGIC_PREFIX + b"\x01") else 4
+    width = 2 if magic.startswith(npy.MAGIC_PREFIX + b"\x01") else 4
     start = npy.MAGIC_LEN + width + int.from_bytes(content[npy.MAGIC_LEN : npy.MAGIC_LEN + width], "little")
     try:
-        shape, is_fortran, dtype = _parse_header(content[:start])
+        shape, is_fortran, dtype = _parse_header(bytes(content[:start]))
     except Exception:  # NumPy lets the errors of Python's tokeniser and parser through
         raise Reject("bad_array", f"{name} has a cut or damaged header") from None
     if dtype.hasobject:
         if not objects:
             raise Reject("object_array", f"{name} holds pickled Python objects, which are never loaded")
-        if not isinstance(array := parse_pickle(content[start:], name), np.ndarray):
+        if not isinstance(array := parse_pickle(bytes(content[start:]), name), np.ndarray):
             raise Reject("bad_array", f"{name} is not an array")
         return array
     wanted, present = math.prod(shape) * dtype.itemsize, len(content) - start
@@ -80,3 +80,10 @@ def _unpacked(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
         raise ValueError("it is compressed in a way that NumPy does not write")
     with archive.open(member) as file:
         return file.read(member.file_size + 1)
+
+
+@lru_cache(4096)
+def npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
+    """As `np.save` writes it, which leaves room for any number of rows: its length never changes."""
+    npy.write_array_header_1_0(file := BytesIO(), {"descr": dtype, "fortran_order": False, "shape": shape})
+    return file.getvalue()

@@ -29,8 +29,8 @@ class MixConfig:
     transform: Callable[..., Any] | None = None
     expansion: Expansion | None = None
     """For those of `sources`, given as dictionaries, that are tars and not built datasets."""
-    evaluation_sources: dict[str, Any] = field(default_factory=dict)
-    """By name. Each has `open()`, which gives a dataset with a `name` and a `kp_list`."""
+    evaluation_sources: dict[str, Callable[[], Any]] = field(default_factory=dict)
+    """By name, functions that open a dataset with a `name` and a `kp_list`."""
     evaluation_loader: dict[str, Any] = field(default_factory=dict)
 
     def mix(self, transform: Callable[..., Any] | None = None) -> Mix:
