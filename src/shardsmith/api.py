@@ -1,8 +1,6 @@
 """`shardsmith.build`: finds the builder, runs the stages on an engine, and pushes the result."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,11 +15,12 @@ from .building.workspace import open_workspace
 from .corpus.folders import hiding_output
 from .engines.local import build_locally
 from .engines.spark import build_on_spark, check_spark_is_installed
-from .errors import ShardsmithError, UsageError
+from .errors import ShardsmithError, UsageError, explaining_os_errors
 from .formats import format_named
 from .storage.paths import location, using_storage_options
 
 _ENGINES = {"local": build_locally, "spark": build_on_spark}
+_CONTINUE = "Fix that, and run the same command again to continue."
 
 
 def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
@@ -38,7 +37,7 @@ def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options
             f"{out} can only be read. Build into a folder, and upload it with --push-to-hub REPO."
         )
     with (
-        _explaining_storage_errors(out),
+        explaining_os_errors(f"The build of {out} stopped", _CONTINUE),
         using_storage_options(settings.storage_options),
         hiding_output(location(source), folder := location(out)),
     ):
@@ -82,14 +81,3 @@ def find_corpus(source: Any, wanted: Any = None) -> tuple[str, type[Builder], Pa
         return wanted, working("builders")[wanted], corpus
     name, builder = find("builder", wanted, Builder)  # type: ignore[type-abstract]
     return name, builder, existing_source(source, hub_names=builder.takes_hub_names)
-
-
-@contextmanager
-def _explaining_storage_errors(out: object) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        cause = " ".join([str(error).rstrip(".") + ".", *getattr(error, "__notes__", [])])
-        raise ShardsmithError(
-            f"The build of {out} stopped: {cause} Fix that, and run the same command again to continue."
-        ) from error

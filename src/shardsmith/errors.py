@@ -1,7 +1,8 @@
 """What can go wrong: with a whole build, or with one row."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Self
 
@@ -59,6 +60,14 @@ def past_limit(reject: Reject) -> ShardsmithError:
 def with_notes(error: BaseException) -> str:
     """Its message, and the notes that say where it came up."""
     return " ".join([str(error), *getattr(error, "__notes__", [])])
+
+
+@contextmanager
+def explaining_os_errors(failure: str, remedy: str = "") -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ShardsmithError(f"{failure}: {with_notes(error).rstrip('.')}. {remedy}".rstrip()) from error
 
 
 def some(names: Sequence[object], most: int = 5) -> str:

@@ -1,13 +1,13 @@
 """How large one input may be. Past a limit its row is rejected, before the memory or the time is spent."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from .errors import Reject
-from .options import Option, assign, declared, flag
+from .options import Option, assign, declared, flag, using
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 # Pillow refuses to open more, so a larger image would stop the training that reads it.
@@ -80,17 +80,9 @@ class Limits:
 
 _DEFAULTS = Limits()
 _current: ContextVar[Limits] = ContextVar("limits")
+using_limits = partial(using, _current)
 
 
 def current_limits() -> Limits:
     """The limits of the running build, for a decoder that several processors share; else the defaults."""
     return _current.get(_DEFAULTS)
-
-
-@contextmanager
-def using_limits(limits: Limits) -> Iterator[None]:
-    token = _current.set(limits)
-    try:
-        yield
-    finally:
-        _current.reset(token)

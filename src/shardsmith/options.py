@@ -2,7 +2,9 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar, overload
@@ -115,6 +117,16 @@ def assign(target: object, given: Mapping[str, Any]) -> None:
 def describe(target: object) -> dict[str, Any]:
     """The values of `target`'s options, fit to publish: JSON, and a local path by its last name alone."""
     return {name: _publishable(getattr(target, name)) for name in declared(type(target))}
+
+
+@contextmanager
+def using(variable: ContextVar[T], value: T) -> Iterator[T]:
+    """For what a build sets once, and code at any depth reads."""
+    token = variable.set(value)
+    try:
+        yield value
+    finally:
+        variable.reset(token)
 
 
 def _publishable(value: Any) -> Any:

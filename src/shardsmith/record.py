@@ -1,8 +1,8 @@
 """What a builder lists: cheap records that point at media without opening it."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import wraps
@@ -10,6 +10,7 @@ from typing import Any
 
 from .errors import Reject
 from .limits import current_limits
+from .options import using
 from .storage.paths import fetch, is_url
 from .storage.stamps import local_stamp, remote_entry
 
@@ -17,14 +18,9 @@ from .storage.stamps import local_stamp, remote_entry
 _reads: ContextVar[dict[int, tuple[object, bytes]]] = ContextVar("media_reads")
 
 
-@contextmanager
-def watching_reads() -> Iterator[Callable[[], None]]:
-    """Within this, `content_read` knows what was read since the last call of the function that it gives."""
-    token = _reads.set({})
-    try:
-        yield _reads.get().clear
-    finally:
-        _reads.reset(token)
+def watching_reads() -> AbstractContextManager[dict[int, tuple[object, bytes]]]:
+    """Within this, `content_read` knows what was read, until the dictionary that this gives is cleared."""
+    return using(_reads, {})
 
 
 def content_read(media: "Media") -> bytes | None:

@@ -80,10 +80,10 @@ class Pipeline:
             _thread_pools().limit(limits=1),
             using_storage_options(self.storage_options),
             using_limits(self.processor.limits),
-            watching_reads() as forget_reads,
+            watching_reads() as reads,
         ):
             for row in rows:
-                forget_reads()
+                reads.clear()
                 dropped = self._process(row, batch, note) if isinstance(row, Record) else row
                 if self.stop_at_reject and isinstance(dropped, Reject):
                     raise ShardsmithError(f"{dropped}. Fix the row, or leave it out with --on-error skip.")

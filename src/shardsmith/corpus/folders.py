@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from ..errors import UsageError
+from ..options import using
 from ..storage.paths import is_remote
 from ..storage.stamps import list_remote
 
@@ -120,8 +121,7 @@ def label(path: Path, source: Path) -> str:
     return Path(os.path.relpath(str(path), str(folder.parent))).as_posix()
 
 
-@contextmanager
-def hiding_output(source: Path, out: Path) -> Iterator[None]:
+def hiding_output(source: Path, out: Path) -> AbstractContextManager[object]:
     """Keeps a build from listing its own OUT, as the second `shardsmith build . out` would."""
     real_source, real_out = (_prefix(path if is_remote(path) else path.resolve()) for path in (source, out))
     if real_source == real_out:
@@ -129,11 +129,7 @@ def hiding_output(source: Path, out: Path) -> Iterator[None]:
             f"SOURCE and OUT are both {out}, and a build never replaces its input. Name another OUT."
         )
     as_listed = _prefix(source) + real_out.removeprefix(real_source)
-    token = _own_output.set((real_out, as_listed) if real_out.startswith(real_source) else ())
-    try:
-        yield
-    finally:
-        _own_output.reset(token)
+    return using(_own_output, (real_out, as_listed) if real_out.startswith(real_source) else ())
 
 
 def is_own_output(path: Path | str) -> bool:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..errors import ShardsmithError
+from ..errors import ShardsmithError, explaining_os_errors
 from ..formats.receipts import STATE_FOLDER
 from ..storage.paths import location, using_storage_options
 from .card_text import CardText, read_card
@@ -24,12 +24,9 @@ def info(out: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | No
 @contextmanager
 def opened(out: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> Iterator[Path]:
     """The dataset's folder. Within this, a storage error becomes a ShardsmithError."""
-    try:
-        with using_storage_options(storage_options):
-            folder = location(out)
-            yield folder if (folder / STATE_FOLDER).exists() else _pushed_version(folder) or folder
-    except OSError as error:
-        raise ShardsmithError(f"{out} cannot be read: {error}") from error
+    with explaining_os_errors(f"{out} cannot be read"), using_storage_options(storage_options):
+        folder = location(out)
+        yield folder if (folder / STATE_FOLDER).exists() else _pushed_version(folder) or folder
 
 
 def _pushed_version(folder: Path) -> Path | None:

@@ -21,6 +21,7 @@ from datasets import Array2D, Features
 
 from ..corpus.splits import VALIDATION_NAMES
 from ..errors import ShardsmithError
+from ..storage.arrays import npy_header
 from ..storage.columns import ARRAY_FEATURES, Sample, array_column, as_array, to_batch
 from ..storage.paths import open_random_access
 from .base import Block, Create, Format, Locate, ShardsBySplit, Spans
@@ -131,10 +132,7 @@ class MmptFormat(Format):
 
 
 def _npy_header(tensor: Any, rows: int) -> bytes:
-    """As `np.save` writes it, which leaves room for any number of rows: its length never changes."""
-    fields = {"descr": np.dtype(tensor.dtype).str, "fortran_order": False, "shape": (rows, *tensor.shape[1:])}
-    np.lib.format.write_array_header_1_0(file := BytesIO(), fields)
-    return file.getvalue()
+    return npy_header(np.dtype(tensor.dtype).str, (rows, *tensor.shape[1:]))
 
 
 def _caption_prefix(options: Mapping[str, Any]) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from psutil import pid_exists
 
 from ..errors import ShardsmithError
 from .paths import is_remote
@@ -70,17 +71,5 @@ def _holder(path: Path) -> dict[str, Any] | None:
         holder: dict[str, Any] = json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):
         return None
-    has_died = holder["host"] == socket.gethostname() and not _is_running(holder["process"])
+    has_died = holder["host"] == socket.gethostname() and not pid_exists(holder["process"])
     return None if has_died or holder["until"] < time.time() else holder
-
-
-def _is_running(process: int) -> bool:
-    try:
-        # On Windows this call would end the process.
-        if os.name == "posix":
-            os.kill(process, 0)
-    except ProcessLookupError:
-        return False
-    except PermissionError:
-        pass
-    return True

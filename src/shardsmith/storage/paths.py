@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, cast
 
 from ..errors import ShardsmithError, UsageError
+from ..options import using
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -40,17 +41,15 @@ def parse_storage_options(value: Any) -> dict[str, Any]:
 @contextmanager
 def using_storage_options(options: Mapping[str, Any] | None) -> Iterator[None]:
     """Within this, `location` opens URLs with `options`, and a storage client's error is an OSError."""
-    token = _storage_options.set(options or {})
     try:
-        yield
+        with using(_storage_options, options or {}):
+            yield
     except Exception as error:
         if isinstance(error, OSError) or not type(error).__module__.startswith(_CLIENT_LIBRARIES):
             raise
         raise OSError(
             f"{str(error).rstrip('.')}. Check the URL, the credentials and --storage-options"
         ) from error
-    finally:
-        _storage_options.reset(token)
 
 
 def is_url(text: str) -> bool:

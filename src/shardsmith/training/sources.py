@@ -13,7 +13,7 @@ from ..corpus.tar_index import Expansion
 from ..corpus.tars import tars_matching
 from ..dataset.manifest import MANIFEST_PATH
 from ..dataset.opening import opened
-from ..errors import ShardsmithError, UsageError, suggest
+from ..errors import ShardsmithError, UsageError, explaining_os_errors, suggest
 from ..formats.receipts import STATE_FOLDER
 from ..limits import Limits, using_limits
 from ..options import assign, declared
@@ -106,19 +106,17 @@ def _is_location(value: Any) -> bool:
 def open_source(source: Source, decode: bool) -> Store:
     """`source` is one that `as_sources` gave."""
     name, places, options = str(source.name), source.location, source.storage_options
-    try:
-        with using_storage_options(options), using_limits(source.limits):
-            if len(places) == 1 and (out := _built_folder(places[0], options)):
-                if source.expansion is not None:
-                    raise UsageError(f"{name} is a built dataset. Leave out `people`, which is for raw tars.")
-                store = open_built(out, source.split, decode)
-            elif source.split != "train":
-                raise UsageError(f"{name} is not a built dataset and has no splits. Name that split's tars.")
-            else:
-                tars = [tar for place in places for tar in tars_matching(place, options)]
-                store = ForeignTars(name, tars, source.expansion, decode)
-    except OSError as error:
-        raise ShardsmithError(f"{name} cannot be read or indexed: {error}") from error
+    failure = f"{name} cannot be read or indexed"
+    with explaining_os_errors(failure), using_storage_options(options), using_limits(source.limits):
+        if len(places) == 1 and (out := _built_folder(places[0], options)):
+            if source.expansion is not None:
+                raise UsageError(f"{name} is a built dataset. Leave out `people`, which is for raw tars.")
+            store = open_built(out, source.split, decode)
+        elif source.split != "train":
+            raise UsageError(f"{name} is not a built dataset and has no splits. Name that split's tars.")
+        else:
+            tars = [tar for place in places for tar in tars_matching(place, options)]
+            store = ForeignTars(name, tars, source.expansion, decode)
     if not store.shape.rows:
         raise ShardsmithError(f"{name} has no samples. Fix it, or leave it out of the mix.")
     return store
