@@ -1,7 +1,7 @@
 """`shardsmith completion`."""
 
 import click
-from click.shell_completion import BashComplete, add_completion_class, get_completion_class
+from click.shell_completion import BashComplete, FishComplete, ZshComplete, add_completion_class
 
 from .catalog import remembered_sections
 
@@ -28,16 +28,14 @@ class _Bash(BashComplete):
         return words, incomplete
 
 
-add_completion_class(_Bash)
+_COMPLETERS = {"bash": add_completion_class(_Bash), "zsh": ZshComplete, "fish": FishComplete}
 
 
 @click.command(epilog=_SETUP)
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.argument("shell", type=click.Choice(_COMPLETERS))
 @click.pass_context
 def completion(ctx: click.Context, shell: str) -> None:
     """Print the script that lets a shell complete commands, options and their values."""
-    completer = get_completion_class(shell)
-    assert completer
-    click.echo(completer(ctx.find_root().command, {}, "shardsmith", "_SHARDSMITH_COMPLETE").source())
+    click.echo(_COMPLETERS[shell](ctx.find_root().command, {}, "shardsmith", "_SHARDSMITH_COMPLETE").source())
     # So that the first key press is as quick as the rest.
     remembered_sections()

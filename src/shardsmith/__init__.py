@@ -1,7 +1,7 @@
 """Turn raw corpora into training-ready Hugging Face datasets.
 
 Importing this package lets stock `datasets.load_dataset` take builder scripts. The public surface is the
-names below, which load on first use, and the modules `corpus`, `media`, `collators` and `lightning`.
+names below, the heavy ones loaded on first use, and `corpus`, `media`, `collators` and `lightning`.
 """
 
 from importlib import import_module
@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING, Any
 from wrapt import register_post_import_hook as _after_import
 
 from .errors import Filtered, Reject, ShardsmithError, UsageError
+from .limits import current_limits
+from .options import Option
 from .plugin import hook as _hook
+from .record import Media, Record
 from .released import forward_decoders as _forward_decoders
 
 if TYPE_CHECKING:
@@ -19,32 +22,25 @@ if TYPE_CHECKING:
     from .dataset.opening import info as info
     from .dataset.reading import read as read
     from .hub.upload import push as push
-    from .limits import current_limits as current_limits
-    from .options import Option as Option
     from .plugin.stock import stock_datasets as stock_datasets
     from .processor import Processor as Processor
-    from .record import Media as Media
-    from .record import Record as Record
     from .storage.models import ModelFiles as ModelFiles
     from .training.mix import Mix as Mix
 
 _MODULE_OF = {
     "Builder": "builder",
-    "Media": "record",
     "Mix": "training.mix",
     "ModelFiles": "storage.models",
-    "Option": "options",
     "Processor": "processor",
-    "Record": "record",
     "build": "api",
-    "current_limits": "limits",
     "info": "dataset.opening",
     "push": "hub.upload",
     "read": "dataset.reading",
     "stock_datasets": "plugin.stock",
 }
 __version__ = "0.1.0"
-__all__ = ["Filtered", "Reject", "ShardsmithError", "UsageError"]
+__all__ = ["Filtered", "Media", "Option", "Record", "Reject", "ShardsmithError", "UsageError"]
+__all__ += ["current_limits"]
 
 if not TYPE_CHECKING:
     __all__ += _MODULE_OF

@@ -22,7 +22,6 @@ from .job import Job
 from .listing import Listing, list_corpus
 from .plan import PlannedShard, plan_shards
 from .publish import placed
-from .rejects import tolerated
 from .settings import BuildSettings
 from .shards import ShardBuilder
 
@@ -84,7 +83,7 @@ def dry_run(job: Job, settings: BuildSettings) -> dict[str, Any]:
         "sampled": sum(len(sample.records) for sample in samples),
         "seconds": round(listing_seconds + building_seconds / min(workers, usable_cores()), 1),
         "workers": workers,
-        "too_many_rejects": rejected > tolerated(settings.max_rejects, listed) or rejected == listed,
+        "too_many_rejects": rejected > settings.max_rejects.tolerated(listed) or rejected == listed,
         "first_rejects": list(map(str, rejects[:_EXAMPLES])),
     }
 

@@ -30,13 +30,12 @@ class RejectLimit:
                 return cls(percent, is_percent=True)
         raise ValueError("it takes a share such as 5%, or a number of rows")
 
+    def tolerated(self, listed: int) -> int:
+        rows = math.floor(round(self.amount * listed / 100, 6)) if self.is_percent else int(self.amount)
+        return max(_ALWAYS_TOLERATED, rows)
+
     def __str__(self) -> str:
         return f"{self.amount:g}%" if self.is_percent else f"{self.amount:.0f}"
-
-
-def tolerated(limit: RejectLimit, listed: int) -> int:
-    rows = math.floor(round(limit.amount * listed / 100, 6)) if limit.is_percent else int(limit.amount)
-    return max(_ALWAYS_TOLERATED, rows)
 
 
 def reject_line(split: str, reject: Reject) -> bytes:

@@ -19,7 +19,7 @@ from .isolation import TIMEOUT
 from .job import Job
 from .listing import list_corpus
 from .plan import PlannedShard, plan_shards
-from .rejects import no_survivor, tolerated, too_many_rejects
+from .rejects import no_survivor, too_many_rejects
 from .settings import BuildSettings
 from .shards import ShardBuilder
 from .workspace import Workspace
@@ -86,7 +86,7 @@ class Build:
 
     def _check_rejects(self) -> None:
         # When every row is a reject, a higher limit is no remedy.
-        if self.listed > self.rejected > tolerated(limit := self.settings.max_rejects, self.listed):
+        if self.listed > self.rejected > (limit := self.settings.max_rejects).tolerated(self.listed):
             raise ShardsmithError(too_many_rejects(self._list_rejects(), self.listed, limit))
 
     def _list_rejects(self) -> Path:

@@ -82,4 +82,4 @@ class _BuiltRows(Rows):
     @cached_method(2)
     def _read_block(self, shard: int, block: int) -> pa.RecordBatch:
         reader, blocks, _ = self._open_shard(shard)
-        return reader.read_block(blocks[block])
+        return reader(blocks[block])

@@ -87,13 +87,10 @@ def _file_problems(out: Path, receipts: list[Receipt]) -> list[Problem]:
             return Problem(receipt.data_files()[0].path, "damaged", detail)
         return None
 
-    threads = ThreadPoolExecutor(8 if is_remote(out) else usable_cores())
-    try:
-        checks = [threads.submit(check, receipt, role) for receipt in receipts for role in receipt.files]
-        results = (future.result() for future in Bar(checks, unit=" files", desc="Hashing", delay=2))
-        return list(filter(None, results))
-    finally:
-        threads.shutdown(cancel_futures=True)
+    files = [(receipt, role) for receipt in receipts for role in receipt.files]
+    with ThreadPoolExecutor(8 if is_remote(out) else usable_cores()) as threads:
+        results = threads.map(lambda file: check(*file), files)
+        return list(filter(None, Bar(results, total=len(files), unit=" files", desc="Hashing", delay=2)))
 
 
 def _decoding_problems(out: Path, manifest: Manifest, bad_paths: set[str]) -> list[Problem]:

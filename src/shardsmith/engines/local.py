@@ -5,7 +5,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 
 from ..building.plan import PlannedShard
-from ..building.rejects import tolerated
 from ..building.run import Build
 from ..building.shards import WrittenShard
 from ..errors import Reject
@@ -30,6 +29,6 @@ def build_locally(build: Build, shards: list[PlannedShard]) -> None:
         keeping: deque[Future[None]] = deque()
         for shard in shards:
             keeping.append(keeper.submit(keep, next(building)))
-            is_last = shard is shards[-1] or rejected > tolerated(settings.max_rejects, build.listed)
+            is_last = shard is shards[-1] or rejected > settings.max_rejects.tolerated(build.listed)
             while len(keeping) > (0 if is_last else 1):
                 keeping.popleft().result()

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..storage.columns import Sample, to_batch
-from .base import Block, Create, Format, Spans
+from .base import Create, Format, ShardReader, Spans
 from .receipts import DATA
 
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -26,14 +26,6 @@ class ArrowFormat(Format):
             file.write(block)
         file.write(END_OF_STREAM)
 
-    def reader(self, files: Mapping[str, pa.NativeFile]) -> "_Reader":
-        return _Reader(files[DATA], self.features.arrow_schema)
-
-
-class _Reader:
-    def __init__(self, file: pa.NativeFile, schema: pa.Schema) -> None:
-        self._file, self._schema = file, schema
-
-    def read_block(self, block: Block) -> pa.RecordBatch:
-        message = self._file.get_stream(block.offset, block.size).read_buffer(block.size)
-        return pa.ipc.read_record_batch(message, self._schema)
+    def reader(self, files: Mapping[str, pa.NativeFile]) -> ShardReader:
+        file, schema = files[DATA], self.features.arrow_schema
+        return lambda block: pa.ipc.read_record_batch(block.read(file), schema)

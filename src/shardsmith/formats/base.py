@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -37,9 +37,11 @@ class Block:
     offset: int
     size: int
 
+    def read(self, file: pa.NativeFile) -> pa.Buffer:
+        return file.get_stream(self.offset, self.size).read_buffer(self.size)
 
-class ShardReader(Protocol):
-    def read_block(self, block: Block) -> pa.RecordBatch: ...
+
+ShardReader = Callable[[Block], pa.RecordBatch]
 
 
 class Format(abc.ABC):
@@ -99,4 +101,4 @@ class Format(abc.ABC):
 
     @abc.abstractmethod
     def reader(self, files: Mapping[str, pa.NativeFile]) -> ShardReader:
-        """Open a shard, given its data files by role."""
+        """Open a shard, given its data files by role. The result reads any of its blocks."""

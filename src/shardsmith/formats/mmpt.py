@@ -24,7 +24,7 @@ from ..errors import ShardsmithError
 from ..storage.arrays import npy_header
 from ..storage.columns import ARRAY_FEATURES, Sample, array_column, as_array, to_batch
 from ..storage.paths import open_random_access
-from .base import Block, Create, Format, Locate, ShardsBySplit, Spans
+from .base import Block, Create, Format, Locate, ShardReader, ShardsBySplit, Spans
 from .receipts import DATA, STATE_FOLDER
 
 _CAPTION_COLUMNS = {"start", "end", "token_ids"}
@@ -127,8 +127,22 @@ class MmptFormat(Format):
         # With no other column than the key, an estimate is the size of a .npy file: its rows and a header.
         return _npy_header(tensor, int((estimates // row_bytes).sum()))
 
-    def reader(self, files: Mapping[str, pa.NativeFile]) -> "_Reader":
-        return _Reader(files, self.features)
+    def reader(self, files: Mapping[str, pa.NativeFile]) -> ShardReader:
+        tensor, schema = self.features["features"], self.features.arrow_schema
+        all_starts = np.load(BytesIO(files["starts"].read()))
+        others = list(pa.ipc.open_stream(files[_OTHER_COLUMNS]))
+        first_items = [0, *accumulate(map(len, others))]
+
+        def read_block(block: Block) -> pa.RecordBatch:
+            first = first_items[block.number]
+            starts = all_starts[first : first + block.rows + 1] - all_starts[first]
+            shape = (starts[-1], *tensor.shape[1:])
+            joined = np.frombuffer(block.read(files[DATA]), tensor.dtype, math.prod(shape)).reshape(shape)
+            arrays = schema.field("features").type.wrap_array(array_column(joined, starts))
+            columns = [arrays if name == "features" else others[block.number][name] for name in schema.names]
+            return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+        return read_block
 
 
 def _npy_header(tensor: Any, rows: int) -> bytes:
@@ -161,25 +175,6 @@ def _padded_tokens(sample: Sample) -> np.ndarray:
 
 def _role(tensor: str, part: str) -> str:
     return f"{tensor}_{part}" if tensor else part
-
-
-class _Reader:
-    def __init__(self, files: Mapping[str, pa.NativeFile], features: Features) -> None:
-        self._data, self._tensor, self._schema = files[DATA], features["features"], features.arrow_schema
-        self._starts = np.load(BytesIO(files["starts"].read()))
-        self._others = list(pa.ipc.open_stream(files[_OTHER_COLUMNS]))
-        self._first_items = [0, *accumulate(map(len, self._others))]
-
-    def read_block(self, block: Block) -> pa.RecordBatch:
-        first = self._first_items[block.number]
-        starts = self._starts[first : first + block.rows + 1] - self._starts[first]
-        content = self._data.get_stream(block.offset, block.size).read_buffer(block.size)
-        shape = (starts[-1], *self._tensor.shape[1:])
-        joined = np.frombuffer(content, self._tensor.dtype, math.prod(shape)).reshape(shape)
-        arrays = self._schema.field("features").type.wrap_array(array_column(joined, starts))
-        others = self._others[block.number]
-        columns = [arrays if name == "features" else others[name] for name in self._schema.names]
-        return pa.RecordBatch.from_arrays(columns, schema=self._schema)
 
 
 def _mmpt_split(split: str) -> str:

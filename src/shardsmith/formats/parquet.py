@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from ..storage.columns import Sample, as_array, to_batch
 from . import parquet_arrays
-from .base import Block, Create, Format, Spans
+from .base import Block, Create, Format, ShardReader, Spans
 from .parquet_splicing import RowGroup, splice, take_row_group, write_file
 from .receipts import DATA
 
@@ -55,19 +55,20 @@ class ParquetFormat(Format):
     def write(self, blocks: Iterable[RowGroup], create: Create, estimates: np.ndarray) -> Spans:
         return splice(blocks, create(DATA), self._empty_file)
 
-    def reader(self, files: Mapping[str, pa.NativeFile]) -> "ParquetReader":
-        return ParquetReader(files[DATA])
+    def reader(self, files: Mapping[str, pa.NativeFile]) -> ShardReader:
+        return row_group_reader(files[DATA])
 
 
-class ParquetReader:
-    def __init__(self, file: pa.NativeFile) -> None:
-        # Buffering makes one request of a remote row group's columns.
-        self._file = pq.ParquetFile(file, pre_buffer=not isinstance(file, pa.MemoryMappedFile))
+def row_group_reader(file: pa.NativeFile) -> ShardReader:
+    # Buffering makes one request of a remote row group's columns.
+    parquet = pq.ParquetFile(file, pre_buffer=not isinstance(file, pa.MemoryMappedFile))
 
-    def read_block(self, block: Block) -> pa.RecordBatch:
+    def read_block(block: Block) -> pa.RecordBatch:
         # Without threads, because training reads in forked workers, one to a core.
-        (batch,) = self._file.read_row_group(block.number, use_threads=False).combine_chunks().to_batches()
+        (batch,) = parquet.read_row_group(block.number, use_threads=False).combine_chunks().to_batches()
         return batch
+
+    return read_block
 
 
 def _gets_statistics(column: pa.Array) -> bool:

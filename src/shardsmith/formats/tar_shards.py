@@ -122,7 +122,7 @@ def _end_tar(tar: HashedFile, offsets: HashedFile) -> None:
 
 
 class TarReader:
-    """Reads samples by byte range."""
+    """A `ShardReader` that can also read one sample, by its byte range."""
 
     def __init__(self, files: Mapping[str, pa.NativeFile], features: Features, restore: Restore) -> None:
         self._features, self._restore = features, restore
@@ -137,7 +137,7 @@ class TarReader:
     def read_sample(self, position: int) -> Sample:
         return self._samples(position, position + 1)[0]
 
-    def read_block(self, block: Block) -> pa.RecordBatch:
+    def __call__(self, block: Block) -> pa.RecordBatch:
         first = int(self._starts.searchsorted(block.offset))
         return to_batch(self._samples(first, first + block.rows), self._features)
 

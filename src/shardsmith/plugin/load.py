@@ -18,7 +18,7 @@ from datasets.exceptions import DatasetGenerationError
 from ..building.job import Job, Lister, existing_source
 from ..building.listing import Listing, list_corpus
 from ..building.plan import plan_blocks
-from ..building.rejects import describe_rejects, no_survivor, reject_line, tolerated, too_many_rejects
+from ..building.rejects import describe_rejects, no_survivor, reject_line, too_many_rejects
 from ..building.settings import RowSettings
 from ..dataset.manifest import REJECT_LIST
 from ..errors import Reject, ShardsmithError, with_notes
@@ -55,7 +55,7 @@ class Load:
         self._pipeline, self._job_fingerprint = job.pipeline, job.fingerprint
         self.features = job.pipeline.features
         self._listed = sum(map(len, self._listings))
-        self._tolerated = tolerated(self._settings.max_rejects, self._listed)
+        self._tolerated = self._settings.max_rejects.tolerated(self._listed)
         self._rejects_by_part: dict[str, int] = {}
         self._warned_of = 0
 

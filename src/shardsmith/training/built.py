@@ -102,7 +102,7 @@ class _Blocks:
         """Add those rows of that block to `held`."""
         shard, block = self._blocks[number]
         try:
-            batch = open_shard(shard).read_block(block)
+            batch = open_shard(shard)(block)
         except (pa.ArrowException, EOFError, OSError) as error:
             files = self._files[shard]
             raise ShardsmithError(

@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ..corpus.tar_index import Expansion
-from ..errors import ShardsmithError, UsageError, suggest
+from ..errors import ShardsmithError, UsageError, explaining_os_errors, suggest
 from ..storage.paths import location
 from .mix import Mix
 from .sources import as_source, is_built
@@ -94,11 +94,8 @@ def _number(value: Any) -> Any:
 
 def _read_yaml(path: str | os.PathLike[str]) -> Any:
     try:
-        return yaml.safe_load(location(path).read_bytes())
-    except OSError as error:
-        raise ShardsmithError(
-            f"{path} cannot be read: {error.strerror}. Name a YAML configuration."
-        ) from None
+        with explaining_os_errors(f"{path} cannot be read", "Name a YAML configuration."):
+            return yaml.safe_load(location(path).read_bytes())
     except yaml.YAMLError as error:
         raise ShardsmithError(f"{path} is not valid YAML: {error}") from None
 
