@@ -1,5 +1,8 @@
+import compileall
+import gc
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -35,8 +38,35 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+# As in the command. At the usual threshold the collector walks all that was imported, again and again.
+gc.set_threshold(50_000)
+
+
+def pytest_sessionstart(session):
+    # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the product again.
+    for folder in ("src", "builders", "processors", "scripts"):
+        compileall.compile_dir(session.config.rootpath / folder, quiet=2)
+
+
+def pytest_collection_modifyitems(config, items):
+    """Builds fork, and a fork is cheap only until torch is loaded. So the tests that load it come last."""
+    items.sort(key=lambda item: bool(item.get_closest_marker("torch")))
+    config.collection_loaded_torch = "torch" in sys.modules
+
+
 def pytest_unconfigure():
     shutil.rmtree(CACHE, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def torch_only_where_marked(request):
+    """To stream, `datasets` imports torch if it is installed. In an unmarked test it does without."""
+    from datasets import config
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("torch"):
+            patch.setattr(config, "TORCH_AVAILABLE", False)
+        yield
 
 
 @pytest.fixture(scope="session")

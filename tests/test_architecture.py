@@ -61,3 +61,7 @@ def test_building_imports_no_torch_and_reading_imports_no_building(tmp_path, out
         "import sys, shardsmith; shardsmith.read(sys.argv[1])[0]; print(*sys.modules)", out
     ).stdout
     assert "shardsmith.dataset.reading" in loaded and "shardsmith.building" not in loaded
+
+
+def test_collecting_the_tests_imports_no_torch(pytestconfig):
+    assert not pytestconfig.collection_loaded_torch, "It slows every build. See tests/support/peers.py."

@@ -8,26 +8,27 @@ import subprocess
 import sys
 from collections import Counter
 
-import lightning.pytorch
 import numpy as np
 import pytest
-import pytorch_lightning
-import torch
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from lightning.pytorch.callbacks import ModelCheckpoint
 from omegaconf import OmegaConf
 from support.outputs import ROOT
+from support.peers import Lazy, lightning, torch
 from support.people import hsmr_config, picture, write_tar
-from support.training import QUIET, recorder
 
 import shardsmith
 from shardsmith import ShardsmithError
-from shardsmith.lightning import MixDataModule
-from shardsmith.training.loader import even_steps
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")]
+
+MixDataModule = Lazy("shardsmith.lightning:MixDataModule")
+ModelCheckpoint = Lazy("lightning.pytorch.callbacks:ModelCheckpoint")
+even_steps = Lazy("shardsmith.training.loader:even_steps")
+pytorch_lightning = Lazy("pytorch_lightning")
+recorder = Lazy("support.training:recorder")
+training = Lazy("support.training")
 
 
 @pytest.fixture
@@ -62,7 +63,7 @@ def test_two_ranks_stopped_in_mid_epoch_and_resumed_see_what_an_unbroken_run_see
 
     # The same checkpoint goes on with one rank, at the same global batch.
     model, data = recorder(), MixDataModule("people", config, epoch_size=48, batch_size=8)
-    trainer = lightning.Trainer(max_epochs=3, enable_checkpointing=False, **QUIET)
+    trainer = lightning.Trainer(max_epochs=3, enable_checkpointing=False, **training.QUIET)
     trainer.fit(model, datamodule=data, ckpt_path=tmp_path / "crashed/step=8.ckpt")
     both = zip(resumed[0]["trained"], resumed[1]["trained"], strict=True)
     assert [sorted(batch) for _, batch in model.trained] == [
@@ -85,7 +86,7 @@ def test_two_ranks_stopped_in_mid_epoch_and_resumed_see_what_an_unbroken_run_see
 def test_every_kind_of_checkpoint_resumes_at_the_next_batch(config, tmp_path, saving, checking):
     def fit(checkpoint, **options):
         model, data = recorder(), MixDataModule("people", config, epoch_size=12)
-        trainer = lightning.Trainer(max_epochs=3, **checking, **options, **QUIET)
+        trainer = lightning.Trainer(max_epochs=3, **checking, **options, **training.QUIET)
         trainer.fit(model, datamodule=data, ckpt_path=checkpoint)
         return model.trained
 
@@ -104,7 +105,7 @@ def test_every_kind_of_checkpoint_resumes_at_the_next_batch(config, tmp_path, sa
 )
 def test_a_run_that_ended_at_max_steps_goes_on(config, tmp_path, stop, checking):
     def fit(checkpoint=None, **options):
-        model, trainer = recorder(), lightning.Trainer(**options, **checking, **QUIET)
+        model, trainer = recorder(), lightning.Trainer(**options, **checking, **training.QUIET)
         trainer.fit(model, datamodule=MixDataModule("people", config, epoch_size=12), ckpt_path=checkpoint)
         return trainer, model.trained
 
@@ -119,28 +120,18 @@ def test_a_run_that_ended_at_max_steps_goes_on(config, tmp_path, stop, checking)
             assert resumed == unbroken[stop:], (name, end)
 
 
-class Curious(lightning.Callback):
-    """Asks for a loader before the Trainer does and after, as schedulers and image loggers do."""
-
-    def on_fit_start(self, trainer, _):
-        assert len(trainer.datamodule.train_dataloader()) == 3 and trainer.estimated_stepping_batches
-
-    def on_train_batch_end(self, trainer, *_):
-        next(iter(trainer.datamodule.train_dataloader()))
-
-
 @pytest.mark.parametrize(("stop", "reloading"), [(2, 0), (3, 0), (5, 1)])
 def test_other_users_of_the_loader_do_not_move_its_place(config, tmp_path, stop, reloading):
     def fit(steps, checkpoint=None, **options):
         model, data = recorder(), MixDataModule("people", config, epoch_size=12)
         trainer = lightning.Trainer(
-            max_steps=steps, limit_val_batches=0, enable_checkpointing=False, **options, **QUIET
+            max_steps=steps, limit_val_batches=0, enable_checkpointing=False, **options, **training.QUIET
         )
         trainer.fit(model, datamodule=data, ckpt_path=checkpoint)
         trainer.save_checkpoint(tmp_path / f"{steps}.ckpt")
         return model.trained
 
-    options = {"callbacks": Curious(), "reload_dataloaders_every_n_epochs": reloading}
+    options = {"callbacks": training.Curious(), "reload_dataloaders_every_n_epochs": reloading}
     assert fit(stop, **options) + fit(9, tmp_path / f"{stop}.ckpt", **options) == fit(9)
 
 
@@ -155,7 +146,7 @@ def test_worker_options_apply_to_the_default_workers(config, tmp_path):
 def test_the_trainer_of_pytorch_lightning_takes_it_too(config):
     model = recorder(pytorch_lightning)
     trainer = pytorch_lightning.Trainer(
-        max_epochs=1, num_sanity_val_steps=0, enable_checkpointing=False, **QUIET
+        max_epochs=1, num_sanity_val_steps=0, enable_checkpointing=False, **training.QUIET
     )
     trainer.fit(model, datamodule=MixDataModule("people", config, epoch_size=8))
     assert (len(model.trained), len(model.evaluated)) == (2, 12)
@@ -210,7 +201,7 @@ def test_a_plain_list_of_sources_trains_without_evaluation(tmp_path):
         recorder(),
         MixDataModule("plain", sources, 8, transform=transform, batch_size=2, num_workers=0),
     )
-    lightning.Trainer(max_epochs=1, enable_checkpointing=False, **QUIET).fit(model, datamodule=data)
+    lightning.Trainer(max_epochs=1, enable_checkpointing=False, **training.QUIET).fit(model, datamodule=data)
     assert isinstance(data.mix, shardsmith.Mix)
     assert Counter(sample.split()[1][0] for _, batch in model.trained for sample in batch) == {"a": 6, "b": 2}
 

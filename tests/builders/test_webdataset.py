@@ -6,9 +6,9 @@ import tarfile
 
 import numpy as np
 import pytest
-import webdataset
 from support.mixes import picture, write_tar
 from support.outputs import rejects
+from support.peers import webdataset
 
 import shardsmith
 from shardsmith import ShardsmithError

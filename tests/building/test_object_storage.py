@@ -13,11 +13,11 @@ import numpy as np
 import PIL.Image
 import pytest
 import s3fs
-import torch
 from datasets import Value
 from support import notes
 from support.notes import IS_SOAK, write_notes
 from support.outputs import COMMAND, assert_same_rows, cli, published_bytes
+from support.peers import torch
 from support.rows import build_rows
 from support.s3 import s3_server
 from support.speech import common_voice

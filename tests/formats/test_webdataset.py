@@ -14,12 +14,12 @@ import datasets
 import numpy as np
 import PIL.Image
 import pytest
-import webdataset
 from datasets import Array2D, Audio, ClassLabel, Features, Image, LargeList, List, Value, Video
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.needs import need
 from support.outputs import assert_same_rows, published_bytes
+from support.peers import webdataset
 from support.rows import build_rows
 from support.speech import common_voice, sound_file, tone
 from support.tars import CONVERSATIONS, conversations, energon_samples, members, picture

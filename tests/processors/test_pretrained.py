@@ -7,17 +7,18 @@ import numpy as np
 import PIL.Image
 import pytest
 import soundfile
-import torch
-import transformers
 from datasets import Value
 from huggingface_hub import snapshot_download
 from support.outputs import published_bytes, rejects
+from support.peers import torch, transformers
 from support.speech import kaldi, parquet_file, sound_file, speech_list, tone, write_files
 from threadpoolctl import ThreadpoolController
 
 import shardsmith
 from shardsmith import ShardsmithError, UsageError
 from shardsmith.building import samples
+
+pytestmark = pytest.mark.torch
 
 WAV2VEC2, VIT = "facebook/wav2vec2-base-960h", "google/vit-base-patch16-224"
 

@@ -8,13 +8,11 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
-from qwen_vl_utils import fetch_image
-from qwen_vl_utils.vision_process import smart_nframes, smart_resize
 from support.outputs import cli, published_bytes, python, rejects
+from support.peers import Lazy, torch
 from support.video import (
     assert_like_fetch_video,
     drawn,
@@ -29,6 +27,12 @@ from support.video import (
 import shardsmith
 from shardsmith import Filtered, Reject, UsageError
 from shardsmith.processors.qwen_vl.rules import Sampling, Sizing
+
+pytestmark = pytest.mark.torch
+
+fetch_image = Lazy("qwen_vl_utils:fetch_image")
+smart_nframes = Lazy("qwen_vl_utils.vision_process:smart_nframes")
+smart_resize = Lazy("qwen_vl_utils.vision_process:smart_resize")
 
 sides = st.integers(1, 9_000) | st.integers(1, 100) | st.integers(1, 200).map(lambda n: 14 * n)
 budgets = st.none() | st.integers(1, 20_000_000) | st.integers(1, 200_000)

@@ -8,13 +8,11 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
-import torch
-import transformers
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.outputs import assert_same_rows, rejects
+from support.peers import torch, transformers
 from support.speech import common_voice, sound_file, tone, write_list
-from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 import shardsmith
 from shardsmith import ShardsmithError
@@ -22,6 +20,8 @@ from shardsmith.media.audio import decode_audio
 from shardsmith.processors.whisper.languages import language_code
 from shardsmith.processors.whisper.log_mel import LogMel
 from shardsmith.training.collators import WhisperCollator
+
+pytestmark = pytest.mark.torch
 
 
 @pytest.fixture(scope="module")
@@ -119,6 +119,8 @@ def test_the_language_token(tmp_path, tokenizer, build, locale, options, prefix)
 
 
 def test_language_names_are_those_of_transformers():
+    from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
     assert {name: language_code(name) for name in TO_LANGUAGE_CODE} == TO_LANGUAGE_CODE
     assert all(language_code(code) == code for code in TO_LANGUAGE_CODE.values())
 

@@ -39,6 +39,16 @@ def recorder(package=lightning.pytorch):
     return Recorder()
 
 
+class Curious(lightning.Callback):
+    """Asks for a loader before the Trainer does and after, as schedulers and image loggers do."""
+
+    def on_fit_start(self, trainer, _):
+        assert len(trainer.datamodule.train_dataloader()) == 3 and trainer.estimated_stepping_batches
+
+    def on_train_batch_end(self, trainer, *_):
+        next(iter(trainer.datamodule.train_dataloader()))
+
+
 class Crash(Exception):
     pass
 

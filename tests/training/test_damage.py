@@ -15,11 +15,11 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 import pytest
-import webdataset
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.mixes import built, picture, write_tar
 from support.outputs import rejects
+from support.peers import webdataset
 from support.people import members, npz, person
 
 import shardsmith

@@ -8,17 +8,17 @@ from itertools import chain, islice
 
 import numpy as np
 import pytest
-import torch
-import webdataset
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.mixes import numbered_tars
+from support.peers import Lazy, torch, webdataset
 
 from shardsmith import Mix, ShardsmithError, UsageError
 from shardsmith.training import order
-from shardsmith.training.loader import collate
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+collate = Lazy("shardsmith.training.loader:collate")
+
+pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 
 
 def noisy(sample, rng):

@@ -1,0 +1,28 @@
+"""Peers that load torch, each imported when a test first uses it. Mark that test with `pytest.mark.torch`.
+
+Every test process collects every module, and builds fork. With these loaded, a fork costs four times as much.
+"""
+
+from pkgutil import resolve_name
+
+
+class Lazy:
+    """Stands for a module, or with `module:name` for a function or class in it."""
+
+    def __init__(self, name):
+        self._name = name
+
+    def __getattr__(self, attribute):
+        # pytest asks all that it collects for `__test__` and the like.
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        return getattr(resolve_name(self._name), attribute)
+
+    def __call__(self, *args, **kwargs):
+        return resolve_name(self._name)(*args, **kwargs)
+
+
+lightning = Lazy("lightning")
+torch = Lazy("torch")
+transformers = Lazy("transformers")
+webdataset = Lazy("webdataset")
