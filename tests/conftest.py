@@ -22,6 +22,8 @@ os.environ.update(
     # Idle threads spin after every fork, and take the core of the other test process.
     OPENBLAS_NUM_THREADS="1",
     OMP_NUM_THREADS="1",
+    # Spark's JVMs live for seconds: too briefly for the optimising compiler or a parallel collector to pay.
+    JAVA_TOOL_OPTIONS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
 )
 
 # A forked build that a test kills could take tqdm's lock between processes with it.

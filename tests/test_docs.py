@@ -10,6 +10,8 @@ from shardsmith.building import registry
 from shardsmith.formats import FORMATS
 from shardsmith.scripts.cli import commands
 
+pytestmark = pytest.mark.torch
+
 
 @pytest.mark.parametrize("page", PAGES)
 @pytest.mark.filterwarnings("ignore:.*rows were rejected")

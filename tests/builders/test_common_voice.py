@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from support.outputs import rejects
+from support.outputs import IN_PROCESS, rejects
 from support.speech import HEADER, common_voice, sound_file, write_list
 
 import shardsmith
@@ -21,7 +21,7 @@ NEWEST = [
 
 
 def build(source, out, **options):
-    summary = shardsmith.build(source, out, processor="none", num_proc=1, **options)
+    summary = shardsmith.build(source, out, processor="none", **IN_PROCESS, **options)
     return {name: split["rows"] for name, split in summary["splits"].items()}
 
 

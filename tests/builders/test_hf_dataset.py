@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 from datasets import Array2D, Audio, ClassLabel, Features, Image, List, Value, load_dataset
 from support.images import plain, tar_of
-from support.outputs import assert_same_rows, published_bytes, rejects
+from support.outputs import IN_PROCESS, assert_same_rows, published_bytes, rejects
 from support.speech import listed, parquet_file, sound_file, spoken_parquet, tone, write_files
 
 import shardsmith
@@ -52,7 +52,7 @@ def without_torchcodec(monkeypatch):
 
 
 def build(source, out, **options):
-    summary = shardsmith.build(source, out, **{"num_proc": 1, **options})
+    summary = shardsmith.build(source, out, **{**IN_PROCESS, **options})
     assert summary["builder"] == "hf_dataset"
     return summary
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.io
 from support.images import BIRD, CLASS_INDEX, GOLDFISH, MACHINE, TENCH, plain, tar_of, write_tree
-from support.outputs import cli, published_bytes, rejects
+from support.outputs import IN_PROCESS, cli, cli_in_process, published_bytes, rejects
 
 import shardsmith
 from shardsmith import ShardsmithError
@@ -62,7 +62,7 @@ def corpus(tmp_path):
 @pytest.fixture
 def build(corpus, out):
     def build(files, source="", **options):
-        summary = shardsmith.build(write_tree(corpus, files) / source, out, **{"num_proc": 1, **options})
+        summary = shardsmith.build(write_tree(corpus, files) / source, out, **{**IN_PROCESS, **options})
         assert summary["builder"] == "image_folder"
         return {split: list(shardsmith.read(out, split, decode=False)) for split in summary["splits"]}
 
@@ -284,7 +284,7 @@ def test_a_tar_and_its_unpacked_folders_give_the_same_shards(build, out):
 )
 def test_a_cut_tar_is_an_error_that_names_it(corpus, out, content, name):
     write_tree(corpus, {"train.tar": content})
-    assert f"corpus/{name} is cut" in cli("build", corpus / "train.tar", out, status=1).stderr
+    assert f"corpus/{name} is cut" in cli_in_process("build", corpus / "train.tar", out, status=1).stderr
     assert not out.exists()
 
 

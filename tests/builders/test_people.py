@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 from datasets import load_dataset
-from support.outputs import rejects
+from support.outputs import IN_PROCESS, rejects
 from support.people import HEIGHT, WIDTH, evaluation_set, members, npz, person, picture, write_tar
 
 import shardsmith
@@ -16,7 +16,7 @@ MASKS = np.random.default_rng(0).random((3, HEIGHT, WIDTH)) < 0.5
 
 
 def built(source, out, split="train", **options):
-    shardsmith.build(source, out, **{"num_proc": 1, "max_rejects": "100%", **options})
+    shardsmith.build(source, out, **{**IN_PROCESS, "max_rejects": "100%", **options})
     return list(shardsmith.read(out, split))
 
 

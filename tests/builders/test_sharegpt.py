@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.conversations import chat, picture, save_rows
 from support.needs import need
-from support.outputs import ROOT, cli, published_bytes, rejects
+from support.outputs import IN_PROCESS, ROOT, cli, cli_in_process, published_bytes, rejects
 
 import shardsmith
 from shardsmith import Reject, ShardsmithError
@@ -35,7 +35,7 @@ def one(tmp_path_factory):
 
 
 def build(source, out, **options):
-    shardsmith.build(source, out, **{"processor": "none", "num_proc": 1, **options})
+    shardsmith.build(source, out, **{"processor": "none", **IN_PROCESS, **options})
     return list(shardsmith.read(out, decode=False))
 
 
@@ -231,7 +231,7 @@ def test_media_roots_come_first_then_the_nearest_folder(tmp_path, out):
 
 def test_no_media_at_all_is_one_message(tmp_path, out):
     source = save_rows(tmp_path / "a.json", [chat(), *[chat(image="absent.png")] * 20])
-    message = cli("build", source, out, status=1).stderr
+    message = cli_in_process("build", source, out, status=1).stderr
     assert str(tmp_path / "absent.png") in message and "--media-root" in message
 
 

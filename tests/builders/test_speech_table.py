@@ -3,7 +3,7 @@ import json
 
 import numpy as np
 import pytest
-from support.outputs import published_bytes, rejects
+from support.outputs import IN_PROCESS, published_bytes, rejects
 from support.speech import listed, sound_file, tone, write_files
 
 import shardsmith
@@ -64,7 +64,7 @@ def test_ids_stay_text_and_each_bad_row_is_named(tmp_path, out):
         {"text": "hi"}, {"audio": "c.wav", "text": "hi"}, {"audio": "a.wav"}
     )
     write_files(tmp_path / "corpus", {**CLIPS, "list.jsonl": lines(*good).replace("1.5", "1.50") + bad})
-    shardsmith.build(tmp_path / "corpus", out, processor="audio", num_proc=1)
+    shardsmith.build(tmp_path / "corpus", out, processor="audio", **IN_PROCESS)
     rows = list(shardsmith.read(out))
     assert [row["id"] for row in rows] == ["17", "000123", "x/y.z", None, "17"]
     assert len({row["key"] for row in rows}) == 5 and {row["text"] for row in rows} == {"1.50"}
@@ -95,7 +95,7 @@ def test_columns_that_cannot_be_guessed_are_asked_for(tmp_path):
 
 def test_a_list_without_text_goes_to_the_audio_processor(tmp_path, out):
     write_files(tmp_path / "corpus", {**CLIPS, "metadata.csv": "file_name,label\na.wav,dog\n"})
-    shardsmith.build(tmp_path / "corpus", out, text_column="none", num_proc=1)
+    shardsmith.build(tmp_path / "corpus", out, text_column="none", **IN_PROCESS)
     assert [(row["label"], row["duration"]) for row in shardsmith.read(out)] == [("dog", 0.5)]
 
 
@@ -154,7 +154,7 @@ def test_segments(tmp_path, out, content):
     source = write_files(
         tmp_path / "corpus", {"long.flac": sound_file(sound, format="FLAC"), "list.csv": content}
     )
-    shardsmith.build(source, out, processor="none", num_proc=1)
+    shardsmith.build(source, out, processor="none", **IN_PROCESS)
     np.testing.assert_equal(
         [row["audio"]["array"] * 32768 for row in shardsmith.read(out)],
         [sound[:16000], sound[20000:28000], sound[40000:]],
@@ -182,7 +182,7 @@ def test_a_list_of_images_is_not_taken_for_speech(tmp_path):
 
 
 def test_ljspeech(real_data, out, tiny):
-    shardsmith.build(real_data / "ljspeech", out, model=tiny, num_proc=1)
+    shardsmith.build(real_data / "ljspeech", out, model=tiny, **IN_PROCESS)
     written = [line.split("|") for line in (real_data / "ljspeech/metadata.csv").read_text().splitlines()]
     assert [[row["key"], row["text"]] for row in shardsmith.read(out)] == [cells[:2] for cells in written]
     normalised = rows_of(real_data / "ljspeech", text_column="3")["train"]
@@ -195,5 +195,5 @@ def test_a_nemo_manifest_from_another_machine(real_data, tmp_path, out):
         shardsmith.build(source, out, processor="audio")
     paths = [json.loads(line)["audio_filepath"] for line in (source / "test_manifest.json").open()]
     root = write_files(tmp_path / "an4", dict.fromkeys(path.partition("/an4/")[2] for path in paths))
-    summary = shardsmith.build(source, out, processor="audio", media_root=root, num_proc=1)
+    summary = shardsmith.build(source, out, processor="audio", media_root=root, **IN_PROCESS)
     assert summary["splits"]["test"]["rows"] == 130

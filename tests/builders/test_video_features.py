@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_st
 from support.features import BERT, assert_same_array, bert_folder, ragged, write_captions, write_features
-from support.outputs import cli, python, rejects
+from support.outputs import IN_PROCESS, cli_in_process, python, rejects
 from support.rows import build_rows
 
 import shardsmith
@@ -34,7 +34,7 @@ def corpus(tmp_path):
 
 
 def build(source, out, **options):
-    return shardsmith.build(source, out, **{"num_proc": 1, **options})
+    return shardsmith.build(source, out, **{**IN_PROCESS, **options})
 
 
 def keys(out, split="train"):
@@ -134,7 +134,7 @@ def test_lists_name_the_splits_and_the_order(corpus, out, caplog):
 
     assert list(build(corpus / "how2_s3d_val.lst", out)["splits"]) == ["validation"]
     flags = [f"--ids={split}={corpus / name}.lst" for split, name in [("a", "Test"), ("a", "trainval")]]
-    cli("build", corpus, out, *flags)
+    cli_in_process("build", corpus, out, *flags)
     assert keys(out, "a") == ["v003", "v004"]
 
 
@@ -190,6 +190,7 @@ def test_what_cannot_be_told_is_an_error_that_names_the_flag(corpus, out, tmp_pa
 
 
 @pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.torch
 def test_captions_equal_those_of_transformers(corpus, out, format, caplog):
     from transformers import AutoTokenizer
 

@@ -7,7 +7,7 @@ import tarfile
 import numpy as np
 import pytest
 from support.mixes import picture, write_tar
-from support.outputs import rejects
+from support.outputs import IN_PROCESS, rejects
 from support.peers import webdataset
 
 import shardsmith
@@ -15,7 +15,7 @@ from shardsmith import ShardsmithError
 
 
 def rows_of(source, out, split="train", **options):
-    shardsmith.build(source, out, num_proc=1, **options)
+    shardsmith.build(source, out, **IN_PROCESS, **options)
     return list(shardsmith.read(out, split, decode=False))
 
 
@@ -131,6 +131,7 @@ def test_images_can_be_reprocessed(tmp_path, out):
     assert [(row["image"].size, row["label"]) for row in shardsmith.read(out)] == [((3, 2), 2)]
 
 
+@pytest.mark.torch
 def test_real_tars_resharded_read_the_same_in_webdataset(real_data, out):
     def samples(tars):
         stream = webdataset.WebDataset(sorted(map(str, tars)), shardshuffle=False)

@@ -14,7 +14,7 @@ import datasets
 import psutil
 import pytest
 from support import notes
-from support.notes import IS_SOAK, KILLS, build, stock_texts, texts, write_notes
+from support.notes import IS_SOAK, KILLS, build, build_in_process, stock_texts, texts, write_notes
 from support.outputs import COMMAND, allow_ctrl_c, published_bytes
 
 from shardsmith import ShardsmithError
@@ -79,7 +79,7 @@ def test_a_kill_at_every_step_shows_old_new_or_error_and_then_resumes(tmp_path, 
             break
         assert process.exitcode == -signal.SIGKILL
         assert all(seen in allowed for seen in as_seen_by_both_readers(out)), step
-        reused.append(build(source, out, **options)["shards_reused"])
+        reused.append(build_in_process(source, out, **options)["shards_reused"])
         assert published_bytes(out) == published_bytes(tmp_path / "unbroken"), step
     assert step > 15
     assert reused == sorted(reused) and reused[-1] == 3

@@ -16,7 +16,7 @@ import s3fs
 from datasets import Value
 from support import notes
 from support.notes import IS_SOAK, write_notes
-from support.outputs import COMMAND, assert_same_rows, cli, published_bytes
+from support.outputs import COMMAND, assert_same_rows, cli_in_process, published_bytes
 from support.peers import torch
 from support.rows import build_rows
 from support.s3 import s3_server
@@ -118,8 +118,8 @@ def test_a_killed_build_resumes_and_a_live_one_is_not_disturbed(s3, options, url
     with pytest.raises(ShardsmithError, match="has not finished"):
         shardsmith.read(url, storage_options=options)
     (source / "train/0004.txt").write_text("e")
-    assert json.loads(cli(*arguments, "--json").stdout)["shards_reused"] >= 1
-    assert json.loads(cli("info", url, "--json", *flags).stdout)["splits"]["train"]["rows"] == 5
+    assert json.loads(cli_in_process(*arguments, "--json").stdout)["shards_reused"] >= 1
+    assert json.loads(cli_in_process("info", url, "--json", *flags).stdout)["splits"]["train"]["rows"] == 5
     shardsmith.build(source, out, builder=notes.__file__, shard_samples=2)
     assert remote_bytes(s3, url) == published_bytes(out)
     stock = datasets.load_dataset("parquet", data_files=f"{url}/data/train/*", storage_options=dict(options))
@@ -169,6 +169,7 @@ def test_a_rebuild_that_stops_between_any_copy_and_its_delete_is_whole_or_an_err
 
 
 @pytest.mark.parametrize("format", ["parquet", "arrow", "webdataset"])
+@pytest.mark.torch
 def test_reading_fetches_ranges_and_works_in_forked_workers(s3, options, url, out, monkeypatch, format):
     rows = [{"blob": np.random.default_rng(n).bytes(20_000)} for n in range(256)]
     build_rows(out, {"blob": Value("binary")}, {"train": rows}, format=format)

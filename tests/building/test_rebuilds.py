@@ -8,7 +8,8 @@ from pathlib import Path
 import datasets
 import pytest
 from support import notes
-from support.notes import build, stock_texts, texts, write_notes
+from support.notes import build_in_process as build
+from support.notes import stock_texts, texts, write_notes
 from support.outputs import published_bytes
 
 from shardsmith import ShardsmithError, media
@@ -82,9 +83,9 @@ def test_changed_options_leave_nothing_stale(source, out, tmp_path, change, form
 def test_editing_the_processor_rebuilds(source, out, tmp_path):
     script = tmp_path / "mine.py"
     shutil.copy(notes.__file__, script)
-    build(source, out, builder=script)
+    notes.build(source, out, builder=script)
     script.write_text(script.read_text().replace('{"text": text,', '{"text": text.upper(),'))
-    build(source, out, builder=script)
+    notes.build(source, out, builder=script)
     assert texts(out)[0] == "NOTE 0"
 
 

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import datasets
 import pytest
 from support.conversations import chat, picture, save_rows
-from support.outputs import COMMAND, allow_ctrl_c, cli, published_bytes, rejects
+from support.outputs import COMMAND, allow_ctrl_c, cli_in_process, published_bytes, rejects
 
 import shardsmith
 from shardsmith.corpus import downloading as downloads
@@ -128,9 +128,9 @@ def images(out):
 
 def test_nothing_is_asked_for_without_the_flag(server, tmp_path, out):
     source = corpus(tmp_path, [f"{server.url}/good/{n}.png" for n in range(20)])
-    assert "--allow-remote" in cli("build", source, out, status=1).stderr
+    assert "--allow-remote" in cli_in_process("build", source, out, status=1).stderr
     assert not server.asked
-    cli("build", source, out, "--allow-remote")
+    cli_in_process("build", source, out, "--allow-remote")
     assert images(out) == [PICTURE] * 20 and not rejects(out)
 
 

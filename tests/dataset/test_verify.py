@@ -7,7 +7,8 @@ import shutil
 import pytest
 from click.testing import CliRunner
 from datasets import Features, Image
-from support.notes import Notes, build, stock_texts, texts, write_notes
+from support.notes import Notes, stock_texts, texts, write_notes
+from support.notes import build_in_process as build
 from support.outputs import published_bytes
 
 import shardsmith

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from support.images import CLASS_INDEX, GOLDFISH, TENCH, noise, opened, plain, saved, write_tree
 from support.needs import need
-from support.outputs import ROOT, assert_same_rows, cli, published_bytes
+from support.outputs import ROOT, assert_same_rows, cli_in_process, published_bytes
 from support.rows import build_rows
 
 import shardsmith
@@ -65,7 +65,7 @@ def test_real_petastorm_reads_every_row_in_true_rgb(petastorm, corpus, tmp_path)
     png, jpeg, compat = tmp_path / "png", tmp_path / "jpeg", tmp_path / "com pat"
     build(corpus, png)
     build(corpus, jpeg, image_encoding="jpeg")
-    cli(
+    cli_in_process(
         "compat",
         "petastorm-imagenet",
         "-i",

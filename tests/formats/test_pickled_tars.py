@@ -27,6 +27,8 @@ from shardsmith import ShardsmithError
 from shardsmith.formats import pickled_tars
 from shardsmith.storage.pickles import load_plain
 
+pytestmark = pytest.mark.torch
+
 BOTH = pytest.mark.parametrize("format", ["nemo-qwen-vl", "megatron-bridge"])
 
 

@@ -18,7 +18,7 @@ from datasets import Array2D, Audio, ClassLabel, Features, Image, LargeList, Lis
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.needs import need
-from support.outputs import assert_same_rows, published_bytes
+from support.outputs import IN_PROCESS, assert_same_rows, published_bytes
 from support.peers import webdataset
 from support.rows import build_rows
 from support.speech import common_voice, sound_file, tone
@@ -29,11 +29,13 @@ from shardsmith import ShardsmithError
 from shardsmith.formats.tar_extensions import true_extension
 from shardsmith.storage import tar as tar_members
 
+pytestmark = pytest.mark.torch
+
 NUMBERS = {"n": Value("int32")}
 
 
 def build(out, features, splits, **options):
-    return build_rows(out, features, splits, format="webdataset", **options)
+    return build_rows(out, features, splits, format="webdataset", **{**IN_PROCESS, **options})
 
 
 def pictures_in(row, look_up=lambda content: content):

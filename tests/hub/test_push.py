@@ -12,7 +12,7 @@ from datasets import Value, load_dataset
 from support import notes
 from support.hub import READ_TOKEN
 from support.notes import write_notes
-from support.outputs import COMMAND, cli, python
+from support.outputs import COMMAND, IN_PROCESS, cli, cli_in_process, python
 from support.rows import build_rows
 
 import shardsmith
@@ -23,7 +23,7 @@ REPO = "user/numbers"
 
 
 def build(out, numbers, **options):
-    build_rows(out, {"n": Value("int32")}, {"train": [{"n": n} for n in numbers]}, **options)
+    build_rows(out, {"n": Value("int32")}, {"train": [{"n": n} for n in numbers]}, **IN_PROCESS, **options)
     return out
 
 
@@ -61,7 +61,7 @@ def test_after_a_kill_only_what_is_missing_is_sent(hub, out):
     assert process.wait(120) < 0
     with pytest.raises(datasets.data_files.EmptyDatasetError):
         loaded()
-    summary = json.loads(cli("push", out, REPO, "--json").stdout)
+    summary = json.loads(cli_in_process("push", out, REPO, "--json").stdout)
     assert summary["files_uploaded"] == 70 and len(hub.uploads) == len(set(hub.uploads)) == 60
     assert loaded(streaming=True) == list(range(60))
 

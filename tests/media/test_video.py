@@ -28,6 +28,8 @@ from shardsmith.media.containers import video_is_cut
 from shardsmith.media.video import read_video
 from shardsmith.media.video_pictures import PictureMaker
 
+pytestmark = pytest.mark.torch
+
 SMALL = {"min_pixels": 84 * 56}
 X265 = "log-level=none:pools=none:keyint=24:bframes=3:b-adapt=0"
 OPEN_GOP = {**X264, "x264-params": X264["x264-params"] + ":open-gop=1"}

@@ -17,6 +17,8 @@ from support.speech import common_voice, write_list
 import shardsmith
 from shardsmith import ShardsmithError
 
+pytestmark = pytest.mark.torch
+
 PLAIN_SCRIPT = """
 import datasets
 from .words import SUFFIX

@@ -61,6 +61,7 @@ def test_a_duration_range_includes_its_ends_and_filters_without_failing(tmp_path
     assert (counts["filtered_by_reason"], counts["rejected"]) == ({"too_short": 4, "too_long": 13}, 0)
 
 
+@pytest.mark.torch
 def test_trimming_is_librosas_and_comes_before_the_duration_range(tmp_path):
     import librosa
 

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
-from support.outputs import cli, published_bytes, python, rejects
+from support.outputs import cli_in_process, published_bytes, python, rejects
 from support.peers import Lazy, torch
 from support.video import (
     assert_like_fetch_video,
@@ -331,7 +331,7 @@ def corpus(tmp_path):
 @pytest.mark.parametrize("shard_format", ["parquet", "arrow", "webdataset"])
 def test_a_build_accounts_for_every_row(corpus, out, shard_format):
     flags = ["--format", shard_format, "--max-visual-tokens", 2_000, "--nframes", 4, "--json"]
-    split = json.loads(cli("build", corpus, out, *flags).stdout)["splits"]["train"]
+    split = json.loads(cli_in_process("build", corpus, out, *flags).stdout)["splits"]["train"]
     assert (split["rows"], split["rejected"], split["filtered"]) == (4, 1, 1)
     assert [(line["key"], line["reason"]) for line in rejects(out)] == [("cut", "cut_video")]
     rows = {row["id"]: row for row in shardsmith.read(out, decode=False)}
@@ -355,5 +355,5 @@ def test_a_build_accounts_for_every_row(corpus, out, shard_format):
 def test_a_build_imports_no_torch_and_its_bytes_ignore_the_worker_count(corpus, out, tmp_path):
     code = "import sys, shardsmith; shardsmith.build(*sys.argv[1:], num_proc=1); print(*sys.modules)"
     assert not {"torch", "transformers", "qwen_vl_utils"} & set(python(code, corpus, out).stdout.split())
-    cli("build", corpus, tmp_path / "other", "--num-proc", 2)
+    cli_in_process("build", corpus, tmp_path / "other", "--num-proc", 2)
     assert published_bytes(out) == published_bytes(tmp_path / "other")

@@ -10,7 +10,7 @@ import soundfile
 import soxr
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support.outputs import assert_same_rows, rejects
+from support.outputs import IN_PROCESS, assert_same_rows, rejects
 from support.peers import torch, transformers
 from support.speech import common_voice, sound_file, tone, write_list
 
@@ -32,7 +32,7 @@ def tokenizer(tiny):
 @pytest.fixture
 def build(tiny, out):
     def build(source, **options):
-        shardsmith.build(source, out, **{"model": tiny, "num_proc": 1, **options})
+        shardsmith.build(source, out, **{"model": tiny, **IN_PROCESS, **options})
         return shardsmith.read(out)
 
     return build
@@ -69,7 +69,8 @@ def test_real_clips_match_and_transcribe_the_same(hindi, tiny, tokenizer, build)
         assert np.abs(row["input_features"] - reference_features(same_samples)).max() < 1e-4
         # For the transcripts, the reference shares nothing with us: it has another MP3 decoder too.
         samples, rate = soundfile.read(clip, dtype="float32")
-        references.append(reference_features(soxr.resample(samples, rate, 16000, "HQ")))
+        if len(references) < 6:
+            references.append(reference_features(soxr.resample(samples, rate, 16000, "HQ")))
         assert row["labels"] == tokenizer(row["text"]).input_ids
         assert row["duration"] == pytest.approx(len(samples) / rate, abs=1e-4)
     ours = np.stack([row["input_features"] for row in rows])
@@ -78,7 +79,7 @@ def test_real_clips_match_and_transcribe_the_same(hindi, tiny, tokenizer, build)
     model = transformers.WhisperForConditionalGeneration.from_pretrained(tiny)
     mine, theirs = (
         tokenizer.batch_decode(model.generate(torch.tensor(features), language="hi", max_new_tokens=30))
-        for features in (ours[:6], np.stack(references[:6]))
+        for features in (ours[:6], np.stack(references))
     )
     assert mine == theirs and len(set(mine)) == 6
 
@@ -186,8 +187,11 @@ def test_keep_audio_stores_the_file_as_it_is(tmp_path, build, out):
 @pytest.mark.parametrize("storage", ["full", "compact"])
 def test_a_few_trainer_steps_lower_the_loss(hindi, tiny, tmp_path, build, out, storage):
     rows = build(hindi, limit=2, mel_storage=storage)
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(tiny)
+    # The features still pass through it. Its gradients would take most of the time.
+    model.freeze_encoder()
     trainer = transformers.Seq2SeqTrainer(
-        transformers.WhisperForConditionalGeneration.from_pretrained(tiny),
+        model,
         transformers.Seq2SeqTrainingArguments(
             tmp_path / "run", max_steps=3, learning_rate=5e-5, report_to=[], save_strategy="no", use_cpu=True
         ),

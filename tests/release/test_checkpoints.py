@@ -10,6 +10,8 @@ from shardsmith.formats import FORMATS
 from shardsmith.training import order
 from shardsmith.training.checkpoint import VERSION
 
+pytestmark = pytest.mark.torch
+
 CHECKPOINTS = sorted(STORED.glob("checkpoint-*"))
 
 

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 from datasets import load_dataset
 from support.corpora import SPEECH, write_corpus
-from support.outputs import published_bytes, rejects
+from support.outputs import IN_PROCESS, published_bytes, rejects
 from support.speech import sound_file, write_files
 from support.stored import STORED
 
@@ -45,7 +45,7 @@ def test_a_copied_builder_gives_what_the_installed_one_does(copies, name, tmp_pa
     options = {"model": tiny} if name in SPEECH else {}
     script = copies / "builders" / f"{name}.py"
     shardsmith.build(source, out, builder=script, num_proc=1, **options)
-    shardsmith.build(source, today := tmp_path / "today", num_proc=1, **options)
+    shardsmith.build(source, today := tmp_path / "today", **IN_PROCESS, **options)
     assert shards(out) == shards(today) != {} and rejects(out) == rejects(today)
     assert sum(load_dataset(str(script), data_dir=str(source), **options).num_rows.values()) == listed - 1
     classes = runpy.run_path(str(script), run_name="copy").values()

@@ -16,7 +16,7 @@ from support.conversations import chat, picture, save_rows
 from support.features import ragged, write_features
 from support.images import noise, saved, write_tree
 from support.notes import Notes, write_notes
-from support.outputs import published_bytes, python
+from support.outputs import IN_PROCESS, published_bytes, python
 from support.s3 import s3_server
 from support.speech import common_voice, sound_file, tone
 from support.video import write_video
@@ -41,7 +41,7 @@ def page_of(out):
 
 
 def built_page(source, out, **options):
-    shardsmith.build(source, out, num_proc=1, **options)
+    shardsmith.build(source, out, **IN_PROCESS, **options)
     return page_of(out)
 
 
@@ -149,13 +149,13 @@ def test_every_format_has_a_report_that_leaves_the_dataset_as_it_was(tmp_path, o
         write_tree(tmp_path / "in", {f"{at}.png": picture(at) for at in range(3)})
         rows = [chat("<image>", image=f"{at % 3}.png") for at in range(4)]
         source = save_rows(tmp_path / "in/rows.jsonl", rows)
-    shardsmith.build(source, out, format=name, num_proc=1)
+    shardsmith.build(source, out, format=name, **IN_PROCESS)
     before, page = published_bytes(out), page_of(out)
     assert page.count("<article") == 4 and page.count("<img") == 5 and "cannot be shown" not in page
     assert "1 row is an exact copy" in page
     # Petastorm's reader takes any other name for a shard.
     assert published_bytes(out) == {**before, "_" * (name == "petastorm") + "report.html": page.encode()}
-    assert shardsmith.build(source, out, format=name, num_proc=1)["shards_built"] == 0
+    assert shardsmith.build(source, out, format=name, **IN_PROCESS)["shards_built"] == 0
     assert page_of(out) == page
 
 
@@ -195,7 +195,7 @@ def test_the_page_stays_small_however_large_the_rows(tmp_path, out, monkeypatch)
 
 @pytest.fixture
 def notes(tmp_path, out):
-    shardsmith.build(write_notes(tmp_path / "notes", ["a", "a", "bad"]), out, builder=Notes, num_proc=1)
+    shardsmith.build(write_notes(tmp_path / "notes", ["a", "a", "bad"]), out, builder=Notes, **IN_PROCESS)
     return out
 
 

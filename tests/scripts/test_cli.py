@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 from support import notes
 from support.notes import write_notes
-from support.outputs import cli, python
+from support.outputs import cli, cli_in_process, python
 from support.speech import common_voice
 
 import shardsmith
@@ -33,13 +33,13 @@ def test_json_summaries_and_a_scripts_own_flags(tmp_path, out):
         cli("build", source, out, "--builder", notes.__file__, "--width", "2", "--json").stdout
     )
     assert (built.pop("shards_built"), built.pop("shards_reused")) == (1, 0)
-    assert built == json.loads(cli("info", out, "--json").stdout)
+    assert built == json.loads(cli_in_process("info", out, "--json").stdout)
     size = (out / "data/train/train-00000.parquet").stat().st_size
     assert (
         built["splits"]["train"].items()
         >= {"rows": 1, "rejected": 1, "filtered": 1, "shards": 1, "bytes": size}.items()
     )
-    assert "Rejected: bad_note 1" in cli("info", out).stdout
+    assert "Rejected: bad_note 1" in cli_in_process("info", out).stdout
 
 
 @pytest.mark.parametrize(

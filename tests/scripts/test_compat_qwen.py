@@ -4,11 +4,14 @@ import shlex
 import tarfile
 
 import numpy as np
+import pytest
 from click.testing import CliRunner
 from support.conversations import chat, picture
-from support.outputs import cli, rejects
+from support.outputs import cli_in_process, rejects
 
 from shardsmith.scripts.cli import commands
+
+pytestmark = pytest.mark.torch
 
 
 def members(path):
@@ -31,7 +34,7 @@ def test_the_tars_hold_the_scripts_members_and_arrays(tmp_path):
         chat(id="v1.2"),
     ]
     (tmp_path / "dataset.json").write_text(json.dumps(rows))
-    cli(
+    cli_in_process(
         "compat",
         "qwen-wds",
         "--dataset-root",

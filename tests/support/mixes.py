@@ -10,6 +10,8 @@ from datasets import Array2D, Features, Image, List, Value
 import shardsmith
 from shardsmith import Builder, Record
 
+from .outputs import IN_PROCESS
+
 
 def picture(number, encoding="png", mode="RGB"):
     PIL.Image.new("RGB", (6, 4), (number % 256, 0, 0)).convert(mode).save(file := io.BytesIO(), encoding)
@@ -53,7 +55,7 @@ class Numbers(Builder):
 
 def built(out, count, format="parquet", **options):
     (source := out.with_suffix(".count")).write_text(str(count))
-    shardsmith.build(source, out, builder=Numbers, format=format, num_proc=1, **options)
+    shardsmith.build(source, out, builder=Numbers, format=format, **IN_PROCESS, **options)
     return out
 
 

@@ -93,6 +93,11 @@ def build(source, out, **options):
     return shardsmith.build(source, out, **{"builder": __file__, "num_proc": 1, **options})
 
 
+def build_in_process(source, out, **options):
+    """Forks no worker, which halves the cost. For tests that are not about workers."""
+    return build(source, out, sample_timeout="none", **options)
+
+
 def texts(out, split="train"):
     return [row["text"] for row in shardsmith.read(out, split)]
 

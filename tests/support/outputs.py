@@ -7,9 +7,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from click.testing import CliRunner
+
+from shardsmith.scripts.cli import commands
 
 ROOT = Path(__file__).parents[2]
 COMMAND = str(Path(sys.executable).with_name("shardsmith"))
+# A build with these forks no worker, which halves its cost. For tests that are not about workers.
+IN_PROCESS = {"num_proc": 1, "sample_timeout": "none"}
 
 
 def cli(*arguments, status=0, **options):
@@ -17,6 +22,14 @@ def cli(*arguments, status=0, **options):
         [COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
     )
     assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def cli_in_process(*arguments, status=0):
+    """Saves `cli`'s second or two of imports, where a process of its own would prove nothing more."""
+    done = CliRunner().invoke(commands, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == status, done.output
     assert "Traceback" not in done.stderr
     return done
 

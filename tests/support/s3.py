@@ -8,6 +8,15 @@ from contextlib import contextmanager
 
 import fsspec
 
+# moto's S3 alone. Its own command lists all its services on disk at each request, to choose among them.
+SERVE = """
+import gc, sys
+gc.set_threshold(50_000)
+from moto.server import MotoRequestHandler, create_backend_app, run_simple
+app = create_backend_app("s3")
+run_simple("127.0.0.1", int(sys.argv[1]), app, threaded=True, request_handler=MotoRequestHandler)
+"""
+
 
 @contextmanager
 def s3_server():
@@ -15,7 +24,7 @@ def s3_server():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    command = [sys.executable, "-c", SERVE, str(port)]
     server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     try:
         while True:

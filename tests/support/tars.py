@@ -1,5 +1,6 @@
 """Conversations with every number of pictures, and the readers of tars."""
 
+import gc
 import io
 import tarfile
 
@@ -71,7 +72,12 @@ def energon_samples(path, part):
     dataset = get_val_dataset(
         path, split_part=part, worker_config=config, batch_size=None, task_encoder=AsStored()
     )
-    return list(get_loader(dataset))
+    # Energon collects garbage several times a pass. Each time it would walk all that was ever imported.
+    gc.freeze()
+    try:
+        return list(get_loader(dataset))
+    finally:
+        gc.unfreeze()
 
 
 def join_numbers(*samples):

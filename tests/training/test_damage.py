@@ -27,6 +27,8 @@ from shardsmith import Mix, Reject, ShardsmithError
 from shardsmith.corpus.tar_values import member_value
 from shardsmith.training import feed
 
+pytestmark = pytest.mark.torch
+
 FORMATS = ["parquet", "arrow", "webdataset"]
 SAMPLES = {f"s{at}": {"a": random.Random(at).randbytes(300 * at), "b": b"%d" % at} for at in range(4)}
 tar_formats = st.sampled_from([tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])

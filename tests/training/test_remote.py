@@ -12,6 +12,8 @@ from support.s3 import s3_server
 import shardsmith
 from shardsmith import Mix, ShardsmithError
 
+pytestmark = pytest.mark.torch
+
 
 @pytest.fixture(scope="module")
 def s3(places):
