@@ -313,6 +313,7 @@ def rows_in(path):
     ("name", "media_root", "missing"),
     [("sharegpt-llamafactory", ".", 0), ("sharegpt-qwenvl", "demo/videos", 2), ("sharegpt-text", ".", 0)],
 )
+@pytest.mark.torch
 def test_every_row_of_the_real_corpora_is_accounted_for(
     real_data, out, shard_format, name, media_root, missing
 ):

@@ -224,6 +224,7 @@ def test_bad_captions_cost_only_their_video(corpus, out):
         build(corpus, out, captions=corpus / "c.json", format="mmpt")
 
 
+@pytest.mark.torch
 def test_a_model_with_only_a_vocabulary_works_and_one_with_none_is_refused(corpus, out, tmp_path):
     write_captions(write_features(corpus, ragged(1)) / "c.json", {"v000": ["Fine"]})
     (model := tmp_path / "model").mkdir()

@@ -48,6 +48,7 @@ def test_a_mix_gives_each_row_once(stored):
 
 
 @each([path for path in DATASETS if path.name in GENERAL_FORMATS])
+@pytest.mark.torch
 def test_stock_datasets_reads_it(stored, out):
     if stored.name == "webdataset":
         # From tars, `datasets` needs it for audio, even undecoded.

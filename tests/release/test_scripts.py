@@ -74,6 +74,7 @@ def test_a_copied_processor_builds(copies, processor, builder, tmp_path, out, ti
     assert sum(split["rows"] for split in summary["splits"].values()) == listed - 1
 
 
+@pytest.mark.torch
 def test_the_examples_run(copies, tmp_path, out, capsys):
     source = write_files(
         tmp_path / "recordings", {"prompts.csv": "file,text\na.wav,Hello\n", "a.wav": sound_file()}

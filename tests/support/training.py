@@ -1,5 +1,6 @@
 """A Lightning model that writes down what it is given. As a script, it trains on two ranks."""
 
+import gc
 import hashlib
 import json
 import sys
@@ -91,6 +92,8 @@ def fit(folder, run, workers, checkpoint=None):
 
 
 if __name__ == "__main__":
+    # Or the collector of each forked rank and worker would walk, and so copy, all that was imported.
+    gc.freeze()
     folder = Path(sys.argv[1])
     fit(folder, "unbroken", workers=0)
     with suppress(torch.multiprocessing.ProcessRaisedException):
