@@ -15,12 +15,12 @@ import numpy as np
 import pytest
 import yaml
 from click.testing import CliRunner
-from support.mixes import built, names, numbered_tars, picture, write_tar
-from support.outputs import assert_same_rows, python
+from support.mixes import Numbers, built, names, numbered_tars, picture, write_tar
+from support.outputs import IN_PROCESS, assert_same_rows, python
 from support.people import hsmr_config
 
 import shardsmith
-from shardsmith import Mix, Reject, ShardsmithError, UsageError
+from shardsmith import Filtered, Mix, Reject, ShardsmithError, UsageError
 from shardsmith.corpus import tar_index
 from shardsmith.scripts.dataset import mix as mix_command
 from shardsmith.training import feed, order, ranges
@@ -154,6 +154,22 @@ def test_every_way_to_name_tars_gives_the_same_mix(places, monkeypatch):
 def test_wrong_settings_are_explained(places, arguments, message):
     with pytest.raises(ShardsmithError, match=message):
         Mix(*arguments(places["six"]))
+
+
+class WithAnEmptySplit(Numbers):
+    def splits(self):
+        return ["train", "test"]
+
+    def records(self, split):
+        yield from super().records(split) if split == "train" else [Filtered("unwanted")]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_split_without_rows_is_named(tmp_path, format):
+    (source := tmp_path / "count").write_text("3")
+    shardsmith.build(source, tmp_path / "out", builder=WithAnEmptySplit, format=format, **IN_PROCESS)
+    with pytest.raises(ShardsmithError, match="has no samples"):
+        Mix([{"path": tmp_path / "out", "split": "test"}])
 
 
 def test_a_weightless_source_is_left_out_and_a_repeated_one_is_told_apart(places):
