@@ -43,6 +43,10 @@ settings.load_profile("seeded")
 # As in the command. At the usual threshold the collector walks all that was imported, again and again.
 gc.set_threshold(50_000)
 
+# These share a Spark cluster, or fork the most. An idle process steals from the end of the other's list,
+# so they stay together, in the one that has not loaded torch.
+FIRST = ("tests/engines/", "tests/building/", "tests/formats/")
+
 
 def pytest_sessionstart(session):
     # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the product again.
@@ -52,7 +56,7 @@ def pytest_sessionstart(session):
 
 def pytest_collection_modifyitems(config, items):
     """Builds fork, and a fork is cheap only until torch is loaded. So the tests that load it come last."""
-    items.sort(key=lambda item: bool(item.get_closest_marker("torch")))
+    items.sort(key=lambda item: (bool(item.get_closest_marker("torch")), not item.nodeid.startswith(FIRST)))
     config.collection_loaded_torch = "torch" in sys.modules
 
 

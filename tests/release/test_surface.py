@@ -10,6 +10,8 @@ from support.stored import STORED
 from shardsmith.building.settings import RESERVED, BuildSettings
 from shardsmith.options import declared, flag
 
+pytestmark = pytest.mark.torch
+
 RELEASES = {path.parent.name: json.loads(path.read_text()) for path in STORED.glob("releases/*/surface.json")}
 each_release = pytest.mark.parametrize("released", RELEASES.values(), ids=RELEASES)
 
