@@ -10,10 +10,13 @@ from shardsmith.building import registry
 from shardsmith.formats import FORMATS
 from shardsmith.scripts.cli import commands
 
-pytestmark = pytest.mark.torch
+PAGES_WITH_TORCH = ("formats", "speech", "training")
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, marks=pytest.mark.torch if page in PAGES_WITH_TORCH else ()) for page in PAGES],
+)
 @pytest.mark.filterwarnings("ignore:.*rows were rejected")
 def test_the_examples_run(page, tmp_path, monkeypatch, request):
     found = examples(PAGES[page])

@@ -11,15 +11,19 @@ from support.outputs import cli
 import shardsmith
 
 
-def test_estimates_hold_when_a_few_rows_have_most_of_the_bytes(tmp_path, out, format):
+@pytest.fixture(scope="module")
+def lopsided(tmp_path_factory):
     draw = random.Random(0)
     sizes = [draw.randint(150_000, 250_000) if n % 100 == 7 else draw.randint(5, 50) for n in range(6000)]
     rows = [draw.randbytes(size).hex() if draw.random() > 0.04 else "bad" for size in sizes]
-    source = write_notes(tmp_path / "notes", rows)
-    estimated = build(source, out, format=format, width=1, dry_run=True)
+    return write_notes(tmp_path_factory.mktemp("lopsided") / "notes", rows)
+
+
+def test_estimates_hold_when_a_few_rows_have_most_of_the_bytes(lopsided, out, format):
+    estimated = build(lopsided, out, format=format, width=1, dry_run=True)
     assert not out.exists() and estimated["sampled"] < 2500 and not estimated["too_many_rejects"]
     guess = estimated["splits"]["train"]
-    real = build(source, out, format=format, width=1, num_proc=2)["splits"]["train"]
+    real = build(lopsided, out, format=format, width=1, num_proc=2)["splits"]["train"]
     assert guess["listed"] == 6000 and guess["shards"] == real["shards"]
     assert guess["bytes"] == pytest.approx(real["bytes"], rel=0.25)
     assert guess["rejected"] == pytest.approx(real["rejected"], rel=0.25)

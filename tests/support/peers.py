@@ -1,6 +1,6 @@
 """Peers that load torch, each imported when a test first uses it. Mark that test with `pytest.mark.torch`.
 
-Every test process collects every module, and builds fork. With these loaded, a fork costs four times as much.
+Every test process collects every module, and builds fork. With these loaded, a fork is several times dearer.
 """
 
 from pkgutil import resolve_name
