@@ -42,7 +42,6 @@ class _Static:
 class ReleasedMethods:
     """A base of `Builder`."""
 
-    download_media = _Static("corpus:download_media")
     has_json = _Static("builders.sharegpt:has_json")
     json_text = _Static("corpus:json_text")
     list_folder = _Static("corpus:list_folder")
@@ -53,6 +52,9 @@ class ReleasedMethods:
     read_people = _Static("builders.people.people:read_people")
     segment = _Static("media:segment")
     tar_suffixes = _Static("corpus:tar_suffixes")
+
+    def download_media(self, rows: Iterable[Any]) -> Any:
+        return _call("corpus:download_media", rows)
 
     def find_json(self: Any, pattern: str) -> Any:
         return _call("builders.sharegpt:find_json", self.source, pattern)

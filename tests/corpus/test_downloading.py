@@ -45,7 +45,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send(200 if self.server.asked[self.path] > 2 else 429, Retry_After="0")
 
     def answer_down(self):
-        self.send(200 if self.server.mended else 503)
+        self.send(200 if self.server.fixed else 503)
 
     def answer_gone(self):
         self.send(404)
@@ -103,7 +103,7 @@ def isolated(monkeypatch, tmp_path):
 def server():
     with Server(("127.0.0.1", 0), Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
-        server.asked, server.mended = Counter(), False
+        server.asked, server.fixed = Counter(), False
         server.together, server.done = threading.Barrier(8), threading.Event()
         server.waiting = threading.Event()
         thread = threading.Thread(target=server.serve_forever, args=[0.01])
@@ -209,7 +209,7 @@ def test_a_failure_is_not_frozen_into_a_reused_shard(server, tmp_path, out):
     source = corpus(tmp_path, [f"{server.url}/{name}/a.png" for name in ("good", "down")])
     build(source, out, shard_samples=2)
     assert len(rejects(out)) == 1
-    server.mended = True
+    server.fixed = True
     summary = build(source, out, shard_samples=2)
     assert (summary["shards_built"], summary["shards_reused"], rejects(out)) == (1, 1, [])
     build(source, tmp_path / "fresh", shard_samples=2)
@@ -223,7 +223,7 @@ def test_a_failure_is_not_frozen_into_the_cache_of_load_dataset(server, tmp_path
             len(datasets.load_dataset("shardsmith:sharegpt", data_dir=source, allow_remote=True)["train"])
             == 1
         )
-    server.mended = True
+    server.fixed = True
     assert len(datasets.load_dataset("shardsmith:sharegpt", data_dir=source, allow_remote=True)["train"]) == 2
 
 

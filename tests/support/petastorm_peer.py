@@ -15,7 +15,8 @@ def read(url):
         rows = [(bytes(r.noun_id), bytes(r.text), r.image.dtype.name, r.image.tolist()) for r in reader]
     with make_batch_reader(url, reader_pool_type="dummy", shuffle_row_groups=False) as reader:
         batches = [{name: column.tolist() for name, column in b._asdict().items()} for b in reader]
-    with make_reader(url, predicate=in_set({rows[0][0]}, "noun_id"), workers_count=2) as reader:
+    # On a busy machine its thread pool can decide that it is done before it has handed out any work.
+    with make_reader(url, predicate=in_set({rows[0][0]}, "noun_id"), reader_pool_type="dummy") as reader:
         of_first_class = sum(1 for _ in reader)
     return {"fields": fields, "rows": rows, "batches": batches, "of_first_class": of_first_class}
 
