@@ -82,9 +82,9 @@ class CommonVoice(Builder):
 
     @cached_property
     def _kept_columns(self) -> list[str]:
-        paths = self._lists.values() if self.keep_columns else ()
-        names = dict.fromkeys(name for path in paths for name in self._table(path).columns)
-        return [name for name in names if name not in NOT_KEPT]
+        lists = self._lists.values()  # even if none is kept: a wrong folder fails before a model is fetched
+        names = [name for path in lists for name in self._table(path).columns] if self.keep_columns else []
+        return [name for name in dict.fromkeys(names) if name not in NOT_KEPT]
 
     @cached_property
     def _lists(self) -> dict[str, Path]:

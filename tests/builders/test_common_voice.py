@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 from support.outputs import IN_PROCESS, rejects
-from support.speech import HEADER, common_voice, sound_file, write_list
+from support.speech import HEADER, common_voice, sound_file, write_files, write_list
 
 import shardsmith
 from shardsmith import ShardsmithError
@@ -123,3 +123,10 @@ def test_real_unbalanced_quotes_stay_as_typed(real_data):
     ]
     assert [record.fields["text"] for record in builder.records("validation")] == typed
     assert len(typed) == 4071
+
+
+def test_a_missing_locale_is_reported_before_the_model_is_looked_for(tmp_path, out):
+    for locale in ("hi", "or"):
+        write_files(tmp_path / "release" / locale, {"validated.tsv": "\t".join(HEADER) + "\n"})
+    with pytest.raises(ShardsmithError, match=r"several languages.*hi, or"):
+        shardsmith.build(tmp_path / "release", out, model=str(tmp_path / "no-model"))
