@@ -13,6 +13,7 @@ from .finder import InlineMedia, MediaFinder
 from .folders import Folder, is_clutter, label, levels, list_folder, nearest_files, topmost, walk
 from .json_rows import JsonRow, read_json, read_json_members, read_json_rows
 from .json_values import json_text, parse_json
+from .parts import Parts
 from .splits import SPLITS, Splits, group_by_split, split_called, split_of, splits_in
 from .tables import COLUMN_NAMES, Row, Table, column_name, columns_for, split_quoted
 from .tar_index import tar_samples
@@ -28,6 +29,7 @@ __all__ = [
     "InlineMedia",
     "JsonRow",
     "MediaFinder",
+    "Parts",
     "Row",
     "Splits",
     "Table",
