@@ -2,15 +2,14 @@
 
 import math
 from importlib.metadata import version
-from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 from datasets import Audio, Features, Value
 
-from shardsmith import Filtered, Option, Processor, Record, Reject, ShardsmithError, UsageError
+from shardsmith import Filtered, Media, Option, Processor, Record, Reject, ShardsmithError, UsageError
 from shardsmith.corpus import check_text
-from shardsmith.media import as_flac, check_audio, clip_of, decode_audio, likely_seconds, listed_seconds
+from shardsmith.media import check_audio, clip_of, decoded_audio, likely_seconds, listed_seconds, samples_of
 
 _FLAC_BYTES_PER_SAMPLE = 1.1
 _USUAL_RATE = 16_000
@@ -85,15 +84,15 @@ class AudioProcessor(Processor):
         # Spares the decoding. A segment can end a little sooner than it is listed.
         if not self.trim_silence and (listed_seconds(clip) or 0) - 1 > self._max_seconds:
             raise Filtered("too_long")
-        content = clip.read()
-        if self._encodes:
-            samples, rate = decode_audio(content, clip.name, self.sampling_rate)
+        audio: Media | dict[str, Any]
+        if self._encodes or clip.is_decoded:
+            samples, rate = samples_of(clip, self.sampling_rate)
             samples = self._trimmed(samples, clip.name) if self.trim_silence else samples
             seconds = self._in_range(len(samples) / rate)
-            audio = clip.stored(as_flac(samples, rate))
-            audio["path"] = audio["path"] and PurePosixPath(audio["path"]).stem + ".flac"
+            changed = decoded_audio(samples, rate, clip, "flac") if self._encodes else clip
+            audio = changed.stored(changed.read()) if self.is_last_step else changed
         else:
-            seconds = self._in_range(check_audio(content, clip.name))
+            seconds = self._in_range(check_audio(content := clip.read(), clip.name))
             audio = clip.stored(content)
         others = super().process(Record(record.key, {**record.fields, "audio": None}))
         return {**others, "audio": audio, "duration": seconds}

@@ -1,15 +1,15 @@
 """Checks every image and keeps its bytes, unless it needs fixing or the options ask for another form."""
 
-from pathlib import PurePosixPath
 from typing import Any
 
 from datasets import Features, Image
+from PIL.Image import Image as Picture
 
 from shardsmith import Media, Option, Processor, Record, ShardsmithError, UsageError
-from shardsmith.media import decode_image, encode_image, inspect_image, stated_size
+from shardsmith.media import as_media, decode_image, decoded_image, inspect_image, pixels_of, stated_size
 
 _DEFAULT_QUALITY = 95
-_SUFFIXES = {"jpeg": (".jpg", ".jpeg"), "png": (".png",)}
+_JPEG_SUFFIXES = (".jpg", ".jpeg")
 # Sizes of photos, for planning shards.
 _PNG_OVER_JPEG = 5
 _BYTES_PER_PIXEL = {"jpeg": 0.3, "png": 1.5}
@@ -48,7 +48,7 @@ class ImageProcessor(Processor):
 
     def process(self, record: Record) -> dict[str, Any]:
         others = Record(record.key, {**record.fields, "image": None})
-        media = record.fields["image"]
+        media = as_media(record.fields["image"])
         return {**super().process(others), "image": media and self._stored(media)}
 
     def estimate_bytes(self, record: Record) -> int:
@@ -57,7 +57,7 @@ class ImageProcessor(Processor):
         size: int = media.size
         if self.image_encoding == "keep" and not self.max_side:
             return size
-        is_jpeg = media.name.lower().endswith(_SUFFIXES["jpeg"])
+        is_jpeg = media.name.lower().endswith(_JPEG_SUFFIXES)
         encoding = self._encoding(is_jpeg)
         if is_jpeg != (encoding == "jpeg"):
             size = size * _PNG_OVER_JPEG if is_jpeg else size // _PNG_OVER_JPEG
@@ -68,7 +68,10 @@ class ImageProcessor(Processor):
             return self.image_encoding
         return "jpeg" if is_jpeg else "png"
 
-    def _stored(self, media: Media) -> dict[str, Any]:
+    def _stored(self, media: Media) -> Media | dict[str, Any]:
+        if media.is_decoded:
+            is_jpeg = media.name.lower().endswith(_JPEG_SUFFIXES)
+            return self._changed(pixels_of(media, self.max_side), media, self._encoding(is_jpeg))
         content = media.read()
         is_jpeg = content.startswith(b"\xff\xd8")
         encoding = self._encoding(is_jpeg)
@@ -80,8 +83,8 @@ class ImageProcessor(Processor):
         )
         if not must_change and inspect_image(content, media.name).is_plain:
             return media.stored(content)
-        image = decode_image(content, media.name, self.max_side)
-        stored = media.stored(encode_image(image, encoding, self.quality or _DEFAULT_QUALITY))
-        if stored["path"] and not stored["path"].lower().endswith(_SUFFIXES[encoding]):
-            stored["path"] = PurePosixPath(stored["path"]).stem + _SUFFIXES[encoding][0]
-        return stored
+        return self._changed(decode_image(content, media.name, self.max_side), media, encoding)
+
+    def _changed(self, image: Picture, source: Media, encoding: str) -> Media | dict[str, Any]:
+        changed = decoded_image(image, source, encoding, self.quality or _DEFAULT_QUALITY)
+        return changed.stored(changed.read()) if self.is_last_step else changed

@@ -75,7 +75,8 @@ def _engine_sections() -> list[Section]:
         "Output": ["format", "shard_size", "shard_samples", "overwrite", "dry_run"],
         "Bad rows": ["on_error", "max_rejects"],
         "Limits on one row": [*declared(Limits), "sample_timeout"],
-        "Where it runs": ["num_proc", "engine", "master", "storage_options"],
+        "Where it runs": ["num_proc", "engine", "plan_only", "parts", "master", "storage_options"],
+        "On Slurm": ["slurm_partition", "slurm_time", "slurm_memory", "slurm_option"],
         "Pushing to the Hub": ["push_to_hub", "private", "revision", "config_name"],
     }
     left = {**declared(BuildSettings), **declared(shardsmith.Builder)}

@@ -4,17 +4,19 @@ import gc
 import logging
 import os
 import signal
-from typing import Any
+import sys
+from typing import Any, TextIO, cast
 
 import click
 
 import shardsmith
 from shardsmith.errors import ShardsmithError, UsageError, with_notes
+from shardsmith.workers.stderr import Stderr, fill_closed_streams
 
 from .catalog import list_installed
 from .compat import compat
 from .completion import completion
-from .dataset import build, info, mix, push, report, verify
+from .dataset import build, info, mix, publish, push, report, verify, work
 from .demo import demo
 
 
@@ -39,7 +41,20 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, build, info, verify, report, push, mix, list_installed, compat, completion],
+    commands=[
+        demo,
+        build,
+        work,
+        publish,
+        info,
+        verify,
+        report,
+        push,
+        mix,
+        list_installed,
+        compat,
+        completion,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(shardsmith.__version__, prog_name="shardsmith")
@@ -55,6 +70,9 @@ def commands() -> None:
 
 
 def main() -> None:
+    fill_closed_streams()
+    # For good, or Python would end with status 120 when it fails to flush.
+    sys.stderr = cast(TextIO, Stderr(sys.stderr))
     notices = logging.getLogger("shardsmith")
     notices.addHandler(logging.StreamHandler())
     notices.propagate = False

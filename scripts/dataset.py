@@ -1,6 +1,7 @@
 """The commands that build, check, publish and mix datasets. Each imports the engine only when it runs."""
 
 import json
+import re
 import time
 from dataclasses import asdict
 from typing import Any
@@ -10,7 +11,15 @@ import click
 import shardsmith
 
 from .flags import PATH, CommandWithDeclaredOptions, json_flag, storage_options_flag
-from .summary import describe_dataset, describe_dry_run, describe_mix, describe_push, plural, size_text
+from .summary import (
+    describe_dataset,
+    describe_dry_run,
+    describe_mix,
+    describe_plan,
+    describe_push,
+    plural,
+    size_text,
+)
 
 
 @click.command(cls=CommandWithDeclaredOptions)
@@ -29,6 +38,7 @@ def build(source: str, out: str, as_json: bool, **flags: Any) -> None:
       shardsmith build LibriSpeech out --processor audio --max-duration 20
       shardsmith build llava.json out --media-root coco --format webdataset
       shardsmith build pets out --max-side 256 --dry-run
+      shardsmith build clips out --processor audio --trim-silence --processor whisper
       shardsmith build how2 out --format mmpt
       shardsmith build --builder sharegpt --help
     """
@@ -37,6 +47,8 @@ def build(source: str, out: str, as_json: bool, **flags: Any) -> None:
     summary = shardsmith.build(source, out, **given)
     if as_json:
         click.echo(json.dumps(summary, indent=2))
+    elif summary.get("plan_only"):
+        click.echo(describe_plan(summary, out))
     elif summary.get("dry_run"):
         click.echo(describe_dry_run(summary))
     else:
@@ -45,6 +57,59 @@ def build(source: str, out: str, as_json: bool, **flags: Any) -> None:
         click.echo(describe_dataset(summary, out))
         if "push" in summary:
             click.echo(describe_push(summary["push"], summary))
+
+
+def _part(text: str) -> tuple[int, int]:
+    if not (found := re.fullmatch(r"([0-9]+)/([0-9]+)", text.strip())) or int(found[1]) >= int(found[2]):
+        raise ValueError(f"{text!r} is not I/N, with I from 0 to N-1. The last of 8 parts is 7/8.")
+    return int(found[1]), int(found[2])
+
+
+@click.command()
+@click.argument("out", type=PATH)
+@click.option("--part", type=_part, required=True, metavar="I/N", help="Which of N parts, from 0 on.")
+@click.option(
+    "--num-proc", type=click.IntRange(1), metavar="N", help="Worker processes. [default: usable cores]"
+)
+@storage_options_flag
+@json_flag
+def work(
+    out: str,
+    part: tuple[int, int],
+    num_proc: int | None,
+    storage_options: dict[str, Any] | None,
+    as_json: bool,
+) -> None:
+    """Build one part of the plan that build --plan-only stored in OUT.
+
+    A part can be repeated, killed, or run twice at once. It runs the plan's code, so trust OUT as you would a
+    script.
+    """
+    from shardsmith.building.parts import Part
+
+    done = (chosen := Part(out, *part, num_proc, storage_options))()
+    if as_json:
+        click.echo(json.dumps(done, indent=2))
+    elif done["is_published"]:
+        click.echo(f"{out} is published, and has no plan waiting. Part {chosen} has nothing to do.")
+    else:
+        built = plural(done["shards_built"], "shard")
+        click.echo(f"Part {chosen}: built {built} and reused {done['shards_reused']:,}.")
+
+
+@click.command()
+@click.argument("out", type=PATH)
+@storage_options_flag
+@json_flag
+def publish(out: str, storage_options: dict[str, Any] | None, as_json: bool) -> None:
+    """Make the built parts in OUT the dataset.
+
+    While a part is missing it is named, nothing changes, and the exit status is 1.
+    """
+    from shardsmith import api
+
+    summary = api.publish(out, storage_options)
+    click.echo(json.dumps(summary, indent=2) if as_json else describe_dataset(summary, out))
 
 
 @click.command()

@@ -70,14 +70,15 @@ class CommandWithDeclaredOptions(click.Command):
 
 
 def _named_sections(every: list[Section], args: list[str], is_completing: bool) -> Iterator[Section]:
-    """Those of the builder and the processor that `args` name. A builder has a default processor."""
+    """Those of the builder and the processors that `args` name. A builder has a default processor."""
     known = {(section.kind, section.name): section for section in [*every, NO_PROCESSOR]}
     # `--builder=x` means `--builder x`.
     words = [word for arg in args for word in (arg.split("=", 1) if arg.startswith("--") else [arg])]
-    following = dict(pairwise(words))
+    following = {kind: [value for name, value in pairwise(words) if name == f"--{kind}"] for kind in KINDS}
     default: Any = None
-    for kind in KINDS:
-        wanted = following.get(f"--{kind}", default)
+    named = [("builder", one) for one in following["builder"][-1:]]
+    for kind, given in named + [("processor", one) for one in following["processor"] or [""]]:
+        wanted = given or default
         if section := known.get((kind, wanted)):
             default = section.default_processor
             yield section

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
@@ -36,6 +37,17 @@ def describe_dataset(summary: dict[str, Any], out: str) -> str:
         lines.append(f"Filtered: {filtered}")
     lines.append(f"Load it with: {_loading_call(summary, out)}")
     return "\n".join(lines)
+
+
+def describe_plan(plan: dict[str, Any], out: str) -> str:
+    shards, place = plan["shards_to_build"], shlex.quote(out)
+    rows, reused = plural(plan["listed"], "row"), plan["shards_reused"]
+    lines = [f"Planned {rows}: {plural(shards, 'shard')} to build, {reused:,} to reuse."]
+    if shards:
+        lines.append(
+            f"Choose N up to {shards}, and for each I from 0 to N-1 run: shardsmith work {place} --part I/N"
+        )
+    return "\n".join([*lines, f"Then run: shardsmith publish {place}"])
 
 
 def describe_push(push: dict[str, Any], summary: dict[str, Any]) -> str:

@@ -11,12 +11,13 @@ from datasets import Features, Value
 from support.conversations import chat, save_rows
 from support.images import plain, tar_of, write_tree
 from support.outputs import python, rejects
+from support.rows import chain_of
 from support.speech import sound_file, tone
 from support.video import write_video
 
 import shardsmith
 from shardsmith import Processor, Record, UsageError
-from shardsmith.building.samples import MAX_BATCH_BYTES, Pipeline
+from shardsmith.building.steps import MAX_BATCH_BYTES
 from shardsmith.limits import Limits
 from shardsmith.options import assign, declared, flag
 
@@ -160,13 +161,13 @@ def test_no_batch_passes_arrows_offsets_whatever_the_rows_and_the_flag():
     assign(processor.limits, {"max_record_bytes": "2GB"})
     almost_full, largest = [MAX_BATCH_BYTES - 100], [1000 * MB, 1000 * MB - 100]
     rows = [almost_full, largest, [1100 * MB] * 2, *[[900 * MB]] * 3]
-    pipeline = Pipeline(processor, Features(key=Value("string"), blobs=[{"bytes": Value("binary")}]), False)
+    chain = chain_of(processor, Features(blobs=[{"bytes": Value("binary")}]))
 
     def outcome(batch):
         size = sum(len(blob["bytes"]) for sample in batch.samples for blob in sample["blobs"])
         return len(batch.samples), [dropped.reason for dropped in batch.dropped], size < 2**31
 
-    batches = pipeline.batches(Record("", {"sizes": sizes}) for sizes in rows)
+    batches = chain.batches(Record("", {"sizes": sizes}) for sizes in rows)
     assert list(map(outcome, batches)) == [
         (2, [], True),
         (1, ["record_too_large"], True),

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from shardsmith import ModelFiles, Option, Processor, Record, Reject, ShardsmithError, UsageError
 from shardsmith.corpus import check_text
-from shardsmith.media import clip_of, decode_audio, decode_image, likely_seconds
+from shardsmith.media import as_media, clip_of, likely_seconds, pixels_of, samples_of
 
 _ARRAYS = {2: Array2D, 3: Array3D, 4: Array4D, 5: Array5D}
 _MEDIUM_OF_SECTION = {"feature_extractor": "audio", "image_processor": "image"}
@@ -103,12 +103,11 @@ class Pretrained(Processor):
             max_samples = getattr(extractor, "n_samples", None) or getattr(extractor, "nb_max_samples", None)
             max_seconds = (max_samples or math.inf) / extractor.sampling_rate
             clip = clip_of(record, max_seconds)
-            samples, rate = decode_audio(clip.read(), clip.name, extractor.sampling_rate, max_seconds)
+            samples, rate = samples_of(clip, extractor.sampling_rate, max_seconds)
             sample |= {"duration": len(samples) / rate, **self._checked(samples, clip.name)}
         elif self._medium == "image":
-            if (media := record.fields["image"]) is None:
-                raise Reject("missing_media", "the row has no image")
-            sample |= self._checked(decode_image(media.read(), media.name), media.name)
+            media = as_media(record.fields["image"])
+            sample |= self._checked(pixels_of(media), media.name)
         return sample
 
     def _extract(self, value: Any) -> dict[str, np.ndarray]:

@@ -12,7 +12,7 @@ from datasets import Array2D, Audio, Features, List, Value
 
 from shardsmith import Media, ModelFiles, Option, Processor, Record, Reject, ShardsmithError, UsageError
 from shardsmith.corpus import check_text
-from shardsmith.media import clip_of, decode_audio, likely_seconds
+from shardsmith.media import clip_of, likely_seconds, samples_of
 
 from .languages import language_code
 from .log_mel import LogMel
@@ -101,8 +101,9 @@ class Whisper(Processor):
         sample["language"] = sample.get("language") or (None if self.language == "none" else self.language)
         sample["labels"] = self._labels(sample["text"], self.language or sample["language"])
 
-        content = clip.read()
-        samples, rate = decode_audio(content, clip.name, mel.rate, mel.seconds)
+        if self.keep_audio:
+            sample["audio"] = clip.stored(clip.read())
+        samples, rate = samples_of(clip, mel.rate, mel.seconds)
         # Resampling can round a clip of exactly 30 s up by a sample.
         frames, padding = mel.sounding_frames(samples[: mel.seconds * rate])
         sample["duration"] = len(samples) / rate
@@ -111,8 +112,6 @@ class Whisper(Processor):
         else:
             features = sample["input_features"] = np.empty((mel.mels, mel.frames), np.float32)
             features[:, : frames.shape[1]], features[:, frames.shape[1] :] = frames, padding
-        if self.keep_audio:
-            sample["audio"] = clip.stored(content)
         return sample
 
     def _labels(self, text: str | None, language: str | None) -> list[int]:

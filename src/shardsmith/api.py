@@ -1,6 +1,8 @@
 """`shardsmith.build`: finds the builder, runs the stages on an engine, and pushes the result."""
 
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,19 +10,22 @@ from typing import Any
 from .builder import Builder
 from .building.dry_run import dry_run
 from .building.job import Job, existing_source, is_hub_name
+from .building.parts import publish_parts
 from .building.registry import find, working
-from .building.run import Build
+from .building.run import finish, list_and_plan, tally_of
 from .building.settings import BuildSettings
-from .building.workspace import open_workspace
+from .building.shards import Tools
+from .building.stored_plan import StoredPlan
+from .building.workspace import Workspace, open_workspace
 from .corpus.folders import hiding_output
+from .dataset.manifest import Manifest
+from .engines.cluster import Engine, build_on_cluster, cluster_engine
 from .engines.local import build_locally
-from .engines.spark import build_on_spark, check_spark_is_installed
 from .errors import ShardsmithError, UsageError, explaining_os_errors
 from .formats import format_named
+from .formats.base import Format
 from .storage.paths import location, using_storage_options
-
-_ENGINES = {"local": build_locally, "spark": build_on_spark}
-_CONTINUE = "Fix that, and run the same command again to continue."
+from .workers.stderr import forgiving_stderr
 
 
 def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
@@ -30,17 +35,12 @@ def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options
     """
     settings = BuildSettings.of(options)
     settings.check_together()
-    if settings.engine == "spark":
-        check_spark_is_installed()
+    engine = None if settings.engine == "local" else cluster_engine(settings.engine)
     if str(out).startswith(("hf://", "http://", "https://")):
         raise UsageError(
             f"{out} can only be read. Build into a folder, and upload it with --push-to-hub REPO."
         )
-    with (
-        explaining_os_errors(f"The build of {out} stopped", _CONTINUE),
-        using_storage_options(settings.storage_options),
-        hiding_output(location(source), folder := location(out)),
-    ):
+    with _building(out, settings.storage_options), hiding_output(location(source), folder := location(out)):
         name, builder_class, corpus = find_corpus(source, settings.builder)
         assemble = partial(Job.assemble, name, builder_class.without_cache(), corpus, settings, options)
         if settings.dry_run:
@@ -50,7 +50,7 @@ def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options
             folder, format_class.own_prefix, beside_other_files=settings.overwrite
         ) as workspace:
             job = assemble()
-            shard_format = format_class(job.pipeline.features, job.recipe)
+            shard_format = format_class(job.chain.features, job.recipe)
             # After the options are checked, so that a mistyped one creates no repo; and before a long build.
             if settings.push_to_hub:
                 # The Hub's client is slow to import.
@@ -60,8 +60,51 @@ def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options
                     settings.push_to_hub, settings.private, settings.revision, settings.config_name
                 )
                 destination.check_files(shard_format)
-            summary = Build(job, shard_format, settings, workspace).run(_ENGINES[settings.engine])
+            summary = _run(job, shard_format, settings, workspace, engine)
         return {**summary, "push": destination.push(folder)} if destination else summary
+
+
+def _run(
+    job: Job, shard_format: Format, settings: BuildSettings, workspace: Workspace, engine: Engine | None
+) -> dict[str, Any]:
+    plan, reused = list_and_plan(job, shard_format, settings, workspace)
+    tools = Tools(job.chain, shard_format, workspace.staging, settings.sample_timeout)
+    tally = tally_of(plan, reused, workspace)
+    if settings.plan_only:
+        StoredPlan.store(workspace, plan, job, tools, settings.parts)
+        shards = {"shards_to_build": len(plan.to_build), "shards_reused": len(reused)}
+        return {"plan_only": True, "listed": plan.listed, **shards}
+    if plan.to_build and engine:
+        parts = min(settings.parts or engine.default_parts(len(plan.to_build)), len(plan.to_build))
+        StoredPlan.store(workspace, plan, job, tools, parts)
+        build_on_cluster(engine, plan, parts, workspace, settings, tally, uses_gpu=job.chain.uses_gpu)
+    elif plan.to_build:
+        build_locally(plan, tools, settings, tally, workspace.scratch)
+    return finish(plan, tally, workspace)
+
+
+def publish(out: str, storage_options: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """`shardsmith publish`: make the parts of the plan in `out` the dataset, if all are built."""
+    with _building(out, storage_options):
+        if stored := StoredPlan.find(folder := location(out)):
+            with open_workspace(folder, format_named(stored.plan.format).own_prefix) as workspace:
+                # It may have changed before the lock was ours.
+                if stored := StoredPlan.find(folder):
+                    return publish_parts(stored, workspace)
+        summary = Manifest.of(folder).summary()
+        shards = sum(split["shards"] for split in summary["splits"].values())
+        return {**summary, "shards_built": 0, "shards_reused": shards}
+
+
+@contextmanager
+def _building(out: object, storage_options: Mapping[str, Any] | None) -> Iterator[None]:
+    remedy = "Fix that, and run the same command again to continue."
+    with (
+        forgiving_stderr(),
+        explaining_os_errors(f"The build of {out} stopped", remedy),
+        using_storage_options(storage_options),
+    ):
+        yield
 
 
 def find_corpus(source: Any, wanted: Any = None) -> tuple[str, type[Builder], Path]:

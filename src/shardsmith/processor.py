@@ -14,7 +14,10 @@ from .storage.columns import ARRAY_FEATURES, LIST_FEATURES, has_shape
 
 
 class Processor:
-    """Turns one record into one sample, or raises `Reject` or `Filtered`.
+    """A step of a build: turns one record into one sample, or raises `Reject` or `Filtered`.
+
+    In place of `process`, a subclass may have `expand(record)`, which yields any number of samples, or
+    `process_batch(records)` and a `batch_size`, which gives a sample, a `Reject` or a `Filtered` for each.
 
     The same record and options must give the same sample. This base class is `--processor none`: it keeps
     every column, and stores media files as they are. A `.npy` file in a column that is declared as an array
@@ -27,25 +30,35 @@ class Processor:
     """Installed distributions whose versions shape the samples."""
 
     builder_columns: Mapping[str, Any] = {}
-    """What the builder declares. The engine sets it before `prepare`."""
+    """What the builder declares, or the step before this one. The engine sets it before `prepare`."""
+    is_last_step = True
+    """If not, its results are the next step's fields, and media that it has decoded need no encoding."""
     limits = Limits()
     """The user's `--max-image-pixels` and the like. The engine sets it before `prepare`."""
 
     def prepare(self) -> None:
         """Check the options and load what `process` needs. It runs once; workers get a pickled copy."""
 
+    def start(self) -> None:
+        """Load a model, once in each worker. With `uses_gpu = True` there is one worker for each GPU."""
+
     def fingerprint(self) -> str:
         """Text that changes with any other input of the samples, such as a model's files."""
         return ""
 
     def features(self, columns: Features) -> Features:
-        """The columns of a sample, given the builder's. The engine adds `key`."""
+        """The columns of a sample, given those of a record. The engine adds `key`."""
         return columns
 
     def process(self, record: Record) -> dict[str, Any]:
         self.limits.check("max_record_bytes", _size(dict(record.fields)), "the row with its media")
-        columns = self.builder_columns
-        return {name: _embed_media(value, columns.get(name)) for name, value in record.fields.items()}
+        columns, hands_on = self.builder_columns, not self.is_last_step
+        return {
+            name: value
+            if hands_on and isinstance(value, Media) and value.is_decoded
+            else embed_media(value, columns.get(name))
+            for name, value in record.fields.items()
+        }
 
     def estimate_bytes(self, record: Record) -> int:
         """About how large the sample is once compressed, judged without opening media. It sizes shards."""
@@ -56,7 +69,7 @@ class Processor:
         return {}
 
 
-def _embed_media(value: Any, feature: Any) -> Any:
+def embed_media(value: Any, feature: Any) -> Any:
     if isinstance(value, Media):
         if isinstance(feature, ARRAY_FEATURES):
             return _load_array(value, feature)
@@ -64,10 +77,10 @@ def _embed_media(value: Any, feature: Any) -> Any:
         return value.read() if is_binary else value.stored(value.read())
     if isinstance(value, list | tuple):
         item_feature = feature.feature if isinstance(feature, LIST_FEATURES) else None
-        return [_embed_media(item, item_feature) for item in value]
+        return [embed_media(item, item_feature) for item in value]
     if isinstance(value, dict):
         parts = feature if isinstance(feature, dict) else {}
-        return {name: _embed_media(item, parts.get(name)) for name, item in value.items()}
+        return {name: embed_media(item, parts.get(name)) for name, item in value.items()}
     return value
 
 

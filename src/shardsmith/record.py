@@ -1,44 +1,46 @@
 """What a builder lists: cheap records that point at media without opening it."""
 
 import os
+import weakref
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any
+from typing import Any, ClassVar
 
-from .errors import Reject
+from .errors import Reject, ShardsmithError
 from .limits import current_limits
 from .options import using
-from .storage.paths import fetch, is_url
+from .storage.paths import fetch, is_url, location, public_name
 from .storage.stamps import local_stamp, remote_entry
 
-# By identity, since not every kind of Media is hashable. Each is kept, so that no other object takes its id.
-_reads: ContextVar[dict[int, tuple[object, bytes]]] = ContextVar("media_reads")
+# By identity, since not every kind of Media is hashable. An entry goes when its Media does.
+Reads = dict[int, tuple[object, bytes]]
+_reads: ContextVar[Reads] = ContextVar("media_reads")
 
 
-def watching_reads() -> AbstractContextManager[dict[int, tuple[object, bytes]]]:
-    """Within this, `content_read` knows what was read, until the dictionary that this gives is cleared."""
-    return using(_reads, {})
+def watching_reads(reads: Reads) -> AbstractContextManager[Reads]:
+    """Within this, what a `Media` has read is kept in `reads`."""
+    return using(_reads, reads)
 
 
 def content_read(media: "Media") -> bytes | None:
-    """Spares the statistics a second read of what the processor has read."""
+    """Spares a second read of what a step has read."""
     return _reads.get({}).get(id(media), (None, None))[1]
 
 
 def _watched(read: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
     @wraps(read)
     def read_and_note(media: Any) -> bytes:
-        content = read(media)
-        _reads.get({})[id(media)] = media, content
+        content, reads, name = read(media), _reads.get({}), id(media)
+        reads[name] = weakref.ref(media, lambda _: reads.pop(name, None)), content
         return content
 
     return read_and_note
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class Media:
     """A media file, as it was when the corpus was listed. `Builder.find_media` makes these."""
 
@@ -48,6 +50,8 @@ class Media:
     size: int = 0
     stamp: tuple[int, int] | None = None
     """Its modification and change times, or None if there is no such file."""
+    is_decoded: ClassVar[bool] = False
+    """Whether an earlier step handed it on as samples or pixels, which `read` would have to encode."""
 
     def __init_subclass__(cls) -> None:
         # A dataclass with slots is made twice, the second time from the first one's methods.
@@ -82,11 +86,19 @@ class Media:
         return content
 
     def _read_content(self) -> bytes:
-        if is_url(self.path):
-            return fetch(self.path)
         try:
+            if is_url(self.path):
+                return fetch(self.path)
             with open(self.path, "rb", buffering=0) as file:
                 return file.read()
+        except FileNotFoundError:
+            # Without its folder, it is more likely that a disk was unmounted than that one file was removed.
+            if not location(self.path).parent.is_dir():
+                raise ShardsmithError(
+                    f"{public_name(self.path)} is gone with its folder since the corpus was listed. "
+                    "Put it back, and run the same command again to continue."
+                ) from None
+            raise Reject("missing_media", f"{self.name} does not exist") from None
         except PermissionError:
             raise Reject("unreadable_media", f"{self.name} cannot be read: permission denied") from None
 

@@ -6,7 +6,7 @@ import shutil
 import datasets
 import pytest
 from support.notes import build, texts, write_notes
-from support.outputs import published_bytes, rejects
+from support.outputs import IN_PROCESS, published_bytes, rejects
 
 from shardsmith import Builder, Record, Reject, ShardsmithError
 
@@ -51,7 +51,17 @@ def test_rejects_must_pass_both_limits_to_fail(tmp_path, out, bad, good, limit, 
     assert len(rejects(out)) == bad
     with pytest.raises(FileNotFoundError, match="unfinished-build"):
         datasets.load_dataset(str(out))
-    assert build(source, out, max_rejects="100%")["shards_reused"] == 1
+    assert build(source, out, max_rejects="100%")["splits"]["train"]["rows"] == good
+
+
+@pytest.mark.parametrize("options", [{}, IN_PROCESS])
+def test_a_build_stops_as_rejects_pass_the_limit_and_keeps_its_shards(tmp_path, out, options):
+    source = write_notes(tmp_path / "notes", ["fine"] * 640 + ["bad"] * 640)
+    options = {**options, "shard_samples": 640}
+    with pytest.raises(ShardsmithError, match=r"--max-rejects 10\. 11 of 1,280 rows"):
+        build(source, out, max_rejects=10, **options)
+    assert [reject["key"] for reject in rejects(out)] == [f"{n:04d}" for n in range(640, 651)]
+    assert build(source, out, max_rejects="100%", **options)["shards_reused"] == 1
 
 
 def test_filtered_rows_never_fail_a_build(tmp_path, out):
@@ -152,5 +162,5 @@ def test_a_build_that_cannot_start_leaves_no_folder(source, out):
 
 
 def test_when_all_rows_are_rejects_a_higher_limit_is_not_offered(tmp_path, out):
-    with pytest.raises(ShardsmithError, match=r"^No row survived\. 12 of 12"):
-        build(write_notes(tmp_path / "notes", ["bad"] * 12), out)
+    with pytest.raises(ShardsmithError, match=r"^No row survived\. 11 of 11"):
+        build(write_notes(tmp_path / "notes", ["bad"] * 11), out)

@@ -14,7 +14,8 @@ from support.notes import build, texts, write_notes
 from support.outputs import published_bytes, rejects
 
 from shardsmith import Media, Record, ShardsmithError
-from shardsmith.building.isolation import BlockTask, step_timeout
+from shardsmith.building.blocks import Run
+from shardsmith.building.orders import Encode, past_limit
 from shardsmith.formats.arrow import ArrowFormat
 
 
@@ -80,9 +81,10 @@ def test_another_timeout_builds_just_the_shards_with_a_timeout_again(tmp_path, o
 
 def test_the_default_timeout_grows_with_the_media():
     rows = [Record("a", {"videos": [Media("a.mp4", "a.mp4", size)]}) for size in (1000, 600_000_000)]
-    task = BlockTask(rows, Path())
-    assert (step_timeout(None, task, 0), step_timeout(None, task, 1)) == (120, 6120)
-    assert step_timeout(math.inf, task, 0) == math.inf
+    order, small, large = Encode(Run(rows, Path())), range(1), range(1, 2)
+    assert [past_limit(None, order, small, spent) for spent in (119, 120)] == [None, 120]
+    assert [past_limit(None, order, large, spent) for spent in (6119, 6120)] == [None, 6120]
+    assert past_limit(math.inf, order, small, 10**9) is None
 
 
 def test_one_worker_without_a_timeout_is_the_callers_own_process(source, out, tmp_path, monkeypatch):

@@ -4,13 +4,13 @@ import numpy as np
 from datasets import Array2D, Features, Value
 from hypothesis import given
 from hypothesis import strategies as st
-from support.rows import build_rows
+from support.rows import build_rows, chain_of
 
 import shardsmith
 from shardsmith import Processor, Record
 from shardsmith.building.keys import count_repeats, safe_key, unique_key
 from shardsmith.building.plan import aligned_spans
-from shardsmith.building.samples import MAX_BATCH_BYTES, Pipeline
+from shardsmith.building.steps import MAX_BATCH_BYTES
 
 
 def spans(sizes, max_bytes=1000, max_rows=10**9):
@@ -59,6 +59,6 @@ def test_samples_far_larger_than_their_records_are_still_batched_by_bytes():
         def process(self, record):
             return {"big": np.zeros((1 << 20, 10), np.uint8)}
 
-    pipeline = Pipeline(Inflate(), Features(key=Value("string"), big=Array2D((None, 10), "uint8")), False)
-    sizes = [batch.bytes for batch in pipeline.batches(Record(str(n), {}) for n in range(20))]
+    chain = chain_of(Inflate(), Features(big=Array2D((None, 10), "uint8")))
+    sizes = [batch.bytes for batch in chain.batches(Record(str(n), {}) for n in range(20))]
     assert sum(sizes) >= 200 << 20 and max(sizes) < MAX_BATCH_BYTES + (11 << 20)

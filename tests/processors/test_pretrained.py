@@ -2,6 +2,7 @@
 
 import json
 import logging
+from functools import cache
 
 import numpy as np
 import PIL.Image
@@ -16,7 +17,7 @@ from threadpoolctl import ThreadpoolController
 
 import shardsmith
 from shardsmith import ShardsmithError, UsageError
-from shardsmith.building import samples
+from shardsmith.building import chain
 
 pytestmark = pytest.mark.torch
 
@@ -102,7 +103,7 @@ def test_outputs_may_differ_in_every_size_and_a_changed_setting_rebuilds(picture
 def test_workers_do_not_hang_in_a_thread_pool_that_the_user_started(pictures, tmp_path, out, monkeypatch):
     # As after a `load_dataset` that ran before torch was imported: the engine knows none of torch's pools.
     monkeypatch.setattr(ThreadpoolController, "_load_libraries", lambda self: None)
-    monkeypatch.setattr(samples, "_thread_pools", ThreadpoolController)
+    monkeypatch.setattr(chain, "_thread_pools", cache(ThreadpoolController))
     transformers.ViTImageProcessor().save_pretrained(tmp_path / "model")
     threads = torch.get_num_threads()
     torch.set_num_threads(2)

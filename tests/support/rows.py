@@ -1,7 +1,11 @@
 """Builds a dataset straight from samples, to test a format apart from any corpus."""
 
+from datasets import Features
+
 import shardsmith
 from shardsmith import Builder, Record
+from shardsmith.building.chain import Chain
+from shardsmith.building.steps import Step
 
 
 def build_rows(out, features, splits, **options):
@@ -19,3 +23,7 @@ def build_rows(out, features, splits, **options):
                 yield Record(row.get("key", ""), {name: row[name] for name in features})
 
     return shardsmith.build(out.parent, out, builder=Rows, **{"num_proc": 1, **options})
+
+
+def chain_of(processor, features):
+    return Chain([Step("step", processor, features, is_last=True)], Features(), processor.limits, False)

@@ -3,6 +3,7 @@
 import math
 import tempfile
 import time
+import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -11,24 +12,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from datasets import Features
 
-from ..errors import Reject
 from ..formats import format_named
-from ..formats.receipts import Receipt
+from ..formats.receipts import REJECTS, Receipt
 from ..storage.columns import type_name
-from ..workers.pool import usable_cores
+from ..workers.machine import usable_cores
+from .chain import Chain
 from .job import Job
-from .listing import Listing, list_corpus
+from .lister import list_corpus
+from .listing import Listing
 from .plan import PlannedShard, plan_shards
 from .publish import placed
+from .rejects import RejectLimit, reject_texts
 from .settings import BuildSettings
-from .shards import ShardBuilder
+from .shards import Tools
+from .staging import Staging
+from .supervisor import Workers, worker_count
+from .tally import Tally
 
 _SIZE_CLASSES = 4
 _BYTES_PER_CLASS = 3_000_000
 _MAX_ROWS_PER_CLASS = 1024
 _EXAMPLES = 3
+_NO_LIMIT = RejectLimit(2**62, is_percent=False)
 
 
 @dataclass(frozen=True)
@@ -39,37 +45,41 @@ class _Sample(PlannedShard):
     scale: float = 1
     size_scale: float = 1
 
-    def blocks(self, features: Features) -> Iterator[Listing]:
-        for start in range(0, len(self.records), self.block_rows):
-            yield self.records[start : start + self.block_rows]
+    def blocks(self, chain: Chain) -> list[slice]:
+        return [
+            slice(start, start + self.block_rows) for start in range(0, len(self.records), self.block_rows)
+        ]
 
 
 def dry_run(job: Job, settings: BuildSettings) -> dict[str, Any]:
-    features, started = job.pipeline.features, time.monotonic()
+    features, started = job.chain.features, time.monotonic()
     shard_format = format_named(settings.format)(features, job.recipe)
-    builder = ShardBuilder(job.pipeline, shard_format, settings.sample_timeout)
     built: dict[str, list[tuple[_Sample, Receipt]]] = defaultdict(list)
-    rejects: list[Reject] = []
-    with tempfile.TemporaryDirectory(prefix="shardsmith-") as folder:
-        listings = list_corpus(job, Path(folder))
+    rejects: list[str] = []
+    with tempfile.TemporaryDirectory(prefix="shardsmith-") as name:
+        staging = Staging((folder := Path(name)) / "staged")
+        listings = list_corpus(job, folder, settings.workers)
         listing_seconds, building_seconds = time.monotonic() - started, 0.0
         plans = {listing.split: plan_shards(listing, job, settings) for listing in listings}
-        samples = [sample for one in listings for sample in _samples(one, plans[one.split][0], features)]
+        samples = [
+            sample for one in listings for sample in _samples(one, plans[one.split][0], job.chain, folder)
+        ]
         # The first row pays for imports and tables, so one goes ahead untimed.
         warm_up = _Sample(samples[0].records[:1], "warm-up")
-        building = builder.build([warm_up, *samples], 1, Path(folder), lambda _, more: rejects.extend(more))
-        with closing(building):
-            next(building).seal()
-            rejects.clear()
+        tally = Tally([warm_up, *samples], _NO_LIMIT, 0, staging.file_path, folder / "rejects.jsonl", folder)
+        with closing(Workers(Tools(job.chain, shard_format, staging, settings.sample_timeout), 1)) as worker:
+            worker.build([warm_up], folder, tally)
             for sample in samples:
                 started = time.monotonic()
-                written = next(building)
+                worker.build([sample], folder, tally)
                 building_seconds += (time.monotonic() - started) * sample.scale
-                (receipt,) = placed(sample.records.split, [written.seal()], shard_format)
+                if (receipt := tally.receipts[sample]).rejected:
+                    rejects += reject_texts(staging.file_path(receipt, REJECTS))
+                (receipt,) = placed(sample.records.split, [receipt], shard_format)
                 built[sample.records.split].append((sample, receipt))
 
     listed = sum(map(len, listings))
-    workers = min(settings.num_proc or usable_cores(), listed)
+    workers = min(worker_count(job.chain, settings.num_proc), listed)
     splits = {one.split: _scaled_up(built[one.split], len(one), len(plans[one.split])) for one in listings}
     rejected = sum(split["rejected"] for split in splits.values())
     return {
@@ -84,21 +94,24 @@ def dry_run(job: Job, settings: BuildSettings) -> dict[str, Any]:
         "seconds": round(listing_seconds + building_seconds / min(workers, usable_cores()), 1),
         "workers": workers,
         "too_many_rejects": rejected > settings.max_rejects.tolerated(listed) or rejected == listed,
-        "first_rejects": list(map(str, rejects[:_EXAMPLES])),
+        "first_rejects": rejects[:_EXAMPLES],
     }
 
 
-def _samples(listing: Listing, first: PlannedShard, features: Features) -> Iterator[_Sample]:
+def _samples(listing: Listing, first: PlannedShard, chain: Chain, folder: Path) -> Iterator[_Sample]:
     """From each class of size, so that a few videos among many lines of text are not missed."""
     # Blocks are as long as in the build, since each costs some bytes and compresses by itself.
-    block_rows = math.ceil(len(first.records) / sum(1 for _ in first.blocks(features)))
-    estimates = listing.estimates
+    block_rows = math.ceil(len(first.records) / len(first.blocks(chain)))
+    estimates = listing.column("estimate")
     for members in filter(len, _size_classes(estimates)):
         wanted = math.ceil(_BYTES_PER_CLASS / max(1, estimates[members].mean()))
         count = min(wanted, _MAX_ROWS_PER_CLASS, len(members))
         chosen = members[((np.arange(count) + 0.5) * len(members) / count).astype(int)]
         size_scale = (estimates[members] + 1).sum() / (estimates[chosen] + 1).sum()
-        yield _Sample(listing[np.sort(chosen)], "sample", block_rows, len(members) / count, float(size_scale))
+        records = listing.take(np.sort(chosen), folder / (name := uuid.uuid4().hex))
+        yield _Sample(
+            records, name, block_rows=block_rows, scale=len(members) / count, size_scale=float(size_scale)
+        )
 
 
 def _size_classes(estimates: np.ndarray) -> list[np.ndarray]:
@@ -116,8 +129,10 @@ def _scaled_up(built: Iterable[tuple[_Sample, Receipt]], listed: int, shards: in
     """The estimates for a split, from the receipts of its samples."""
     rejected: dict[str, float] = defaultdict(float)
     filtered: dict[str, float] = defaultdict(float)
-    size = 0.0
+    size = extra_rows = 0.0
     for sample, receipt in built:
+        dropped = sum(receipt.rejected.values()) + sum(receipt.filtered.values())
+        extra_rows += sample.scale * (receipt.rows + dropped - receipt.listed)
         size += sample.size_scale * sum(file.bytes for file in receipt.data_files())
         for total, counts in ((rejected, receipt.rejected), (filtered, receipt.filtered)):
             for reason, count in counts.items():
@@ -125,7 +140,7 @@ def _scaled_up(built: Iterable[tuple[_Sample, Receipt]], listed: int, shards: in
     rejects, filters = (round(sum(total.values())) for total in (rejected, filtered))
     return {
         "listed": listed,
-        "rows": max(0, listed - rejects - filters),
+        "rows": max(0, listed + round(extra_rows) - rejects - filters),
         "rejected": rejects,
         "filtered": filters,
         "shards": shards,

@@ -18,6 +18,9 @@ _NAMES = frozenset({"id", "idx", "imgname"})
 _WITH_MEDIA = (Media, bytes, list, dict)
 _PIECES, _PIECE_BYTES = 16, 16 << 10
 
+Identity = tuple[int, int, int, list[int], list[int]]
+"""A row's values for the statistics' `HASH_FIELDS`."""
+
 
 class Identifier(pickle.Pickler):
     """Hashes a record's pickle, which is several times quicker to make than its JSON."""
@@ -30,8 +33,7 @@ class Identifier(pickle.Pickler):
         self._files: list[int] = []
         self._recordings: list[int] = []
 
-    def identify(self, record: Record) -> tuple[int, int, int, list[int], list[int]]:
-        """The row's values for the statistics' `HASH_FIELDS`."""
+    def identify(self, record: Record) -> Identity:
         fields = record.fields
         files = [xxh3_64_intdigest(part) for part in fields.values() if isinstance(part, bytes) and part]
         self._files, self._recordings = files, []
@@ -66,6 +68,13 @@ class Identifier(pickle.Pickler):
             return xxh3_64_intdigest(content)
         # A video is decoded straight from its file, and is too large to read twice.
         return _of_local_file(media) or _of_name(media)
+
+
+def of_piece(whole: Identity, suffix: str) -> Identity:
+    """The rows that a record expands to are no copies of each other, but are cut from the same files."""
+    content, media, speaker, files, recordings = whole
+    content, media, *cuts = (one and _of_text(f"{one} {suffix}") for one in (content, media, *files))
+    return content, media, speaker, cuts, recordings or files
 
 
 def _of_text(text: str) -> int:

@@ -1,16 +1,16 @@
-"""A job: a builder and a processor with their options checked, whichever way the user started it."""
+"""A job: a builder and a chain of processors with their options checked, however it was started."""
 
-import inspect
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
+from itertools import combinations
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 from datasets import Features, Value
-from datasets.fingerprint import Hasher
 
 from .. import media
 from ..errors import Filtered, Reject, ShardsmithError, UsageError, logger
@@ -23,9 +23,11 @@ from ..storage.files import digest, sha256_of
 from ..storage.paths import location
 from ..storage.stamps import list_remote
 from ..workers import scripts
+from .chain import Chain
+from .code import Code
 from .registry import explain_unknown_option, find
-from .samples import Pipeline
 from .settings import BUILDERS_CHOICE, RESERVED, BuildSettings, RowSettings
+from .steps import Step
 
 _ANNOTATION_FILE = re.compile(r"\.(csv|tsv|jsonl?|parquet|tar|gz)\Z")
 
@@ -51,7 +53,9 @@ class Job:
     builder: Lister
     settings: RowSettings
     seed: int | None
-    pipeline: Pipeline
+    chain: Chain
+    code: list[Code]
+    """Of each step."""
     recipe: dict[str, Any]
     """How the rows are made, fit to publish."""
     fingerprint: str
@@ -62,34 +66,39 @@ class Job:
         cls, name: str, builder: Lister, source: Path, settings: RowSettings, options: Mapping[str, Any]
     ) -> "Job":
         builder.source, builder.limits = source, settings.limits()
-        processor_name, processor = _choose_processor(builder, settings, options)
-        parts = f"builder {name} and processor {processor_name}"
-        _check_names(options, [settings, builder, processor], parts)
+        chosen = _choose_processors(builder, settings, options)
+        names, processors = ", ".join(name for name, _ in chosen), [processor for _, processor in chosen]
+        _check_steps_apart(chosen)
+        _check_names(options, [settings, builder, *processors], f"builder {name} and processor {names}")
         unreserved = {option: value for option, value in options.items() if option not in RESERVED}
-        _assign(settings, unreserved, type(builder), type(processor))
-        _assign(processor, options, type(builder))
+        _assign(settings, unreserved, type(builder), *map(type, processors))
+        settings.check_together()
+        for processor in processors:
+            _assign(processor, options, type(builder))
+        # Before `prepare`, which may fill a module's caches.
+        code = [Code(type(processor)) for processor in processors]
 
         # The corpus is looked at first, so that a wrong path is reported before a model is fetched.
         with using_limits(builder.limits):
-            processor.builder_columns = columns = Features(builder.columns())
-        processor.prepare()
-        features = Features({"key": Value("string"), **processor.features(columns)})
-        if features["key"] != Value("string") or "key" in columns:
-            raise ShardsmithError(
-                f"Builder {name} or processor {processor_name} declares a column called key."
-            )
-        pipeline = Pipeline(processor, features, settings.on_error == "fail", settings.storage_options)
+            columns = Features(builder.columns())
+        if "key" in columns:
+            raise ShardsmithError(f"Builder {name} declares a column called key.")
+        steps = _prepare_steps(chosen, columns)
+        chain = Chain(steps, columns, builder.limits, settings.on_error == "fail", settings.storage_options)
 
         shuffle = builder.default_shuffle if settings.shuffle == BUILDERS_CHOICE else settings.shuffle
         seed = shuffle if isinstance(shuffle, int) else None
-        libraries = ["shardsmith", *sorted({"numpy", "pyarrow", *processor.libraries})]
+        libraries = {"numpy", "pyarrow"}.union(*(processor.libraries for processor in processors))
+        described = {
+            option: value for one in (builder, *processors) for option, value in describe(one).items()
+        }
         recipe = {
             "builder": name,
-            "processor": processor_name,
-            "options": {**describe(builder), **describe(processor), "shuffle": seed},
-            "versions": {library: version(library) for library in libraries},
+            "processor": names,
+            "options": {**described, "shuffle": seed},
+            "versions": {library: version(library) for library in ["shardsmith", *sorted(libraries)]},
         }
-        return cls(builder, settings, seed, pipeline, recipe, _fingerprint(recipe, pipeline, builder.limits))
+        return cls(builder, settings, seed, chain, code, recipe, _fingerprint(recipe, chain, code))
 
 
 def is_hub_name(source: Any) -> bool:
@@ -107,22 +116,64 @@ def existing_source(source: Any, *, hub_names: bool = False) -> Path:
     return path
 
 
-def _choose_processor(
+def _choose_processors(
     builder: Lister, settings: RowSettings, options: Mapping[str, Any]
-) -> tuple[str, Processor]:
-    """Its name, and an instance with the format's defaults. The builder gets its options on the way."""
+) -> list[tuple[str, Processor]]:
+    """Their names, and instances with the format's defaults. The builder gets its options on the way."""
     # The builder needs its options to choose the processor, whose own may shadow some of them.
-    _, likely = find("processor", settings.processor or builder.default_processor, Processor)
-    _assign(builder, options, likely)
+    named = [find("processor", one, Processor) for one in settings.processor if one]
+    _assign(
+        builder,
+        options,
+        *(owner for _, owner in named or [find("processor", builder.default_processor, Processor)]),
+    )
     with using_limits(builder.limits):
-        name, processor_class = find("processor", settings.processor or builder.choose_processor(), Processor)
-    processor = processor_class()
-    processor.limits = builder.limits
-    if isinstance(settings, BuildSettings):
-        for attribute, value in format_named(settings.format).processor_defaults.items():
+        named = named or [find("processor", builder.choose_processor(), Processor)]
+    chosen = [(name, owner()) for name, owner in named]
+    defaults = format_named(settings.format).processor_defaults if isinstance(settings, BuildSettings) else {}
+    for _, processor in chosen:
+        processor.limits = builder.limits
+        for attribute, value in defaults.items():
             if hasattr(processor, attribute):
                 setattr(processor, attribute, value)
-    return name, processor
+    return chosen
+
+
+def _check_steps_apart(chosen: list[tuple[str, Processor]]) -> None:
+    for (first, one), (second, other) in combinations(chosen, 2):
+        if shared := [name for name in declared(type(one)) if name in declared(type(other))]:
+            raise UsageError(
+                f"The steps {first} and {second} both have {flag(shared[0])}, so a value would be meant for "
+                "either. Leave one out, or rename the option in a script of your own."
+            )
+
+
+def _prepare_steps(chosen: list[tuple[str, Processor]], columns: Features) -> list[Step]:
+    steps: list[Step] = []
+    for name, processor in chosen:
+        processor.builder_columns, is_last = columns, len(steps) == len(chosen) - 1
+        if not is_last:
+            processor.is_last_step = False
+        with _blaming_the_order(steps, name, columns):
+            processor.prepare()
+            columns = Features(processor.features(columns))
+        if columns.pop("key", Value("string")) != Value("string"):
+            raise ShardsmithError(f"Processor {name} declares a column called key.")
+        steps.append(Step(name, processor, columns, is_last=is_last))
+    return steps
+
+
+@contextmanager
+def _blaming_the_order(earlier: list[Step], name: str, columns: Features) -> Iterator[None]:
+    """A step that refuses the columns of the one before it is a mistake in the command."""
+    try:
+        yield
+    except (KeyError, ShardsmithError) as error:
+        if isinstance(error, UsageError) or not earlier:
+            raise
+        problem = f"It needs {error}." if isinstance(error, KeyError) else error
+        given = f"which gives the columns {', '.join(columns)}"
+        raise UsageError(f"{name} cannot follow {earlier[-1].name}, {given}. {problem}") from None
 
 
 def _scripts_own(owner: type) -> set[str]:
@@ -151,16 +202,14 @@ def _check_names(options: Mapping[str, Any], owners: list[object], parts: str) -
             raise UsageError(explain_unknown_option(name, known, parts))
 
 
-def _fingerprint(recipe: Mapping[str, Any], pipeline: Pipeline, limits: Limits) -> str:
-    processor = pipeline.processor
-    try:
-        script = scripts.digest(Path(inspect.getfile(type(processor))))
-    except (OSError, TypeError):  # defined in a notebook or at the prompt
-        script = Hasher.hash(type(processor))
-    code = [processor.version, script, _media_digest(), processor.fingerprint()]
-    # What the recipe leaves out of a path still tells two builds apart.
-    exact_options = {option: repr(getattr(processor, option)) for option in declared(type(processor))}
-    return digest([recipe, exact_options, describe(limits), code, pipeline.features.to_dict()])
+def _fingerprint(recipe: Mapping[str, Any], chain: Chain, code: list[Code]) -> str:
+    steps = []
+    for step, its_code in zip(chain.steps, code, strict=True):
+        processor = step.processor
+        # What the recipe leaves out of a path still tells two builds apart.
+        options = {option: repr(getattr(processor, option)) for option in declared(type(processor))}
+        steps.append([its_code.digest, processor.version, processor.fingerprint(), options, step.batch_size])
+    return digest([recipe, steps, _media_digest(), describe(chain.limits), chain.features.to_dict()])
 
 
 @cache

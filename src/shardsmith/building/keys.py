@@ -4,11 +4,14 @@ import hashlib
 import re
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 # Dots end a key in a tar, slashes make folders, and readers skip names that start with two underscores.
 _UNSAFE = re.compile(r"[^\w-]|\A-|\A_(?=_)")
 _MAX_BYTES = 160
 _PLAIN = re.compile(rf"[A-Za-z0-9][\w-]{{,{_MAX_BYTES - 1}}}", re.ASCII)
+_NUMBER = re.compile(r"0|[1-9][0-9]{,17}")
+_NO_NUMBER = 1 << 63
 
 
 def safe_key(name: str) -> str:
@@ -21,8 +24,11 @@ def safe_key(name: str) -> str:
     return f"{encoded[: _MAX_BYTES - 34].decode(errors='ignore')}%%{hashlib.sha256(encoded).hexdigest()[:32]}"
 
 
-def key_hash(key: str) -> bytes:
-    return hashlib.blake2b(key.encode(), digest_size=8).digest()
+def key_hash(key: str) -> int:
+    """A number stands for itself, so that it can meet that of a row which is named after its position."""
+    if key.isdigit() and _NUMBER.fullmatch(key):
+        return int(key)
+    return xxh3_64_intdigest(key.encode()) | _NO_NUMBER
 
 
 def count_repeats(hashes: np.ndarray) -> np.ndarray:
@@ -37,3 +43,8 @@ def count_repeats(hashes: np.ndarray) -> np.ndarray:
 def unique_key(key: str, repeats: int) -> str:
     """No safe key holds a tilde, so this cannot run into another row's."""
     return f"{key}~{repeats + 1}" if repeats else key
+
+
+def piece_key(key: str, number: int) -> str:
+    """For a row that a step made of the record with `key`. No safe key holds a plus sign either."""
+    return f"{key}+{number}"

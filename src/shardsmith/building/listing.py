@@ -1,172 +1,90 @@
-"""Lists a corpus once. The records go to a file, and memory holds a few numbers for each."""
+"""A listing: a run of records in their final order. It is all on disk, so any worker can be sent one."""
 
-import copyreg
 import hashlib
-import json
-import pickle
-import re
-import struct
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 import numpy as np
 
-from ..corpus.splits import find_split
-from ..dataset.permutation import hashed
-from ..errors import Dropped, Reject, ShardsmithError, UsageError, logger
-from ..limits import using_limits
-from ..record import Media, Record
-from ..workers.progress import Bar
-from .job import Job
-from .keys import count_repeats, key_hash, safe_key, unique_key
+from ..errors import Dropped
+from ..record import Record
+from .spool import ENTRY, unspool
 
-_ENTRY = np.dtype(
-    [("offset", "<i8"), ("estimate", "<i8"), ("key", "<u8"), ("digest", "V16"), ("repeats", "<u4")]
-)
-_PACKED_ENTRY = struct.Struct("<qq8s16s4x")
-
-# A dataclass's own way of pickling would take half of the listing's time. For that reason too, a record is
-# spooled as a tuple.
-copyreg.pickle(Media, lambda media: (Media, (media.path, media.name, media.size, media.stamp)))
+ENTRIES_AT_ONCE = 1 << 18
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Listing:
-    """The records of a split, or a slice of them. It is small enough to send to a worker."""
-
     split: str
-    spool: Path
-    entries: np.ndarray
+    table: str
+    """The file of its entries."""
+    spools: tuple[str, ...]
+    rows: range
+
+    @classmethod
+    def packed(cls, split: str, path: Path, length: int) -> "Listing":
+        """The one that `pack` wrote."""
+        return cls(split, str(path), (str(path),), range(length))
 
     def __len__(self) -> int:
-        return len(self.entries)
+        return len(self.rows)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Listing":
-        return replace(self, entries=self.entries[rows])
+    def __getitem__(self, rows: slice) -> "Listing":
+        return replace(self, rows=self.rows[rows])
 
     def __iter__(self) -> Iterator[Record | Dropped]:
-        for row, repeats in zip(self.spooled_rows(), self.entries["repeats"], strict=True):
-            yield row if isinstance(row, Dropped) else Record(unique_key(row[0], int(repeats)), *row[1:])
+        for entries in self.entries():
+            numbers = entries["position"].tolist(), entries["repeats"].tolist()
+            for content, position, repeats in zip(self._pickles(entries), *numbers, strict=True):
+                yield unspool(content, self.split, position, repeats)
 
-    def spooled_rows(self) -> Iterator[Any]:
-        with open(self.spool, "rb") as spool:
-            for offset in self.entries["offset"]:
-                spool.seek(offset)
-                yield pickle.load(spool)
+    def entries(self) -> Iterator[np.ndarray]:
+        """A piece at a time."""
+        with open(self.table, "rb", buffering=0) as table:
+            table.seek(self.rows.start * ENTRY.itemsize)
+            for start in range(0, len(self), ENTRIES_AT_ONCE):
+                entries = np.empty(min(ENTRIES_AT_ONCE, len(self) - start), ENTRY)
+                if table.readinto(entries.view(np.uint8).data) != entries.nbytes:
+                    raise OSError(f"{self.table} is cut short")
+                yield entries
 
-    @property
-    def estimates(self) -> np.ndarray:
-        return self.entries["estimate"]
+    def column(self, name: str) -> np.ndarray:
+        values = np.empty(len(self), ENTRY[name])
+        for number, entries in enumerate(self.entries()):
+            values[number * ENTRIES_AT_ONCE :][: len(entries)] = entries[name]
+        return values
 
-    def fingerprint(self) -> str:
-        """Changes when a record does, or a media file that it names."""
-        content = self.entries["digest"].tobytes() + self.entries["repeats"].tobytes()
-        return hashlib.sha256(content).hexdigest()
+    def digests(self) -> tuple[str, str]:
+        """Of the records, with their media by name and size; and of the media's times, if they have any."""
+        records, stamps, has_media = hashlib.sha256(), hashlib.sha256(), False
+        for entries in self.entries():
+            records.update(entries["digest"].tobytes() + entries["repeats"].tobytes())
+            stamps.update(entries["stamps"].tobytes())
+            has_media |= bool(entries["stamps"].any())
+        return records.hexdigest(), stamps.hexdigest()[:32] if has_media else ""
 
+    def take(self, positions: np.ndarray, table: Path) -> "Listing":
+        """A few of its rows, with their entries in the new file `table`."""
+        table.write_bytes(b"".join(next(self[at : at + 1].entries()).tobytes() for at in positions))
+        return replace(self, table=str(table), rows=range(len(positions)))
 
-def list_corpus(job: Job, folder: Path) -> list[Listing]:
-    """Each wanted split that has rows, in its final order. The spool files go in `folder`."""
-    media = _MediaSeen()
-    listings = []
-    for number, split in enumerate(wanted := _wanted_splits(job)):
-        with using_limits(job.builder.limits):
-            listing = _list_split(job, split, folder / f"records-{number}", media)
-        if job.seed is not None:
-            listing = listing[_permutation(len(listing), job.seed)[: job.settings.limit]]
-        if len(listing):
-            listings.append(listing)
-        else:
-            logger.warning("Split %s has no rows, so it is left out.", split)
-    if not listings:
-        others = ", ".join(split for split in job.builder.other_splits() if split not in wanted)
-        remedy = f"Pass --split with one of: {others}." if others else "Check that it is the corpus's folder."
-        raise ShardsmithError(f"{job.builder.source} lists no rows. {remedy}")
-    if media.first_missing and not media.any_found:
-        raise ShardsmithError(
-            f"None of the media files that {job.builder.source} names was found. The first was looked for at "
-            f"{media.first_missing.path}. Pass --media-root with the folder that holds them."
-        )
-    return listings
+    def pack(self, file: BinaryIO) -> None:
+        """Write it as one file, for another machine: the entries, and then the records."""
+        offset = len(self) * ENTRY.itemsize
+        for entries in self.entries():
+            ends = offset + np.cumsum(entries["size"], dtype=np.int64)
+            entries["spool"], entries["offset"], offset = 0, ends - entries["size"], int(ends[-1])
+            file.write(entries.tobytes())
+        for entries in self.entries():
+            file.writelines(self._pickles(entries))
 
-
-def _wanted_splits(job: Job) -> list[str]:
-    usual = list(job.builder.splits())
-    known = usual + [split for split in job.builder.other_splits() if split not in usual]
-    wanted = [find_split(split, known, job.builder.source, UsageError) for split in job.settings.split]
-    splits = [split for split in known if split in (wanted or usual)]
-    for split in splits:
-        if not re.fullmatch(r"\w+", split) or len(split.encode()) > 100 or split.lower() == "all":
-            raise ShardsmithError(
-                f"A split cannot be called {split!r}. Use 1 to 100 letters, digits or underscores, not `all`."
-            )
-    return splits
-
-
-@dataclass
-class _MediaSeen:
-    any_found: bool = False
-    first_missing: Media | None = None
-
-    def identify(self, value: Any) -> Any:
-        """What stands for a value that JSON cannot hold, in a record's digest."""
-        if isinstance(value, Media):
-            self.any_found |= value.found
-            if not value.found and self.first_missing is None:
-                self.first_missing = value
-            return [ascii(value.name), value.size, value.stamp]
-        return hashlib.sha256(value if isinstance(value, bytes) else pickle.dumps(value)).hexdigest()
-
-
-def _list_split(job: Job, split: str, path: Path, media: _MediaSeen) -> Listing:
-    to_json = json.JSONEncoder(ensure_ascii=False, default=media.identify).encode
-    rows = islice(_rows(job, split), job.settings.limit if job.seed is None else None)
-    estimate_bytes, limits = job.pipeline.processor.estimate_bytes, job.builder.limits
-    packed, offset = bytearray(), 0
-    with open(path, "wb", buffering=1 << 20) as spool:
-        for position, row in enumerate(Bar(rows, desc=f"Listing {split}", delay=2, leave=False)):
-            if isinstance(row, Record):
-                key = safe_key(str(position if row.key in ("", None) else row.key))
-                if key is not row.key or not row.source:
-                    row = Record(key, row.fields, row.source or f"{split} row {position + 1}", row.speaker)
-                try:
-                    content = to_json([key, ascii(row.source), ascii(row.speaker), dict(row.fields)]).encode()
-                except UnicodeEncodeError:
-                    row = Reject("bad_text", "the text holds half of a character", key=key, source=row.source)
-                else:
-                    if len(content) > limits.max_record_bytes:
-                        row = limits.exceeded("max_record_bytes", "the row", key=key, source=row.source)
-            if isinstance(row, Record):
-                estimate = int(estimate_bytes(row))
-                spooled: Any = row.key, row.fields, row.source, row.speaker
-            else:
-                # No record has this key, and no two rejects share it.
-                key, estimate, spooled = f"~{position}", 0, row
-                content = ascii([type(row).__name__, row.reason, row.detail, row.key, row.source]).encode()
-            digest = hashlib.blake2b(content, digest_size=16).digest()
-            packed += _PACKED_ENTRY.pack(offset, estimate, key_hash(key), digest)
-            offset += spool.write(pickle.dumps(spooled, pickle.HIGHEST_PROTOCOL))
-    entries = np.frombuffer(packed, _ENTRY)
-    entries["repeats"] = count_repeats(entries["key"])
-    return Listing(split, path, entries)
-
-
-def _rows(job: Job, split: str) -> Iterator[Record | Dropped]:
-    builder = job.recipe["builder"]
-    try:
-        for row in job.builder.records(split):
-            if not isinstance(row, Record | Dropped):
-                raise ShardsmithError(f"Builder {builder} gave a {type(row).__name__}. Yield a Record.")
-            yield row
-    except Dropped as dropped:
-        raise ShardsmithError(
-            f"Builder {builder} raised a reject ({dropped}), which would lose the rows after it. Yield it."
-        ) from dropped
-
-
-def _permutation(length: int, seed: int) -> np.ndarray:
-    """Positions sorted by SplitMix64, which unlike NumPy's generators cannot change with a release."""
-    start = int.from_bytes(key_hash(str(seed)), "little")
-    return hashed(start, np.arange(length)).argsort(kind="stable")
+    def _pickles(self, entries: np.ndarray) -> Iterator[bytes]:
+        with ExitStack() as files:
+            opened = cache(lambda number: files.enter_context(open(self.spools[number], "rb")))
+            for number, offset, size in entries[["spool", "offset", "size"]].tolist():
+                (spool := opened(number)).seek(offset)
+                yield spool.read(size)

@@ -9,17 +9,25 @@ from posixpath import basename, dirname
 
 from ..dataset.card import render_card, unfinished_card
 from ..dataset.card_text import read_card
-from ..dataset.manifest import CARD, CARD_HEADER, DAMAGED, REJECT_LIST, Manifest
+from ..dataset.manifest import CARD, CARD_HEADER, REJECT_LIST, Manifest
 from ..dataset.verify import stray_shards
 from ..errors import ShardsmithError, logger, some
 from ..formats.base import Format
-from ..formats.receipts import INDEX, REJECTS, STATE_FOLDER, STATISTICS, Receipt, StoredFile, paths_of
-from ..storage.files import delete, delete_folder, digest, move, names_in, remove_if_empty, sha256_of, sync
+from ..formats.receipts import (
+    FILTERED,
+    INDEX,
+    REJECTS,
+    STATE_FOLDER,
+    STATISTICS,
+    Receipt,
+    StoredFile,
+    paths_of,
+)
+from ..storage.files import delete, digest, move, names_in, remove_if_empty, sha256_of, sync
 from ..storage.paths import for_each
 from .workspace import Workspace
 
 _SET_ASIDE = "_set_aside"
-_FAILED_REJECT_LIST = "rejects-of-failed-build.jsonl"
 
 
 def placed(split: str, receipts: Iterable[Receipt], shard_format: Format) -> Iterator[Receipt]:
@@ -30,6 +38,7 @@ def placed(split: str, receipts: Iterable[Receipt], shard_format: Format) -> Ite
             INDEX: f"{STATE_FOLDER}/index/{split}-{number:05d}.jsonl",
             STATISTICS: f"{STATE_FOLDER}/statistics/{split}-{number:05d}.arrows",
             REJECTS: f"{STATE_FOLDER}/rejects/{receipt.fingerprint}.jsonl",
+            FILTERED: f"{STATE_FOLDER}/filtered/{receipt.fingerprint}.jsonl",
         }
         files = {
             role: replace(file, path=own.get(role) or shard_format.shard_path(split, number, role))
@@ -54,7 +63,8 @@ def with_dataset_files(workspace: Workspace, manifest: Manifest, shard_format: F
         if not files:
             return manifest
         receipt = Receipt(fingerprint, 0, 0, {}, {}, files, notes or {})
-        workspace.stage(receipt, folder)
+        workspace.staging.keep(receipt, folder)
+        workspace.look_at_staging()
     return replace(manifest, dataset_files=receipt)
 
 
@@ -67,15 +77,6 @@ def refuse_foreign_shards(workspace: Workspace, shard_format: Format, splits: It
 def block_stock_readers(workspace: Workspace) -> None:
     """Without a card, `load_dataset` would take whatever files it finds for the whole dataset."""
     _write_card(workspace, unfinished_card(_current_card(workspace)))
-
-
-def list_rejects_of_failure(workspace: Workspace, receipts: Iterable[Receipt]) -> Path:
-    """A published dataset keeps its own list."""
-    is_published = workspace.manifest_path.exists()
-    path = workspace.state / _FAILED_REJECT_LIST if is_published else workspace.reject_list_path
-    lists = (workspace.locate(receipt, REJECTS) for receipt in receipts if receipt.rejected)
-    workspace.write(path, (part.read_bytes() for part in lists))
-    return path
 
 
 def publish(workspace: Workspace, manifest: Manifest, shard_format: Format) -> None:
@@ -101,10 +102,7 @@ def publish(workspace: Workspace, manifest: Manifest, shard_format: Format) -> N
     if workspace.unpublished_path.exists():
         move(workspace.unpublished_path, workspace.manifest_path)
         sync(workspace.state)
-    delete_folder(workspace.staging)
-    delete(workspace.state / _FAILED_REJECT_LIST)
-    if workspace.damaged:
-        delete(workspace.state / DAMAGED)
+    workspace.clear_up()
 
 
 def _set_strays_aside(workspace: Workspace, manifest: Manifest, shard_format: Format) -> None:
@@ -155,32 +153,29 @@ def _write_card(workspace: Workspace, card: str) -> None:
             delete(workspace.out / name)
 
 
-def _places(manifest: Manifest) -> dict[tuple[str, str], str]:
-    """Each file's path, by its shard's fingerprint and its role."""
-    return {
-        (one.fingerprint, role): file.path for one in manifest.receipts() for role, file in one.files.items()
-    }
-
-
 def _staged_files(workspace: Workspace, manifest: Manifest) -> dict[Path, Path]:
     """Where each of them goes."""
-    places = _places(manifest).items()
     return {
-        workspace.staged_path(*key): workspace.out / path for key, path in places if workspace.is_staged(*key)
+        workspace.staging.file_path(receipt, role): workspace.out / file.path
+        for receipt in manifest.receipts()
+        for role, file in receipt.files.items()
+        if workspace.is_staged(receipt, role)
     }
 
 
 def _clear_old_places(workspace: Workspace, manifest: Manifest) -> None:
     """Delete stale files, and stage those that are kept under another name."""
-    new_places = _places(manifest)
+    new_files = {
+        (one.fingerprint, role): file for one in manifest.receipts() for role, file in one.files.items()
+    }
 
     def clear(receipt: Receipt) -> None:
         for role, file in receipt.files.items():
-            old, new_place = workspace.out / file.path, new_places.get((receipt.fingerprint, role))
-            if new_place == file.path:
+            old, new = workspace.out / file.path, new_files.get((receipt.fingerprint, role))
+            if new == file:
                 continue
-            if new_place and not workspace.is_staged(receipt.fingerprint, role) and old.exists():
-                workspace.stage_file(old, receipt.fingerprint, role)
+            if new and new.sha256 == file.sha256 and not workspace.is_staged(receipt, role) and old.exists():
+                workspace.stage_file(old, receipt, role)
             else:
                 delete(old)
             remove_if_empty(old.parent)

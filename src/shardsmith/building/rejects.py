@@ -7,11 +7,12 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import Reject
+from ..errors import Dropped
 from ..storage.paths import open_stream
 
+TIMEOUT = "timeout"
 # A share means little in a small corpus.
-_ALWAYS_TOLERATED = 10
+ALWAYS_TOLERATED = 10
 
 
 @dataclass(frozen=True)
@@ -32,19 +33,27 @@ class RejectLimit:
 
     def tolerated(self, listed: int) -> int:
         rows = math.floor(round(self.amount * listed / 100, 6)) if self.is_percent else int(self.amount)
-        return max(_ALWAYS_TOLERATED, rows)
+        return max(ALWAYS_TOLERATED, rows)
 
     def __str__(self) -> str:
         return f"{self.amount:g}%" if self.is_percent else f"{self.amount:.0f}"
 
 
-def reject_line(split: str, reject: Reject) -> bytes:
+def reject_line(split: str, reject: Dropped) -> bytes:
     fields = {name: str(getattr(reject, name)) for name in ("key", "source", "reason", "detail")}
     line = json.dumps({"split": split, **fields}, ensure_ascii=False)
     # Some readers take these for line ends.
     for separator in "\x85\u2028\u2029":
         line = line.replace(separator, f"\\u{ord(separator):04x}")
     return line.encode(errors="replace") + b"\n"
+
+
+def reject_texts(path: Path) -> list[str]:
+    return [_text(json.loads(line)) for line in path.read_bytes().splitlines()]
+
+
+def _text(reject: dict[str, str]) -> str:
+    return str(Dropped(reject["reason"], reject["detail"], source=reject["source"]))
 
 
 def describe_rejects(path: Path, listed: int) -> str:
@@ -54,7 +63,7 @@ def describe_rejects(path: Path, listed: int) -> str:
     with open_stream(path) as lines:
         for reject in map(json.loads, lines):
             reasons[reject["reason"]] += 1
-            first = first or f"{reject['source']}: {reject['detail'] or reject['reason']}"
+            first = first or _text(reject)
     counts = ", ".join(f"{reason} {count:,}" for reason, count in reasons.most_common())
     return (
         f"{reasons.total():,} of {listed:,} rows were rejected ({counts}). They are listed in {path}. "

@@ -1,105 +1,73 @@
-"""One build from listing to publishing. An engine builds the shards in between."""
+"""The stages before and after an engine builds the shards."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
-from itertools import chain
-from pathlib import Path
+from itertools import groupby
 from typing import Any
 
+from datasets import Features
+
 from ..dataset.manifest import Manifest
-from ..errors import ShardsmithError
+from ..formats import format_named
 from ..formats.base import Format
 from ..formats.receipts import Receipt
-from ..storage.paths import for_each
-from ..workers.progress import Bar
 from . import publish
-from .isolation import TIMEOUT
 from .job import Job
-from .listing import list_corpus
-from .plan import PlannedShard, plan_shards
-from .rejects import no_survivor, too_many_rejects
+from .lister import list_corpus
+from .plan import Plan, PlannedShard, plan_shards
+from .reuse import reusable
 from .settings import BuildSettings
-from .shards import ShardBuilder
+from .tally import Tally
 from .workspace import Workspace
 
 
-class Build:
-    def __init__(self, job: Job, shard_format: Format, settings: BuildSettings, workspace: Workspace) -> None:
-        self.job, self.format, self.settings, self.workspace = job, shard_format, settings, workspace
-        listings = list_corpus(job, workspace.scratch)
-        self.listed = sum(map(len, listings))
-        self.plan = {listing.split: plan_shards(listing, job, settings) for listing in listings}
-        self.shards = list(chain.from_iterable(self.plan.values()))
-        self.receipts: dict[str, Receipt] = {}
-        self.rejected = 0
-        self.shard_builder = ShardBuilder(job.pipeline, shard_format, settings.sample_timeout)
-        self._timeout_note = {"sample_timeout": str(settings.sample_timeout)}
+def list_and_plan(
+    job: Job, shard_format: Format, settings: BuildSettings, workspace: Workspace
+) -> tuple[Plan, dict[PlannedShard, Receipt]]:
+    """The plan, and the receipts of the shards that need no building."""
+    listings = list_corpus(job, workspace.scratch, settings.workers)
+    shards = [shard for listing in listings for shard in plan_shards(listing, job, settings)]
+    publish.refuse_foreign_shards(workspace, shard_format, [listing.split for listing in listings])
+    workspace.forget_plan()
+    receipts = reusable(shards, workspace, settings)
+    if not workspace.manifest_path.exists():
+        publish.block_stock_readers(workspace)
+    recipe = {**job.recipe, "options": {**job.recipe["options"], "limit": settings.limit}}
+    # As they will read back, with lists for tuples, so that an unchanged manifest compares equal.
+    features = json.loads(json.dumps(job.chain.features.to_dict()))
+    shards = [replace(shard, is_reused=shard in receipts) for shard in shards]
+    return Plan(
+        settings.format, features, job.chain.padded_columns(), recipe, settings.max_rejects, shards
+    ), receipts
 
-    def run(self, engine: "Callable[[Build, list[PlannedShard]], None]") -> dict[str, Any]:
-        """`engine` builds the shards that it is given, and hands each to `keep`."""
-        publish.refuse_foreign_shards(self.workspace, self.format, self.plan)
-        to_build = []
-        finished = partial(self.workspace.finished, published_too=not self.settings.overwrite)
-        receipts = for_each(self.workspace.out, finished, (shard.fingerprint for shard in self.shards))
-        for shard, receipt in zip(self.shards, receipts, strict=True):
-            if receipt and self._would_end_the_same(receipt):
-                self._account(receipt)
-            else:
-                to_build.append(shard)
-        if not self.workspace.manifest_path.exists():
-            publish.block_stock_readers(self.workspace)
-        self._check_rejects()
-        if to_build:
-            engine(self, to_build)
-        if not any(receipt.rows for receipt in self.receipts.values()):
-            raise ShardsmithError(no_survivor(self._list_rejects(), self.listed))
 
-        manifest = publish.with_dataset_files(self.workspace, self._manifest(), self.format)
-        publish.publish(self.workspace, manifest, self.format)
-        built = sum(self.receipts[shard.fingerprint].parts for shard in to_build)
-        total = sum(receipt.parts for receipt in manifest.receipts())
-        return {**manifest.summary(), "shards_built": built, "shards_reused": total - built}
+def tally_of(plan: Plan, receipts: Mapping[PlannedShard, Receipt], workspace: Workspace) -> Tally:
+    """Of a whole build, in which the shards of `receipts` are finished."""
+    tally = Tally(
+        plan.shards,
+        plan.max_rejects,
+        plan.listed,
+        workspace.locate,
+        workspace.reject_list_of_failure,
+        workspace.scratch,
+    )
+    tally.finish_all(receipts)
+    return tally
 
-    def _would_end_the_same(self, receipt: Receipt) -> bool:
-        """These two options are in no fingerprint, since they touch only shards that have rejects."""
-        if receipt.rejected and self.settings.on_error == "fail":
-            return False
-        return TIMEOUT not in receipt.rejected or receipt.notes == self._timeout_note
 
-    def progress(self, to_build: list[PlannedShard]) -> Bar:
-        done = self.listed - sum(len(shard.records) for shard in to_build)
-        return Bar(desc="Building", total=self.listed, initial=done, postfix=f"{self.rejected:,} rejected")
-
-    def keep(self, receipt: Receipt, folder: Path) -> None:
-        """Stage a finished shard, whose files are in `folder`."""
-        if TIMEOUT in receipt.rejected:
-            receipt = replace(receipt, notes=self._timeout_note)
-        self.workspace.stage(receipt, folder)
-        self._account(receipt)
-        self._check_rejects()
-
-    def _account(self, receipt: Receipt) -> None:
-        self.receipts[receipt.fingerprint] = receipt
-        self.rejected += sum(receipt.rejected.values())
-
-    def _check_rejects(self) -> None:
-        # When every row is a reject, a higher limit is no remedy.
-        if self.listed > self.rejected > (limit := self.settings.max_rejects).tolerated(self.listed):
-            raise ShardsmithError(too_many_rejects(self._list_rejects(), self.listed, limit))
-
-    def _list_rejects(self) -> Path:
-        finished = filter(None, (self.receipts.get(shard.fingerprint) for shard in self.shards))
-        return publish.list_rejects_of_failure(self.workspace, finished)
-
-    def _manifest(self) -> Manifest:
-        pipeline = self.job.pipeline
-        recipe = {**self.job.recipe, "options": {**self.job.recipe["options"], "limit": self.settings.limit}}
-        # As they will read back, with lists for tuples, so that an unchanged manifest compares equal.
-        features = json.loads(json.dumps(pipeline.features.to_dict()))
-        splits = {
-            split: list(publish.placed(split, [self.receipts[one.fingerprint] for one in plan], self.format))
-            for split, plan in self.plan.items()
-        }
-        return Manifest(self.settings.format, features, pipeline.processor.padded_columns(), recipe, splits)
+def finish(plan: Plan, tally: Tally, workspace: Workspace) -> dict[str, Any]:
+    """Publish the plan, whose shards are all in `tally`. Gives what `shardsmith build --json` prints."""
+    workspace.look_at_staging()
+    tally.check_whole()
+    shard_format = format_named(plan.format)(Features.from_dict(plan.features), plan.recipe)
+    splits = {
+        split: list(publish.placed(split, map(tally.receipts.__getitem__, shards), shard_format))
+        for split, shards in groupby(plan.shards, lambda shard: shard.records.split)
+    }
+    manifest = Manifest(plan.format, plan.features, plan.padded, plan.recipe, splits)
+    manifest = publish.with_dataset_files(workspace, manifest, shard_format)
+    publish.publish(workspace, manifest, shard_format)
+    built = sum(tally.receipts[shard].parts for shard in plan.to_build)
+    total = sum(receipt.parts for receipt in manifest.receipts())
+    return {**manifest.summary(), "shards_built": built, "shards_reused": total - built}

@@ -1,6 +1,8 @@
 """The options that belong to the engine itself."""
 
 import math
+import operator
+import re
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -9,6 +11,7 @@ from ..formats import FORMATS
 from ..limits import Limits, byte_size
 from ..options import Option, assign, boolean, flag
 from ..storage.paths import parse_storage_options
+from ..workers.machine import usable_cores
 from .rejects import RejectLimit
 
 BUILDERS_CHOICE = "auto"
@@ -39,13 +42,43 @@ def _seed(value: Any) -> int | str:
     return int(text)
 
 
+def _one_line(value: Any) -> str:
+    """It goes into a job's script, where a line break would start a command."""
+    if not str(value).isprintable():
+        raise ValueError("it takes one line of text")
+    return str(value)
+
+
+def _sbatch_flag(value: Any) -> tuple[str, str | bool]:
+    if not (found := re.fullmatch(r"(?:--)?([a-z][a-z_-]*)(?:=(.+))?", _one_line(value))):
+        raise ValueError("it takes a flag of sbatch, such as account=lab")
+    return found[1].replace("-", "_"), found[2] or True
+
+
+def _minutes(value: Any) -> int:
+    """From sbatch's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    if found := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){,2})", str(value)):
+        numbers = list(map(int, found[2].split(":")))
+        units = (3600, 60, 1) if found[1] or len(numbers) == 3 else (60, 1)
+        if seconds := 86400 * int(found[1] or 0) + sum(map(operator.mul, numbers, units)):
+            return math.ceil(seconds / 60)
+    raise ValueError("it takes minutes, or a time such as 4:00:00")
+
+
+def _slurm_size(value: Any) -> int:
+    """As in sbatch, a bare number is megabytes and 16G is 16 GiB."""
+    text = str(value).strip().lower()
+    return byte_size(f"{text}mi" if text.isdecimal() else re.sub(r"(?<=[kmg])\Z", "i", text))
+
+
 class RowSettings(Limits):
     """Which rows there are. `load_dataset` takes these too."""
 
-    processor: Option[Any] = Option(
-        None,
-        "A name, a script, or none to store media as they are. [default: the builder's]",
+    processor: Option[tuple[Any, ...]] = Option(
+        (),
+        "A name, a script, or none to store media as they are. Repeat for a chain. [default: the builder's]",
         parse=lambda given: given,
+        multiple=True,
         metavar="NAME|SCRIPT",
     )
     split: Option[tuple[str, ...]] = Option(
@@ -82,6 +115,9 @@ class RowSettings(Limits):
         assign(settings := cls(), {name: options[name] for name in RESERVED & options.keys()} | unshuffled)
         return settings
 
+    def check_together(self) -> None:
+        """Raises UsageError for options that contradict each other."""
+
 
 class BuildSettings(RowSettings):
     builder: Option[Any] = Option(
@@ -105,9 +141,31 @@ class BuildSettings(RowSettings):
         parse=_seconds_or_none,
         metavar="SECONDS|none",
     )
-    engine = Option("local", "Where shards are built.", choices=["local", "spark"])
+    engine = Option("local", "Where shards are built.", choices=["local", "spark", "ray", "slurm"])
+    plan_only = Option(False, "Store the plan in OUT, for shardsmith work and shardsmith publish.")
+    parts: Option[int | None] = Option(
+        None,
+        "Tasks or jobs to share the shards among. [default: one for each shard; on Slurm, 64 at most]",
+        parse=Option.whole_number(),
+        metavar="N",
+    )
     master: Option[str | None] = Option(
-        None, "Spark's master. [default: the running session's]", metavar="URL"
+        None, "Spark's master or Ray's address. [default: the running one, else a local one]", metavar="URL"
+    )
+    slurm_partition: Option[str | None] = Option(None, "Where the jobs run.", parse=_one_line, metavar="NAME")
+    slurm_time: Option[int | None] = Option(
+        None,
+        "A job is requeued after this long: minutes, or as in sbatch. [default: 120]",
+        parse=_minutes,
+        metavar="TIME",
+    )
+    slurm_memory: Option[int | None] = Option(None, "For each job.", parse=_slurm_size, metavar="SIZE")
+    slurm_option: Option[tuple[tuple[str, str | bool], ...]] = Option(
+        (),
+        "Any other flag of sbatch, such as account=lab. Repeatable.",
+        parse=_sbatch_flag,
+        multiple=True,
+        metavar="NAME=VALUE",
     )
     push_to_hub: Option[str | None] = Option(None, "Upload the result to this repo.", metavar="REPO")
     private: Option[bool | None] = Option(None, "Who can see a new repo. [default: private]", parse=boolean)
@@ -115,11 +173,23 @@ class BuildSettings(RowSettings):
     revision: Option[str | None] = Option(None, "The branch to push to. [default: main]", metavar="BRANCH")
     config_name = Option("default", "The config to push as.", metavar="NAME")
 
+    @property
+    def workers(self) -> int:
+        """On this machine. On a cluster, `num_proc` is about the cluster's."""
+        return self.num_proc if self.num_proc and self.engine == "local" else usable_cores()
+
     def check_together(self) -> None:
         if self.shard_size and self.shard_samples:
             raise UsageError("Pass --shard-size or --shard-samples, not both.")
-        if self.master and self.engine != "spark":
-            raise UsageError("--master applies only with --engine spark.")
+        if self.master and self.engine not in ("spark", "ray"):
+            raise UsageError("--master applies only with --engine spark or ray.")
+        for name in ("slurm_partition", "slurm_time", "slurm_memory", "slurm_option"):
+            if getattr(self, name) and self.engine != "slurm":
+                raise UsageError(f"{flag(name)} applies only with --engine slurm.")
+        if self.parts and self.engine == "local" and not self.plan_only:
+            raise UsageError("--parts applies only with --plan-only, or with an --engine on a cluster.")
+        if self.plan_only and (self.dry_run or self.push_to_hub or self.engine != "local"):
+            raise UsageError("--plan-only builds nothing. Leave out --dry-run, --engine and --push-to-hub.")
         for name in ("private", "revision", "config_name"):
             value = getattr(self, name)
             if not self.push_to_hub and value != getattr(BuildSettings, name).default:

@@ -1,129 +1,118 @@
-"""Builds a shard: workers encode its blocks, and one writer joins them and leaves a receipt."""
+"""`build_shard`: writes a shard's blocks, hashes its files, and leaves a receipt, for every engine."""
 
 import uuid
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from ..dataset.index import index_line
-from ..errors import Dropped, Reject
+from ..errors import Reject
+from ..formats import receipts
 from ..formats.base import Format
-from ..formats.receipts import INDEX, REJECTS, STATISTICS, Receipt, StoredFile
-from ..record import Record
+from ..formats.receipts import FILTERED, INDEX, REJECTS, STATISTICS, Receipt, StoredFile
 from ..storage.files import HashedFile
-from ..workers.pool import keep_freed_memory
-from .isolation import encoded_by_workers
+from .blocks import Block, Outcome
+from .chain import Chain
+from .content import as_note
 from .plan import PlannedShard
-from .rejects import reject_line
-from .samples import Pipeline
-from .statistics import Gatherer, StatisticsWriter
-
-Watch = Callable[[int, list[Reject]], object]
-"""Is told of each block: how many listed rows it stands for, and its rejects."""
+from .rejects import TIMEOUT, reject_line
+from .staging import Staging
+from .statistics import StatisticsWriter
 
 
 @dataclass(frozen=True)
-class _EncodedBlock:
-    content: Any
-    keys: list[str]
-    arrow_bytes: int
-    dropped: list[Dropped]
-    statistics: pa.RecordBatch | None
+class Tools:
+    """All that a worker needs to build any shard of a plan, on any machine."""
 
-
-@dataclass(frozen=True)
-class ShardBuilder:
-    """All that an engine needs to build planned shards, on any machine."""
-
-    pipeline: Pipeline
+    chain: Chain
     format: Format
+    staging: Staging
     timeout: float | None
 
-    def build(
-        self, shards: Sequence[PlannedShard], workers: int, scratch: Path, watch: Watch = lambda *_: None
-    ) -> Generator["WrittenShard", None, None]:
-        """Write each shard in `scratch`, while the workers encode the blocks that follow."""
-        keep_freed_memory()
-        tasks = (task for shard in shards for task in shard.blocks(self.pipeline.features))
-        # No worker is started that would have nothing to do.
-        first = list(islice(tasks, workers))
-        encoding = encoded_by_workers(self._encode, chain(first, tasks), len(first), scratch, self.timeout)
-        with encoding as blocks:
-            for shard in shards:
-                yield WrittenShard(shard, blocks, self.format, scratch, watch)
 
-    def _encode(self, rows: Iterable[Record | Dropped]) -> Iterator[_EncodedBlock]:
-        gatherer = Gatherer(self.pipeline.features, self.pipeline.processor.builder_columns)
-        for batch in self.pipeline.batches(rows, gatherer.note):
-            content = self.pipeline.encode(self.format.encode, batch.samples) if batch.samples else None
-            statistics = gatherer.statistics(batch.samples, batch.notes) if batch.samples else None
-            keys = [sample["key"] for sample in batch.samples]
-            yield _EncodedBlock(content, keys, batch.bytes, batch.dropped, statistics)
+def build_shard(
+    tools: Tools, shard: PlannedShard, blocks: Iterable[Block | Outcome], scratch: Path
+) -> Receipt:
+    """`blocks` are what the shard's runs encode to, in order: made on demand, or by other workers."""
+    with _Files(scratch) as files:
+        contents = _Contents(shard, files)
+        spans = tools.format.write(contents.of(blocks), files.named, shard.records.column("estimate"))
+        for offset, size in spans:
+            files.named(INDEX).write(index_line(offset, size, contents.last_keys))
+        receipt = contents.receipt(tools.timeout)
+    tools.staging.keep(receipt, scratch)
+    return receipt
 
 
-class WrittenShard:
-    """A shard whose files in `folder` are complete, but still open and not yet durable."""
+class _Files(ExitStack):
+    """A shard's open files, by role. Two attempts at one shard never share a name."""
 
-    def __init__(
-        self, shard: PlannedShard, blocks: Iterator[_EncodedBlock], writer: Format, folder: Path, watch: Watch
-    ) -> None:
-        """Takes as many of `blocks` as hold the shard's rows."""
-        # Two attempts at one shard never share a name.
-        self._shard, self._stem = shard, folder / uuid.uuid4().hex
-        self._files: dict[str, HashedFile] = {}
-        self._keys: list[str] = []
-        self._rows = self._arrow_bytes = 0
-        self._rejected: Counter[str] = Counter()
-        self._filtered: Counter[str] = Counter()
-        with ExitStack() as self._open_files:
-            contents = self._contents(blocks, watch)
-            for offset, size in writer.write(contents, self._file, shard.records.estimates):
-                self._file(INDEX).write(index_line(offset, size, self._keys))
-            self._open_files = self._open_files.pop_all()
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self._stem = folder / uuid.uuid4().hex
+        self.opened: dict[str, HashedFile] = {}
 
-    def seal(self) -> Receipt:
-        """Make the files durable. The receipt gives their names in the folder."""
-        stored = {}
-        with self._open_files:
-            for role, file in self._files.items():
-                # A shard without rows has no data files.
-                if self._rows or role == REJECTS:
-                    stored[role] = StoredFile(file.path.name, file.tell(), file.finish())
-        rejected, filtered = dict(self._rejected), dict(self._filtered)
-        return Receipt(self._shard.fingerprint, self._rows, self._arrow_bytes, rejected, filtered, stored)
+    def named(self, role: str) -> HashedFile:
+        if role not in self.opened:
+            self.opened[role] = HashedFile(self._stem.with_suffix(f".{role}"))
+            self.callback(self.opened[role].close)
+        return self.opened[role]
 
-    def _file(self, role: str) -> HashedFile:
-        if role not in self._files:
-            self._files[role] = HashedFile(self._stem.with_suffix(f".{role}"))
-            self._open_files.callback(self._files[role].close)
-        return self._files[role]
 
-    def _contents(self, blocks: Iterator[_EncodedBlock], watch: Watch) -> Iterator[Any]:
-        """Gives the format its part of each block, and keeps the rest."""
-        statistics = StatisticsWriter(lambda content: self._file(STATISTICS).write(content))
-        split, remaining = self._shard.records.split, len(self._shard.records)
-        while remaining > 0:
-            block = next(blocks)
-            rejects = [row for row in block.dropped if isinstance(row, Reject)]
-            listed = len(block.keys) + len(block.dropped)
-            watch(listed, rejects)
-            remaining -= listed
+class _Contents:
+    """Gives the format its part of each block, and writes and counts the rest."""
+
+    def __init__(self, shard: PlannedShard, files: _Files) -> None:
+        self._shard, self._files = shard, files
+        self.last_keys: list[str] = []
+        self._rows = self._arrow_bytes = self._records = self._media_digest = 0
+        self._vanished: set[str] = set()
+        self._reasons: dict[str, Counter[str]] = {REJECTS: Counter(), FILTERED: Counter()}
+
+    def of(self, blocks: Iterable[Block | Outcome]) -> Iterator[Any]:
+        statistics = StatisticsWriter(lambda content: self._files.named(STATISTICS).write(content))
+        for block in blocks:
+            if isinstance(block, Outcome):
+                self._records += block.records
+                self._media_digest += block.media_digest
+                self._vanished |= block.vanished
+                continue
             if block.keys:
-                self._keys = block.keys
+                self.last_keys = block.keys
                 yield block.content
                 statistics.append(block.statistics)
                 self._rows += len(block.keys)
                 self._arrow_bytes += block.arrow_bytes
-            for reject in rejects:
-                self._file(REJECTS).write(reject_line(split, reject))
-            self._rejected.update(reject.reason for reject in rejects)
-            self._filtered.update(row.reason for row in block.dropped if not isinstance(row, Reject))
-        if remaining:
-            raise RuntimeError(f"A shard of {split} lost count of its rows. Please report this.")
+            for dropped in block.dropped:
+                role = REJECTS if isinstance(dropped, Reject) else FILTERED
+                self._files.named(role).write(reject_line(self._shard.records.split, dropped))
+                self._reasons[role][dropped.reason] += 1
         statistics.flush()
+
+    def receipt(self, timeout: float | None) -> Receipt:
+        """Make the files durable. The receipt gives their names in their folder."""
+        shard, rejected, filtered = self._shard, self._reasons[REJECTS], self._reasons[FILTERED]
+        if self._records != len(shard.records):
+            raise RuntimeError(
+                f"A shard of {shard.records.split} lost count of its rows. Please report this."
+            )
+        stored = {
+            role: StoredFile(file.path.name, file.tell(), file.finish())
+            for role, file in self._files.opened.items()
+            # A shard without rows has no data files.
+            if self._rows or role in self._reasons
+        }
+        notes = {
+            receipts.LISTED: self._records != self._rows + rejected.total() + filtered.total()
+            and self._records,
+            receipts.STAMPS: shard.stamps,
+            receipts.CONTENT: shard.stamps and as_note(self._media_digest),
+            receipts.VANISHED: len(self._vanished),
+            receipts.SAMPLE_TIMEOUT: TIMEOUT in rejected and str(timeout),
+        }
+        notes = {name: note for name, note in notes.items() if note}
+        counts = self._rows, self._arrow_bytes, dict(rejected), dict(filtered)
+        return Receipt(shard.fingerprint, *counts, stored, notes)

@@ -11,7 +11,7 @@ from ..dataset.statistics import CLASS_PREFIX, CLASS_TYPE, HASH_FIELDS, MEASURE_
 from ..media.images import image_size
 from ..record import Media, Record, content_read
 from ..storage.columns import LIST_FEATURES, Sample
-from .identity import Identifier
+from .identity import Identifier, Identity, of_piece
 
 # Blocks can be a few rows each, and a reader pays for every batch.
 _ROWS_IN_A_BATCH = 1 << 15
@@ -28,6 +28,8 @@ class Gatherer:
 
     def __init__(self, features: Features, builder_columns: Mapping[str, Any]) -> None:
         self._identifier = Identifier()
+        self._record: Record | None = None
+        self._notes: list[tuple[Identity, list[tuple[int, int]]]] = []
         self._stored_images = _image_columns(features)
         self._source_images = [] if self._stored_images else _image_columns(builder_columns)
         self._classes = {name: found for name, kind in features.items() if (found := _classes(name, kind))}
@@ -40,15 +42,19 @@ class Gatherer:
             # There the text is only the class's name.
             self._measures.pop("characters", None)
 
-    def note(self, record: Record, sample: Sample) -> tuple[Any, list[tuple[int, int]]]:
-        """Its hashes, and the sizes of its images."""
-        values = [sample[column] for column in self._stored_images]
-        values += [record.fields.get(column) for column in self._source_images]
-        return self._identifier.identify(record), [size for value in values for size in _image_sizes(value)]
+    def note(self, record: Record, sample: Sample) -> None:
+        """Of its hashes, and the sizes of its images. `record` is the listed one."""
+        if record is not self._record:
+            self._record, self._identity = record, self._identifier.identify(record)
+            self._sizes = _image_sizes([record.fields.get(column) for column in self._source_images])
+        suffix = sample["key"][len(record.key) :]
+        sizes = self._sizes or _image_sizes([sample[column] for column in self._stored_images])
+        self._notes.append((of_piece(self._identity, suffix) if suffix else self._identity, sizes))
 
-    def statistics(self, samples: Sequence[Sample], notes: Sequence[Any]) -> pa.RecordBatch:
-        """The samples must fit their features."""
-        identities, sizes = zip(*notes, strict=True)
+    def statistics(self, samples: Sequence[Sample]) -> pa.RecordBatch:
+        """Of the samples that were noted since the last call. They must fit their features."""
+        identities, sizes = zip(*self._notes, strict=True)
+        self._notes = []
         hashes = zip(HASH_FIELDS, zip(*identities, strict=True), strict=True)
         columns = {field.name: pa.array(values, field.type) for field, values in hashes}
         for name, (column, measure) in self._measures.items():

@@ -8,7 +8,6 @@ import json
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
 
 from ..dataset.manifest import (
@@ -21,20 +20,23 @@ from ..dataset.manifest import (
     Manifest,
 )
 from ..errors import ShardsmithError, logger
-from ..formats.receipts import STATE_FOLDER, Receipt, StoredFile
+from ..formats.receipts import STATE_FOLDER, Receipt
 from ..storage.files import (
     atomic_file,
+    delete,
     delete_folder,
     make_folder,
     move,
     names_in,
     remove_if_empty,
-    sha256_of,
 )
 from ..storage.locks import locked
 from ..storage.paths import is_remote
+from .staging import Staging, is_intact
 
-_SCRATCH, _LOCK, _RECEIPT = "scratch", "lock", "receipt"
+STAGING_FOLDER, PLAN_FOLDER = "staged", "plan"
+_SCRATCH, _LOCK = "scratch", "lock"
+_FAILED_REJECT_LIST = "rejects-of-failed-build.jsonl"
 _HARMLESS = {".DS_Store", ".git", ".gitattributes", ".gitkeep", "Thumbs.db", "lost+found"}
 
 
@@ -45,13 +47,11 @@ class Workspace:
         self.state = out / STATE_FOLDER
         self.scratch = scratch
         """On this machine."""
-        self.shared_scratch = self.state / _SCRATCH
-        """In OUT, for executors. If OUT is local the two are one."""
-        self.staging = self.state / "staged"
+        self.staging = Staging(self.state / STAGING_FOLDER)
         self.manifest_path = out / MANIFEST_PATH
         self.unpublished_path = self.state / "unpublished.json"
         self._record_path = self.manifest_path if self.manifest_path.is_file() else self.unpublished_path
-        self._staged_names = names_in(self.staging)
+        self.look_at_staging()
         self.on_record = self._load_record() if self._record_path.is_file() else None
         self.recorded = {one.fingerprint: one for one in self.on_record.receipts()} if self.on_record else {}
         self.was_published = bool(self.on_record or names_in(self.state / "index"))
@@ -68,63 +68,70 @@ class Workspace:
             move(self._record_path, self.state / "damaged-manifest.json")
             return None
 
-    def staged_path(self, fingerprint: str, role: str) -> Path:
-        return self.staging / f"{fingerprint}.{role}"
+    @property
+    def reject_list_of_failure(self) -> Path:
+        """A published dataset keeps its own list."""
+        return self.state / _FAILED_REJECT_LIST if self.manifest_path.exists() else self.reject_list_path
 
-    def is_staged(self, fingerprint: str, role: str) -> bool:
-        return self.staged_path(fingerprint, role).name in self._staged_names
+    def look_at_staging(self) -> None:
+        """One listing, since each question to a store is a request."""
+        self._staged_names = names_in(self.staging.folder)
 
-    def stage_file(self, path: Path, fingerprint: str, role: str) -> None:
-        move(path, staged := self.staged_path(fingerprint, role))
+    def is_staged(self, receipt: Receipt, role: str) -> bool:
+        return self.staging.file_path(receipt, role).name in self._staged_names
+
+    def stage_file(self, path: Path, receipt: Receipt, role: str) -> None:
+        move(path, staged := self.staging.file_path(receipt, role))
         self._staged_names.add(staged.name)
 
-    def stage(self, receipt: Receipt, folder: Path) -> None:
-        """Keep the shard whose files are in `folder`. The receipt comes last, and is the commit."""
-        for role, file in receipt.files.items():
-            self.stage_file(folder / file.path, receipt.fingerprint, role)
-        self.write(self.staged_path(receipt.fingerprint, _RECEIPT), json.dumps(asdict(receipt)))
+    def discard(self, fingerprint: str) -> None:
+        if (path := self.staging.receipt_path(fingerprint)).name in self._staged_names:
+            delete(path)
 
     def finished(self, fingerprint: str, *, published_too: bool) -> Receipt | None:
         """The receipt of this shard, if an earlier run finished it and its files are intact."""
-        candidates = []
-        if self.is_staged(fingerprint, _RECEIPT):
-            path = self.staged_path(fingerprint, _RECEIPT)
-            with suppress(KeyError, TypeError, ValueError):
-                candidates.append((Receipt.from_dict(json.loads(path.read_bytes())), path))
         reusable = published_too or self._record_path != self.manifest_path
-        if reusable and fingerprint in self.recorded and fingerprint not in self.damaged:
-            candidates.append((self.recorded[fingerprint], self._record_path))
-        for receipt, record in candidates:
-            if all(_intact(self.locate(receipt, role), file, record) for role, file in receipt.files.items()):
-                return receipt
-        return None
+        recorded = self.recorded.get(fingerprint) if reusable and fingerprint not in self.damaged else None
+        has_receipt = self.staging.receipt_path(fingerprint).name in self._staged_names
+        staged = self.staging.receipt(fingerprint) if has_receipt else None
+
+        def is_whole(receipt: Receipt, role: str) -> bool:
+            if self.is_staged(receipt, role):
+                return self.staging.is_intact(receipt, role)
+            path = recorded and self._recorded_path(receipt, role)
+            return bool(path and is_intact(path, receipt.files[role], self._record_path))
+
+        candidates = filter(None, [staged, recorded])
+        return next((one for one in candidates if all(is_whole(one, role) for role in one.files)), None)
 
     def locate(self, receipt: Receipt, role: str) -> Path:
-        staged = self.staged_path(receipt.fingerprint, role)
-        recorded = self.recorded.get(receipt.fingerprint)
-        if staged.name in self._staged_names or not recorded or role not in recorded.files:
-            return staged
-        return self.out / recorded.files[role].path
+        recorded = None if self.is_staged(receipt, role) else self._recorded_path(receipt, role)
+        staged = self.staging.file_path(receipt, role)
+        return recorded if recorded and not staged.exists() else staged
+
+    def _recorded_path(self, receipt: Receipt, role: str) -> Path | None:
+        file = (recorded := self.recorded.get(receipt.fingerprint)) and recorded.files.get(role)
+        return self.out / file.path if file and file.sha256 == receipt.files[role].sha256 else None
+
+    def forget_plan(self) -> None:
+        delete(self.state / PLAN_FOLDER / "plan.json")
+        delete_folder(self.state / PLAN_FOLDER)
+
+    def clear_up(self) -> None:
+        """After publishing."""
+        self.forget_plan()
+        delete_folder(self.staging.folder)
+        delete(self.state / _FAILED_REJECT_LIST)
+        if self.damaged:
+            delete(self.state / DAMAGED)
 
     def write(self, path: Path, content: str | Iterable[bytes]) -> None:
         with atomic_file(path, self.scratch / "draft") as file:
             file.writelines([content.encode()] if isinstance(content, str) else content)
 
 
-def _intact(path: Path, file: StoredFile, record: Path) -> bool:
-    if not path.is_file() or (status := path.stat()).st_size != file.bytes:
-        return False
-    # A file that was not touched after its receipt need not be read again.
-    if is_remote(path):
-        # A store tells the time in whole seconds.
-        is_untouched = status.st_mtime < record.stat().st_mtime
-    else:
-        is_untouched = status.st_ctime_ns <= record.stat().st_ctime_ns
-    return is_untouched or sha256_of(path) == file.sha256
-
-
 @contextmanager
-def open_workspace(out: Path, own_prefix: str, *, beside_other_files: bool) -> Iterator[Workspace]:
+def open_workspace(out: Path, own_prefix: str, *, beside_other_files: bool = False) -> Iterator[Workspace]:
     """Claim `out` for one build."""
     state = out / STATE_FOLDER
     is_new = not out.exists()
@@ -136,11 +143,12 @@ def open_workspace(out: Path, own_prefix: str, *, beside_other_files: bool) -> I
             cleanup.callback(remove_if_empty, out)
         cleanup.enter_context(locked(state / _LOCK, out))
         cleanup.callback(_remove_unused_state, out)
-        delete_folder(scratch := state / _SCRATCH)
-        make_folder(scratch)
-        cleanup.callback(delete_folder, scratch)
         if is_remote(out):
             scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="shardsmith-")))
+        else:
+            delete_folder(scratch := state / _SCRATCH)
+            make_folder(scratch)
+            cleanup.callback(delete_folder, scratch)
         yield Workspace(out, scratch, own_prefix)
 
 

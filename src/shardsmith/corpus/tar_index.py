@@ -28,7 +28,8 @@ from ..storage.files import atomic_file, digest
 from ..storage.paths import for_each, is_remote, open_stream
 from ..storage.stamps import StampedFile
 from ..storage.tar import USUAL_GROWTH, Member, list_members
-from ..workers.pool import can_have_workers, usable_cores
+from ..workers.machine import usable_cores
+from ..workers.pool import can_have_workers
 from .folders import label
 from .tars import FileRange, key_and_suffix
 

@@ -91,6 +91,7 @@ def _split_summary(receipts: list[Receipt]) -> dict[str, Any]:
     rejected = total(receipt.rejected for receipt in receipts)
     filtered = total(receipt.filtered for receipt in receipts)
     return {
+        "listed": sum(receipt.listed for receipt in receipts),
         "rows": sum(receipt.rows for receipt in receipts),
         "rejected": rejected.total(),
         "filtered": filtered.total(),

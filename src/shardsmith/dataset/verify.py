@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,7 +18,8 @@ from ..formats.base import Format
 from ..formats.receipts import INDEX, REJECTS, STATE_FOLDER, Receipt, paths_of
 from ..storage.files import delete, sha256_of
 from ..storage.paths import is_remote
-from ..workers.pool import Report, WorkerFailure, ordered_map, usable_cores
+from ..workers.machine import usable_cores
+from ..workers.pool import Link, WorkerFailure, ordered_map
 from ..workers.progress import Bar
 from .card import render_card
 from .card_text import CardText
@@ -106,22 +107,22 @@ def _decoding_problems(out: Path, manifest: Manifest, bad_paths: set[str]) -> li
     decode, workers = partial(_decode, splits), min(usable_cores(), len(spans))
     problems: dict[str, Problem] = {}
     with (
-        ordered_map(decode, spans, workers, lambda *_: _ROW_TIMEOUT_SECONDS, _retry) as results,
+        ordered_map(decode, spans, workers, _ROW_TIMEOUT_SECONDS) as results,
         Bar(desc="Decoding", total=sum(len(positions) for *_, positions in spans), delay=2) as bar,
     ):
         for (shard, split, positions), damage in zip(spans, results, strict=True):
             bar.update(len(positions))
             if isinstance(damage, WorkerFailure):
-                damage = f"the decoder of row {damage.step:,} of {split} {damage}"
+                damage = f"the decoder of row {(damage.rows or positions)[0]:,} of {split} {damage}"
             if damage:
                 problems.setdefault(shard, Problem(shard, "damaged", damage))
     return list(problems.values())
 
 
-def _decode(splits: Mapping[str, Rows], span: _Span, report: Report) -> str | None:
+def _decode(splits: Mapping[str, Rows], span: _Span, link: Link) -> str | None:
     _, split, positions = span
     for position in positions:
-        report(position)
+        link.report(position, 1)
         try:
             splits[split][position]
         except (ImportError, MemoryError):
@@ -129,11 +130,6 @@ def _decode(splits: Mapping[str, Rows], span: _Span, report: Report) -> str | No
         except Exception as error:
             return f"row {position:,} of {split} does not decode: {error}"
     return None
-
-
-def _retry(span: _Span, _: WorkerFailure, attempt: Callable[[_Span], Any]) -> Any:
-    """A row is to blame only if it kills or hangs a second worker too."""
-    return attempt(span)
 
 
 def _card_problems(out: Path, manifest: Manifest, shard_format: Format) -> Iterator[Problem]:

@@ -11,9 +11,21 @@ STATE_FOLDER = ".shardsmith"
 DATA = "data"
 INDEX = "index"
 REJECTS = "rejects"
+FILTERED = "filtered"
 STATISTICS = "statistics"
-LOCAL_ROLES = frozenset({REJECTS, STATISTICS})
+LOCAL_ROLES = frozenset({REJECTS, FILTERED, STATISTICS})
 """No row is read from these, and they are never pushed: they tell of the source and its speakers."""
+
+# The notes of a shard's receipt. Each is there only if it applies.
+LISTED = "listed"
+"""How many records it stands for, if a step expanded some."""
+STAMPS, CONTENT = "stamps", "content"
+"""Digests of its media files' times as they were listed, and of their bytes as they were read."""
+VANISHED = "vanished"
+"""How many of those files were gone by their turn."""
+SAMPLE_TIMEOUT = "sample_timeout"
+"""That option, if a row was rejected by it."""
+LOCAL_NOTES = frozenset({STAMPS, CONTENT, VANISHED})
 
 
 def part_role(role: str, part: int) -> str:
@@ -46,12 +58,18 @@ class Receipt:
     filtered: dict[str, int]
     files: dict[str, StoredFile]
     notes: dict[str, Any] = field(default_factory=dict)
-    """What `Format.write_dataset_files` learned about all shards, for the card."""
+    """Those named above; or what `Format.write_dataset_files` learned about all shards, for the card."""
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Receipt":
         files = {role: StoredFile(**file) for role, file in stored["files"].items()}
         return cls(**{**stored, "files": files})
+
+    @property
+    def listed(self) -> int:
+        return int(
+            self.notes.get(LISTED, self.rows + sum(self.rejected.values()) + sum(self.filtered.values()))
+        )
 
     @property
     def parts(self) -> int:

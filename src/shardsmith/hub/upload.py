@@ -26,7 +26,7 @@ from ..dataset.opening import PUSHED_FOLDER, opened
 from ..dataset.stored import open_format
 from ..errors import ShardsmithError, UsageError, needs_repair
 from ..formats.base import Format
-from ..formats.receipts import LOCAL_ROLES, Receipt, StoredFile
+from ..formats.receipts import LOCAL_NOTES, LOCAL_ROLES, Receipt, StoredFile
 from ..storage.paths import is_remote, open_stream
 from .repo import Repo
 from .repo_card import loader_of, loaders_of_other_configs, merged_card, parse_repo_card
@@ -204,6 +204,7 @@ def _listed_paths(manifest: str) -> set[str]:
 
 
 def _shareable(receipt: Receipt) -> Receipt:
-    """Without the local files, and without the fingerprint, which follows this machine's file times."""
+    """Without the local files, and without what follows this machine's code and file times."""
     files = {role: file for role, file in receipt.files.items() if role not in LOCAL_ROLES}
-    return replace(receipt, fingerprint="", files=files)
+    notes = {name: note for name, note in receipt.notes.items() if name not in LOCAL_NOTES}
+    return replace(receipt, fingerprint="", files=files, notes=notes)

@@ -5,6 +5,7 @@ A function that takes a file's content also takes its name, and raises `Reject` 
 
 from .audio import check_audio, decode_audio
 from .audio_encoding import as_flac, as_wav
+from .decoded import as_media, decoded_audio, decoded_image, pixels_of, samples_of
 from .images import (
     checked_size,
     decode_image,
@@ -25,18 +26,23 @@ __all__ = [
     "PictureMaker",
     "Timeline",
     "as_flac",
+    "as_media",
     "as_wav",
     "check_audio",
     "checked_size",
     "clip_of",
     "decode_audio",
     "decode_image",
+    "decoded_audio",
+    "decoded_image",
     "encode_image",
     "image_size",
     "inspect_image",
     "likely_seconds",
     "listed_seconds",
+    "pixels_of",
     "read_video",
+    "samples_of",
     "segment",
     "stated_size",
     "stored_pixels",

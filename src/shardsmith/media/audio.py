@@ -91,7 +91,11 @@ def open_audio(file: BinaryIO, name: str) -> Iterator[av.container.InputContaine
 
 
 def _decode_mono(content: bytes, name: str, rate: int | None, max_seconds: float) -> Stretch:
-    stretches = _decode(content, name, max_seconds, _to_mono)
+    return resampled(_decode(content, name, max_seconds, _to_mono), name, rate)
+
+
+def resampled(stretches: list[Stretch], name: str, rate: int | None) -> Stretch:
+    """Joined, at `rate` or else the first one's, and checked."""
     rate = rate or stretches[0][1]
     parts = [part if own == rate else soxr.resample(part, own, rate, "HQ") for part, own in stretches]
     samples = parts[0] if len(parts) == 1 else np.concatenate(parts)

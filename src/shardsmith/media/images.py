@@ -67,6 +67,15 @@ def decode_image(content: bytes, name: str, max_side: int | None = None) -> Imag
     return _read(partial(_decode, max_side), content, name)
 
 
+def plain_pixels(image: Image.Image, max_side: int | None = None) -> Image.Image:
+    """What `decode_image` makes of a file, of an image that is in memory."""
+    pixels = _to_rgb(image, 8)
+    if max_side and max(pixels.size) > max_side:
+        width, height = (max(1, round(side * max_side / max(pixels.size))) for side in pixels.size)
+        return pixels.resize((width, height), Image.Resampling.BICUBIC)
+    return pixels
+
+
 def encode_image(image: Image.Image, encoding: str, quality: int = 95) -> bytes:
     """The image as a file. `encoding` is jpeg, png or ppm, and `quality` applies to jpeg alone."""
     file = BytesIO()

@@ -14,6 +14,7 @@ from ..record import Media, Record
 from ..storage.paths import is_url, open_stream
 from .audio import too_long
 from .audio_encoding import as_wav
+from .decoded import as_media
 from .segment_decoding import cut_segment
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".opus", ".ogg", ".m4a", ".webm", ".aac", ".sph", ".aiff", ".wma")
@@ -98,7 +99,7 @@ def _seconds(time: Any) -> float | None:
 
 def clip_of(record: Record, max_seconds: float = math.inf) -> Media:
     """The row's `audio`. It raises `Reject` for none, or for a segment whose times exceed `max_seconds`."""
-    clip: Media | None = record.fields["audio"]
+    clip: Media | None = as_media(record.fields["audio"])
     if clip is None:
         raise Reject("missing_media", "the row has no audio")
     if round(listed_seconds(clip) or 0, 6) > max_seconds:

@@ -16,7 +16,8 @@ from datasets import Features
 from datasets.exceptions import DatasetGenerationError
 
 from ..building.job import Job, Lister, existing_source
-from ..building.listing import Listing, list_corpus
+from ..building.lister import list_corpus
+from ..building.listing import Listing
 from ..building.plan import plan_blocks
 from ..building.rejects import describe_rejects, no_survivor, reject_line, too_many_rejects
 from ..building.settings import RowSettings
@@ -52,21 +53,22 @@ class Load:
             corpus = existing_source(source, hub_names=builder.takes_hub_names)
             job = Job.assemble(name, builder, corpus, self._settings, options)
             self._listings = list_corpus(job, spool)
-        self._pipeline, self._job_fingerprint = job.pipeline, job.fingerprint
-        self.features = job.pipeline.features
+        self._chain, self._job_fingerprint = job.chain, job.fingerprint
+        self.features = job.chain.features
         self._listed = sum(map(len, self._listings))
         self._tolerated = self._settings.max_rejects.tolerated(self._listed)
         self._rejects_by_part: dict[str, int] = {}
         self._warned_of = 0
 
     def fingerprint(self, features: Features | None) -> str:
-        listings = [(listing.split, listing.fingerprint()) for listing in self._listings]
+        listings = [(listing.split, listing.digests()) for listing in self._listings]
         return digest([self._job_fingerprint, listings, features and features.to_dict()])
 
     def parts(self) -> dict[str, list[Part]]:
         parts: dict[str, list[Part]] = {listing.split: [] for listing in self._listings}
+        unit = self._chain.batch_size
         for number, listing in enumerate(self._listings):
-            rows = -(-len(listing) // _PARTS_PER_SPLIT)
+            rows = -(-len(listing) // (_PARTS_PER_SPLIT * unit)) * unit
             for start in range(0, len(listing), rows):
                 name, stop = f"{number:04d}-{start:012d}", start + rows
                 parts[listing.split].append(Part(name, listing[start:stop], stop >= len(listing)))
@@ -76,17 +78,17 @@ class Load:
         encode = partial(to_batch, features=self.features)
         try:
             for part in parts:
-                if not part.records.spool.exists():
+                if not os.path.exists(part.records.table):
                     raise ShardsmithError(
                         "This stream ended with the process that made it. Call load_dataset again."
                     )
                 lines = []
-                for block in plan_blocks(part.records, self.features):
-                    for batch in self._pipeline.batches(block):
+                for span in plan_blocks(part.records, self._chain):
+                    for batch in self._chain.batches(part.records[span]):
                         rejects = [dropped for dropped in batch.dropped if isinstance(dropped, Reject)]
                         lines += [reject_line(part.records.split, reject) for reject in rejects]
                         if batch.samples:
-                            yield pa.Table.from_batches([self._pipeline.encode(encode, batch.samples)])
+                            yield pa.Table.from_batches([self._chain.encode(encode, batch.samples)])
                 self._record_rejects(part, lines, rejects_folder, is_stream)
         except (ShardsmithError, OSError) as error:
             raise LoadError(with_notes(error)) from error

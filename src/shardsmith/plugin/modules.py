@@ -29,7 +29,7 @@ def script_module(script: Path, data_dir: Any, cache_dir: Any) -> DatasetModule:
     builder_class = import_main_class(module.__name__)
     if builder_class is None:
         raise UsageError(f"{script} defines no complete subclass of shardsmith.Builder or DatasetBuilder.")
-    state = hashlib.sha256(scripts.digest(script).encode())
+    state = hashlib.sha256(scripts.digest(scripts.read_sources(script)).encode())
     if not issubclass(builder_class, LoadableBuilder):
         cache = local_path(cache_dir or datasets.config.HF_DATASETS_CACHE)
         for path in _likely_inputs(script, data_dir, cache):

@@ -111,6 +111,8 @@ def fetch(url: str) -> bytes:
     remote, path = filesystem(location(url))
     try:
         return bytes(remote.cat_file(path))
+    except FileNotFoundError:
+        raise
     except Exception as error:
         # The file was listed a moment ago, so the error is the store's or the credentials', never the row's.
         raise OSError(f"{url} could not be fetched: {error}") from error

@@ -18,8 +18,8 @@ Stamp = tuple[int, int]
 # A path from another machine may lead into a folder that this user cannot enter, such as /root.
 _NO_SUCH_FILE = {errno.EACCES, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP}
 # What the stores call the things that change with a file's content.
-_CHECKSUMS = ("ETag", "etag", "md5Hash", "crc32c", "generation", "blob_id")
-_TIMES = ("LastModified", "Last-Modified", "last_modified", "mtime", "created")
+_CHECKSUMS = ("ETag", "etag", "md5Hash", "crc32c", "blob_id")
+_TIMES = ("generation", "LastModified", "Last-Modified", "last_modified", "mtime", "created")
 
 
 def local_stamp(path: str | Path) -> tuple[int, Stamp | None]:
@@ -36,7 +36,8 @@ def local_stamp(path: str | Path) -> tuple[int, Stamp | None]:
 
 
 def _remote_stamp(facts: dict[str, Any]) -> Stamp:
-    version = repr([facts.get(field) for field in _CHECKSUMS + _TIMES]).encode()
+    # A checksum outlasts a copy, and times do not.
+    version = repr(list(filter(None, map(facts.get, _CHECKSUMS))) or list(map(facts.get, _TIMES))).encode()
     return int.from_bytes(hashlib.blake2b(version, digest_size=7).digest()), 0
 
 

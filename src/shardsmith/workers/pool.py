@@ -1,50 +1,44 @@
-"""Maps a function over tasks on worker processes, in order, and outlives a worker that dies or hangs.
+"""Worker processes that are given one task at a time, and may die or hang on it.
 
 `ProcessPoolExecutor` shares one queue among its workers, so it can hang when one is killed, and cannot say
-which task that one had. Here each worker has a pipe of its own, and a thread of ours that waits on it.
+which task that one had. Here each worker has a pipe of its own, and tells what it is working on.
 """
 
-import ctypes
 import math
 import multiprocessing
 import os
 import signal
 import sys
-import threading
+import time
 import traceback
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
-from multiprocessing.connection import Connection
-from pathlib import Path
-from queue import SimpleQueue
-from typing import Any, TypeVar, cast
+from multiprocessing.connection import Connection, wait
+from typing import Any, TypeVar
 
 from ..errors import ShardsmithError, UsageError, suggest
+from . import scripts
+from .lifetime import tie_to_parent
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Enough to keep the others busy behind one slow task, or while a shard is synced to disk.
-_TASKS_AHEAD_PER_WORKER = 16
-Report = Callable[[int], None]
-StepTimeout = Callable[[Any, int], float]
-
-NOT_BEGUN = -1
+# Enough to keep the others busy behind one slow task.
+TASKS_AHEAD_PER_WORKER = 16
 _POLL_SECONDS = 0.25
-_PR_SET_PDEATHSIG = 1
-# `multiprocessing` loses an exit code when two threads wait for children at once.
-_reaping = threading.Lock()
+_NOT_BEGUN = -1
+
+Timeout = Callable[[Any, range, float], float | None]
+"""Given a task, the rows in hand and the seconds spent on them: the limit that this is past, if any."""
 
 
 @dataclass(frozen=True)
 class WorkerFailure:
-    """A worker that is gone, with the step that it had reported last."""
+    """A worker that is gone."""
 
-    step: int
+    rows: range | None
+    """What it had reported last, or None if nothing."""
     exit_code: int
     hung_for: float | None
 
@@ -58,55 +52,119 @@ class WorkerFailure:
         return f"exited with code {self.exit_code}"
 
 
+class Link:
+    """A worker's line to its parent."""
+
+    def __init__(self, pipe: Any, progress: Any) -> None:
+        self._pipe, self._progress = pipe, progress
+
+    def report(self, first: int = 0, count: int = 0) -> None:
+        """Start the clock on these rows. With none, stop it."""
+        self._progress[:] = self._progress[0] + 1, first, count
+
+    def ask(self, reply: Any) -> Any:
+        """Answer the task in hand, and wait for the next."""
+        self._pipe.send(reply)
+        return self._pipe.recv()
+
+
+class _Worker:
+    def __init__(self, function: Callable[[Any, Link], Any], gpu: str | None) -> None:
+        context: Any = multiprocessing.get_context(method := start_method())
+        self._progress = context.RawArray("q", 3)
+        self.pipe, theirs = context.Pipe()
+        arguments = function if method == "fork" else scripts.dumps(function), theirs, self._progress, gpu
+        self._process = context.Process(target=_work, args=arguments, daemon=True)
+        self._process.start()
+        theirs.close()
+
+    def send(self, task: Any) -> None:
+        self._task, self._reports, self._waited = task, self._progress[0], 0.0
+        self._progress[1] = _NOT_BEGUN
+        # If it has died, `receive` says so.
+        with suppress(OSError):
+            self.pipe.send(task)
+
+    def receive(self) -> Any:
+        try:
+            return self.pipe.recv()
+        except (EOFError, OSError):
+            return self.stop()
+
+    def past_limit(self, timeout: Timeout, seconds: float) -> float | None:
+        """`seconds` have passed since the last call."""
+        if self._reports != self._progress[0]:
+            self._reports, self._waited = self._progress[0], 0.0
+            return None
+        self._waited += seconds
+        return timeout(self._task, rows, self._waited) if (rows := self._rows()) else None
+
+    def stop(self, hung_for: float | None = None) -> WorkerFailure:
+        self._process.kill()
+        self._process.join()
+        self.pipe.close()
+        return WorkerFailure(self._rows(), self._process.exitcode, hung_for)
+
+    def _rows(self) -> range | None:
+        _, first, count = self._progress
+        return None if first == _NOT_BEGUN else range(first, first + count)
+
+
+class Pool:
+    """Numbered slots. A slot's worker starts when it is first needed, and again after it was lost."""
+
+    def __init__(
+        self, function: Callable[[Any, Link], Any], timeout: Timeout, gpus: Sequence[str] = ()
+    ) -> None:
+        """With `gpus`, each slot's worker sees only the one of that number."""
+        self._function, self._timeout, self._gpus = function, timeout, gpus
+        self._workers: dict[int, _Worker] = {}
+        self._checked = time.monotonic()
+        self.busy: set[int] = set()
+
+    def send(self, slot: int, task: Any) -> None:
+        if slot not in self._workers:
+            self._workers[slot] = _Worker(self._function, self._gpus[slot] if self._gpus else None)
+        self._workers[slot].send(task)
+        self.busy.add(slot)
+
+    def replies(self) -> dict[int, Any]:
+        """Wait for one or more: the function's result, the exception that it raised, or a `WorkerFailure`."""
+        slots = {self._workers[slot].pipe: slot for slot in self.busy}
+        replies: dict[int, Any] = {}
+        while not replies:
+            ready: list[Any] = wait(slots, _POLL_SECONDS)
+            replies = {slots[pipe]: self._workers[slots[pipe]].receive() for pipe in ready}
+            self.busy -= replies.keys()
+            replies |= self._stop_hung()
+        for slot, reply in replies.items():
+            if isinstance(reply, WorkerFailure):
+                self.stop(slot)
+        return replies
+
+    def stop(self, slot: int) -> None:
+        self.busy.discard(slot)
+        if worker := self._workers.pop(slot, None):
+            worker.stop()
+
+    def close(self) -> None:
+        for slot in list(self._workers):
+            self.stop(slot)
+
+    def _stop_hung(self) -> dict[int, WorkerFailure]:
+        if time.monotonic() - self._checked < _POLL_SECONDS:
+            return {}
+        self._checked = time.monotonic()
+        # Polls are counted, not the clock's seconds, so that Ctrl-Z or a sleeping laptop blames no row.
+        limits = {slot: self._workers[slot].past_limit(self._timeout, _POLL_SECONDS) for slot in self.busy}
+        return {slot: self._workers[slot].stop(limit) for slot, limit in limits.items() if limit}
+
+
 def can_have_workers() -> bool:
     return not multiprocessing.current_process().daemon
 
 
-class Worker:
-    def __init__(self, function: Callable[[Any, Report], Any], timeout: StepTimeout) -> None:
-        context: Any = multiprocessing.get_context(_start_method())
-        self._timeout = timeout
-        self._step = context.RawValue("q", NOT_BEGUN)
-        self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_work, args=(function, theirs, self._step), daemon=True)
-        with _reaping:
-            self._process.start()
-        theirs.close()
-
-    def call(self, task: Any) -> Any:
-        """The function's result, or a `WorkerFailure`."""
-        self._step.value, hung_for = NOT_BEGUN, None
-        try:
-            self._pipe.send(task)
-            if (hung_for := self._wait(task)) is not None:
-                raise EOFError
-            result, error = self._pipe.recv()
-        except (EOFError, OSError):
-            self.close()
-            return WorkerFailure(self._step.value, self._process.exitcode, hung_for)
-        if error:
-            raise error
-        return result
-
-    def close(self) -> None:
-        with _reaping:
-            self._process.kill()
-            self._process.join()
-
-    def _wait(self, task: Any) -> float | None:
-        """Until there is a reply. If a step outlasts its time first, gives that time."""
-        step, waited, allowed = NOT_BEGUN, 0.0, float("inf")
-        # Polls are counted, not the clock's seconds, so that Ctrl-Z or a sleeping laptop blames no row.
-        while not self._pipe.poll(_POLL_SECONDS):
-            waited += _POLL_SECONDS
-            if step != (now := self._step.value):
-                step, waited, allowed = now, 0.0, self._timeout(task, now)
-            elif waited >= allowed:
-                return allowed
-        return None
-
-
-def _start_method() -> str:
+def start_method() -> str:
     # Forking skips a second of imports in each worker, but only Linux's libraries survive it.
     default = "fork" if sys.platform == "linux" else "spawn"
     method = os.environ.get("SHARDSMITH_START_METHOD") or multiprocessing.get_start_method(True) or default
@@ -115,119 +173,53 @@ def _start_method() -> str:
     return method
 
 
-def _work(function: Callable[[Any, Report], Any], pipe: Connection, step: Any) -> None:
-    global _reaping
-    _reaping = threading.Lock()
-    # Ctrl-C reaches the whole group. The parent answers it, and ends the workers.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    _die_with_parent()
-    report = partial(setattr, step, "value")
+def _work(function: Any, pipe: Connection, progress: Any, gpu: str | None) -> None:
+    tie_to_parent()
+    if gpu is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+    function = scripts.loads(function) if isinstance(function, bytes) else function
+    link = Link(pipe, progress)
     with suppress(EOFError, ConnectionError):
+        task = pipe.recv()
         while True:
-            task = pipe.recv()
-            reply: tuple[Any, Exception | None]
             try:
-                reply = function(task, report), None
+                reply = function(task, link)
             except Exception as error:
                 if not isinstance(error, ShardsmithError | OSError):
                     error.add_note(f"In a worker:\n{traceback.format_exc()}")
-                reply = None, error
-            pipe.send(reply)
-
-
-def _die_with_parent() -> None:
-    if sys.platform == "linux":
-        # The thread below never runs while a decoder hangs with the GIL in hand.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-
-    def exit_with_parent() -> None:
-        cast(Any, multiprocessing.parent_process()).join()
-        os._exit(1)
-
-    threading.Thread(target=exit_with_parent, daemon=True).start()
-
-
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    # A container's CPU quota does not show in the affinity mask.
-    with suppress(OSError, ValueError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores, math.ceil(int(quota) / int(period)))
-    return cores
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from giving each block's memory back to the system, only to fault it in again for the next.
-
-    It keeps twice the size of the largest allocation that it has seen freed. Forked workers inherit that.
-    """
-    bytes(16 << 20)
+                reply = error
+            task = link.ask(reply)
 
 
 @contextmanager
 def ordered_map(
-    function: Callable[[T, Report], R],
-    tasks: Iterable[T],
-    workers: int,
-    timeout: StepTimeout,
-    recover: Callable[[T, WorkerFailure, Callable[[T], R | WorkerFailure]], R],
-) -> Iterator[Iterator[R]]:
-    """The results, in the order of `tasks`.
+    function: Callable[[T, Link], R], tasks: Sequence[T], workers: int, row_seconds: float = math.inf
+) -> Iterator[Iterator[R | WorkerFailure]]:
+    """The results, in the order of `tasks`. A task fails only if it kills or hangs a second worker too."""
 
-    `function` reports each step that it begins, and a step may take `timeout(task, step)` seconds. When a
-    worker is lost, `recover(task, failure, attempt)` gives the result. `attempt` runs any task on a new one.
-    """
-    queue: SimpleQueue[tuple[T, Future[Any]] | None] = SimpleQueue()
-    serving: dict[Worker, threading.Thread] = {}
+    def results() -> Iterator[R | WorkerFailure]:
+        done: dict[int, Any] = {}
+        running: dict[int, int] = {}
+        retried, begun = set(), 0
+        for wanted in range(len(tasks)):
+            while wanted not in done:
+                ahead = range(begun, min(len(tasks), wanted + workers * TASKS_AHEAD_PER_WORKER))
+                for slot, number in zip(set(range(workers)) - pool.busy, ahead, strict=False):
+                    pool.send(slot, tasks[number])
+                    running[slot], begun = number, number + 1
+                for slot, reply in pool.replies().items():
+                    if isinstance(reply, WorkerFailure) and running[slot] not in retried:
+                        retried.add(running[slot])
+                        pool.send(slot, tasks[running[slot]])
+                    else:
+                        done[running[slot]] = reply
+            if isinstance(result := done.pop(wanted), Exception):
+                raise result
+            yield result
 
-    # Only the caller's thread starts workers: a fork from another could copy a lock that the caller has.
-    def add_workers(count: int) -> None:
-        for lost in [worker for worker, thread in serving.items() if not thread.is_alive()]:
-            del serving[lost]
-        # All are forked before the first thread starts.
-        for worker in [Worker(function, timeout) for _ in range(count)]:
-            serving[worker] = threading.Thread(target=_serve, args=(worker, queue), daemon=True)
-            serving[worker].start()
-
-    def attempt(task: T) -> Any:
-        with closing(Worker(function, timeout)) as worker:
-            return worker.call(task)
-
-    def result(task: T, future: Future[R | WorkerFailure]) -> R:
-        if isinstance(outcome := future.result(), WorkerFailure):
-            outcome = recover(task, outcome, attempt)
-            add_workers(1)
-        return outcome
-
-    def results() -> Iterator[R]:
-        pending: deque[tuple[T, Future[R | WorkerFailure]]] = deque()
-        for task in tasks:
-            pending.append((task, Future()))
-            queue.put(pending[-1])
-            if len(pending) >= workers * _TASKS_AHEAD_PER_WORKER:
-                yield result(*pending.popleft())
-        while pending:
-            yield result(*pending.popleft())
-
-    try:
-        add_workers(workers)
+    if not can_have_workers():
+        yield (function(task, Link(None, [0, 0, 0])) for task in tasks)
+        return
+    pool = Pool(function, lambda _task, _rows, spent: row_seconds if spent >= row_seconds else None)
+    with closing(pool):
         yield results()
-    finally:
-        for worker in serving:
-            worker.close()
-            queue.put(None)
-        for thread in filter(threading.Thread.is_alive, serving.values()):
-            thread.join()
-
-
-def _serve(worker: Worker, queue: SimpleQueue[Any]) -> None:
-    """Give it tasks until it is lost, or the queue says None."""
-    for task, future in iter(queue.get, None):
-        try:
-            future.set_result(outcome := worker.call(task))
-        except BaseException as error:
-            future.set_exception(error)
-        else:
-            if isinstance(outcome, WorkerFailure):
-                return

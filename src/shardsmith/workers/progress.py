@@ -6,6 +6,8 @@ from typing import Any
 from datasets.utils import are_progress_bars_disabled
 from tqdm.auto import tqdm
 
+from .stderr import Stderr
+
 _SECONDS_BETWEEN_LOG_LINES = 30
 
 
@@ -14,9 +16,11 @@ class Bar(tqdm):  # type: ignore[type-arg]
     monitor_interval = 0
 
     def __init__(self, iterable: Any = None, unit: str = " rows", **options: Any) -> None:
-        watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+        file: Any = Stderr(sys.stderr)
+        watched = file.isatty() or "ipykernel" in sys.modules
         super().__init__(
             iterable,
+            file=file,
             unit=unit,
             miniters=1,
             mininterval=0.1 if watched else _SECONDS_BETWEEN_LOG_LINES,
@@ -25,6 +29,3 @@ class Bar(tqdm):  # type: ignore[type-arg]
             disable=are_progress_bars_disabled(),
             **options,
         )
-
-    def show_rejects(self, count: int) -> None:
-        self.set_postfix_str(f"{count:,} rejected", refresh=False)

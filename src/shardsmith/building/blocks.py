@@ -1,0 +1,87 @@
+"""Turns a run of records into blocks of a shard's format. Any worker does this for any shard."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ..errors import Dropped, Reject
+from ..formats.base import Format
+from ..record import Record
+from .chain import Chain
+from .content import Content
+from .listing import Listing
+from .statistics import Gatherer
+from .steps import Report, Row
+
+
+@dataclass(frozen=True)
+class Block:
+    """It has no content if no row survived."""
+
+    content: Any
+    keys: list[str]
+    arrow_bytes: int
+    dropped: list[Dropped]
+    statistics: pa.RecordBatch | None
+
+
+@dataclass
+class Outcome:
+    """What became of a run of records. It is all that the parent process hears of them."""
+
+    records: int = 0
+    rejects: list[Reject] = field(default_factory=list)
+    media_digest: int = 0
+    vanished: set[str] = field(default_factory=set)
+
+
+class TooManyRejects(Exception):
+    """Its argument is the `Outcome` so far."""
+
+
+@dataclass(frozen=True)
+class Run:
+    records: Listing
+    scratch: Path
+    fatal: Mapping[int, Reject] = field(default_factory=dict)
+    """By position, the rejects of the rows that kill or hang a worker."""
+    max_rejects: float = math.inf
+
+    def encode(self, chain: Chain, shard_format: Format, report: Report) -> Iterator[Block | Outcome]:
+        """Its blocks, which are one unless the samples are far larger than thought, and then its outcome."""
+        gatherer, content = Gatherer(chain.features, chain.builder_columns), Content(self.scratch)
+        stamps, outcome = self.records.column("stamps").tolist(), Outcome()
+
+        def watch(row: Row) -> None:
+            is_dropped = isinstance(row.value, Dropped)
+            if not is_dropped:
+                gatherer.note(row.listed, row.value)
+            elif isinstance(row.value, Reject):
+                outcome.rejects.append(row.value)
+            if row.position == outcome.records:
+                outcome.records += 1
+                if row.position in self.fatal:
+                    content.add_unknown()
+                elif stamps[row.position] and isinstance(row.listed, Record):
+                    # Hashing a long recording is no part of a row's time.
+                    report(0, 0)
+                    content.add(row.listed, is_dropped=is_dropped)
+            if len(outcome.rejects) > self.max_rejects and outcome.records < len(stamps):
+                raise TooManyRejects(outcome)
+
+        rows = (self.fatal.get(position, row) for position, row in enumerate(self.records))
+        for batch in chain.batches(rows, report, watch):
+            report(0, len(self.records))
+            samples = batch.samples
+            encoded = chain.encode(shard_format.encode, samples) if samples else None
+            statistics = gatherer.statistics(samples) if samples else None
+            report(0, 0)
+            yield Block(
+                encoded, [sample["key"] for sample in samples], batch.bytes, batch.dropped, statistics
+            )
+        outcome.media_digest, outcome.vanished = content.total, content.vanished
+        yield outcome

@@ -1,0 +1,166 @@
+"""A chain of steps: the one sample generator, which the command line and `load_dataset` share."""
+
+import math
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from itertools import product
+from typing import Any, TypeVar
+
+import pyarrow as pa
+from datasets import Features, Value
+from threadpoolctl import ThreadpoolController
+
+from ..errors import Dropped, Reject, ShardsmithError
+from ..limits import Limits, using_limits
+from ..processor import Processor
+from ..record import Reads, Record, watching_reads
+from ..storage.columns import Sample, approximate_bytes, to_batch
+from ..storage.paths import using_storage_options
+from .hooks import EXPAND
+from .steps import MAX_BATCH_BYTES, Report, Row, Step
+
+T = TypeVar("T")
+
+_thread_pools = cache(ThreadpoolController)
+
+
+@dataclass
+class Batch:
+    """What became of a run of records."""
+
+    samples: list[Sample] = field(default_factory=list)
+    dropped: list[Dropped] = field(default_factory=list)
+    bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Chain:
+    """All that a worker needs to turn records into samples."""
+
+    steps: Sequence[Step]
+    builder_columns: Features
+    limits: Limits
+    stop_at_reject: bool
+    storage_options: Mapping[str, Any] | None = None
+    home_process: int = field(default_factory=os.getpid)
+    _started_in: set[int] = field(default_factory=set, init=False)
+
+    @cached_property
+    def features(self) -> Features:
+        return Features({"key": Value("string"), **self.steps[-1].features})
+
+    @property
+    def batch_size(self) -> int:
+        """The fewest records that fill the batches of every step."""
+        return math.lcm(*(step.batch_size for step in self.steps))
+
+    @property
+    def uses_gpu(self) -> bool:
+        return any(step.uses_gpu for step in self.steps)
+
+    def padded_columns(self) -> dict[str, dict[str, Any]]:
+        padded = (item for step in self.steps for item in step.processor.padded_columns().items())
+        return {name: how for name, how in padded if {how["frames"], how["fill"]} <= self.features.keys()}
+
+    def estimator(self) -> Callable[[Record], int]:
+        """What sizes shards: the estimate of the last step that has its own and can judge a listed record."""
+        first, *later = self.steps
+        estimators: list[Callable[[Record], int]] = []
+        for before, step in zip(self.steps, later, strict=False):
+            if before.method == EXPAND:
+                break
+            if type(step.processor).estimate_bytes is not Processor.estimate_bytes:
+                estimators.insert(0, step.processor.estimate_bytes)
+
+        def estimate(record: Record) -> int:
+            for estimator in estimators:
+                # It may need a column that an earlier step makes.
+                with suppress(AttributeError, LookupError, TypeError):
+                    return estimator(record)
+            return first.processor.estimate_bytes(record)
+
+        return estimate if estimators else first.processor.estimate_bytes
+
+    def start(self) -> None:
+        """Once in each process that makes samples."""
+        if (process := os.getpid()) in self._started_in:
+            return
+        with self._context({}):
+            for step in self.steps:
+                if step.has_start:
+                    step.start()
+                    # It may have loaded libraries that have thread pools.
+                    _thread_pools.cache_clear()
+        # A forked worker hangs in a thread pool that its parent started, and threadpoolctl misses torch's.
+        if process != self.home_process and (torch := sys.modules.get("torch")):
+            torch.set_num_threads(1)
+        self._started_in.add(process)
+
+    def batches(
+        self,
+        records: Iterable[Record | Dropped],
+        report: Report = lambda *_: None,
+        watch: Callable[[Row], object] = lambda _: None,
+    ) -> Iterator[Batch]:
+        """`watch` sees each finished row, while `content_read` still knows its media."""
+        self.start()
+        reads: Reads = {}
+        rows: Iterator[Row] = (
+            Row(position, record, record.key, record.fields if isinstance(record, Record) else record)
+            for position, record in enumerate(records)
+        )
+        for step in self.steps:
+            rows = step.apply(rows, report)
+        while True:
+            batch = Batch()
+            with self._context(reads):
+                for row in rows:
+                    self._add(row, batch)
+                    watch(row)
+                    if batch.bytes >= MAX_BATCH_BYTES:
+                        break
+            if not batch.samples and not batch.dropped:
+                return
+            yield batch
+
+    def encode(self, encoder: Callable[[Sequence[Sample]], T], samples: Sequence[Sample]) -> T:
+        """`encoder(samples)`, with a value that does not fit its column reported by name."""
+        try:
+            return encoder(samples)
+        except (pa.ArrowException, AttributeError, OverflowError, TypeError, ValueError):
+            for sample, (column, feature) in product(samples, self.features.items()):
+                try:
+                    to_batch([sample], Features({column: feature}))
+                except Exception as error:
+                    raise ShardsmithError(
+                        f"The {column} of row {sample['key']} does not fit {feature}: {error}. "
+                        "Fix the builder or processor that declares it."
+                    ) from None
+            raise
+
+    @contextmanager
+    def _context(self, reads: Reads) -> Iterator[None]:
+        # There is a process for each core already, and BLAS may round differently on more threads.
+        with (
+            _thread_pools().limit(limits=1),
+            using_storage_options(self.storage_options),
+            using_limits(self.limits),
+            watching_reads(reads),
+        ):
+            yield
+
+    def _add(self, row: Row, batch: Batch) -> None:
+        if not isinstance(sample := row.value, Dropped):
+            sample["key"] = row.key
+            if (size := approximate_bytes(sample)) <= self.limits.max_record_bytes:
+                batch.samples.append(sample)
+                batch.bytes += size
+                return
+            row.value = self.limits.exceeded("max_record_bytes", "the sample").at(row.key, row.listed.source)
+        if self.stop_at_reject and isinstance(row.value, Reject):
+            raise ShardsmithError(f"{row.value}. Fix the row, or leave it out with --on-error skip.")
+        batch.dropped.append(row.value)

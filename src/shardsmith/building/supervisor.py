@@ -1,0 +1,260 @@
+"""Keeps workers busy with shards, and sees to it that a row which kills or hangs one costs only itself.
+
+A worker writes a shard of its own. One that finds none left helps another: it encodes that shard's next run
+into a file, which the writer appends in its turn. The plan fixes the runs, so the bytes are the same.
+
+A worker may also die of an operator's `kill`, of another process that takes all memory, or of damage that an
+earlier row did. So a row is rejected only if it does the same again, alone, in a new worker.
+"""
+
+import math
+import shutil
+import uuid
+from collections import Counter, deque
+from collections.abc import Generator, Iterator, Sequence
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ..errors import Reject, ShardsmithError, logger
+from ..workers.machine import keep_freed_memory, usable_cores, usable_gpus
+from ..workers.pool import TASKS_AHEAD_PER_WORKER, Pool, WorkerFailure, can_have_workers
+from .blocks import Block, Outcome, Run, TooManyRejects
+from .chain import Chain
+from .orders import Append, Begin, Encode, End, Order, obey, past_limit
+from .plan import PlannedShard
+from .rejects import TIMEOUT
+from .shards import Tools, build_shard
+from .tally import Tally
+
+T = TypeVar("T")
+Orders = Generator[Order | None, Any, T]
+"""Yields the orders for one worker, and is sent each reply. None says to wait for news of the others."""
+
+_MAX_UNEXPLAINED = 3
+
+
+def worker_count(chain: Chain, wanted: int | None) -> int:
+    gpus = len(usable_gpus()) if chain.uses_gpu else 0
+    return min(wanted or gpus, gpus) or wanted or usable_cores()
+
+
+class Workers:
+    """This machine's workers for one plan. They live until `close`, so a step's `start` runs once in each."""
+
+    def __init__(self, tools: Tools, wanted: int | None) -> None:
+        gpus = usable_gpus() if tools.chain.uses_gpu else []
+        if tools.chain.uses_gpu and not gpus:
+            logger.warning("A step asks for a GPU, and none was found. It runs without.")
+        self._tools, self._count = tools, worker_count(tools.chain, wanted)
+        self._pool = Pool(partial(obey, tools), partial(past_limit, tools.timeout), gpus)
+        keep_freed_memory()
+
+    def build(self, shards: Sequence[PlannedShard], scratch: Path, tally: Tally) -> None:
+        """Build and stage them. `scratch` is a folder on this machine."""
+        if can_have_workers() and (self._count, self._tools.timeout) != (1, math.inf):
+            try:
+                _Supervisor(self._tools, self._pool, self._count, shards, scratch, tally).run()
+            except BaseException:
+                self.close()
+                raise
+            return
+        for shard in shards:
+            tally.finish(shard, build_shard(self._tools, shard, self._blocks(shard, scratch, tally), scratch))
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _blocks(self, shard: PlannedShard, scratch: Path, tally: Tally) -> Iterator[Block | Outcome]:
+        chain, shard_format = self._tools.chain, self._tools.format
+        for number, span in enumerate(shard.blocks(chain)):
+            run = Run(shard.records[span], scratch, max_rejects=tally.room(shard, number))
+            try:
+                for item in run.encode(chain, shard_format, lambda *_: None):
+                    yield item
+            except TooManyRejects as stopped:
+                (item,) = stopped.args
+            assert isinstance(item, Outcome)
+            tally.count(shard, number, item)
+
+
+class _Shard:
+    """One that is under way. Its runs are numbered."""
+
+    def __init__(self, place: int, planned: PlannedShard, spans: list[slice]) -> None:
+        self.place, self.planned, self.spans = place, planned, spans
+        self.unclaimed = deque(range(len(spans)))
+        self.running: set[int] = set()
+        self.ready: dict[int, Path] = {}
+        """The runs that lie encoded in files."""
+        self.has_writer = False
+        self.lost_a_writer = False
+        """Then all its runs go to files before it is written again, so that the next crash costs one run."""
+        self.fatal: dict[int, dict[int, Reject]] = {}
+        self.unexplained: Counter[int] = Counter()
+        self.errors: dict[int, Exception] = {}
+
+    @property
+    def needs_writer(self) -> bool:
+        return not self.has_writer and not self.errors and len(self.ready) == len(self.spans)
+
+    def claim_again(self, *numbers: int) -> None:
+        self.unclaimed = deque(sorted({*self.unclaimed, *numbers} - self.running - self.ready.keys()))
+
+
+class _Supervisor:
+    def __init__(
+        self,
+        tools: Tools,
+        pool: Pool,
+        slots: int,
+        shards: Sequence[PlannedShard],
+        scratch: Path,
+        tally: Tally,
+    ) -> None:
+        self._tools, self._pool, self._slots, self._scratch, self._tally = tools, pool, slots, scratch, tally
+        self._waiting = deque(enumerate(shards))
+        self._active: list[_Shard] = []
+        self._spare_files: list[Path] = []
+        self._new_files = (scratch / f"run-{number}" for number in count())
+
+    def run(self) -> None:
+        orders = [self._orders(slot) for slot in range(self._slots)]
+        replies: dict[int, Any] = {}
+        while self._waiting or self._active:
+            # A reply may give work to those who wait, so they are asked after it.
+            for slot in [*replies, *range(self._slots)]:
+                if slot not in self._pool.busy and (order := orders[slot].send(replies.pop(slot, None))):
+                    self._pool.send(slot, order)
+            self._raise_first_error()
+            replies = self._pool.replies() if self._pool.busy else {}
+
+    def _raise_first_error(self) -> None:
+        """Only once all before it is done: it is then the same error in every run, and no work is lost."""
+        if self._active and (first := self._active[0]).errors:
+            number = min(first.errors)
+            if min(first.running, default=number) >= number:
+                raise first.errors[number]
+
+    def _orders(self, slot: int) -> Orders[None]:
+        while True:
+            if shard := next((one for one in self._active if one.needs_writer), None):
+                yield from self._write(shard, slot)
+            elif shard := next(
+                (one for one in self._active if one.lost_a_writer and self._can_help(one)), None
+            ):
+                yield from self._encode_next(shard, self._file())
+            elif self._waiting and not any(one.errors for one in self._active):
+                place, planned = self._waiting.popleft()
+                self._active.append(shard := _Shard(place, planned, planned.blocks(self._tools.chain)))
+                yield from self._write(shard, slot)
+            elif in_need := list(filter(self._can_help, self._active)):
+                yield from self._encode_next(max(in_need, key=lambda one: len(one.unclaimed)), self._file())
+            else:
+                yield None
+
+    def _can_help(self, shard: _Shard) -> bool:
+        has_room = shard.lost_a_writer or len(shard.ready) < self._slots * TASKS_AHEAD_PER_WORKER
+        return bool(shard.unclaimed) and has_room and not shard.errors
+
+    def _file(self) -> Path:
+        return self._spare_files.pop() if self._spare_files else next(self._new_files)
+
+    def _write(self, shard: _Shard, slot: int) -> Orders[None]:
+        shard.has_writer, folder = True, self._scratch / uuid.uuid4().hex
+        reply = yield Begin(shard.planned, folder)
+        number = 0
+        while not _is_failure(reply) and not shard.errors and number < len(shard.spans):
+            if file := shard.ready.pop(number, None):
+                reply = yield Append(file)
+                self._spare_files.append(file)
+                number += 1
+            elif shard.unclaimed and shard.unclaimed[0] == number:
+                yield from self._encode_next(shard, None, folder)
+                number += 1
+            elif self._can_help(shard):
+                yield from self._encode_next(shard, self._file(), folder)
+            else:
+                yield None
+            if not shard.has_writer:
+                return
+        if shard.errors:
+            self._pool.stop(slot)
+        elif not _is_failure(reply) and not _is_failure(reply := (yield End())):
+            self._active.remove(shard)
+            self._tally.finish(shard.planned, reply)
+        elif isinstance(reply, Exception):
+            shard.errors[number] = reply
+        else:
+            self._lose_writer(shard, folder)
+            self._count_unexplained(shard, len(shard.spans), reply)
+
+    def _lose_writer(self, shard: _Shard, folder: Path) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        shard.has_writer, shard.lost_a_writer = False, True
+        shard.claim_again(*range(len(shard.spans)))
+
+    def _encode_next(self, shard: _Shard, file: Path | None, written_in: Path | None = None) -> Orders[None]:
+        """`written_in` is the folder of this worker's own shard, which is lost if the worker is."""
+        shard.running.add(number := shard.unclaimed.popleft())
+        records, fatal = shard.planned.records[shard.spans[number]], shard.fatal.get(number, {})
+        run = Run(records, self._scratch, dict(fatal), self._tally.room(shard.planned, number))
+        reply = yield Encode(run, file)
+        if isinstance(reply, WorkerFailure):
+            if written_in:
+                self._lose_writer(shard, written_in)
+            yield from self._find_fatal_rows(shard, number, run, reply)
+        shard.running.remove(number)
+        if isinstance(reply, WorkerFailure):
+            shard.claim_again(number)
+        elif isinstance(reply, TooManyRejects):
+            self._tally.count(shard.planned, number, *reply.args)
+        elif isinstance(reply, Exception):
+            shard.errors[number] = reply
+        else:
+            shard.ready |= {number: file} if file else {}
+            self._tally.count(shard.planned, number, reply)
+
+    def _find_fatal_rows(self, shard: _Shard, number: int, run: Run, failure: WorkerFailure) -> Orders[None]:
+        fatal, file, is_new_worker = shard.fatal.setdefault(number, {}), self._file(), True
+        for position in (one for one in failure.rows or () if one not in run.fatal):
+            (row,) = alone = run.records[position : position + 1]
+            reply = yield Encode(Run(alone, self._scratch), file)
+            if isinstance(reply, WorkerFailure) and not is_new_worker:
+                reply = yield Encode(Run(alone, self._scratch), file)
+            is_new_worker = isinstance(reply, WorkerFailure)
+            if is_new_worker and reply.rows:
+                fatal[position] = _fatal(reply).at(row.key, row.source)
+                self._tally.count_fatal(shard.planned, number, list(fatal.values()))
+        self._spare_files.append(file)
+        if fatal == run.fatal:
+            self._count_unexplained(shard, number, failure)
+
+    def _count_unexplained(self, shard: _Shard, number: int, failure: WorkerFailure) -> None:
+        shard.unexplained[number] += 1
+        if shard.unexplained[number] < _MAX_UNEXPLAINED:
+            return
+        if failure.rows is None:
+            raise ShardsmithError(
+                f"A worker {failure} before it took a row. Look at the steps' start(). With spawned workers, "
+                'a script calls shardsmith.build under `if __name__ == "__main__":`.'
+            )
+        records = shard.planned.records[shard.spans[number] if number < len(shard.spans) else slice(None)]
+        remedy = (
+            "If memory ran out, lower --num-proc" if failure.hung_for is None else "Raise --sample-timeout"
+        )
+        raise ShardsmithError(
+            f"A worker {failure} on the {len(records):,} rows from {next(iter(records)).source}, "
+            f"{_MAX_UNEXPLAINED} times, and no single row is the cause. {remedy}. "
+            "Run the same command again to continue."
+        )
+
+
+def _is_failure(reply: Any) -> bool:
+    return isinstance(reply, WorkerFailure | Exception)
+
+
+def _fatal(failure: WorkerFailure) -> Reject:
+    reason, remedy = ("crash", "") if failure.hung_for is None else (TIMEOUT, ", by --sample-timeout")
+    return Reject(reason, f"the worker that processed it {failure}{remedy}")
