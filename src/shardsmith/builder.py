@@ -14,6 +14,7 @@ from datasets import Features
 from .corpus.finder import MediaFinder, media_folder
 from .corpus.folders import label
 from .corpus.json_rows import JsonRow, read_json, read_json_rows
+from .corpus.parts import Parts
 from .corpus.tables import Table
 from .corpus.text import encoding_name, read_lines
 from .errors import Filtered, Reject
@@ -67,7 +68,10 @@ class Builder(LoadableBuilder, ReleasedMethods):
 
     @abc.abstractmethod
     def records(self, split: str) -> Iterator[Record | Reject | Filtered]:
-        """Every row of `split`, in an order that is the same on each call."""
+        """Every row of `split`, in an order that is the same on each call.
+
+        If it returns `corpus.Parts`, the workers list them.
+        """
 
     def read_table(
         self, path: Path, required: Sequence[str], aliases: Mapping[str, str] | None = None
@@ -83,7 +87,7 @@ class Builder(LoadableBuilder, ReleasedMethods):
         """The value in a small JSON file, whatever its encoding. `str` gives a number as it was written."""
         return read_json(path, self.label(path), self.encoding)
 
-    def read_json_rows(self, path: Path, row_fields: Collection[str] = ()) -> Iterator[JsonRow | Reject]:
+    def read_json_rows(self, path: Path, row_fields: Collection[str] = ()) -> Parts[JsonRow | Reject]:
         """The objects of a JSON array or of JSON Lines, streamed. Each has `fields` and a `source`.
 
         `row_fields` are lower-case names of which a row has one. With them, rows inside `{"data": [...]}`

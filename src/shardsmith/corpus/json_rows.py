@@ -1,18 +1,24 @@
 """The rows of a JSON array, of JSON Lines or of an object around them, told apart by content and streamed."""
 
+import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..errors import Reject, ShardsmithError, damaged, logger, past_limit, some
 from ..limits import current_limits
 from .json_stream import BadJsonError, Window
-from .text import open_text
+from .json_values import DECODER
+from .parts import Part, Parts
+from .spans import cut, is_large
+from .text import WHOLE, Span, open_from
 
 _OBJECT_START = re.compile(r'\{\s*+"[^"\n]*+"\s*+:')
+_WORD_FIRST = re.compile(r'\{ *"\w')
 _TOKEN = re.compile(r'"((?:[^"\\]++|\\.)*+)(?:"(\s*+:)?|\\?\Z)|[][{}]', re.DOTALL)
 # In `{"data": [{"messages": ...` and the like: the brackets between a file's start and a row's field.
 _WRAPPER = re.compile(r"\{+\[?\{")
@@ -48,21 +54,54 @@ def read_json_members(path: Path, name: str, encoding: str | None = None) -> Ite
 
 def read_json_rows(
     path: Path, name: str, encoding: str | None = None, row_fields: Collection[str] = ()
-) -> Iterator[JsonRow | Reject]:
+) -> Parts[JsonRow | Reject]:
     """A `JsonRow` for each object, and a `Reject` for a broken one or for an item that is no object.
 
     A row is known by having one of `row_fields`, which are in lower case. Without them, no object is taken
     for a wrapper around rows, and only JSON Lines go on after a broken row: nothing else marks the next.
+    A large file of JSON Lines comes in several parts.
     """
-    with _opened(path, name, encoding) as window:
-        yield from _Rows(window, frozenset(row_fields))
+    fields = frozenset(row_fields)
+
+    def parts() -> Iterator[Part[JsonRow | Reject]]:
+        is_cut = is_large(path) and starts_with_row()
+        for span in cut(path, name, encoding, _are_whole_objects) if is_cut else [WHOLE]:
+            yield partial(read, span)
+
+    def starts_with_row() -> bool:
+        with _opened(path, name, encoding) as window:
+            return _Rows(window, fields).starts_with_row()
+
+    def read(span: Span) -> Generator[JsonRow | Reject, None, list[str]]:
+        with _opened(path, name, encoding, span) as window:
+            rows = _Rows(window, fields)
+            yield from rows.within(span)
+            return rows.lists
+
+    def finish(results: list[list[str] | None]) -> None:
+        if len(lists := list(dict.fromkeys(results[0] or ()))) > 1:
+            logger.warning("The lists %s of %s are built as one split.", some(lists, 8), name)
+
+    return Parts(parts(), finish)
+
+
+def _are_whole_objects(*lines: str) -> bool:
+    """Nothing that is open can go on past two such lines.
+
+    An open string ends at the first quote, and no word may follow it. An open list or member may take the
+    first object, but then needs a comma before the second.
+    """
+    try:
+        return all(_WORD_FIRST.match(line) and DECODER.decode(line) for line in lines)
+    except (json.JSONDecodeError, RecursionError):
+        return False
 
 
 @contextmanager
-def _opened(path: Path | bytes, name: str, encoding: str | None) -> Iterator[Window]:
-    with open_text(path, name, encoding) as file:
+def _opened(path: Path | bytes, name: str, encoding: str | None, span: Span = WHOLE) -> Iterator[Window]:
+    with open_from(span, path, name, encoding) as file:
         try:
-            yield Window(file, name, encoding)
+            yield Window(file, name, encoding, span.line)
         except Reject as reject:
             raise past_limit(reject) from None
         except BadJsonError as error:
@@ -86,26 +125,34 @@ def _member_names(window: Window) -> Iterator[str]:
 class _Rows:
     def __init__(self, window: Window, row_fields: frozenset[str]) -> None:
         self._window, self._row_fields, self._max_depth = window, row_fields, current_limits().max_json_depth
-        self._lists: list[str] = []
+        self.lists: list[str] = []
+        """The names of a wrapper's members that held rows."""
 
-    def __iter__(self) -> Iterator[JsonRow | Reject]:
-        window, has_rows = self._window, False
+    def starts_with_row(self) -> bool:
+        """If so, the file is JSON Lines to its end: nothing after a row is taken for an array or wrapper."""
+        if self._window.peek() != "{" or self._at_wrapper_of_rows():
+            return False
+        return isinstance(self._row(), JsonRow)
+
+    def within(self, span: Span) -> Iterator[JsonRow | Reject]:
+        window, has_rows = self._window, span.offset > 0
         # Several, if files were joined.
-        while window.peek() == "[":
+        while not has_rows and window.peek() == "[":
             yield from self._array()
-        while character := window.peek():
+        while (character := window.peek()) and window.line < span.stop:
             if character != "{":
                 source = f"{window.name} line {window.line}"
                 window.skip_line()
                 yield Reject("malformed_row", "the line is not a JSON object", source=source)
             # After a row, it is a cut line that runs on into the next, and only looks like a wrapper.
-            elif not has_rows and self._at_wrapper() and not self._at_whole_row():
+            elif not has_rows and self._at_wrapper_of_rows():
                 yield from self._members()
             else:
                 yield (row := self._row())
                 has_rows |= isinstance(row, JsonRow)
-        if len(lists := list(dict.fromkeys(self._lists))) > 1:
-            logger.warning("The lists %s of %s are built as one split.", some(lists, 8), window.name)
+            if has_rows and window.peek():
+                for line, fields in window.plain_lines(span.stop):
+                    yield JsonRow(fields, f"{window.name} line {line}")
 
     def _array(self) -> Iterator[JsonRow | Reject]:
         window, number = self._window, 0
@@ -124,7 +171,7 @@ class _Rows:
             character = window.peek()
             # What is too long to tell is read as rows: rejects are better than a silent loss.
             if character == "[" and self._path() != "":
-                self._lists.append(member)
+                self.lists.append(member)
                 yield from self._array()
             elif character == "{" and (holds_rows or self._path() == "{"):
                 yield self._row("{", number := number + 1)
@@ -175,6 +222,9 @@ class _Rows:
             return False
         window.skip_value()
         return window.peek() == "]"
+
+    def _at_wrapper_of_rows(self) -> bool:
+        return self._at_wrapper() and not self._at_whole_row()
 
     def _at_whole_row(self) -> bool:
         """Tells a wrapper from a row that has one of the fields twice, first in an inner object."""

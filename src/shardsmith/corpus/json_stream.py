@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, TypeVar, cast
 
 from ..limits import current_limits
-from .json_values import Brackets, is_deeper, raw_decode
+from .json_values import DECODER, Brackets, is_deeper, raw_decode
 from .text import LARGE, UNDECODABLE, gather, wrong_encoding
 
 T = TypeVar("T")
@@ -34,9 +34,9 @@ class BadJsonError(Exception):
 
 
 class Window:
-    def __init__(self, file: IO[str], name: str, encoding: str | None) -> None:
+    def __init__(self, file: IO[str], name: str, encoding: str | None, line: int = 1) -> None:
         self._file, self.name, self._encoding, self._limits = file, name, encoding, current_limits()
-        self._text, self._at, self.line, self._exhausted = "", 0, 1, False
+        self._text, self._at, self.line, self._exhausted = "", 0, line, False
 
     def peek(self) -> str:
         """Skip to where the next value starts, and give the character there: none at the file's end."""
@@ -105,6 +105,23 @@ class Window:
         if is_deeper(self._text, start, end, self._limits.max_json_depth):
             raise self._limits.exceeded("max_json_depth", what)
         return value
+
+    def plain_lines(self, stop: int) -> Iterator[tuple[int, dict[str, Any]]]:
+        """A shortcut for `peek` and `value`: takes lines before `stop` while each is just a sound object."""
+        text, max_length, max_depth = self._text, self._limits.max_record_bytes, self._limits.max_json_depth
+        while (line := self.line) < stop and (end := text.find("\n", start := self._at)) > start:
+            if text[start] != "{" or text[end - 1] != "}" or end - start > max_length:
+                return
+            try:
+                value, value_end = DECODER.raw_decode(text, start)
+            except (json.JSONDecodeError, RecursionError):
+                return
+            if value_end != end or text.find(UNDECODABLE, start, end) >= 0:
+                return
+            if is_deeper(text, start, end, max_depth):
+                return
+            self._at, self.line = end + 1, line + 1
+            yield line, value
 
     def parse(self, text: str, start: int, *, is_whole: bool = False) -> tuple[Any, int] | None:
         """For `look_ahead`: the value and its end, or None if it may go on in the next piece."""

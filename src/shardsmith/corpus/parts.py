@@ -1,9 +1,22 @@
 """Rows that come in parts, so that a build can list them on every core."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextvars import ContextVar
+from functools import partial
+from inspect import GEN_CREATED, getgeneratorstate
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
-T = TypeVar("T")
+from ..options import using
+
+T = TypeVar("T", covariant=True)
+U = TypeVar("U")
+
+Part = Callable[[], Iterable[U]]
+
+_lister: ContextVar[Callable[["Parts[Any]"], Iterable[Any]]] = ContextVar("lister", default=iter)
+listing_with = partial(using, _lister)
+"""Within this, `Parts.collect` gets its rows from this function, which may use workers."""
 
 
 class Parts(Generic[T]):
@@ -14,12 +27,57 @@ class Parts(Generic[T]):
     a value, such as a count for a notice: `finish` then gets the list of these, in the build's own process.
     """
 
-    def __init__(
-        self, parts: Iterable[Callable[[], Iterable[T]]], finish: Callable[[list[Any]], object] | None = None
-    ) -> None:
+    def __init__(self, parts: Iterable[Part[T]], finish: Callable[[list[Any]], object] | None = None) -> None:
         self.parts, self.finish = parts, finish or (lambda _: None)
-        self.is_begun = False
-        self._rows = self._one_by_one()
+        # No method, since a reference cycle would keep the file of an abandoned part open.
+        self._rows = _one_by_one(self.parts, self.finish)
+
+    @staticmethod
+    def of(rows: Iterable[U]) -> "Parts[U]":
+        """`rows` if they come in parts, and otherwise as one part."""
+        return rows if isinstance(rows, Parts) and not rows.is_begun else Parts([lambda: rows])
+
+    @staticmethod
+    def chain(several: Iterable[Iterable[U]]) -> "Parts[U]":
+        """The rows of each in turn, such as those of a split's files."""
+        counted: list[tuple[Parts[U], int]] = []
+
+        def parts() -> Iterator[Part[U]]:
+            for one in map(Parts.of, several):
+                count = 0
+                for part in one.parts:
+                    count += 1
+                    yield part
+                counted.append((one, count))
+
+        def finish(results: list[Any]) -> None:
+            remaining = iter(results)
+            for one, count in counted:
+                one.finish(list(islice(remaining, count)))
+
+        return Parts(parts(), finish)
+
+    def pipe(self, function: Callable[..., Iterable[U]], *arguments: Any) -> "Parts[U]":
+        """What `function(rows, *arguments)` makes of the rows of each part."""
+
+        def piped(part: Part[T]) -> Generator[U, None, Any]:
+            results: list[Any] = []
+            yield from function(_one_by_one([part], results.extend), *arguments)
+            return results[0] if results else None
+
+        rest = Parts.of(self)
+        return Parts((partial(piped, part) for part in rest.parts), rest.finish)
+
+    def collect(self) -> list[T]:
+        """All rows, listed by the workers if there are any. `pipe` them to a summary of each part first."""
+        return list(_lister.get()(Parts.of(self)))
+
+    @property
+    def is_begun(self) -> bool:
+        return getgeneratorstate(self._rows) != GEN_CREATED
+
+    def close(self) -> None:
+        self._rows.close()
 
     def __iter__(self) -> Iterator[T]:
         return self._rows
@@ -27,9 +85,9 @@ class Parts(Generic[T]):
     def __next__(self) -> T:
         return next(self._rows)
 
-    def _one_by_one(self) -> Iterator[T]:
-        self.is_begun = True
-        results: list[Any] = []
-        for part in self.parts:
-            results.append((yield from part()))  # type: ignore[func-returns-value]
-        self.finish(results)
+
+def _one_by_one(parts: Iterable[Part[U]], finish: Callable[[list[Any]], object]) -> Generator[U, None, None]:
+    results: list[Any] = []
+    for part in parts:
+        results.append((yield from part()))  # type: ignore[func-returns-value]
+    finish(results)

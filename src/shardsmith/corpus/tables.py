@@ -9,12 +9,15 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice, product, zip_longest
+from functools import partial
+from itertools import islice, product
 from pathlib import Path
 
 from ..errors import Reject, ShardsmithError
 from ..limits import current_limits
-from .text import first_lines, is_blank, read_lines_or_none
+from .parts import Parts
+from .spans import cut
+from .text import WHOLE, Span, first_lines, is_blank, read_lines_or_none
 
 _SEPARATORS = "\t,;|"
 _LINES_TO_SNIFF = 200
@@ -88,6 +91,9 @@ class Table:
             or (self._separator == "\t" and _is_quoted_as_by_excel(lines[1:]))
         )
         self._widths = self._usual_widths(lines[1:], required)
+        first = self._header[:1]
+        spellings = [*first, *(alias for alias, column in self._aliases.items() if column in first)]
+        self._header_word = re.compile("|".join(re.escape(name.partition("_")[0]) for name in spellings))
 
     def _usual_widths(self, lines: list[str], required: Sequence[str]) -> set[int]:
         """How many cells a row may have. One that alone differs from the header has its columns shifted."""
@@ -106,10 +112,23 @@ class Table:
         return widths
 
     def __iter__(self) -> Iterator[Row | Reject]:
-        lines = islice(read_lines_or_none(self._path, self._name, self._encoding), self._header_line, None)
+        return self._rows(WHOLE)
+
+    def parts(self) -> Parts[Row | Reject]:
+        """The same rows, in parts if the file is large."""
+        # No row goes on into a line that is a row by itself, and such a line goes on into no other.
+        spans = cut(self._path, self._name, self._encoding, lambda _, last: self._is_whole_row(last))
+        return Parts(partial(self._rows, span) for span in spans)
+
+    def _rows(self, span: Span) -> Iterator[Row | Reject]:
+        lines = read_lines_or_none(self._path, self._name, self._encoding, span)
         ahead: deque[tuple[int, str | None]] = deque()
         while numbered := ahead.popleft() if ahead else next(lines, None):
             number, line = numbered
+            if number >= span.stop:
+                return
+            if number <= self._header_line:
+                continue
             source = f"{self._name} line {number}"
             if line is None:
                 yield current_limits().exceeded("max_record_bytes", "the row", source=source)
@@ -117,15 +136,16 @@ class Table:
             if is_blank(line, self._separator) or (number == 1 and _SEPARATOR_HINT.fullmatch(line)):
                 continue
             cells = self._split(line)
-            if line.count('"') % 2 and not (self._fits(cells) and not self._quotes_delimit):
+            if '"' in line and line.count('"') % 2 and not (self._fits(cells) and not self._quotes_delimit):
                 ahead.extend(islice(lines, _MAX_LINES_IN_A_ROW - len(ahead)))
                 cells = self._continue_row(line, ahead) or cells
-            if not self._fits(cells):
+            if (lacking := len(self._header) - len(cells)) and not self._fits(cells):
                 detail = f"the row has {len(cells)} fields, and the header {len(self._header)}"
                 yield Reject("malformed_row", detail, source=source)
             elif not (self._header_line and self._is_header(cells)):
-                named = zip_longest(self._header, cells, fillvalue="")
-                yield Row({column: cell.strip() for column, cell in named if column}, source)
+                named = dict(zip(self._header, map(str.strip, cells + [""] * lacking), strict=False))
+                named.pop("", None)
+                yield Row(named, source)
 
     def _find_header(
         self, head: list[tuple[int, str]], required: Sequence[str]
@@ -150,7 +170,13 @@ class Table:
 
     def _is_header(self, cells: list[str]) -> bool:
         """Files joined with `cat` repeat their header."""
+        # Rules out nearly every row, far sooner than naming its first cell would.
+        if not self._header_word.search(cells[0].lower()):
+            return False
         return all(self._column_name(cell) == name for cell, name in zip(cells, self._header, strict=False))
+
+    def _is_whole_row(self, line: str) -> bool:
+        return len(self._split(line)) >= len(self._header) and line.count('"') % 2 == 0
 
     def _fits(self, cells: list[str]) -> bool:
         return len(cells) in self._widths and not "".join(cells[len(self._header) :]).strip()
@@ -177,9 +203,7 @@ class Table:
     def _continue_row(self, line: str, ahead: deque[tuple[int, str | None]]) -> list[str] | None:
         """The cells of a row with line breaks inside quotes, whose further lines are taken from `ahead`."""
         for count, (_, following) in enumerate(ahead, 1):
-            if following is None:
-                return None
-            if len(self._split(following)) >= len(self._header) and following.count('"') % 2 == 0:
+            if following is None or self._is_whole_row(following):
                 return None
             line += "\n" + following
             if line.count('"') % 2 == 0:

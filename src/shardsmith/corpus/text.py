@@ -4,9 +4,11 @@ import codecs
 import io
 import json
 import re
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
@@ -31,6 +33,20 @@ _MAX_SNIFFED_LINE = 1 << 20
 _FENCE = re.compile(r"```\w* *")
 
 codecs.register_error("shardsmith.mark", lambda error: (UNDECODABLE, cast(UnicodeDecodeError, error).end))
+
+
+@dataclass(frozen=True)
+class Span:
+    """The lines of a file from `line`, which starts at the byte `offset`, to the one before `stop`."""
+
+    offset: int = 0
+    line: int = 1
+    stop: int = sys.maxsize
+    encoding: str | None = None
+    """What the file's start shows it to be in, for a span that starts later."""
+
+
+WHOLE = Span()
 
 
 def encoding_name(value: Any) -> str:
@@ -61,6 +77,18 @@ def open_text(path: Path | bytes, name: str, encoding: str | None = None) -> Ite
         yield io.TextIOWrapper(content, found, "shardsmith.mark")
 
 
+@contextmanager
+def open_from(span: Span, path: Path | bytes, name: str, encoding: str | None) -> Iterator[IO[str]]:
+    """As `open_text`, from the span's start. The reader stops itself, so it can look ahead as in one pass."""
+    if isinstance(path, bytes) or not span.offset:
+        with open_text(path, name, encoding) as text:
+            yield text
+    else:
+        with open_stream(path) as file:
+            file.seek(span.offset)
+            yield io.TextIOWrapper(file, span.encoding, "shardsmith.mark")
+
+
 def read_lines(path: Path | bytes, name: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:
     """Each line with its number, and without its line end."""
     for number, line in read_lines_or_none(path, name, encoding):
@@ -76,16 +104,16 @@ def filled_lines(path: Path | bytes, name: str, encoding: str | None = None) -> 
 
 
 def is_blank(line: str, separators: str) -> bool:
-    return not line.strip(f' \t\xa0"{separators}') or bool(_FENCE.fullmatch(line))
+    return not line.strip(f' \t\xa0"{separators}') or ("`" in line and bool(_FENCE.fullmatch(line)))
 
 
 def read_lines_or_none(
-    path: Path | bytes, name: str, encoding: str | None
+    path: Path | bytes, name: str, encoding: str | None, span: Span = WHOLE
 ) -> Iterator[tuple[int, str | None]]:
-    """As `read_lines`, with None for a line that is past `--max-record-bytes`."""
+    """As `read_lines` from the span's start on, with None for a line that is past `--max-record-bytes`."""
     max_length = min(LARGE, current_limits().max_record_bytes)
-    with open_text(path, name, encoding) as text:
-        for number, start in enumerate(iter(partial(text.readline, max_length), ""), 1):
+    with open_from(span, path, name, encoding) as text:
+        for number, start in enumerate(iter(partial(text.readline, max_length), ""), span.line):
             line = gather(_whole_line(start, text)) if len(start) == max_length else start
             yield number, line and _checked(line, name, number, encoding)
 
@@ -101,6 +129,15 @@ def first_lines(path: Path, name: str, encoding: str | None, count: int) -> list
 def _checked(line: str, name: str, number: int, encoding: str | None) -> str:
     if UNDECODABLE in line:
         raise wrong_encoding(name, number, encoding)
+    return _trimmed(line)
+
+
+def decode_line(content: bytes, encoding: str) -> str:
+    """The text that `read_lines` gives for the bytes before a `\\n`."""
+    return _trimmed(content.removesuffix(b"\r").decode(encoding, "shardsmith.mark"))
+
+
+def _trimmed(line: str) -> str:
     # `cat` leaves a byte-order mark where a file began. DOS ends one with Ctrl-Z, some editors with zeros.
     return line.lstrip("\ufeff").rstrip("\n\x1a\0")
 
