@@ -6,8 +6,9 @@ import hashlib
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -19,6 +20,8 @@ from .downloading import RemoteMedia
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _LONGEST_PATH = 4096
+# A relative path that has no other spelling.
+_PLAIN = re.compile(rf"[\w.][\w./-]{{,{_LONGEST_PATH - 1}}}", re.ASCII)
 _FILE_URL = re.compile(r"file:(//(localhost(?=/))?)?(/(?=[A-Za-z]:))?", re.IGNORECASE)
 _WEB_URL = re.compile(r"(https?://)(?:[^/?#]*@)?([^?#]*)", re.IGNORECASE)
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
@@ -41,25 +44,34 @@ class MediaFinder:
         self._roots = tuple(roots)
 
     def find(self, reference: str, folders: Sequence[Path] = ()) -> Media:
-        if prefix := _DATA_URL.match(reference):
+        folders = (*self._roots, *folders) or (location(self._corpus),)
+        if _PLAIN.fullmatch(reference):
+            media = self._first_found([(_prefix(str(folder)) + reference, reference) for folder in folders])
+        elif prefix := _DATA_URL.match(reference):
             return _decode(unquote(reference[prefix.end() :]))
-        if url := _WEB_URL.match(reference):
+        elif url := _WEB_URL.match(reference):
             # The name ends up in the published reject list, so it leaves out passwords and signed queries.
             return RemoteMedia(reference, url[1] + url[2], 0, (0, 0))
-        media = self._find_file(reference, folders)
+        elif len(reference) > _LONGEST_PATH:
+            media = Media(reference[:100], f"{reference[:100]}...")
+        else:
+            media = self._first_found(_candidates(reference, folders))
         return _decode(reference) if not media.found and _BARE.match(reference) else media
 
-    def _find_file(self, reference: str, folders: Sequence[Path]) -> Media:
+    def _first_found(self, candidates: Iterable[tuple[str, str]]) -> Media:
         """If there is none, the likeliest path stands for it, and is rejected when it is read."""
-        if len(reference) > _LONGEST_PATH:
-            return Media(reference[:100], f"{reference[:100]}...")
         missing = []
-        for path, relative in _candidates(reference, (*self._roots, *folders) or (location(self._corpus),)):
+        for path, relative in candidates:
             name = path.removeprefix(self._corpus) if path.startswith(self._corpus) else relative
             if (media := Media.at(path, name)).found:
                 return media
             missing.append(media)
         return missing[0]
+
+
+@lru_cache(256)
+def _prefix(folder: str) -> str:
+    return os.path.join(folder, "")
 
 
 def _candidates(reference: str, folders: Sequence[Path]) -> Iterator[tuple[str, str]]:

@@ -1,14 +1,15 @@
 """Lists and searches folders, without the files that systems and editors leave in them."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice
+from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import UsageError
 from ..options import using
@@ -18,6 +19,8 @@ from ..storage.stamps import list_remote
 _CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir"}
 # A folder with more is one of media or classes, and would be slow to look through.
 _MAX_SUBFOLDERS = 100
+_NEAR_LEVELS = 2
+_REMEMBERED_LISTINGS = 512
 
 _own_output: ContextVar[tuple[str, ...]] = ContextVar("own_output", default=())
 
@@ -26,23 +29,51 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name in _CLUTTER
 
 
+class _Names(NamedTuple):
+    """What a folder holds, unsorted: a search wants few of a million files, or none."""
+
+    files: list[str]
+    folders: list[str]
+
+
+def _scan(folder: Path, most: int | None) -> _Names:
+    files: list[str] = []
+    folders: list[str] = []
+    room = sys.maxsize if most is None else most
+    try:
+        with nullcontext(list_remote(folder).values()) if is_remote(folder) else os.scandir(folder) as found:
+            for entry in found:
+                if not room:
+                    break
+                if is_clutter(name := entry.name) or (
+                    (is_folder := entry.is_dir()) and is_own_output(entry.path)
+                ):
+                    continue
+                (folders if is_folder else files).append(name)
+                room -= 1
+    except PermissionError:
+        if most is None:
+            raise
+        return _Names([], [])
+    return _Names(files, folders)
+
+
+_Scanner = Callable[[Path, int | None], _Names]
+_scanner: ContextVar[_Scanner] = ContextVar("scanner", default=_scan)
+
+
+def remembering_folders() -> AbstractContextManager[_Scanner]:
+    """Within this, a folder is read once, though every builder's `detect` searches it."""
+    scan: _Scanner = lru_cache(_REMEMBERED_LISTINGS)(_scan)
+    return using(_scanner, scan)
+
+
 def list_folder(folder: Path, most: int | None = None) -> list[tuple[str, bool]]:
     """The sorted names in a folder, and whether each is a folder.
 
     `most` is for `detect`, which runs on every source: it must be quick on a huge one, and never fail.
     """
-    try:
-        with nullcontext(list_remote(folder).values()) if is_remote(folder) else os.scandir(folder) as found:
-            kept = (
-                one
-                for one in found
-                if not (is_clutter(one.name) or (one.is_dir() and is_own_output(one.path)))
-            )
-            return sorted((entry.name, entry.is_dir()) for entry in islice(kept, most))
-    except PermissionError:
-        if most is None:
-            raise
-        return []
+    return Folder(folder, most).entries
 
 
 @dataclass
@@ -54,18 +85,32 @@ class Folder:
     above: tuple[Path, ...] = ()
 
     @cached_property
+    def _names(self) -> _Names:
+        return _scanner.get()(self.path, self.most)
+
+    @cached_property
     def entries(self) -> list[tuple[str, bool]]:
-        return list_folder(self.path, self.most)
+        files, folders = self._names
+        return sorted([(name, False) for name in sorted(files)] + [(name, True) for name in folders])
 
     @property
     def files(self) -> list[str]:
-        return [name for name, is_folder in self.entries if not is_folder]
+        return sorted(self._names.files)
+
+    def files_named(self, pattern: re.Pattern[str]) -> list[str]:
+        """Those of `files` in whose name `pattern` occurs. It is quicker, as it sorts no others."""
+        return sorted(filter(pattern.search, self._names.files))
+
+    @property
+    def is_partly_listed(self) -> bool:
+        """Whether the listing stopped at `most` names."""
+        return sum(map(len, self._names)) == self.most
 
     @cached_property
     def subfolders(self) -> list["Folder"]:
         """Links are followed, but not in a circle."""
         trail = (*self.above, self.real)
-        inner = (Folder(self.path / name, self.most, trail) for name, is_folder in self.entries if is_folder)
+        inner = (Folder(self.path / name, self.most, trail) for name in sorted(self._names.folders))
         return [folder for folder in inner if folder.real not in trail]
 
     @cached_property
@@ -108,9 +153,11 @@ def nearest_files(
         yield [source]
         return
     # The source itself is listed whole, since a list may lie among a million clips.
-    for level in levels(source, 2, sys.maxsize):
+    for level in levels(source, _NEAR_LEVELS, sys.maxsize):
         yield [folder.path / name for folder in level[:most] for name in wanted(folder)]
-        level[:] = [one for one in level[:most] if sum(kind for _, kind in one.entries) <= _MAX_SUBFOLDERS]
+        if len(level[0].above) == _NEAR_LEVELS:
+            return
+        level[:] = [one for one in level[:most] if len(one._names.folders) <= _MAX_SUBFOLDERS]
         for folder in level:
             folder.most = most
 

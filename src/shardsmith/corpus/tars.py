@@ -113,7 +113,7 @@ def _tars_at(path: Path) -> list[Path]:
 def _walk(source: Path, max_folders: int | None = None) -> Iterator[Path]:
     seen = set()
     for folder in islice(chain.from_iterable(levels(source)), max_folders):
-        yield from (folder.path / name for name in folder.files if _TAR.search(name))
+        yield from (folder.path / name for name in folder.files_named(_TAR))
         # Two links to one folder must not give its samples twice.
         inner, folder.subfolders = folder.subfolders, []
         for one in inner:
