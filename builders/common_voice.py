@@ -2,11 +2,12 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 from datasets import Audio, Features, Value
 
@@ -26,6 +27,7 @@ SPLIT_OF = {name: split for split, names in LISTS.items() for name in names}
 PEEKED_NAMES = 100
 VOTES = ("up_votes", "down_votes")
 NOT_KEPT = ("path", "sentence", "locale", "key", "audio", "language", "duration")
+AROUND_KEY = re.compile(r"^.*\bclips/|^(\w:)?/.*/|\.\w{2,4}$")
 
 
 class CommonVoice(Builder):
@@ -57,28 +59,34 @@ class CommonVoice(Builder):
     def records(self, split: str) -> Iterator[Record | Reject]:
         path = self._lists[split]
         usual_locale = "en" if path.name.lower().startswith("cv-") else self.locale or path.parent.name
-        for row in self._table(path):
-            yield self._record(row, path.parent, usual_locale) if isinstance(row, Row) else row
+        return self._table(path).parts().pipe(self._records_in, clip_folders(path), usual_locale)
 
-    def _record(self, row: Row, folder: Path, usual_locale: str) -> Record | Reject:
-        if not row["path"]:
+    def _records_in(
+        self, rows: Iterable[Row | Reject], folders: list[Path], locale: str
+    ) -> Iterator[Record | Reject]:
+        return (self._record(row, folders, locale) if isinstance(row, Row) else row for row in rows)
+
+    def _record(self, row: Row, folders: list[Path], usual_locale: str) -> Record | Reject:
+        cells = row.cells
+        if not (name := cells["path"]):
             return Reject("missing_media", "the row names no clip", source=row.source)
-        key = re.sub(r"^.*\bclips/|^(\w:)?/.*/|\.\w{2,4}$", "", row["path"].replace("\\", "/"))
+        key = key_of(name)
+        audio, language = self._clip(name, folders), cells.get("locale") or usual_locale
+        fields: dict[str, Any] = {"audio": audio, "text": cells["sentence"], "language": language}
         try:
-            kept = {name: parse_cell(name, row.get(name)) for name in self._kept_columns}
+            for column in self._kept_columns:
+                fields[column] = parse_cell(column, row.get(column))
         except ValueError:
             return Reject("malformed_row", "a vote count is not a number", key=key, source=row.source)
-        audio, language = self._clip(row["path"], folder), row.get("locale") or usual_locale
-        fields = {"audio": audio, "text": row["sentence"], "language": language, **kept}
-        return Record(key, fields, row.source, row.get("client_id"))
+        return Record(key, fields, row.source, cells.get("client_id", ""))
 
     def _table(self, path: Path) -> Table:
         return self.read_table(path, ["path", "sentence"], aliases={"filename": "path", "text": "sentence"})
 
-    def _clip(self, name: str, folder: Path) -> Media:
+    def _clip(self, name: str, folders: list[Path]) -> Media:
         # The second release leaves the extension out of its lists.
-        clip = self.find_media(name, folder / "clips", folder)
-        return clip if clip.found or "." in name else self.find_media(f"{name}.mp3", folder / "clips", folder)
+        clip = self.find_media(name, *folders)
+        return clip if clip.found or "." in name else self.find_media(f"{name}.mp3", *folders)
 
     @cached_property
     def _kept_columns(self) -> list[str]:
@@ -100,8 +108,9 @@ class CommonVoice(Builder):
         return found
 
     def _has_clips(self, path: Path) -> bool:
+        folders = clip_folders(path)
         rows = (row for row in self._table(path) if isinstance(row, Row))
-        return any(self._clip(row["path"], path.parent).found for row in rows)
+        return any(self._clip(row["path"], folders).found for row in rows)
 
     def _folder(self) -> Path:
         folders = language_folders(self.source)
@@ -129,10 +138,24 @@ class CommonVoice(Builder):
         return locale.lower().replace("_", "-") in [name.lower().replace("_", "-") for name in names]
 
 
+def clip_folders(path: Path) -> list[Path]:
+    return [path.parent / "clips", path.parent]
+
+
+def key_of(name: str) -> str:
+    """A clip's name, without the folders that hold all clips and without its extension."""
+    # A shortcut for the names in a release.
+    if name.endswith(".mp3") and "/" not in name and "\\" not in name:
+        return name.removesuffix(".mp3")
+    return AROUND_KEY.sub("", name.replace("\\", "/"))
+
+
 def split_of_list(name: str) -> str | None:
     """Also for a list that was gzipped, or that a spreadsheet saved as `Dev.csv`."""
     name = name.lower().removesuffix(".gz")
-    return SPLIT_OF.get(name) or SPLIT_OF.get(re.sub(r"\.(csv|txt)\Z", ".tsv", name))
+    return SPLIT_OF.get(name) or (
+        SPLIT_OF.get(f"{name[:-4]}.tsv") if name.endswith((".csv", ".txt")) else None
+    )
 
 
 def lists_in(folder: Path) -> dict[str, Path]:

@@ -1,20 +1,22 @@
 """LibriSpeech, whole or in part: each *.trans.txt, with the audio beside it."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
 from datasets import Audio, Features, Value
 
 from shardsmith import Builder, Media, Record, Reject, ShardsmithError
-from shardsmith.corpus import Folder, Splits, group_by_split, walk
+from shardsmith.corpus import Folder, Parts, Splits, group_by_split, walk
 
 TRANSCRIPT = ".trans.txt"
 SUFFIXES = (".flac", ".wav", ".mp3", ".opus", ".ogg", ".m4a")
 # From the folder above LibriSpeech, through a subset and a speaker, to a chapter, and one more.
 MAX_DEPTH = 5
 PEEKED_FOLDERS, PEEKED_NAMES = 40, 1000
+# A chapter has about fifty lines.
+TRANSCRIPTS_IN_A_PART = 32
 
 
 class LibriSpeech(Builder):
@@ -38,12 +40,17 @@ class LibriSpeech(Builder):
         return list(self._splits.others)
 
     def records(self, split: str) -> Iterator[Record | Reject]:
-        for path in self._splits.places(split):
-            name = self.label(path)
+        paths = self._splits.places(split)
+        starts = range(0, len(paths), TRANSCRIPTS_IN_A_PART)
+        return Parts(partial(self._records_in, paths[at : at + TRANSCRIPTS_IN_A_PART]) for at in starts)
+
+    def _records_in(self, paths: list[Path]) -> Iterator[Record | Reject]:
+        for path in paths:
+            name, folder = self.label(path), path.parent
             for number, line in self.read_lines(path):
                 if words := line.split(maxsplit=1):
                     key, text = words[0], "".join(words[1:]).strip()
-                    fields = {"audio": self._clip(key, path.parent), "text": text, "language": "en"}
+                    fields = {"audio": self._clip(key, folder), "text": text, "language": "en"}
                     speaker = key.partition("-")[0] if "-" in key else ""
                     yield Record(key, fields, f"{name} line {number}", speaker)
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -13,6 +13,8 @@ from datasets import Audio, Features, Image, List, Value, Video
 from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError
 from shardsmith.corpus import (
     SPLITS,
+    JsonRow,
+    Parts,
     download_media,
     json_text,
     label,
@@ -34,6 +36,7 @@ TURN_LISTS = ("conversations", "messages", "conversation")
 HAS_TURNS = r'"(?i: *(conversations?|messages) *)"\s*:\s*\['
 ROLES = {"human": "user", "user": "user", "gpt": "assistant", "assistant": "assistant", "system": "system"}
 KINDS = ("image", "video", "audio")
+MEDIA_FIELDS = frozenset({*KINDS, *(f"{kind}s" for kind in KINDS)})
 TAG = re.compile("<(image|video|audio)>")
 MEDIA_PART = re.compile("(?:input_)?(image|video|audio)(?:_url)?")
 # What chat templates put around each kind of text.
@@ -72,7 +75,10 @@ class ShareGpt(Builder):
         return list(self._files)
 
     def records(self, split: str) -> Iterator[Record | Reject]:
-        rows = (row for path in self._files[split] for row in self._records_in(path))
+        rows = Parts.chain(
+            Parts.of(self.read_json_rows(path, TURN_LISTS)).pipe(self._records_in, tuple(path.parents))
+            for path in self._files[split]
+        )
         return download_media(rows) if self.allow_remote else rows
 
     @cached_property
@@ -84,9 +90,10 @@ class ShareGpt(Builder):
             logger.warning("Split %s is made of %s.", split, some([*map(self.label, joined)], 8))
         return files
 
-    def _records_in(self, path: Path) -> Iterator[Record | Reject]:
-        folders = tuple(path.parents)
-        for row in self.read_json_rows(path, TURN_LISTS):
+    def _records_in(
+        self, rows: Iterable[JsonRow | Reject], folders: tuple[Path, ...]
+    ) -> Iterator[Record | Reject]:
+        for row in rows:
             yield row if isinstance(row, Reject) else self._record(row.fields, row.source, folders)
 
     def _record(self, row: Any, source: str, folders: tuple[Path, ...]) -> Record | Reject:
@@ -96,18 +103,17 @@ class ShareGpt(Builder):
             identity = rest.take("id")
             identity = None if identity is None else as_text(identity)
             messages, slots, details = read_turns(rest.take(*TURN_LISTS, skip_empty=True))
-            # Reversed, because missing tags are put in front: images come first.
-            sources = {kind: match_tags(kind, messages, slots, rest) for kind in reversed(KINDS)}
+            fields: dict[str, Any] = {"id": identity, "messages": messages}
+            fields |= {"images": [], "videos": [], "audios": []}
+            if slots or rest.has_any(MEDIA_FIELDS):
+                # Reversed, because missing tags are put in front: images come first.
+                sources = {kind: match_tags(kind, messages, slots, rest) for kind in reversed(KINDS)}
+                fields["images"] = [self._media(image, folders) for image in sources["image"]]
+                fields["videos"] = [self._video(video, folders) for video in sources["video"]]
+                fields["audios"] = [self._media(audio, folders) for audio in sources["audio"]]
             if any(details):
                 rest.values["conversations" if "messages" in rest.values else "messages"] = details
-            fields = {
-                "id": identity,
-                "messages": messages,
-                "images": [self._media(image, folders) for image in sources["image"]],
-                "videos": [self._video(video, folders) for video in sources["video"]],
-                "audios": [self._media(audio, folders) for audio in sources["audio"]],
-                "extra": json_text(rest.values),
-            }
+            fields["extra"] = json_text(rest.values)
         except Reject as reject:
             return reject.at(identity or "", source)
         except RecursionError:
@@ -176,7 +182,7 @@ def head_matches(path: Path, pattern: str, length: int) -> bool:
 
 
 def json_files(source: Path) -> Iterator[list[Path]]:
-    levels = nearest_files(source, lambda folder: filter(JSON_NAME.search, folder.files))
+    levels = nearest_files(source, lambda folder: folder.files_named(JSON_NAME))
     return (sorted(files, key=natural_order) for files in levels)
 
 
@@ -194,6 +200,9 @@ class Fields:
             raise Reject("malformed_row", f"{what} is not a JSON object")
         self.values: dict[str, Any] = dict(values)
         self._spellings = {keyword(name): name for name in values}
+
+    def has_any(self, names: frozenset[str]) -> bool:
+        return not names.isdisjoint(self._spellings)
 
     def take(self, *names: str, skip_empty: bool = False) -> Any:
         """The first of these fields that has a value. Tables that are saved as JSON fill gaps with null."""
@@ -223,9 +232,14 @@ def read_turns(turns: Any) -> tuple[list[dict[str, str]], Slots, list[dict[str, 
         raise Reject("no_conversation", "the row has no conversations or messages")
     if not isinstance(turns, list):
         raise Reject("malformed_row", "the conversation is not a list of turns")
-    messages, details = [], []
+    messages: list[dict[str, str]] = []
+    details: list[dict[str, Any]] = []
     slots: Slots = []
     for number, turn in enumerate(turns, 1):
+        if message := plain_message(turn):
+            messages.append(message)
+            details.append({})
+            continue
         rest = Fields(turn, f"turn {number}")
         role, content = rest.take("from", "role"), rest.take("value", "content", "text")
         if not isinstance(role, str) or not role.strip():
@@ -245,6 +259,21 @@ def read_turns(turns: Any) -> tuple[list[dict[str, str]], Slots, list[dict[str, 
         messages.append({"role": ROLES.get(keyword(role), role), "content": text})
         details.append(rest.values)
     return messages, slots, details
+
+
+def plain_message(turn: Any) -> dict[str, str] | None:
+    """A shortcut for the usual turn: a known role, text without tags, and nothing else."""
+    if not isinstance(turn, dict) or len(turn) != 2:
+        return None
+    role, text = turn.get("from") or turn.get("role"), turn.get("value") or turn.get("content")
+    if (
+        isinstance(role, str)
+        and role in ROLES
+        and isinstance(text, str)
+        and not ("<" in text and TAG.search(text))
+    ):
+        return {"role": ROLES[role], "content": text}
+    return None
 
 
 def read_part(part: Any, slots: Slots) -> tuple[str, dict[str, Any]]:

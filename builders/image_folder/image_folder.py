@@ -4,10 +4,10 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path, PurePosixPath
@@ -18,6 +18,7 @@ from datasets import ClassLabel, Features, Image, Value
 from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError
 from shardsmith.corpus import (
     SPLITS,
+    Parts,
     download_media,
     is_clutter,
     label,
@@ -34,7 +35,11 @@ from shardsmith.corpus import (
 from .sidecars import DOWNLOAD, KAGGLE_FOLDERS, VALIDATION_IMAGE, WORDNET_ID, Sidecars, read_names, stem_of
 
 _IMAGE = re.compile(r"\.(jpe?g|jpe|jfif|a?png|webp|gif|bmp|tiff?|p[bgpn]m|avif|jp2|hei[cf])\Z", re.IGNORECASE)
+_is_image_suffix = lru_cache(256)(_IMAGE.match)
 _PEEKED_NAMES, _PEEKED_FOLDERS = 200, 100
+
+Listed = tuple[str, Media, str | None] | Reject
+"""An image's key, file and class."""
 
 
 @dataclass(frozen=True)
@@ -81,12 +86,7 @@ class ImageFolder(Builder):
         fields: dict[str | None, Any] = {None: {"label": None, "noun_id": None, "text": None}}
         for number, (name, text) in enumerate(self._texts.items()):
             fields[name] = {"label": number, "noun_id": name, "text": text}
-        for row in self._tree.images(split):
-            if isinstance(row, Reject):
-                yield row
-            else:
-                key, image, noun = row
-                yield Record(key, {"image": image, **fields[noun]}, image.name)
+        return self._tree.images(split).pipe(_records, fields)
 
     @cached_property
     def _tree(self) -> "ClassTree":
@@ -110,6 +110,15 @@ class ImageFolder(Builder):
         if isinstance(row, Reject):
             raise ShardsmithError(f"No class names: {row.detail}. Pass --class-names with a copy of {url}.")
         return bytes(row.fields["file"].read())
+
+
+def _records(rows: Iterable[Listed], fields: dict[str | None, Any]) -> Iterator[Record | Reject]:
+    for row in rows:
+        if isinstance(row, Reject):
+            yield row
+        else:
+            key, image, noun = row
+            yield Record(key, {"image": image, **fields[noun]}, image.name)
 
 
 class ClassTree:
@@ -179,30 +188,29 @@ class ClassTree:
         """What the file calls each class. Messages call it `name`."""
         return read_names(file, name, self._encoding)
 
-    def images(self, split: str) -> Iterator[tuple[str, Media, str | None] | Reject]:
-        """Each image's key, file and class. The class is None throughout a split that has no labels."""
-        place, others = self.splits[split], Counter[str]()
-        for noun, holder in place.classes.items():
-            for path, image in _files(holder, self._source):
-                if _IMAGE.search(path):
-                    stem = path.rpartition(".")[0].replace("/", "_")
-                    yield stem if stem.startswith(noun) else f"{noun}_{stem}", image, noun
-                else:
-                    others[PurePosixPath(path).suffix or "no extension"] += 1
-        if others:
-            kinds = ", ".join(f"{count:,} with {suffix}" for suffix, count in others.most_common(5))
-            logger.warning("Split %s leaves out files that are not named as images: %s.", split, kinds)
-
-        labels = place.labels
-        if is_unlabelled := not (place.classes or labels):
+    def images(self, split: str) -> Parts[Listed]:
+        """A part for each class. The class is None throughout a split that has no labels."""
+        place = self.splits[split]
+        if not (place.classes or place.labels):
             place.check_needs_no_labels()
             logger.warning("%s has no class folders, so its rows have no label.", place.name)
-        for image in place.loose:
-            if (key := stem_of(image.name)) in labels or is_unlabelled:
-                yield key, image, labels.get(key)
+        parts: list[Callable[[], Iterable[Listed]]]
+        parts = [partial(self._images_of, noun, holder) for noun, holder in place.classes.items()]
+        if place.loose:
+            parts.append(partial(_loose_images, place, place.labels))
+        return Parts(parts, partial(_note_other_files, split))
+
+    def _images_of(self, noun: str, holder: Path | Media) -> Generator[Listed, None, Counter[str]]:
+        """Returns how many other files there are, by suffix."""
+        others = Counter[str]()
+        for path, image in _files(holder, self._source):
+            stem, dot, suffix = path.rpartition(".")
+            if _is_image_suffix(dot + suffix):
+                stem = stem.replace("/", "_")
+                yield stem if stem.startswith(noun) else f"{noun}_{stem}", image, noun
             else:
-                cause = "the list of labels does not name it" if labels else "it is in no class's folder"
-                yield Reject("no_label", cause, key=key, source=image.name)
+                others[PurePosixPath(path).suffix or "no extension"] += 1
+        return others
 
     def _split_folders(self, root: "_Place") -> dict[str, "_Place"]:
         """Nothing, if the folders in `root` are classes."""
@@ -297,6 +305,22 @@ class _Place:
         if noun in self.classes:
             raise ShardsmithError(f"{self.path} holds the class {noun} twice. Rename one, or join them.")
         self.classes[noun] = holder
+
+
+def _loose_images(place: _Place, labels: dict[str, str]) -> Iterator[Listed]:
+    is_unlabelled = not (place.classes or labels)
+    for image in place.loose:
+        if (key := stem_of(image.name)) in labels or is_unlabelled:
+            yield key, image, labels.get(key)
+        else:
+            cause = "the list of labels does not name it" if labels else "it is in no class's folder"
+            yield Reject("no_label", cause, key=key, source=image.name)
+
+
+def _note_other_files(split: str, counts: list[Counter[str] | None]) -> None:
+    if others := sum(filter(None, counts), Counter[str]()):
+        kinds = ", ".join(f"{count:,} with {suffix}" for suffix, count in others.most_common(5))
+        logger.warning("Split %s leaves out files that are not named as images: %s.", split, kinds)
 
 
 def _files(holder: Path | Media, source: Path) -> list[tuple[str, Media]]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import islice
@@ -14,6 +14,7 @@ from shardsmith.corpus import (
     SPLITS,
     Folder,
     JsonRow,
+    Parts,
     Row,
     Table,
     column_name,
@@ -54,27 +55,27 @@ class AudioList:
         self._known = _USUAL_COLUMNS | set(map(_squeezed, self._chosen.values()))
         self._is_headerless = False
         self._table = None if _JSON.search(head := _head(path, name, encoding)) else self._open_table(head)
-        self._first = [row for row in islice(self, _SAMPLED_ROWS) if isinstance(row, Row)]
+        self.first_rows = [row for row in islice(self, _SAMPLED_ROWS) if isinstance(row, Row)]
 
     def __iter__(self) -> Iterator[Row | Reject]:
-        if self._table:
-            return iter(self._table)
-        return (row if isinstance(row, Reject) else _as_row(row) for row in self._json_rows())
+        return iter(self._table or self.parts())
+
+    def parts(self) -> Parts[Row | Reject]:
+        return self._table.parts() if self._table else self._json_rows().pipe(_as_rows)
 
     @cached_property
     def columns(self) -> list[str]:
         """All of them. In JSON, any row may bring a new one."""
         if self._table:
             return self._table.columns
-        names = {name: None for row in self._json_rows() if isinstance(row, JsonRow) for name in row.fields}
-        return list(dict.fromkeys(map(column_name, names)))
+        return list(dict.fromkeys(map(column_name, self._json_rows().pipe(_field_names).collect())))
 
     @cached_property
     def roles(self) -> dict[str, str]:
         """The column that plays each role of `COLUMN_NAMES`, as far as one does."""
         roles = {role: name for role, name in self._chosen.items() if name != "none"}
         for role, name in roles.items():
-            if name not in self.columns and self._first:
+            if name not in self.columns and self.first_rows:
                 hint = suggest(name, self.columns)
                 raise UsageError(f"{self.name} has no column {name} for --{role}-column. {hint}")
         if "audio" not in roles and (audio := self._audio_column()):
@@ -84,7 +85,9 @@ class AudioList:
                 roles[role] = named[0]
         if self._is_headerless and "text" not in roles and "text" not in self._chosen:
             others = [name for name in self.columns if name != roles.get("audio")]
-            lengths = {name: sum(len(row[name].replace(" ", "")) for row in self._first) for name in others}
+            lengths = {
+                name: sum(len(row[name].replace(" ", "")) for row in self.first_rows) for name in others
+            }
             # The first long one: a speaker's number may come before it, and a normalised copy after it.
             if wordy := [name for name in others if 3 * lengths[name] >= 2 * max(lengths.values())]:
                 roles["text"] = wordy[0]
@@ -102,7 +105,7 @@ class AudioList:
         """The row's text by role. A time gets the unit that its column's name gives, if not seconds."""
         cells = {role: row.get(name) for role, name in self.roles.items()}
         if self.names_splits and "split" not in cells:
-            cells["split"] = _split_folder(cells["audio"])
+            cells["split"] = self._split_cell(row)
         for role in ("start", "end", "duration"):
             if cells.get(role) and self.roles[role].endswith("ms"):
                 cells[role] += "ms"
@@ -110,20 +113,29 @@ class AudioList:
 
     def split_cells(self, usual: str) -> dict[str, set[str]]:
         """What the rows call their splits, by the split that it means. A row without one is in `usual`."""
-        cells = dict.fromkeys("" if isinstance(row, Reject) else self.cells(row)["split"] for row in self)
+        cells = self.parts().pipe(self._distinct_split_cells).collect()
         splits: dict[str, set[str]] = {}
         for cell in cells:
             splits.setdefault(split_called(cell) or usual, set()).add(cell)
         return splits
 
-    def _json_rows(self) -> Iterator[JsonRow | Reject]:
+    def _distinct_split_cells(self, rows: Iterable[Row | Reject]) -> Iterable[str]:
+        return dict.fromkeys("" if isinstance(row, Reject) else self._split_cell(row) for row in rows)
+
+    def _split_cell(self, row: Row) -> str:
+        roles = self.roles
+        return row.get(roles["split"]) if "split" in roles else _split_folder(row.get(roles["audio"]))
+
+    def _json_rows(self) -> Parts[JsonRow | Reject]:
         fields = {"audio_filepath", "audio_path", "file_name", *self._known, *self._chosen.values()}
         return read_json_rows(self.path, self.name, self._encoding, fields)
 
     def _audio_column(self) -> str | None:
         named = columns_for("audio", self.columns)
         for name in [*named, *self.columns]:
-            if 2 * sum(bool(_AUDIO_FILE.search(row.get(name))) for row in self._first) > len(self._first):
+            if 2 * sum(bool(_AUDIO_FILE.search(row.get(name))) for row in self.first_rows) > len(
+                self.first_rows
+            ):
                 return name
         # Names without an extension, as in LJSpeech.
         return next(iter([*named, *columns_for("id", self.columns)]), "1" if self._is_headerless else None)
@@ -180,8 +192,8 @@ class AudioLists:
 
 
 def _lists_in(folder: Folder) -> list[str]:
-    names = set(filter(_LIST_NAME.search, folder.files))
-    if len(folder.entries) == folder.most or len(names) > _PEEKED_NAMES:
+    names = set(folder.files_named(_LIST_NAME))
+    if folder.is_partly_listed or len(names) > _PEEKED_NAMES:
         # A transcript beside each clip, most likely.
         names = {name for name in names if not name.endswith(".txt")}
         names |= {name for name in _USUAL_LISTS if (folder.path / name).is_file()}
@@ -190,9 +202,14 @@ def _lists_in(folder: Folder) -> list[str]:
 
 def _split_folder(path: str) -> str:
     """The folder in a relative path that is called just as a split is, if any."""
-    folders = re.split(r"[/\\]", path.lower())[:-1]
+    return _split_among(path.replace("\\", "/").rpartition("/")[0])
+
+
+@lru_cache(1024)
+def _split_among(path: str) -> str:
+    folders = path.lower().split("/")
     named = (name for name in folders if split_called(name) in (*SPLITS, "eval") and name.isalpha())
-    return next(named, "") if folders and folders[0] else ""
+    return next(named, "") if folders[0] else ""
 
 
 def _squeezed(name: str) -> str:
@@ -229,6 +246,18 @@ def _head(path: Path, name: str, encoding: str | None) -> str:
     with open_text(path, name, encoding) as file:
         text = file.read(_HEAD).lstrip("\ufeff")
     return text if len(text) < _HEAD - 1 else text.rpartition("\n")[0] or text
+
+
+def _field_names(rows: Iterable[JsonRow | Reject]) -> Iterable[str]:
+    names: dict[str, object] = {}
+    for row in rows:
+        if isinstance(row, JsonRow):
+            names |= row.fields
+    return names
+
+
+def _as_rows(rows: Iterable[JsonRow | Reject]) -> Iterator[Row | Reject]:
+    return (row if isinstance(row, Reject) else _as_row(row) for row in rows)
 
 
 def _as_row(row: JsonRow) -> Row:

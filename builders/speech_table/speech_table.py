@@ -1,7 +1,7 @@
 """Any CSV, TSV or JSON list of audio and text: NeMo, LJSpeech, audiofolder."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from datasets import Audio, Features, Value
 
 from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError
-from shardsmith.corpus import Splits, download_media, group_by_split, logger, some
+from shardsmith.corpus import Parts, Row, Splits, download_media, group_by_split, logger, some
 from shardsmith.media import segment
 
 from .lists import AudioList, AudioLists
@@ -18,6 +18,7 @@ TAKEN = ("key", "audio", "text", "language", "duration", "id")
 LJSPEECH_ID = re.compile(r"LJ\d{3}-\d{4}")
 # Where the times of a row wait while its recording is downloaded.
 TIMES = "key"
+ROWS_TO_FIND_A_SUFFIX = 100
 
 
 class SpeechTable(Builder):
@@ -53,12 +54,24 @@ class SpeechTable(Builder):
         return list(self._by_name.others)
 
     def records(self, split: str) -> Iterator[Record | Reject]:
-        rows = (row for table, cells in self._parts[split] for row in self._records_in(table, cells))
-        return map(self._cut, download_media(rows) if self.allow_remote else rows)
+        rows = Parts.chain(self._records_of(table, cells) for table, cells in self._parts[split])
+        return self._all_cut(download_media(rows)) if self.allow_remote else rows.pipe(self._all_cut)
 
-    def _records_in(self, table: AudioList, split_cells: set[str] | None) -> Iterator[Record | Reject]:
-        columns, folders, suffixes = self.columns(), self._folders(table), list(AudioLists.suffixes)
-        for row in table:
+    def _records_of(self, table: AudioList, split_cells: set[str] | None) -> Parts[Record | Reject]:
+        folders = self._folders(table)
+        suffixes = self._suffixes(table, folders)
+        return table.parts().pipe(self._records_in, table, split_cells, self.columns(), folders, suffixes)
+
+    def _records_in(
+        self,
+        rows: Iterable[Row | Reject],
+        table: AudioList,
+        split_cells: set[str] | None,
+        columns: Features,
+        folders: list[Path],
+        suffixes: list[str],
+    ) -> Iterator[Record | Reject]:
+        for row in rows:
             cells = {} if isinstance(row, Reject) else table.cells(row)
             if split_cells is not None and cells.get("split", "") not in split_cells:
                 continue
@@ -83,6 +96,9 @@ class SpeechTable(Builder):
                 name += "_" + re.sub(r"\W", "_", start or "0")
             yield Record(cells.get("id") or name, fields, row.source, cells.get("speaker", ""))
 
+    def _all_cut(self, rows: Iterable[Record | Reject]) -> Iterator[Record | Reject]:
+        return map(self._cut, rows)
+
     def _cut(self, row: Record | Reject) -> Record | Reject:
         if isinstance(row, Reject) or TIMES not in row.fields:
             return row
@@ -103,14 +119,23 @@ class SpeechTable(Builder):
         own = home / "audio" / table.path.stem
         return [folder for folder in dict.fromkeys([*inner, own, *starts]) if folder.is_dir()]
 
+    def _suffixes(self, table: AudioList, folders: list[Path]) -> list[str]:
+        """The extensions to try for a name that has none. That of the first such clip comes first."""
+        suffixes = list(AudioLists.suffixes)
+        for row in table.first_rows[:ROWS_TO_FIND_A_SUFFIX]:
+            if (name := row.get(table.roles["audio"])) and not name.lower().endswith(AudioLists.suffixes):
+                for suffix in suffixes:
+                    if self.find_media(name + suffix, *folders).found:
+                        return sorted(suffixes, key=suffix.__ne__)
+        return suffixes
+
     def _clip(self, name: str, folders: list[Path], suffixes: list[str]) -> Media:
-        """The extension may be left out. The one that last matched is moved to the front of `suffixes`."""
+        """The extension may be left out."""
         clip = self.find_media(name, *folders)
         if clip.found or name.lower().endswith(AudioLists.suffixes):
             return clip
         for suffix in suffixes:
             if (longer := self.find_media(name + suffix, *folders)).found:
-                suffixes.sort(key=suffix.__ne__)
                 return longer
         return self.find_media(name + suffixes[0], *folders)
 
