@@ -4,6 +4,7 @@ import zlib
 import av
 import numpy as np
 import PIL.Image
+import PIL.ImageDraw
 import PIL.ImageFile
 import PIL.ImageOps
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from support.images import noise, opened, plain, saved
 
 from shardsmith import Reject
+from shardsmith.media import images
 from shardsmith.media.images import decode_image, encode_image, image_size, inspect_image
 
 WHITE = (255, 255, 255)
@@ -215,6 +217,53 @@ def test_a_damaged_file_is_rejected_or_decodes_as_inspected(kind, damage):
     except Reject:
         return
     pixels(bytes(content))
+
+
+def page_of_text(size):
+    page = PIL.Image.new("RGB", size, "white")
+    PIL.ImageDraw.Draw(page).text((0, 0), ("The quick brown fox 0123 " * 9 + "\n") * 60, "navy", font_size=40)
+    return page
+
+
+def distance_from_pillows_resize(content, max_side):
+    ours = decode_image(content, "a", max_side)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(images, "cykooz_resizer", None)
+        pillows = decode_image(content, "a", max_side)
+    assert (ours.mode, ours.size, ours.info) == ("RGB", pillows.size, {})
+    return np.abs(np.asarray(ours).astype(int) - pillows).mean()
+
+
+@pytest.mark.parametrize("size", [(257, 131), (1003, 757), (333, 1201), (2000, 3), (1, 900)])
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [
+        ("RGB", {"kind": "PNG"}),
+        ("L", {"kind": "JPEG"}),
+        ("CMYK", {"kind": "JPEG"}),
+        ("RGB", {"kind": "JPEG", "progressive": True, "exif": exif(6)}),
+        ("RGB", {"kind": "TIFF", "exif": exif(6)}),
+        ("RGB", {"kind": "MPO", "save_all": True, "append_images": [noise()]}),
+    ],
+)
+def test_sharp_edges_shrink_as_in_pillow(size, mode, options):
+    content = saved(page_of_text(size).convert(mode), **options)
+    assert max(distance_from_pillows_resize(content, side) for side in (100, 256)) < 1
+
+
+def test_real_files_shrink_as_in_pillow(real_data):
+    for path in (real_data / "images-odd").glob("*/*"):
+        assert max(distance_from_pillows_resize(path.read_bytes(), side) for side in (16, 256)) < 1, path.name
+
+
+def test_shrinking_gives_the_same_pixels_without_simd(monkeypatch):
+    cykooz = pytest.importorskip("cykooz_resizer")
+    content = saved(noise((501, 377)), "JPEG")
+    expected = [decode_image(content, "a", side).tobytes() for side in (50, 256)]
+    scalar = cykooz.Resizer()
+    scalar.cpu_extensions = cykooz.CpuExtensions.none
+    monkeypatch.setattr(cykooz, "Resizer", lambda: scalar)
+    assert [decode_image(content, "a", side).tobytes() for side in (50, 256)] == expected
 
 
 def test_real_odd_files(real_data):
