@@ -1,4 +1,4 @@
-"""Class folders of photos: Shardsmith against PNG re-encoding, `imagefolder` and litdata, on two cores."""
+"""Class folders of photos: Shardsmith against Pillow pools, `imagefolder` and litdata, on two cores."""
 
 import argparse
 import io
@@ -73,6 +73,11 @@ def main() -> None:
     runs = alternate(
         {"shardsmith": shardsmith(corpus), **peers}, work, given.rounds, dict.fromkeys(peers, OFFLINE)
     )
+    shrinking = {
+        "shardsmith, --max-side 256": shardsmith(corpus, "--max-side", "256"),
+        "Pillow pool": peer("pillow", corpus),
+    }
+    runs |= alternate(shrinking, work, given.rounds)
     # This one takes minutes, so it runs once.
     runs |= alternate({"decode and PNG": peer("png", corpus)}, work, 1)
 
@@ -86,6 +91,12 @@ def main() -> None:
                 10,
             ),
             ("speed over the faster imagefolder", best_stock / runs["shardsmith"].seconds, ">=", 1.5),
+            (
+                "speed of --max-side 256 over a Pillow pool",
+                runs["Pillow pool"].seconds / runs["shardsmith, --max-side 256"].seconds,
+                ">=",
+                1.7,
+            ),
             dry_run_target(shardsmith(corpus), work, runs["shardsmith"]),
             (
                 "speed over litdata, which checks nothing",

@@ -24,6 +24,22 @@ def png(corpus: Path, out: Path) -> None:
         print(sum(pool.imap_unordered(to_png, sorted(corpus.glob("*/*.JPEG")), chunksize=32)))
 
 
+def shrink(out: Path, path: Path) -> None:
+    from PIL import Image
+
+    with Image.open(path) as image:
+        image.thumbnail((256, 256), Image.Resampling.BICUBIC)
+        image.convert("RGB").save(out / path.parent.name / path.name, "JPEG", quality=95)
+
+
+def pillow(corpus: Path, out: Path) -> None:
+    """The usual script for `--max-side 256`. `thumbnail` decodes a large JPEG at a reduced scale too."""
+    for folder in corpus.iterdir():
+        (out / folder.name).mkdir(parents=True)
+    with Pool(2) as pool:
+        pool.map(partial(shrink, out), sorted(corpus.glob("*/*.JPEG")), chunksize=32)
+
+
 def imagefolder(corpus: Path, out: Path, num_proc: int | None = None) -> None:
     from datasets import load_dataset
 

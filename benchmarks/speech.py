@@ -76,6 +76,7 @@ def main() -> None:
         [
             ("speed over the recipe's", recipe.seconds / ours.seconds, ">=", 5),
             ("speed over lhotse's", runs["lhotse"].seconds / ours.seconds, ">=", 1),
+            ("time over the floor's", ours.seconds / runs["floor"].seconds, "<=", 1.5),
             dry_run_target(commands["shardsmith"], work, ours),
             ("MB in the largest process", ours.peak_bytes / 1e6, "<=", 500),
             ("memory at ten times the clips", tenfold.peak_bytes / ours.peak_bytes, "<=", 1.2),
