@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 # Small enough for a batch of frames to stay in the CPU's cache from the window to the power.
-_FRAMES_AT_ONCE = 96
+_FRAMES_AT_ONCE = 192
 _MELS_IN_A_BAND = 16
 
 
