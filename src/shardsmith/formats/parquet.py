@@ -39,7 +39,8 @@ class ParquetFormat(Format):
             for name, feature in self.features.items()
             if parquet_arrays.suits(feature) and all(sample[name] is not None for sample in samples)
         }
-        batch = to_batch([{**sample, **dict.fromkeys(arrays)} for sample in samples], self.features)
+        rest = [{**sample, **dict.fromkeys(arrays)} for sample in samples] if arrays else samples
+        batch = to_batch(rest, self.features)
         # Each leaf of a column is a chunk in the file.
         leaves = [(name, leaf) for name in self.features for leaf in _leaves(batch[name])]
         paths = zip(self._chunk_paths, leaves, strict=True)
