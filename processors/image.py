@@ -1,5 +1,6 @@
 """Checks every image and keeps its bytes, unless it needs fixing or the options ask for another form."""
 
+from importlib.util import find_spec
 from typing import Any
 
 from datasets import Features, Image
@@ -16,7 +17,7 @@ _BYTES_PER_PIXEL = {"jpeg": 0.3, "png": 1.5}
 
 
 class ImageProcessor(Processor):
-    libraries = ("pillow",)
+    libraries = ("pillow", *(["cykooz-resizer"] if find_spec("cykooz_resizer") else []))
 
     max_side: Option[int | None] = Option(
         None, "Shrink images whose longer side is above this.", parse=Option.whole_number(), metavar="PIXELS"

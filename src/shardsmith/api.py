@@ -17,7 +17,7 @@ from .building.settings import BuildSettings
 from .building.shards import Tools
 from .building.stored_plan import StoredPlan
 from .building.workspace import Workspace, open_workspace
-from .corpus.folders import hiding_output
+from .corpus.folders import hiding_output, remembering_folders
 from .dataset.manifest import Manifest
 from .engines.cluster import Engine, build_on_cluster, cluster_engine
 from .engines.local import build_locally
@@ -115,7 +115,8 @@ def find_corpus(source: Any, wanted: Any = None) -> tuple[str, type[Builder], Pa
         )
     if not wanted:
         corpus = existing_source(source)
-        fits = {name: builder.detect(corpus) for name, builder in working("builders").items()}
+        with remembering_folders():
+            fits = {name: builder.detect(corpus) for name, builder in working("builders").items()}
         if fits[wanted := max(fits, key=fits.__getitem__)] <= 0:
             raise ShardsmithError(
                 f"No builder recognises {corpus}. Pass --builder with one of {', '.join(fits)}, "

@@ -12,6 +12,8 @@ from .record import Media, Record
 from .storage.arrays import parse_npy
 from .storage.columns import ARRAY_FEATURES, LIST_FEATURES, has_shape
 
+_CONTAINERS = (dict, list, tuple)
+
 
 class Processor:
     """A step of a build: turns one record into one sample, or raises `Reject` or `Filtered`.
@@ -96,10 +98,12 @@ def _load_array(media: Media, feature: Any) -> np.ndarray:
 
 
 def _size(value: Any) -> int:
+    if isinstance(value, _CONTAINERS):
+        size = 0
+        for item in value.values() if isinstance(value, dict) else value:
+            # Most values are text, and a call for each would double the time.
+            size += len(item) if type(item) is str else _size(item)
+        return size
     if isinstance(value, Media):
         return value.size
-    if isinstance(value, str | bytes):
-        return len(value)
-    if isinstance(value, list | tuple | dict):
-        return sum(map(_size, value.values() if isinstance(value, dict) else value))
-    return 8
+    return len(value) if isinstance(value, str | bytes) else 8

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Protocol
 from datasets import Features, Value
 
 from .. import media
+from ..corpus.parts import using_workers
 from ..errors import Filtered, Reject, ShardsmithError, UsageError, logger
 from ..formats import format_named
 from ..limits import Limits, using_limits
@@ -20,7 +21,7 @@ from ..options import assign, declared, describe, flag
 from ..processor import Processor
 from ..record import Record
 from ..storage.files import digest, sha256_of
-from ..storage.paths import location
+from ..storage.paths import is_url, location
 from ..storage.stamps import list_remote
 from ..workers import scripts
 from .chain import Chain
@@ -39,6 +40,7 @@ class Lister(Protocol):
     default_shuffle: ClassVar[int | None]
     takes_hub_names: ClassVar[bool]
     source: Path
+    media_root: Any
     limits: Limits
 
     def choose_processor(self) -> str: ...
@@ -79,7 +81,7 @@ class Job:
         code = [Code(type(processor)) for processor in processors]
 
         # The corpus is looked at first, so that a wrong path is reported before a model is fetched.
-        with using_limits(builder.limits):
+        with reading(builder, settings):
             columns = Features(builder.columns())
         if "key" in columns:
             raise ShardsmithError(f"Builder {name} declares a column called key.")
@@ -99,6 +101,17 @@ class Job:
             "versions": {library: version(library) for library in ["shardsmith", *sorted(libraries)]},
         }
         return cls(builder, settings, seed, chain, code, recipe, _fingerprint(recipe, chain, code))
+
+
+@contextmanager
+def reading(builder: Lister, settings: RowSettings) -> Iterator[None]:
+    """For calls to the builder."""
+    # A script may have an option of its own by that name.
+    roots = builder.media_root if isinstance(builder.media_root, tuple) else ()
+    # A connection to a store does not survive a fork.
+    is_local = not any(is_url(str(place)) for place in [builder.source, *roots])
+    with using_limits(builder.limits), using_workers(settings.workers if is_local else 1):
+        yield
 
 
 def is_hub_name(source: Any) -> bool:
@@ -127,7 +140,7 @@ def _choose_processors(
         options,
         *(owner for _, owner in named or [find("processor", builder.default_processor, Processor)]),
     )
-    with using_limits(builder.limits):
+    with reading(builder, settings):
         named = named or [find("processor", builder.choose_processor(), Processor)]
     chosen = [(name, owner()) for name, owner in named]
     defaults = format_named(settings.format).processor_defaults if isinstance(settings, BuildSettings) else {}

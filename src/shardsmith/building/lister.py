@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
@@ -10,30 +10,28 @@ from typing import Any
 
 import numpy as np
 
-from ..corpus.parts import Parts
+from ..corpus.parts import map_runs
 from ..corpus.splits import find_split
 from ..errors import Dropped, ShardsmithError, UsageError, logger
-from ..limits import using_limits
 from ..record import Media
-from ..workers.pool import Link, WorkerFailure, can_have_workers, ordered_map, start_method
 from ..workers.progress import Bar
-from .job import Job
+from .job import Job, reading
 from .listing import Listing
 from .ordering import number_repeated_keys, shuffled
 from .spool import ENTRY, NO_KEY, NO_SOURCE, Spooled, spool_rows
 
-_ROWS_AT_ONCE = 1 << 14
 
-
-def list_corpus(job: Job, folder: Path, workers: int = 1) -> list[Listing]:
+def list_corpus(job: Job, folder: Path) -> list[Listing]:
     """Each wanted split that has rows, in its final order. Their files go in `folder`."""
     listings, missing, any_found = [], list[Media](), False
-    for number, split in enumerate(wanted := _wanted_splits(job)):
+    with reading(job.builder, job.settings):
+        wanted = _wanted_splits(job)
+    for number, split in enumerate(wanted):
         table = folder / f"split-{number}"
         spools: dict[str, int] = {}
         with (
-            using_limits(job.builder.limits),
-            closing(_spooled(job, split, table, workers)) as runs,
+            reading(job.builder, job.settings),
+            closing(_spooled(job, split, table)) as runs,
             Bar(desc=f"Listing {split}", delay=2, leave=False) as bar,
             open(table, "wb") as file,
         ):
@@ -83,44 +81,15 @@ def _place(entries: np.ndarray, spool: int, start: int) -> None:
     entries["digest"] ^= positions * (entries["flags"] & (NO_KEY | NO_SOURCE) != 0)
 
 
-def _spooled(job: Job, split: str, table: Path, workers: int) -> Generator[Spooled, None, None]:
+def _spooled(job: Job, split: str, table: Path) -> Generator[Spooled, None, None]:
     estimate_bytes, limit = job.chain.estimator(), job.settings.limit if job.seed is None else None
 
     def spool(rows: Iterable[Any]) -> Spooled:
         return spool_rows(rows, table.with_suffix(f".{os.getpid()}"), estimate_bytes, job.builder.limits)
 
     with _refusing_raised_rejects(job.recipe["builder"]):
-        rows: Iterable[Any] = job.builder.records(split)
-        # Only a fork hands a worker the builder with all that it has opened and worked out.
-        can_share = workers > 1 and limit is None and can_have_workers() and start_method() == "fork"
-        if can_share and isinstance(rows, Parts) and not rows.is_begun:
-            if len(parts := list(rows.parts)) > 1:
-                yield from _spooled_by_workers(parts, rows.finish, spool, workers)
-                return
-            rows = Parts(parts, rows.finish)
-        rows = islice(rows, limit)
-        while (run := spool(islice(rows, _ROWS_AT_ONCE))).entries:
-            yield run
-
-
-def _spooled_by_workers(
-    parts: list[Callable[[], Iterable[Any]]],
-    finish: Callable[[list[Any]], object],
-    spool: Callable[[Iterable[Any]], Spooled],
-    workers: int,
-) -> Iterator[Spooled]:
-    def list_part(number: int, _: Link) -> tuple[Spooled, list[Any]]:
-        returned: list[Any] = []
-        return spool(Parts([parts[number]], returned.extend)), returned
-
-    results = []
-    with ordered_map(list_part, range(len(parts)), workers) as outcomes:
-        for outcome in outcomes:
-            if isinstance(outcome, WorkerFailure):
-                raise ShardsmithError(f"A worker {outcome} while it listed the corpus, and so did the next.")
-            yield outcome[0]
-            results += outcome[1]
-    finish(results)
+        rows = job.builder.records(split)
+        yield from map_runs(spool, rows if limit is None else islice(rows, limit))
 
 
 @contextmanager

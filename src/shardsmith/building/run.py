@@ -26,7 +26,7 @@ def list_and_plan(
     job: Job, shard_format: Format, settings: BuildSettings, workspace: Workspace
 ) -> tuple[Plan, dict[PlannedShard, Receipt]]:
     """The plan, and the receipts of the shards that need no building."""
-    listings = list_corpus(job, workspace.scratch, settings.workers)
+    listings = list_corpus(job, workspace.scratch)
     shards = [shard for listing in listings for shard in plan_shards(listing, job, settings)]
     publish.refuse_foreign_shards(workspace, shard_format, [listing.split for listing in listings])
     workspace.forget_plan()

@@ -115,6 +115,11 @@ class RowSettings(Limits):
         assign(settings := cls(), {name: options[name] for name in RESERVED & options.keys()} | unshuffled)
         return settings
 
+    @property
+    def workers(self) -> int:
+        """For listing."""
+        return 1
+
     def check_together(self) -> None:
         """Raises UsageError for options that contradict each other."""
 
@@ -175,7 +180,7 @@ class BuildSettings(RowSettings):
 
     @property
     def workers(self) -> int:
-        """On this machine. On a cluster, `num_proc` is about the cluster's."""
+        """With another engine, `num_proc` is about the cluster's machines and not this one."""
         return self.num_proc if self.num_proc and self.engine == "local" else usable_cores()
 
     def check_together(self) -> None:

@@ -4,19 +4,23 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextvars import ContextVar
 from functools import partial
 from inspect import GEN_CREATED, getgeneratorstate
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
+from ..errors import ShardsmithError
 from ..options import using
+from ..workers.pool import Link, WorkerFailure, can_have_workers, ordered_map, start_method
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
+R = TypeVar("R")
 
 Part = Callable[[], Iterable[U]]
 
-_lister: ContextVar[Callable[["Parts[Any]"], Iterable[Any]]] = ContextVar("lister", default=iter)
-listing_with = partial(using, _lister)
-"""Within this, `Parts.collect` gets its rows from this function, which may use workers."""
+_ROWS_IN_A_RUN = 1 << 14
+_workers = ContextVar("listing_workers", default=1)
+using_workers = partial(using, _workers)
+"""Within this, so many processes may list parts."""
 
 
 class Parts(Generic[T]):
@@ -70,7 +74,7 @@ class Parts(Generic[T]):
 
     def collect(self) -> list[T]:
         """All rows, listed by the workers if there are any. `pipe` them to a summary of each part first."""
-        return list(_lister.get()(Parts.of(self)))
+        return [row for run in map_runs(list, self) for row in run]
 
     @property
     def is_begun(self) -> bool:
@@ -84,6 +88,37 @@ class Parts(Generic[T]):
 
     def __next__(self) -> T:
         return next(self._rows)
+
+
+def map_runs(function: Callable[[Iterable[U]], R], rows: Iterable[U]) -> Generator[R, None, None]:
+    """`function` of each run of `rows`, in order: in the workers, if they come in parts."""
+    # Only a fork hands a worker the builder with all that it has opened and worked out.
+    if _workers.get() > 1 and can_have_workers() and start_method() == "fork":
+        whole = Parts.of(rows)
+        if len(parts := list(whole.parts)) > 1:
+            whole.finish((yield from _in_workers(function, parts)))
+            return
+        rows = Parts(parts, whole.finish)
+    remaining = iter(rows)
+    for first in remaining:
+        yield function(chain([first], islice(remaining, _ROWS_IN_A_RUN)))
+
+
+def _in_workers(function: Callable[[Iterable[U]], R], parts: list[Part[U]]) -> Generator[R, None, list[Any]]:
+    """Returns what the parts do."""
+
+    def list_part(number: int, _: Link) -> tuple[R, list[Any]]:
+        returned: list[Any] = []
+        return function(_one_by_one([parts[number]], returned.extend)), returned
+
+    results = []
+    with ordered_map(list_part, range(len(parts)), _workers.get()) as outcomes:
+        for outcome in outcomes:
+            if isinstance(outcome, WorkerFailure):
+                raise ShardsmithError(f"A worker {outcome} while it listed the corpus, and so did the next.")
+            yield outcome[0]
+            results += outcome[1]
+    return results
 
 
 def _one_by_one(parts: Iterable[Part[U]], finish: Callable[[list[Any]], object]) -> Generator[U, None, None]:

@@ -77,7 +77,7 @@ def plain_pixels(image: Image.Image, max_side: int | None = None) -> Image.Image
     pixels = _to_rgb(image, 8)
     if max_side and max(pixels.size) > max_side:
         width, height = (max(1, round(side * max_side / max(pixels.size))) for side in pixels.size)
-        return pixels.resize((width, height), Image.Resampling.BICUBIC)
+        return _shrunk(pixels, (width, height), pixels.size)
     return pixels
 
 
