@@ -7,7 +7,15 @@ from datasets import Features, Image
 from PIL.Image import Image as Picture
 
 from shardsmith import Media, Option, Processor, Record, ShardsmithError, UsageError
-from shardsmith.media import as_media, decode_image, decoded_image, inspect_image, pixels_of, stated_size
+from shardsmith.media import (
+    as_media,
+    decode_image,
+    decoded_image,
+    image_size,
+    inspect_image,
+    pixels_of,
+    stated_size,
+)
 
 _DEFAULT_QUALITY = 95
 _JPEG_SUFFIXES = (".jpg", ".jpeg")
@@ -80,7 +88,7 @@ class ImageProcessor(Processor):
         must_change = (
             (self.image_encoding != "keep" and not has_encoding)
             or (self.quality and is_jpeg)
-            or (self.max_side and max(stated_size(content, media.name)) > self.max_side)
+            or (self.max_side and _longer_side(content, media.name) > self.max_side)
         )
         if not must_change and inspect_image(content, media.name).is_plain:
             return media.stored(content)
@@ -89,3 +97,8 @@ class ImageProcessor(Processor):
     def _changed(self, image: Picture, source: Media, encoding: str) -> Media | dict[str, Any]:
         changed = decoded_image(image, source, encoding, self.quality or _DEFAULT_QUALITY)
         return changed.stored(changed.read()) if self.is_last_step else changed
+
+
+def _longer_side(content: bytes, name: str) -> int:
+    # The first is ten times as quick on a JPEG, and the second says what is wrong with a header.
+    return max(image_size(content) or stated_size(content, name))

@@ -9,7 +9,7 @@ from support.parts import ONE_PASS, comparable, in_workers, parts_of_size
 from support.speech import write_files
 
 from shardsmith.building import registry
-from shardsmith.corpus.parts import listing_with
+from shardsmith.corpus.parts import using_workers
 from shardsmith.options import assign
 
 ROWS = range(24)
@@ -71,7 +71,7 @@ def opened(name, source, **options):
 def test_parts_give_the_rows_of_one_pass(name, tmp_path, caplog):
     def listed(size, run):
         caplog.clear()
-        with parts_of_size(size), listing_with(run):
+        with parts_of_size(size), using_workers(1 if run is list else 2):
             columns = (builder := opened(name, tmp_path)).columns()
             rows = {split: comparable(run(builder.records(split))) for split in builder.splits()}
             return columns, rows, caplog.messages, len(list(builder.records("train").parts))

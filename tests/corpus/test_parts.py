@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 from unittest import mock
 
 import pytest
@@ -12,7 +13,7 @@ from support.parts import ONE_PASS, comparable, in_workers, parts_of_size
 from shardsmith import ShardsmithError
 from shardsmith.corpus import Parts, Table, read_json_rows, spans
 from shardsmith.corpus.json_stream import Window
-from shardsmith.corpus.parts import listing_with
+from shardsmith.corpus.parts import using_workers
 from shardsmith.limits import Limits, using_limits
 from shardsmith.options import assign
 
@@ -136,6 +137,6 @@ def test_rows_that_were_taken_are_not_given_again():
 
 
 def test_collect_uses_the_workers_of_a_build():
-    with listing_with(lister := mock.Mock(wraps=in_workers)):
+    with using_workers(2):
         assert Parts([lambda: "aab", lambda: "bb"]).pipe(dict.fromkeys).collect() == ["a", "b", "b"]
-    assert lister.call_count == 1
+        assert len({os.getpid(), *Parts([lambda: [os.getpid()]] * 2).collect()}) == 3

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import accumulate, chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from datasets import Array2D, ClassLabel, Features, Image, Value
 
@@ -46,9 +48,9 @@ class Gatherer:
         """Of its hashes, and the sizes of its images. `record` is the listed one."""
         if record is not self._record:
             self._record, self._identity = record, self._identifier.identify(record)
-            self._sizes = _image_sizes([record.fields.get(column) for column in self._source_images])
+            self._sizes = _sizes_in(record.fields, self._source_images)
         suffix = sample["key"][len(record.key) :]
-        sizes = self._sizes or _image_sizes([sample[column] for column in self._stored_images])
+        sizes = self._sizes or _sizes_in(sample, self._stored_images)
         self._notes.append((of_piece(self._identity, suffix) if suffix else self._identity, sizes))
 
     def statistics(self, samples: Sequence[Sample]) -> pa.RecordBatch:
@@ -91,16 +93,23 @@ class StatisticsWriter:
 
 
 def _apply(measure: Measure, column: str, samples: Sequence[Sample]) -> list[list[Any]]:
-    return [[] if sample[column] is None else measure(sample[column]) for sample in samples]
+    return [[] if (value := sample[column]) is None else measure(value) for sample in samples]
 
 
 def _numbers(rows: list[list[Any]]) -> pa.Array:
-    # Arrow refuses an integer that a float32 cannot hold exactly.
-    return pa.array([[float(number) for number in row if number is not None] for row in rows], MEASURE_TYPE)
+    if None in chain.from_iterable(rows):
+        rows = [[number for number in row if number is not None] for row in rows]
+    # Arrow refuses an integer that a float32 cannot hold exactly, so NumPy rounds.
+    numbers = np.fromiter(chain.from_iterable(rows), np.float32)
+    return pa.ListArray.from_arrays([0, *accumulate(map(len, rows))], numbers, MEASURE_TYPE)
+
+
+def _sizes_in(row: Mapping[str, Any], columns: list[str]) -> list[tuple[int, int]]:
+    return [size for column in columns for size in _image_sizes(row.get(column))]
 
 
 def _image_sizes(value: Any) -> list[tuple[int, int]]:
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [size for item in value for size in _image_sizes(item)]
     if isinstance(value, dict) and isinstance(frames := value.get("frames"), list | tuple):
         return _image_sizes(frames[:1])

@@ -12,6 +12,7 @@ import pyarrow as pa
 ARRAY_FEATURES = (datasets.Array2D, datasets.Array3D, datasets.Array4D, datasets.Array5D)
 LIST_FEATURES = (datasets.List, datasets.LargeList)
 MEDIA_FEATURES = (datasets.Audio, datasets.Image, datasets.Video)
+_NUMBERS, _SEQUENCES, _CONTAINERS = (int, float), (list, tuple), (dict, list, tuple)
 
 Sample = dict[str, Any]
 
@@ -19,8 +20,8 @@ Sample = dict[str, Any]
 def to_batch(samples: Sequence[Sample], features: datasets.Features) -> pa.RecordBatch:
     schema = features.arrow_schema
     columns = [
-        _to_array([sample[field.name] for sample in samples], features[field.name], field.type)
-        for field in schema
+        _to_array([sample[name] for sample in samples], features[name], kind)
+        for name, kind in zip(schema.names, schema.types, strict=True)
     ]
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
@@ -34,17 +35,19 @@ def fixed_array_bytes(feature: Any) -> int:
 
 def approximate_bytes(value: Any) -> int:
     """About how much memory a sample, or a part of one, takes as Arrow."""
+    if isinstance(value, _SEQUENCES) and (not value or isinstance(value[0], _NUMBERS)):
+        return 4 * len(value) or 8
+    if isinstance(value, _CONTAINERS):
+        size = 0
+        for item in value.values() if isinstance(value, dict) else value:
+            # Most values are plain text, and a call for each would double the time.
+            size += len(item) if type(item) is str and item.isascii() else approximate_bytes(item)
+        return size
     if isinstance(value, str):
-        return len(value) if value.isascii() else len(value.encode(errors="surrogatepass"))
+        return len(value.encode(errors="surrogatepass"))
     if isinstance(value, bytes | bytearray):
         return len(value)
-    if isinstance(value, np.ndarray | memoryview):
-        return value.nbytes
-    if isinstance(value, dict):
-        return sum(map(approximate_bytes, value.values()))
-    if isinstance(value, list | tuple) and value:
-        return 4 * len(value) if isinstance(value[0], int | float) else sum(map(approximate_bytes, value))
-    return 8
+    return value.nbytes if isinstance(value, np.ndarray | memoryview) else 8
 
 
 def as_array(value: Any, feature: Any) -> np.ndarray:
@@ -88,6 +91,8 @@ def value_at(column: pa.Array, position: int, feature: Any) -> Any:
 
 
 def _to_array(values: list[Any], feature: Any, arrow_type: pa.DataType) -> pa.Array:
+    if _is_plain(feature):
+        return pa.array(values, arrow_type)
     missing = [value is None for value in values]
     mask = pa.array(missing) if any(missing) else None
     if isinstance(feature, ARRAY_FEATURES):
@@ -97,11 +102,13 @@ def _to_array(values: list[Any], feature: Any, arrow_type: pa.DataType) -> pa.Ar
         return pa.ExtensionArray.from_storage(arrow_type, nested)
     if isinstance(feature, dict):
         parts = [
-            _to_array([value and value.get(field.name) for value in values], feature[field.name], field.type)
-            for field in arrow_type
+            _to_array(
+                [value and value.get(name) for value in values], feature[name], arrow_type.field(name).type
+            )
+            for name in arrow_type.names
         ]
         return pa.StructArray.from_arrays(parts, fields=list(arrow_type), mask=mask)
-    if isinstance(feature, LIST_FEATURES) and not isinstance(feature.feature, datasets.Value):
+    if isinstance(feature, LIST_FEATURES):
         lists: list[Any] = [[] if value is None else value for value in values]
         items = _to_array(list(chain.from_iterable(lists)), feature.feature, arrow_type.value_type)
         offsets = pa.array([0, *accumulate(map(len, lists))], pa.int32())
@@ -111,6 +118,17 @@ def _to_array(values: list[Any], feature: Any, arrow_type: pa.DataType) -> pa.Ar
     elif isinstance(feature, datasets.ClassLabel):
         values = [value if value is None else feature.encode_example(value) for value in values]
     return pa.array(values, arrow_type)
+
+
+def _is_plain(feature: Any) -> bool:
+    """Whether Arrow takes its values as they are."""
+    if isinstance(feature, dict):
+        return all(map(_is_plain, feature.values()))
+    return (
+        _is_plain(feature.feature)
+        if isinstance(feature, LIST_FEATURES)
+        else isinstance(feature, datasets.Value)
+    )
 
 
 def has_feature(feature: Any, kinds: Any) -> bool:

@@ -4,6 +4,7 @@
 which task that one had. Here each worker has a pipe of its own, and tells what it is working on.
 """
 
+import gc
 import math
 import multiprocessing
 import os
@@ -175,6 +176,8 @@ def start_method() -> str:
 
 def _work(function: Any, pipe: Connection, progress: Any, gpu: str | None) -> None:
     tie_to_parent()
+    # The collector would walk all that the parent imported, and so make this process copy it.
+    gc.freeze()
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
     function = scripts.loads(function) if isinstance(function, bytes) else function
