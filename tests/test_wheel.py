@@ -18,7 +18,7 @@ from support.outputs import ROOT, rejects
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 FOLDERS = PROJECT["tool"]["setuptools"]["package-dir"]
 # The modules that may fail to import without an extra.
-NEED_TORCH = {"shardsmith.lightning", "shardsmith.training.loader"}
+NEED_AN_EXTRA = {"shardsmith.lightning", "shardsmith.training.loader"}
 
 
 def run(*command, **options):
@@ -103,7 +103,7 @@ from datasets import load_dataset
 
 assert shardsmith.__file__.startswith(sys.prefix) and not importlib.util.find_spec("torch")
 for module in pkgutil.walk_packages(shardsmith.__path__, "shardsmith."):
-    if module.name not in {NEED_TORCH}:
+    if module.name not in {NEED_AN_EXTRA}:
         importlib.import_module(module.name)
 rows = load_dataset("shardsmith:common_voice", data_dir="demo-output/en", model="openai/whisper-tiny")
 built = load_dataset("demo-output/dataset")

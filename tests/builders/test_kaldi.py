@@ -105,5 +105,5 @@ def test_real_segments_equal_soundfiles_slices(real_data, out):
 
 
 def test_real_pipelines_are_refused(real_data, out):
-    with pytest.raises(ShardsmithError, match=r"shell_pipeline 38.*never run"):
+    with pytest.raises(ShardsmithError, match=r"shell_pipeline 11.*never run"):
         shardsmith.build(real_data / "kaldi-text-only", out, processor="audio", num_proc=1)

@@ -6,17 +6,25 @@ import os
 import resource
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 from support import notes
+from support.clusters import wait_until
 from support.notes import build, texts, write_notes
-from support.outputs import published_bytes, rejects
+from support.outputs import COMMAND, published_bytes, rejects
 
+import shardsmith
 from shardsmith import Media, Record, ShardsmithError
+from shardsmith.building import orders
 from shardsmith.building.blocks import Run
 from shardsmith.building.orders import Encode, past_limit
+from shardsmith.dataset.verify import verify
 from shardsmith.formats.arrow import ArrowFormat
+from shardsmith.storage.files import HashedFile
+from shardsmith.workers import pool
 
 
 def test_a_crash_or_a_hang_costs_only_its_row(tmp_path, out, format):
@@ -171,3 +179,124 @@ def test_data_may_be_a_link_to_another_disk(source, out, disk):
     (out / "data").symlink_to(disk[0] / "data")
     build(source, out, shard_samples=10)
     assert len(texts(out)) == 40 and len(os.listdir(disk[0] / "data/train")) == 4
+
+
+def test_after_a_crash_a_shard_is_not_started_over_for_each_further_one(tmp_path, out):
+    class Counting(notes.Grid):
+        def process(self, record):
+            with open(tmp_path / "calls", "a") as calls:
+                calls.write(".")
+            return super().process(record)
+
+    source = write_notes(tmp_path / "notes", ["fine" if n % 20 < 19 else "crash" for n in range(200)])
+    build(source, out, processor=Counting)
+    assert len(texts(out)) == 190 and (tmp_path / "calls").stat().st_size < 300
+
+
+def test_workers_write_their_own_shards_and_share_the_last(tmp_path, out, monkeypatch):
+    def noting(function, name):
+        def noted(*arguments):
+            with open(tmp_path / name, "a") as log:
+                print(os.getpid(), file=log)
+            return function(*arguments)
+
+        return noted
+
+    monkeypatch.setattr(orders, "build_shard", noting(orders.build_shard, "writers"))
+    monkeypatch.setattr(orders, "_encode_to_file", noting(orders._encode_to_file, "shared"))
+    source = write_notes(tmp_path / "notes", ["fine"] * 64 * 4)
+    build(source, out, shard_samples=64, num_proc=1)
+    assert not (tmp_path / "shared").exists()
+    monkeypatch.setenv("NOTES_DELAY", "0.002")
+    build(source, tmp_path / "three", shard_samples=64, num_proc=3)
+    writers, sharing = ({*map(int, (tmp_path / name).read_text().split())} for name in ("writers", "shared"))
+    assert len(writers) == 4 and os.getpid() not in writers and len(sharing) > 1
+    assert published_bytes(out) == published_bytes(tmp_path / "three")
+
+
+def test_a_writer_that_is_killed_costs_no_row(source, tmp_path, out, monkeypatch):
+    def finish(self, finish=HashedFile.finish):
+        if not (mark := tmp_path / "mark").exists():
+            mark.touch()
+            notes.FATAL["killed"]()
+        return finish(self)
+
+    monkeypatch.setattr(HashedFile, "finish", finish)
+    build(source, out, num_proc=2)
+    assert (tmp_path / "mark").exists() and texts(out) == [f"note {n}" for n in range(40)]
+
+
+def test_rows_that_hang_stop_the_build_as_they_pass_the_limit(tmp_path, out, monkeypatch):
+    monkeypatch.setattr(pool, "_POLL_SECONDS", 0.01)
+    with pytest.raises(ShardsmithError, match=r"11 of 2,048 rows were rejected \(timeout 11\)"):
+        build(write_notes(tmp_path / "notes", ["hang"] * 2048), out, sample_timeout=0.01, max_rejects=10)
+
+
+@pytest.mark.parametrize("ending", ["timeout", "crash", "kill", "success"])
+def test_a_program_that_a_step_started_ends_with_its_worker(tmp_path, out, ending):
+    class Starting(notes.Grid):
+        def process(self, record):
+            # The shell is gone at once, so the program is not even the worker's child.
+            os.system(f"sleep 600 & echo $! >> {tmp_path}/programs")
+            return super().process(record)
+
+    def is_running(number):
+        with suppress(psutil.NoSuchProcess):
+            return psutil.Process(int(number)).status() != psutil.STATUS_ZOMBIE
+
+    text = {"crash": "crash", "success": "fine"}.get(ending, "hang")
+    options = {"processor": Starting, "sample_timeout": 0.25 if ending == "timeout" else None}
+    arguments = write_notes(tmp_path / "notes", [text, "fine"]), out
+    (
+        process := multiprocessing.get_context("fork").Process(target=build, args=arguments, kwargs=options)
+    ).start()
+    wait_until(lambda: (tmp_path / "programs").exists() and (tmp_path / "programs").read_text())
+    if ending == "kill":
+        process.kill()
+    process.join()
+    wait_until(lambda: not any(map(is_running, (tmp_path / "programs").read_text().split())), 10)
+
+
+def removing(remove):
+    """A processor under which someone else calls `remove` at the first row."""
+
+    class Meanwhile(notes.Grid):
+        def process(self, record):
+            if record.key == "0000":
+                remove()
+            return super().process(record)
+
+    return Meanwhile
+
+
+def test_a_file_that_is_removed_after_the_listing_is_a_reject_until_it_is_back(source, tmp_path, out):
+    note, away = source / "train/0015.txt", tmp_path / "away"
+    step = removing(lambda: away.exists() or note.rename(away))
+    assert build(source, out, processor=step)["splits"]["train"]["rejected_by_reason"] == {"missing_media": 1}
+    shutil.copy2(away, note)
+    assert build(source, out, processor=step)["splits"]["train"]["rows"] == 40
+
+
+@pytest.mark.parametrize("with_folder", [True, False])
+def test_a_corpus_that_vanishes_is_a_failure_whatever_the_limit(source, out, with_folder):
+    step = removing(lambda: (shutil.rmtree(source), with_folder or (source / "train").mkdir(parents=True)))
+    with pytest.raises(ShardsmithError, match=r"gone .*since the corpus was listed"):
+        build(source, out, processor=step, max_rejects="100%")
+    assert not (out / ".shardsmith/manifest.json").exists()
+
+
+@pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&-", "<&- >&- 2>&-"])
+def test_a_closed_or_full_stderr_does_not_end_a_build(source, tmp_path, out, redirection):
+    (script := tmp_path / "noisy.py").write_text(
+        "import contextlib, os, sys, shardsmith\n"
+        "class Noisy(shardsmith.Processor):\n"
+        "    def process(self, record):\n"
+        "        print('from Python', file=sys.stderr)\n"
+        "        with contextlib.suppress(OSError):\n"
+        "            os.write(2, b'from a decoder')\n"
+        "        return super().process(record)\n"
+    )
+    command = [COMMAND, "build", source, out, "--builder", notes.__file__, "--processor", script]
+    buffered = {**os.environ, "PYTHONUNBUFFERED": ""}
+    subprocess.run(["sh", "-c", f'"$@" {redirection}', "sh", *command], env=buffered, check=True)
+    assert len(shardsmith.read(out)) == 40 and not verify(str(out), deep=True).problems

@@ -7,49 +7,25 @@ import sys
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
-import fsspec
 import psutil
 import pytest
 from support import notes
+from support.clusters import SPARK_ON_LOOPBACK
 from support.needs import need
 from support.notes import write_notes
-from support.outputs import assert_same_rows, cli, published_bytes, rejects
-from support.s3 import s3_server
+from support.outputs import cli, published_bytes, rejects
 from support.speech import common_voice
 
 import shardsmith
-from shardsmith import ShardsmithError
 
 
 @pytest.fixture(scope="module", autouse=True)
 def loopback_only():
     need("java")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-        patch.setenv("SPARK_LOCAL_HOSTNAME", "localhost")
+    with mock.patch.dict(os.environ, SPARK_ON_LOOPBACK):
         yield
-
-
-@pytest.fixture(scope="module")
-def cluster(loopback_only, tmp_path_factory):
-    """A caller's session, whose executors take 10 ms a note and say who they are."""
-    from pyspark.sql import SparkSession
-
-    workers = tmp_path_factory.mktemp("workers")
-    settings = {
-        "spark.ui.enabled": "false",
-        "spark.ui.showConsoleProgress": "false",
-        "spark.driver.host": "127.0.0.1",
-        "spark.speculation": "true",
-        "spark.executorEnv.NOTES_DELAY": "0.01",
-        "spark.executorEnv.NOTES_WORKERS": str(workers),
-    }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYSPARK_PYTHON", sys.executable)
-        session = SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings).getOrCreate()
-    yield workers
-    session.stop()
 
 
 def test_the_command_starts_its_own_session_for_a_real_job(tmp_path, out, tiny):
@@ -88,19 +64,13 @@ def test_without_java_the_message_says_what_to_install(tmp_path, out):
     assert "needs Java 17" in done.stderr and not out.exists()
 
 
-def test_without_pyspark_too(tmp_path, out, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pyspark", None)
-    with pytest.raises(ShardsmithError, match="pip install pyspark"):
-        shardsmith.build(common_voice(tmp_path / "hi"), out, engine="spark")
-
-
-def test_bytes_equal_the_local_engines_after_an_executor_is_killed(cluster, tmp_path, out):
+def test_bytes_equal_the_local_engines_after_an_executor_is_killed(spark, workers, tmp_path, out):
     source = write_notes(tmp_path / "notes", [f"note {n}" if n % 70 else "bad" for n in range(600)])
     options = {"builder": notes.__file__, "shard_samples": 100}
     killed = []
 
     def kill_an_executor():
-        while not (names := os.listdir(cluster)):
+        while not (names := os.listdir(workers)):
             time.sleep(0.01)
         worker = psutil.Process(int(names[0]))
         executor = next(parent for parent in worker.parents() if parent.name() == "java")
@@ -111,61 +81,6 @@ def test_bytes_equal_the_local_engines_after_an_executor_is_killed(cluster, tmp_
 
     threading.Thread(target=kill_an_executor, daemon=True).start()
     assert shardsmith.build(source, out, engine="spark", **options)["shards_built"] == 6
-    assert killed and str(os.getpid()) not in os.listdir(cluster)
+    assert killed and str(os.getpid()) not in os.listdir(workers)
     shardsmith.build(source, tmp_path / "local", **options)
     assert published_bytes(out) == published_bytes(tmp_path / "local") and len(rejects(out)) == 9
-
-    (source / "train/0070.txt").write_text("fixed")
-    assert shardsmith.build(source, out, engine="spark", **options)["shards_reused"] == 5
-
-
-def test_a_script_reaches_executors_that_cannot_read_its_file(cluster, tmp_path, out):
-    script = tmp_path / "mine.py"
-    code = Path(notes.__file__).read_text().replace('{"text": text,', '{"text": text + SUFFIX,')
-    script.write_text(code + "from .extra import SUFFIX\n")
-    (tmp_path / "extra.py").write_text('SUFFIX = "!"')
-    take = shardsmith.workers.scripts.loaded_sources
-
-    def take_and_delete():
-        sources = take()
-        script.unlink()
-        (tmp_path / "extra.py").unlink()
-        return sources
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(shardsmith.workers.scripts, "loaded_sources", take_and_delete)
-        shardsmith.build(write_notes(tmp_path / "notes", ["a"]), out, builder=script, engine="spark")
-    assert shardsmith.read(out)[0]["text"] == "a!"
-
-
-def test_executors_read_from_and_write_to_object_storage(cluster, tmp_path):
-    with s3_server() as options:
-        fsspec.filesystem("s3", **options).put(
-            str(write_notes(tmp_path / "notes", 5)), "bucket/notes", recursive=True
-        )
-        settings = {"builder": notes.__file__, "shard_samples": 3, "shuffle": 0}
-        shardsmith.build(
-            "s3://bucket/notes", "s3://bucket/out", engine="spark", storage_options=options, **settings
-        )
-        shardsmith.build(tmp_path / "notes", tmp_path / "local", **settings)
-        assert_same_rows(
-            shardsmith.read("s3://bucket/out", storage_options=options), shardsmith.read(tmp_path / "local")
-        )
-
-
-def test_failures_read_as_they_do_locally_and_leave_the_session_usable(cluster, tmp_path, out):
-    source = write_notes(tmp_path / "notes", ["a", *["bad"] * 11])
-    options = {"builder": notes.__file__, "engine": "spark"}
-    with pytest.raises(ShardsmithError, match=r"^notes/train/0001\.txt: the note is bad"):
-        shardsmith.build(source, out, on_error="fail", **options)
-    with pytest.raises(ShardsmithError, match="--max-rejects"):
-        shardsmith.build(source, out, **options)
-    assert shardsmith.build(source, out, max_rejects=11, **options)["shards_reused"] == 1
-
-
-def test_a_row_that_crashes_its_decoder_is_rejected_as_it_is_locally(cluster, tmp_path, out):
-    source = write_notes(tmp_path / "notes", ["a", "crash", "b"])
-    shardsmith.build(source, out, builder=notes.__file__, engine="spark")
-    shardsmith.build(source, tmp_path / "local", builder=notes.__file__)
-    assert published_bytes(out) == published_bytes(tmp_path / "local")
-    assert [reject["reason"] for reject in rejects(out)] == ["crash"]

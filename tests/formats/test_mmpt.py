@@ -12,7 +12,7 @@ from datasets import Value
 from hypothesis import given
 from hypothesis import strategies as st
 from support.features import assert_same_array, bert_folder, ragged, write_captions, write_features
-from support.outputs import assert_same_rows, published_bytes
+from support.outputs import IN_PROCESS, assert_same_rows, published_bytes
 from support.rows import build_rows
 
 import shardsmith
@@ -192,6 +192,6 @@ def test_a_shard_is_read_back_for_its_hash_only_if_its_length_was_not_foreseen(
     monkeypatch.setattr(
         files, "sha256_of", lambda path, hash=files.sha256_of: read_back.append(path.suffix) or hash(path)
     )
-    shardsmith.build(source, out, format="mmpt", num_proc=1)
+    shardsmith.build(source, out, format="mmpt", **IN_PROCESS)
     assert read_back.count(".data") == has_reject
     assert verify(str(out)).problems == []

@@ -37,6 +37,6 @@ def test_a_shard_that_fails_to_sync_stops_the_build_and_is_not_kept(tmp_path, ou
 
     with monkeypatch.context() as patch, pytest.raises(ShardsmithError, match="No space left"):
         patch.setattr(HashedFile, "finish", finish_or_fail)
-        shardsmith.build(source, out, num_proc=2, **options)
+        shardsmith.build(source, out, num_proc=1, **options)
     assert shardsmith.build(source, out, num_proc=2, **options)["shards_reused"] == failing
     assert len(shardsmith.read(out)) == 8

@@ -11,6 +11,7 @@ from importlib import import_module
 import pytest
 
 from .browser import find_browser
+from .clusters import slurm_program
 from .outputs import ROOT
 
 
@@ -25,6 +26,7 @@ def _has_torchcodec():
 _CHECKS = {
     "torchcodec": (_has_torchcodec, "torchcodec and FFmpeg's libraries"),
     "java": (lambda: shutil.which("java"), "Java 17 or later"),
+    "slurm": (lambda: all(map(slurm_program, ["slurmctld", "slurmd", "munged"])), "Slurm's daemons"),
     "chromium": (find_browser, "chromium and chromedriver"),
     "petastorm": ((ROOT / ".venv-petastorm/.installed").exists, "`make test` under Python 3.11 or 3.12"),
     "wheel": ((ROOT / ".venv-wheel/.installed").exists, "the environment that `make test` sets up"),

@@ -70,6 +70,8 @@ class Grid(Processor):
         if text.startswith("once:") and not (mark := Path(text.removeprefix("once:"))).exists():
             mark.touch()
             FATAL["killed"]()
+        while text.startswith("until:") and not Path(text.removeprefix("until:")).exists():
+            time.sleep(0.02)
         if text == "slow":
             time.sleep(1.2)
         if text == "poison":

@@ -50,7 +50,7 @@ def _may_hold_media(feature: Any) -> bool:
 
 
 def _map_leaves(function: Callable[[Any, Any], Any], value: Any, feature: Any) -> Any:
-    if isinstance(value, (list, tuple)) and isinstance(feature, LIST_FEATURES):
+    if isinstance(feature, LIST_FEATURES) and isinstance(value, list | tuple):
         return [_map_leaves(function, item, feature.feature) for item in value]
     if isinstance(feature, dict) and isinstance(value, dict):
         return {name: _map_leaves(function, item, feature.get(name)) for name, item in value.items()}

@@ -105,11 +105,15 @@ def _numbers(rows: list[list[Any]]) -> pa.Array:
 
 
 def _sizes_in(row: Mapping[str, Any], columns: list[str]) -> list[tuple[int, int]]:
-    return [size for column in columns for size in _image_sizes(row.get(column))]
+    sizes = []
+    for value in map(row.get, columns):
+        if type(value) is not list or value:
+            sizes += _image_sizes(value)
+    return sizes
 
 
 def _image_sizes(value: Any) -> list[tuple[int, int]]:
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, list | tuple):
         return [size for item in value for size in _image_sizes(item)]
     if isinstance(value, dict) and isinstance(frames := value.get("frames"), list | tuple):
         return _image_sizes(frames[:1])

@@ -160,7 +160,8 @@ class Step:
             )
         convert = for_shard if self._is_last else for_next_step
         for name in self._media_columns:
-            fields[name] = convert(fields[name], self.features[name])
+            if type(value := fields[name]) is not list or value:
+                fields[name] = convert(value, self.features[name])
         return fields
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 ARRAY_FEATURES = (datasets.Array2D, datasets.Array3D, datasets.Array4D, datasets.Array5D)
 LIST_FEATURES = (datasets.List, datasets.LargeList)
 MEDIA_FEATURES = (datasets.Audio, datasets.Image, datasets.Video)
-_NUMBERS, _SEQUENCES, _CONTAINERS = (int, float), (list, tuple), (dict, list, tuple)
+_NUMBERS, _CONTAINERS = (int, float), (dict, list, tuple)
 
 Sample = dict[str, Any]
 
@@ -35,9 +35,9 @@ def fixed_array_bytes(feature: Any) -> int:
 
 def approximate_bytes(value: Any) -> int:
     """About how much memory a sample, or a part of one, takes as Arrow."""
-    if isinstance(value, _SEQUENCES) and (not value or isinstance(value[0], _NUMBERS)):
-        return 4 * len(value) or 8
     if isinstance(value, _CONTAINERS):
+        if not isinstance(value, dict) and (not value or isinstance(value[0], _NUMBERS)):
+            return 4 * len(value) or 8
         size = 0
         for item in value.values() if isinstance(value, dict) else value:
             # Most values are plain text, and a call for each would double the time.
@@ -102,10 +102,8 @@ def _to_array(values: list[Any], feature: Any, arrow_type: pa.DataType) -> pa.Ar
         return pa.ExtensionArray.from_storage(arrow_type, nested)
     if isinstance(feature, dict):
         parts = [
-            _to_array(
-                [value and value.get(name) for value in values], feature[name], arrow_type.field(name).type
-            )
-            for name in arrow_type.names
+            _to_array([value and value.get(name) for value in values], feature[name], kind)
+            for name, kind in ((field.name, field.type) for field in arrow_type)
         ]
         return pa.StructArray.from_arrays(parts, fields=list(arrow_type), mask=mask)
     if isinstance(feature, LIST_FEATURES):
@@ -121,13 +119,10 @@ def _to_array(values: list[Any], feature: Any, arrow_type: pa.DataType) -> pa.Ar
 
 
 def _is_plain(feature: Any) -> bool:
-    """Whether Arrow takes its values as they are."""
-    if isinstance(feature, dict):
-        return all(map(_is_plain, feature.values()))
-    return (
-        _is_plain(feature.feature)
-        if isinstance(feature, LIST_FEATURES)
-        else isinstance(feature, datasets.Value)
+    """Whether Arrow takes its values as they are. It refuses an array for a list of lists."""
+    item = feature.feature if isinstance(feature, LIST_FEATURES) else feature
+    return all(
+        isinstance(one, datasets.Value) for one in (item.values() if isinstance(item, dict) else [item])
     )
 
 

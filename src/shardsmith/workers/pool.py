@@ -5,10 +5,12 @@ which task that one had. Here each worker has a pipe of its own, and tells what 
 """
 
 import gc
+import itertools
 import math
 import multiprocessing
 import os
 import signal
+import struct
 import sys
 import time
 import traceback
@@ -29,6 +31,8 @@ R = TypeVar("R")
 TASKS_AHEAD_PER_WORKER = 16
 _POLL_SECONDS = 0.25
 _NOT_BEGUN = -1
+# How many reports there were, and the last one's rows.
+_PROGRESS = struct.Struct("3q")
 
 Timeout = Callable[[Any, range, float], float | None]
 """Given a task, the rows in hand and the seconds spent on them: the limit that this is past, if any."""
@@ -57,11 +61,11 @@ class Link:
     """A worker's line to its parent."""
 
     def __init__(self, pipe: Any, progress: Any) -> None:
-        self._pipe, self._progress = pipe, progress
+        self._pipe, self._progress, self._reports = pipe, progress, itertools.count(1)
 
     def report(self, first: int = 0, count: int = 0) -> None:
         """Start the clock on these rows. With none, stop it."""
-        self._progress[:] = self._progress[0] + 1, first, count
+        _PROGRESS.pack_into(self._progress, 0, next(self._reports), first, count)
 
     def ask(self, reply: Any) -> Any:
         """Answer the task in hand, and wait for the next."""
@@ -221,7 +225,7 @@ def ordered_map(
             yield result
 
     if not can_have_workers():
-        yield (function(task, Link(None, [0, 0, 0])) for task in tasks)
+        yield (function(task, Link(None, bytearray(_PROGRESS.size))) for task in tasks)
         return
     pool = Pool(function, lambda _task, _rows, spent: row_seconds if spent >= row_seconds else None)
     with closing(pool):
