@@ -18,7 +18,10 @@ from support.outputs import ROOT, rejects
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 FOLDERS = PROJECT["tool"]["setuptools"]["package-dir"]
 # The modules that may fail to import without an extra.
-NEED_AN_EXTRA = {"shardsmith.lightning", "shardsmith.training.loader"}
+NEED_AN_EXTRA = {
+    f"shardsmith.{name}"
+    for name in ["lightning", "training.loader", "engines.ray", "engines.slurm", "engines.spark"]
+}
 
 
 def run(*command, **options):

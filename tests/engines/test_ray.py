@@ -4,7 +4,7 @@ import threading
 
 import psutil
 from support import notes
-from support.clusters import ray_kept_private, wait_until
+from support.clusters import private_ray, wait_until
 from support.notes import build, texts, write_notes
 from support.outputs import cli
 
@@ -12,8 +12,19 @@ import shardsmith
 
 
 def test_the_command_starts_a_cluster_of_its_own(source, out):
-    with ray_kept_private():
-        done = cli("build", source, out, "--builder", notes.__file__, "--engine", "ray", "--num-proc", "1")
+    with private_ray() as private:
+        done = cli(
+            "build",
+            source,
+            out,
+            "--builder",
+            notes.__file__,
+            "--engine",
+            "ray",
+            "--num-proc",
+            "1",
+            env=os.environ | private,
+        )
     assert "40/40" in done.stderr and len(texts(out)) == 40
 
 

@@ -42,9 +42,9 @@ def test_a_job_has_its_options_and_is_requeued_when_its_time_is_up(slurm, tmp_pa
 def test_a_job_that_slurm_ends_fails_the_build(slurm, workers, tmp_path, out, monkeypatch):
     monkeypatch.setattr(engine, "_SECONDS_BETWEEN_QUERIES", 0)
     with ThreadPoolExecutor(1) as thread:
-        building = thread.submit(build, write_notes(tmp_path / "notes", ["hang"]), out, **slurm)
+        building = thread.submit(build, write_notes(tmp_path / "notes", ["until:/never"]), out, **slurm)
         wait_until(lambda: os.listdir(workers))
-        ask("scancel", "--me", "--signal=KILL", "--full")
+        ask("scancel", "--me")
         with pytest.raises(ShardsmithError, match=r"Slurm ended part 0/1 early\. See .*log\.err"):
             building.result()
 
@@ -52,7 +52,11 @@ def test_a_job_that_slurm_ends_fails_the_build(slurm, workers, tmp_path, out, mo
 def test_a_failure_cancels_the_other_jobs(slurm, tmp_path, out):
     with pytest.raises(ShardsmithError, match="the note is bad"):
         build(
-            write_notes(tmp_path / "notes", ["bad", "hang"]), out, shard_samples=1, on_error="fail", **slurm
+            write_notes(tmp_path / "notes", ["bad", "until:/never"]),
+            out,
+            shard_samples=1,
+            on_error="fail",
+            **slurm,
         )
     wait_until(lambda: not ask("squeue", "--noheader"))
 

@@ -64,25 +64,25 @@ def spark_cluster(environment):
 
 
 @contextmanager
-def ray_kept_private():
-    """Without a cluster's file in the home folder, Ray asks the clouds' metadata services where it runs."""
+def private_ray():
+    """Its environment. Without this file in the home folder, Ray asks the clouds' metadata services."""
     with tempfile.TemporaryDirectory() as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         on_loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-        with mock.patch.dict(os.environ, on_loopback, HOME=home, RAY_TMPDIR=home):
-            yield
+        yield {**on_loopback, "HOME": home, "RAY_TMPDIR": home}
 
 
 @contextmanager
 def ray_cluster(environment, **resources):
-    with ray_kept_private(), mock.patch.dict(os.environ, environment):
-        import ray
+    with private_ray() as private:
+        with mock.patch.dict(os.environ, private | environment):
+            import ray
 
-        ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=10**8, **resources)
-    try:
-        yield
-    finally:
-        ray.shutdown()
+            ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=10**8, **resources)
+        try:
+            yield
+        finally:
+            ray.shutdown()
 
 
 def slurm_program(name):
@@ -118,7 +118,7 @@ def slurm_cluster():
         start("slurmctld", "-D")
         start("slurmd", "-D")
         wait_until(is_idle)
-        stack.callback(subprocess.run, ["scancel", "--me", "--signal=KILL", "--full"], env=environment)
+        stack.callback(subprocess.run, ["scancel", "--me"], env=environment)
         yield found
 
 

@@ -77,8 +77,6 @@ def run(parts: Sequence[Part], settings: BuildSettings, uses_gpu: bool) -> Gener
             yield
     finally:
         if running:
-            # Without a signal, Slurm would first ask, and submitit ignores that.
-            subprocess.run(["scancel", "--signal=KILL", "--full", array], capture_output=True)
             subprocess.run(["scancel", array], capture_output=True)
     delete_folder(logs if not is_url(parts[0].out) else folder)
     remove_if_empty(logs)
