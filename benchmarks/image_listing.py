@@ -2,29 +2,12 @@
 
 import argparse
 import os
-import sys
 from pathlib import Path
 
-from measure import Command, alternate, arguments, prepared, report
+from measure import SHARDSMITH, Command, alternate, arguments, prepared, report
 
 FILES_PER_CLASS = 1300
 IMAGENET_FILE_BYTES = 110_000
-# All that `shardsmith build` does before a worker reads the first image.
-LIST_AND_PLAN = """
-import sys
-from shardsmith.building import run
-from shardsmith.building.plan import plan_blocks
-from shardsmith.scripts.cli import main
-
-def stop(build, engine):
-    features = build.job.pipeline.features
-    rows = sum(len(block) for shard in build.shards for block in plan_blocks(shard.records, features))
-    sys.exit(rows != expected)
-
-expected = int(sys.argv.pop())
-run.Build.run = stop
-main()
-"""
 
 
 def make_corpus(folder: Path, files: int) -> None:
@@ -38,8 +21,8 @@ def make_corpus(folder: Path, files: int) -> None:
         os.close(descriptor)
 
 
-def list_and_plan(corpus: Path, files: int) -> Command:
-    return lambda out: [sys.executable, "-c", LIST_AND_PLAN, "build", corpus, out, str(files)]
+def list_and_plan(corpus: Path) -> Command:
+    return lambda out: [SHARDSMITH, "build", corpus, out, "--plan-only"]
 
 
 def main() -> None:
@@ -50,7 +33,7 @@ def main() -> None:
     corpora = {files: prepared(given.work / "holes", make_corpus, files) for files in sizes}
     if given.prepare:
         return
-    commands = {f"{files:,} files": list_and_plan(corpus, files) for files, corpus in corpora.items()}
+    commands = {f"{files:,} files": list_and_plan(corpus) for files, corpus in corpora.items()}
     start, small, large = alternate(commands, given.work, given.rounds).values()
 
     # Starting Python costs the same at any size, and would hide growth that is worse than linear.
@@ -61,7 +44,7 @@ def main() -> None:
             ("time at ten times the files", large.seconds / small.seconds, "<=", 10),
             ("the same without start-up, allowing a fifth for noise", net, "<=", 12),
             ("memory at ten times the files", large.peak_bytes / small.peak_bytes, "<=", 10),
-            (f"MB at {given.files:,} files", large.peak_bytes / 1e6, "<=", 1000),
+            (f"MB at {given.files:,} files", large.peak_bytes / 1e6, "<=", 500),
         ]
     )
 

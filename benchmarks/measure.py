@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import compileall
 import json
 import multiprocessing
 import os
@@ -47,6 +48,9 @@ def arguments(parser: argparse.ArgumentParser, rounds: int = 3) -> argparse.Name
         atexit.register(shutil.rmtree, parsed.work, ignore_errors=True)
     parsed.work = parsed.work.absolute()
     parsed.work.mkdir(parents=True, exist_ok=True)
+    # As pip does for the peers. Under PYTHONDONTWRITEBYTECODE, each run would compile a checkout again.
+    for folder in ("src", "builders", "processors", "scripts"):
+        compileall.compile_dir(Path(__file__).parents[1] / folder, quiet=2)
     return parsed
 
 

@@ -44,8 +44,10 @@ class Identifier(pickle.Pickler):
             values = [item for item in fields.items() if item[0] not in _NAMES] or list(fields.items())
         self._digest.reset()
         self.dump(values)
-        media = _of_text(repr(files)) if files else 0
         speaker = _of_text(str(record.speaker)) if record.speaker else 0
+        if not files:
+            return self._digest.intdigest(), 0, speaker, files, files
+        media = _of_text(repr(files))
         # A conversation may show one image twice, and is still one row.
         files, recordings = list(dict.fromkeys(files)), list(dict.fromkeys(self._recordings))
         return self._digest.intdigest(), media, speaker, files, recordings

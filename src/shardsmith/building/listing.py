@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +14,7 @@ from ..record import Record
 from .spool import ENTRY, unspool
 
 ENTRIES_AT_ONCE = 1 << 18
+_READ_AHEAD = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -83,8 +83,11 @@ class Listing:
             file.writelines(self._pickles(entries))
 
     def _pickles(self, entries: np.ndarray) -> Iterator[bytes]:
+        # In their listed order, many records come in one read.
+        ahead = _READ_AHEAD if (np.diff(entries["position"]) == 1).all() else 0
         with ExitStack() as files:
-            opened = cache(lambda number: files.enter_context(open(self.spools[number], "rb")))
+            used = np.unique(entries["spool"]).tolist()
+            spools = {number: files.enter_context(open(self.spools[number], "rb", ahead)) for number in used}
             for number, offset, size in entries[["spool", "offset", "size"]].tolist():
-                (spool := opened(number)).seek(offset)
+                (spool := spools[number]).seek(offset)
                 yield spool.read(size)

@@ -181,4 +181,6 @@ def _holds(feature: Any, kinds: tuple[str, ...]) -> bool:
 
 
 def _parts(items: list[Sample | None], name: str) -> list[Any]:
+    if not len(items):
+        return []
     return [part for item in items if item and (part := item.get(name)) is not None and len(part)]

@@ -12,7 +12,7 @@ from ..storage.compression import compression_of
 from .text import WHOLE, Span, decode_line, open_text
 
 # Between these sizes, a file has about `_USUAL_COUNT` spans. A worker holds all the rows of one.
-_SMALLEST, _LARGEST, _USUAL_COUNT = 1 << 18, 1 << 23, 2048
+_SMALLEST, _LARGEST, _USUAL_COUNT = 1 << 20, 1 << 23, 2048
 _LINES_TO_TRY = 20
 # In these, a line can be found by its bytes, and decoded without those before it.
 _PLAIN_ENCODING = re.compile(r"utf-8|ascii|cp125\d|iso8859-\d+")
