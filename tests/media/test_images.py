@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support.images import noise, opened, plain, saved
 
 from shardsmith import Reject
-from shardsmith.media import images
+from shardsmith.media import shrinking
 from shardsmith.media.images import decode_image, encode_image, image_size, inspect_image
 
 WHITE = (255, 255, 255)
@@ -228,7 +228,7 @@ def page_of_text(size):
 def distance_from_pillows_resize(content, max_side):
     ours = decode_image(content, "a", max_side)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(images, "cykooz_resizer", None)
+        patch.setattr(shrinking, "cykooz_resizer", None)
         pillows = decode_image(content, "a", max_side)
     assert (ours.mode, ours.size, ours.info) == ("RGB", pillows.size, {})
     return np.abs(np.asarray(ours).astype(int) - pillows).mean()

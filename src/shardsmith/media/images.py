@@ -16,11 +16,7 @@ from PIL import Image, ImageFile, UnidentifiedImageError, features
 from ..errors import Reject, ShardsmithError
 from ..limits import current_limits
 from .image_bytes import without_coded_data, without_metadata
-
-try:
-    import cykooz_resizer
-except ModuleNotFoundError:  # It has no wheel for Linux on ARM.
-    cykooz_resizer = None
+from .shrinking import fitted, shrunk
 
 T = TypeVar("T")
 
@@ -76,8 +72,7 @@ def plain_pixels(image: Image.Image, max_side: int | None = None) -> Image.Image
     """What `decode_image` makes of a file, of an image that is in memory."""
     pixels = _to_rgb(image, 8)
     if max_side and max(pixels.size) > max_side:
-        width, height = (max(1, round(side * max_side / max(pixels.size))) for side in pixels.size)
-        return _shrunk(pixels, (width, height), pixels.size)
+        return shrunk(pixels, fitted(pixels.size, max_side), pixels.size)
     return pixels
 
 
@@ -207,7 +202,7 @@ def _inspect(image: ImageFile.ImageFile, content: bytes, is_intact: bool) -> Ima
 def _decode(max_side: int | None, image: ImageFile.ImageFile, content: bytes, _: bool) -> Image.Image:
     size = extent = None
     if max_side and max(image.size) > max_side:
-        width, height = size = tuple(max(1, round(side * max_side / max(image.size))) for side in image.size)
+        width, height = size = fitted(image.size, max_side)
         # A JPEG decodes faster at a half, a quarter or an eighth. Stopping at twice the size keeps it sharp.
         if drafted := image.draft(None, (2 * width, 2 * height)):
             extent = drafted[1][2:]
@@ -215,7 +210,7 @@ def _decode(max_side: int | None, image: ImageFile.ImageFile, content: bytes, _:
     transpose = TRANSPOSES.get(_orientation(image) or 1)
     pixels = _to_rgb(image, _bits(image, content))
     if size:
-        pixels = _shrunk(pixels, (width, height), extent or pixels.size)
+        pixels = shrunk(pixels, (width, height), extent or pixels.size)
     if pixels is image and _is_animated(image):
         pixels = image.copy()
     _check_other_frames(image)
@@ -223,23 +218,6 @@ def _decode(max_side: int | None, image: ImageFile.ImageFile, content: bytes, _:
     pixels = pixels._new(pixels.im) if transpose is None else pixels.transpose(transpose)
     pixels.info = {}
     return pixels
-
-
-def _shrunk(image: Image.Image, size: tuple[int, int], extent: tuple[float, float]) -> Image.Image:
-    """Pillow's bicubic resize of the top left `extent`, to within rounding and five times as fast."""
-    if not cykooz_resizer:
-        return image.resize(size, Image.Resampling.BICUBIC, (0, 0, *extent))
-    bicubic = cykooz_resizer.ResizeAlg.convolution(cykooz_resizer.FilterType.catmull_rom)
-    # Each pass clips its overshoot, so their order shows at sharp edges. This is Pillow 13's.
-    is_tall = image.height - size[1] > 2 * (image.width - size[0])
-    for axis in (1, 0) if is_tall else (0, 1):
-        part: list[float] = [*image.size]
-        target = [*image.size]
-        part[axis], target[axis] = extent[axis], size[axis]
-        options = cykooz_resizer.ResizeOptions(bicubic, crop_box=cykooz_resizer.CropBox(0, 0, *part))
-        source, image = image, Image.new("RGB", target, None)
-        cykooz_resizer.Resizer().resize_pil(source, image, options)
-    return image
 
 
 def _format(image: Image.Image) -> str:
