@@ -6,7 +6,7 @@ import numpy as np
 from datasets import Features, Value
 
 from shardsmith import Filtered, Option, Processor, Record
-from shardsmith.media import decode_audio
+from shardsmith.media import samples_of
 
 
 class Loudness(Processor):
@@ -16,9 +16,8 @@ class Loudness(Processor):
         return Features({"text": columns["text"], "decibels": Value("float32")})
 
     def process(self, record: Record) -> dict[str, Any]:
-        clip = record.fields["audio"]
-        # Both calls raise Reject for a bad file.
-        samples, _ = decode_audio(clip.read(), clip.name)
+        # It raises Reject for a bad file.
+        samples, _ = samples_of(record.fields["audio"])
         decibels = 10 * np.log10(np.mean(samples**2) + 1e-12)
         if decibels < self.min_decibels:
             raise Filtered("too_quiet")

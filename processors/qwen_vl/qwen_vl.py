@@ -13,10 +13,11 @@ from shardsmith.media import (
     Frames,
     PictureMaker,
     Timeline,
+    as_media,
     check_audio,
-    decode_image,
     encode_image,
     inspect_image,
+    pixels_of,
     read_video,
 )
 
@@ -26,6 +27,7 @@ from .rules import DEFAULT_FPS, Sampling, Size, Sizing
 _PATCHES_PER_SIDE = 2
 # A row holds up to 768 frames, and their codec has dropped the finest detail already.
 _IMAGE_QUALITY, _FRAME_QUALITY = 95, 90
+_PHOTO_SUFFIXES = (".jpg", ".jpeg", ".webp", ".avif")
 # Typical of web corpora. They only size shards, so a wrong guess costs no more than an odd size.
 _BYTES_PER_PIXEL = {"auto": 0.3, "jpeg": 0.3, "png": 1.6}
 _VIDEO_BYTES_PER_SECOND = 150_000
@@ -120,9 +122,10 @@ class QwenVl(Processor):
                 sample[column].append(stored)
                 size += sum(len(picture["bytes"]) for picture in stored.get("frames", [stored]))
                 self.limits.check("max_record_bytes", size, "the row with its media")
-        size += sum(audio.size for audio in record.fields["audios"])
+        audios = list(map(as_media, record.fields["audios"]))
+        size += sum(audio.size for audio in audios)
         self.limits.check("max_record_bytes", size, "the row with its media")
-        sample["audios"] = list(map(_checked_audio, record.fields["audios"]))
+        sample["audios"] = list(map(_checked_audio, audios))
         sample["visual_tokens"] = tokens
         return sample
 
@@ -142,14 +145,15 @@ class QwenVl(Processor):
         return {"bytes": encode_image(picture, "ppm" if is_raw else encoding, quality), "path": None}
 
     def _image(self, media: Media, tokens: int) -> _Converted:
-        content, is_photo = media.read(), True
-        if self.image_encoding == "auto":
-            info = inspect_image(content, media.name)
+        media = as_media(media)
+        is_photo = media.name.lower().endswith(_PHOTO_SUFFIXES)
+        if self.image_encoding == "auto" and not media.is_decoded:
+            info = inspect_image(content := media.read(), media.name)
             total = self._add_tokens(tokens, self._sizing.of_image((info.width, info.height), media.name))
             if info.is_plain and self._sizing.only_rounds((info.width, info.height)):
                 return media.stored(content), total
             is_photo = info.format in ("JPEG", "WEBP", "AVIF")
-        image = decode_image(content, media.name)
+        image = pixels_of(media)
         size = self._sizing.of_image(image.size, media.name)
         total = self._add_tokens(tokens, size)
         return self._encode(image.resize(size, Resampling.BICUBIC), _IMAGE_QUALITY, is_photo), total
@@ -176,8 +180,8 @@ class QwenVl(Processor):
             raise Reject("empty_media", "a video's list of frames is empty")
         indices = self._sampling.all_of(len(frames))
         encoded: list[dict[str, Any]] = []
-        for media in frames:
-            image = decode_image(media.read(), media.name)
+        for media in map(as_media, frames):
+            image = pixels_of(media)
             image = image.resize(self._sizing.of_listed_frame(image.size, media.name), Resampling.BICUBIC)
             if not encoded:
                 size = self._sizing.of_frames(image.size, len(indices), media.name)

@@ -1,5 +1,6 @@
 """Chains of processors, and the three ways in which a step takes rows."""
 
+import json
 import os
 import time
 
@@ -316,3 +317,15 @@ def test_an_image_is_encoded_once_however_many_steps_change_it(tmp_path, out):
     np.testing.assert_array_equal(column(out, "image")[0], shrunk[:, ::-1])
     shardsmith.build(tmp_path / "pets", out, processor=[Mirror, "image"], max_side=32, **IN_PROCESS)
     np.testing.assert_allclose(column(out, "image")[0], shrunk[:, ::-1], atol=1)
+
+
+def test_qwen_vl_takes_decoded_images(tmp_path, out):
+    class Painted(Processor):
+        def process(self, record):
+            return {**record.fields, "images": [PIL.Image.new("RGB", (56, 56), "red")]}
+
+    turns = [{"from": "human", "value": "q"}, {"from": "gpt", "value": "a"}]
+    (source := tmp_path / "chats.jsonl").write_text(json.dumps({"conversations": turns}))
+    shardsmith.build(source, out, processor=[Painted, "qwen_vl"], **IN_PROCESS)
+    (row,) = shardsmith.read(out)
+    assert (row["visual_tokens"], row["images"][0].getcolors()) == (4, [(56 * 56, (255, 0, 0))])

@@ -66,6 +66,12 @@ def test_what_sbatch_refuses_is_passed_on(slurm, source, out):
         build(source, out, slurm_partition="absent", **slurm)
 
 
+@pytest.mark.parametrize("name", ["100%", "a\ntouch file"])
+def test_an_out_that_a_job_script_would_misread_is_refused(slurm, source, tmp_path, name):
+    with pytest.raises(UsageError, match="cannot keep logs"):
+        build(source, tmp_path / name, **slurm)
+
+
 def test_times_and_sizes_are_read_as_sbatch_reads_them():
     times = {90: 90, "1:30": 2, "4:00:00": 240, "1-12": 2160, "1-0:30": 1470}
     assert {text: BuildSettings.slurm_time.convert(text) for text in times} == times

@@ -16,7 +16,7 @@ from submitit.core.utils import FailedJobError, UncompletedJobError, environment
 
 from ..building.parts import Part
 from ..building.settings import BuildSettings
-from ..errors import ShardsmithError, with_notes
+from ..errors import ShardsmithError, UsageError, with_notes
 from ..formats.receipts import STATE_FOLDER
 from ..storage.files import delete_folder, remove_if_empty
 from ..storage.paths import is_url
@@ -83,6 +83,9 @@ def run(parts: Sequence[Part], settings: BuildSettings, uses_gpu: bool) -> Gener
 
 
 def _submit(parts: Sequence[Part], settings: BuildSettings, uses_gpu: bool, folder: Path) -> list[Any]:
+    # The path goes into the job's script, and into the pattern by which Slurm names its logs.
+    if not str(folder).isprintable() or "%" in str(folder):
+        raise UsageError(f"Slurm cannot keep logs in {str(folder)!r}. Use a path without % and line breaks.")
     executor = submitit.SlurmExecutor(folder, max_num_timeout=_MAX_REQUEUES)
     cores, minutes = settings.num_proc or _USUAL_CORES, settings.slurm_time or _USUAL_MINUTES
     executor.update_parameters(
