@@ -155,3 +155,35 @@ def test_what_a_class_encloses_counts_unless_it_has_no_value():
         return Code(Enclosing).digest
 
     assert made({"a": [1.0]}) == made({"a": [1.0]}) != made({"a": [1]})
+
+
+def digest_with(source):
+    exec(
+        f"{source}\nclass Step:\n    def run(self, text): return VALUE, text.upper()",
+        namespace := {"__name__": "__main__"},
+    )
+    return Code(namespace["Step"]).digest
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import re; VALUE = re.compile('{}')",
+        "VALUE = dict({}=1).keys()",
+        "VALUE = lambda: 0; VALUE.word = '{}'",
+        "from functools import *; VALUE = singledispatch(lambda x: 0); VALUE.register(int, lambda x: '{}')",
+        "import functools; VALUE = functools.cache(lambda: '{}')",
+        "import dataclasses\n@dataclasses.dataclass\nclass VALUE: word: str = '{}'",
+        "import enum; VALUE = set(enum.Enum('E', 'x y z {}', module='x'))",
+        "import numpy; VALUE = numpy.array(['{}'])",
+        "VALUE = type('Odd', (), dict(__slots__=('func',), __getattr__=lambda s, n: dict()[n], {}=1))()",
+    ],
+)
+def test_any_kind_of_global_counts_by_its_value(source):
+    assert (
+        digest_with(source.format("a")) == digest_with(source.format("a")) != digest_with(source.format("b"))
+    )
+
+
+def test_a_global_that_only_shares_an_attributes_name_does_not_count():
+    assert digest_with("VALUE, upper = 0, 1") == digest_with("VALUE, upper = 0, 2")

@@ -21,6 +21,7 @@ from shardsmith import Media, Record, ShardsmithError
 from shardsmith.building import orders
 from shardsmith.building.blocks import Run
 from shardsmith.building.orders import Encode, past_limit
+from shardsmith.building.tally import Tally
 from shardsmith.dataset.verify import verify
 from shardsmith.formats.arrow import ArrowFormat
 from shardsmith.storage.files import HashedFile
@@ -300,3 +301,15 @@ def test_a_closed_or_full_stderr_does_not_end_a_build(source, tmp_path, out, red
     buffered = {**os.environ, "PYTHONUNBUFFERED": ""}
     subprocess.run(["sh", "-c", f'"$@" {redirection}', "sh", *command], env=buffered, check=True)
     assert len(shardsmith.read(out)) == 40 and not verify(str(out), deep=True).problems
+
+
+def test_a_run_that_stopped_at_a_limit_which_no_longer_holds_is_built_again(tmp_path, out, monkeypatch):
+    # As when another run's rejects have passed on a second try since this one was given its room.
+    stale, room = {0, 1, 7}, Tally.room
+    monkeypatch.setattr(
+        Tally,
+        "room",
+        lambda self, shard, run: stale.remove(run) or 0 if run in stale else room(self, shard, run),
+    )
+    source = write_notes(tmp_path / "notes", ["bad" if n in (0, 2, 14) else "fine" for n in range(64)])
+    assert build(source, out, num_proc=2)["splits"]["train"]["rejected"] == 3 and len(texts(out)) == 61

@@ -200,7 +200,7 @@ def test_a_start_that_fails_stops_the_build_and_rejects_no_row(source, out):
         build(source, out, processor=Broken, num_proc=2)
 
 
-def test_methods_that_a_script_calls_itself_are_its_own(tmp_path, out):
+def test_methods_that_a_script_calls_itself_are_its_own(tmp_path, out, caplog):
     class Older(Grid):
         def start(self):
             self.calls = getattr(self, "calls", 0) + 1
@@ -220,7 +220,7 @@ def test_methods_that_a_script_calls_itself_are_its_own(tmp_path, out):
             return text * 3
 
     build_in_process(write_notes(tmp_path / "notes", 1), out, processor=Inheriting)
-    assert texts(out) == ["111"]
+    assert texts(out) == ["111"] and "Inheriting.start is used by the class itself" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -329,3 +329,35 @@ def test_qwen_vl_takes_decoded_images(tmp_path, out):
     shardsmith.build(source, out, processor=[Painted, "qwen_vl"], **IN_PROCESS)
     (row,) = shardsmith.read(out)
     assert (row["visual_tokens"], row["images"][0].getcolors()) == (4, [(56 * 56, (255, 0, 0))])
+
+
+def test_a_step_may_warm_up_on_its_own_batch_method(tmp_path, out):
+    class WarmedUp(Upper):
+        def start(self):
+            self.process_batch([])
+
+    build_in_process(write_notes(tmp_path / "notes", ["a"]), out, processor=[Grid, WarmedUp])
+    assert texts(out) == ["A"]
+
+
+def test_what_a_failed_batch_changed_is_undone(tmp_path, out):
+    class InPlace(Upper):
+        def process_batch(self, records):
+            for record in records:
+                record.fields["text"] = record.fields["text"].replace("a", "ab")
+            return super().process_batch(records)
+
+    build_in_process(write_notes(tmp_path / "notes", ["a", "wrong"]), out, processor=[Grid, InPlace])
+    assert texts(out) == ["AB"]
+
+
+def test_an_expansion_without_end_times_out(tmp_path, out):
+    class Endless(Words):
+        def expand(self, record):
+            while record.key == "0000":
+                yield {"text": "again"}
+                time.sleep(0.01)
+            yield {"text": "once"}
+
+    build(write_notes(tmp_path / "notes", 2), out, processor=[Grid, Endless], sample_timeout=0.25)
+    assert texts(out) == ["once"] and [reject["reason"] for reject in rejects(out)] == ["timeout"]

@@ -6,8 +6,12 @@ rest of a user's code is followed in memory, through the functions, classes and 
 """
 
 import ast
+import copyreg
+import dis
 import hashlib
+import inspect
 import marshal
+import re
 import site
 import sys
 import sysconfig
@@ -26,6 +30,7 @@ import psutil
 from ..workers import scripts
 
 _SCALARS = (type(None), bool, int, float, complex, str)
+_ADDRESS = re.compile(r"0x[0-9a-f]+")
 
 
 class Code:
@@ -72,7 +77,8 @@ class Code:
         if type(value) in (dict, MappingProxyType):
             return [part for item in value.items() for part in item]
         if isinstance(value, set | frozenset):
-            return sorted(map(self._of, value))
+            # In a circle of references, a digest depends on where the circle was entered.
+            return sorted(map(self._of, sorted(value, key=ascii)))
         if isinstance(value, CodeType):
             # This version of marshal does not say which strings are shared.
             return [marshal.dumps(value.replace(co_filename="", co_consts=()), 2), value.co_consts]
@@ -86,39 +92,40 @@ class Code:
         yield owner.__qualname__
         yield from self._module(owner.__module__, set())
         if _is_followed(owner.__module__):
-            # Python adds the others, some only once an instance has been pickled.
-            members = vars(owner).items()
-            yield {
-                name: one for name, one in members if not name.startswith(("__", "_abc_")) or callable(one)
-            }
+            yield {name: member for name, member in vars(owner).items() if _is_written(name, member)}
             yield owner.__bases__
 
     def _function(self, function: FunctionType) -> Iterator[Any]:
         namespace, code = function.__globals__, function.__code__
-        yield from [function.__qualname__, getattr(function, "__wrapped__", None)]
+        yield from [function.__qualname__, *_named(vars(function), {"__wrapped__", "registry"})]
         if not _is_followed(module := namespace.get("__name__", "__main__")):
             yield from self._module(module, set())
             return
         self._functions.append(function)
-        yield from [code, function.__defaults__, function.__kwdefaults__]
+        yield from [code, function.__defaults__, function.__kwdefaults__, vars(function)]
         yield from self._module(module, set())
         names = _names_in(code)
         enclosed = []
         for cell in function.__closure__ or ():
             with suppress(ValueError):
                 enclosed.append(cell.cell_contents)
-        yield from self._values([*enclosed, *_named(namespace, names)], names)
+        yield from self._values([*enclosed, *_named(namespace, _globals_in(code))], names)
         yield from self._imports(code, namespace.get("__package__"))
 
-    def _instance(self, value: Any) -> list[Any]:
-        wrapped = [getattr(value, name) for name in ("__wrapped__", "fget", "func") if _has(value, name)]
-        # A lock, a connection or an open file has no value to go by.
-        with suppress(Exception):
+    def _instance(self, value: Any) -> Iterator[Any]:
+        yield type(value)
+        for name in ("__wrapped__", "fget", "func"):
+            with suppress(Exception):
+                yield getattr(value, name) if _has(value, name) else None
+        try:
             # A tensor's pickle holds its address.
             plain = value.detach().cpu().numpy() if _has(value, "detach") else value
-            state = [list(one) if isinstance(one, Iterator) else one for one in plain.__reduce_ex__(4)]
-            return [type(value), wrapped, state]
-        return [type(value), wrapped]
+            reduce = copyreg.dispatch_table.get(type(plain))
+            state = reduce(plain) if reduce else plain.__reduce_ex__(4)
+            yield [list(part) if isinstance(part, Iterator) else part for part in state]
+        except Exception:  # a lock, a connection or a view, which cannot be pickled
+            with suppress(Exception):
+                yield _ADDRESS.sub("", repr(value))
 
     def _values(self, values: Iterable[Any], names: set[str]) -> Iterator[Any]:
         """Of a module among them, only what code that has these `names` could use."""
@@ -130,12 +137,15 @@ class Code:
                 waiting += _named(vars(value), names)
 
     def _module(self, name: str, names: set[str]) -> Iterator[Any]:
+        """Its text, the first time that it is met, and those of its values that have one of `names`."""
         if sources := scripts.loaded_sources(name):
             if not sources.keys() <= self.scripts.keys():
                 self.scripts |= sources
                 for path, source in sources.items():
                     yield source
                     yield from self._imports(scripts.compiled(source, path), None)
+        elif name == "__main__":
+            yield _main_text()
         elif (file := users_file(name)) and name not in self.modules:
             self.modules[name] = file
             yield (source := file.read_bytes())
@@ -198,8 +208,26 @@ def _digest_of_file(file: Path, with_siblings: bool) -> str:
     return scripts.digest(scripts.read_sources(file) if with_siblings else {file: file.read_bytes()})
 
 
+def _is_written(name: str, member: Any) -> bool:
+    """Python adds members to a class, some only once an instance has been pickled."""
+    is_function = isinstance(member, FunctionType | classmethod | staticmethod)
+    return is_function or name.endswith("_fields__") or not name.startswith(("__", "_abc_"))
+
+
 def _names_in(code: CodeType) -> set[str]:
     return {name for inner in scripts.nested(code) for name in inner.co_names if not name.startswith("__")}
+
+
+def _globals_in(code: CodeType) -> set[str]:
+    steps = (step for inner in scripts.nested(code) for step in dis.get_instructions(inner))
+    return {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")} & _names_in(code)
+
+
+@cache
+def _main_text() -> bytes:
+    """It also covers what cannot be followed in memory."""
+    file = Path(getattr(sys.modules["__main__"], "__file__", None) or "")
+    return file.read_bytes() if file.is_file() else b""
 
 
 def _named(namespace: dict[str, Any], names: set[str]) -> list[Any]:
@@ -208,7 +236,7 @@ def _named(namespace: dict[str, Any], names: set[str]) -> list[Any]:
 
 def _has(value: Any, name: str) -> bool:
     """Without asking a proxy or a mock, which has everything."""
-    return hasattr(type(value), name) or name in getattr(value, "__dict__", ())
+    return inspect.getattr_static(value, name, None) is not None
 
 
 def _constants_differ(source: bytes, module: ModuleType) -> bool:

@@ -1,15 +1,15 @@
 """Which of a processor's methods the engine calls.
 
 A script from before there were steps may use `start`, `expand` or `process_batch` for something of its own.
-It then calls that itself, or it has another signature, and the engine leaves it alone.
+It then calls that itself, or it has another signature, and the engine says that it leaves it alone.
 """
 
 import dis
 import inspect
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from types import FunctionType
 
-from ..errors import UsageError
+from ..errors import UsageError, logger
 from ..processor import Processor
 from ..workers.scripts import nested
 
@@ -18,12 +18,11 @@ PROCESS, EXPAND, PROCESS_BATCH = "process", "expand", "process_batch"
 
 def row_method(processor: Processor) -> str:
     """That of the nearest class which has one. A class's own `process` comes first."""
-    for owner in type(processor).__mro__:
-        if PROCESS in vars(owner):
-            break
-        found = [
-            name for name in (EXPAND, PROCESS_BATCH) if name in vars(owner) and is_hook(processor, name, 1)
-        ]
+    # With no `process` but the base's, which only passes rows on, a script can mean nothing else by these.
+    may_be_own = type(processor).process is not Processor.process
+    for owner in takewhile(lambda one: PROCESS not in vars(one), type(processor).__mro__):
+        defined = [name for name in (EXPAND, PROCESS_BATCH) if name in vars(owner)]
+        found = [name for name in defined if _is_hook(processor, name, 1, may_be_own)]
         if len(found) > 1:
             raise UsageError(f"{owner.__name__} has both expand and process_batch. Make two steps of it.")
         if found:
@@ -31,18 +30,25 @@ def row_method(processor: Processor) -> str:
     return PROCESS
 
 
-def is_hook(processor: Processor, name: str, arguments: int) -> bool:
-    member = inspect.getattr_static(processor, name, None)
-    if member is vars(Processor).get(name) or not isinstance(
-        member, FunctionType | staticmethod | classmethod
-    ):
+def has_start(processor: Processor) -> bool:
+    return _is_hook(processor, "start", 0, may_be_own=True)
+
+
+def _is_hook(processor: Processor, name: str, arguments: int, may_be_own: bool) -> bool:
+    member, owner = inspect.getattr_static(processor, name), type(processor)
+    if member is Processor.start or not isinstance(member, FunctionType | staticmethod | classmethod):
         return False
+    members = (item for base in owner.__mro__ for item in vars(base).items())
     try:
         inspect.signature(getattr(processor, name)).bind(*[None] * arguments)
     except TypeError:
-        return False
-    members = (item for owner in type(processor).__mro__ for item in vars(owner).items())
-    return not any(_uses(other, name) for other_name, other in members if other_name != name)
+        why = "takes other arguments than the engine would pass"
+    else:
+        if not may_be_own or not any(_uses(other, name) for its_name, other in members if its_name != name):
+            return True
+        why = "is used by the class itself"
+    logger.warning("%s.%s %s, so the engine does not call it.", owner.__name__, name, why)
+    return False
 
 
 def _uses(member: object, name: str) -> bool:

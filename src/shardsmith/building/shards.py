@@ -105,14 +105,14 @@ class _Contents:
             # A shard without rows has no data files.
             if self._rows or role in self._reasons
         }
-        notes = {
-            receipts.LISTED: self._records != self._rows + rejected.total() + filtered.total()
-            and self._records,
-            receipts.STAMPS: shard.stamps,
-            receipts.CONTENT: shard.stamps and as_note(self._media_digest),
-            receipts.VANISHED: len(self._vanished),
-            receipts.SAMPLE_TIMEOUT: TIMEOUT in rejected and str(timeout),
-        }
-        notes = {name: note for name, note in notes.items() if note}
+        notes: dict[str, Any] = {}
+        if self._records != self._rows + rejected.total() + filtered.total():
+            notes[receipts.LISTED] = self._records
+        if shard.stamps:
+            notes |= {receipts.STAMPS: shard.stamps, receipts.CONTENT: as_note(self._media_digest)}
+        if self._vanished:
+            notes[receipts.VANISHED] = len(self._vanished)
+        if TIMEOUT in rejected:
+            notes[receipts.SAMPLE_TIMEOUT] = str(timeout)
         counts = self._rows, self._arrow_bytes, dict(rejected), dict(filtered)
         return Receipt(shard.fingerprint, *counts, stored, notes)

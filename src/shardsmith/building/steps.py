@@ -7,9 +7,10 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from datasets import Features
 
 from ..errors import Dropped, Filtered, Reject, ShardsmithError, UsageError
@@ -52,7 +53,7 @@ class Step:
         self.name, self.processor, self.features, self._is_last = name, processor, features, is_last
         self._media_columns = media_columns(features)
         self.method = hooks.row_method(processor)
-        self.has_start = hooks.is_hook(processor, "start", 0)
+        self.has_start = hooks.has_start(processor)
         self.uses_gpu = self.has_start and bool(getattr(processor, "uses_gpu", False))
         self.batch_size = 1
         if self.method == hooks.PROCESS_BATCH:
@@ -98,7 +99,6 @@ class Step:
                     for number, result in enumerate(self.processor.expand(row.record)):  # type: ignore[attr-defined]
                         piece = Row(row.position, row.listed, piece_key(row.key, number), None)
                         pieces.append(piece.key, self._outcome(result, piece))
-                        report(row.position, 1)
                     if pieces.is_empty:
                         raise Filtered("no_rows", f"{self.name} made no row of it")
                 except Exception as error:
@@ -125,8 +125,10 @@ class Step:
         if not batch:
             return
         report(batch[0].position, batch[-1].position - batch[0].position + 1)
+        # Copies, so that what it changes before it raises is not there at the next attempt.
+        records = [replace(row.record, fields=_copied(row.value)) for row in batch]
         try:
-            results = list(self.processor.process_batch([row.record for row in batch]))  # type: ignore[attr-defined]
+            results = list(self.processor.process_batch(records))  # type: ignore[attr-defined]
         except Exception as error:
             if len(batch) == 1:
                 batch[0].value = _dropped(error, batch[0])
@@ -193,6 +195,14 @@ class _Pieces(ExitStack):
         if self._spilled:
             self._file.seek(0)
             yield from (pickle.load(self._file) for _ in range(self._spilled))
+
+
+def _copied(value: Any) -> Any:
+    if type(value) is dict:
+        return {name: _copied(item) for name, item in value.items()}
+    if type(value) is list:
+        return list(map(_copied, value))
+    return value.copy() if type(value) is np.ndarray else value
 
 
 def _dropped(error: Exception, row: Row) -> Dropped:

@@ -74,6 +74,7 @@ class Workers:
                 for item in run.encode(chain, shard_format, lambda *_: None):
                     yield item
             except TooManyRejects as stopped:
+                # Counting it ends the build.
                 (item,) = stopped.args
             assert isinstance(item, Outcome)
             tally.count(shard, number, item)
@@ -162,69 +163,76 @@ class _Supervisor:
         return self._spare_files.pop() if self._spare_files else next(self._new_files)
 
     def _write(self, shard: _Shard, slot: int) -> Orders[None]:
-        shard.has_writer, folder = True, self._scratch / uuid.uuid4().hex
-        reply = yield Begin(shard.planned, folder)
-        number = 0
-        while not _is_failure(reply) and not shard.errors and number < len(shard.spans):
-            if file := shard.ready.pop(number, None):
-                reply = yield Append(file)
-                self._spare_files.append(file)
-                number += 1
-            elif shard.unclaimed and shard.unclaimed[0] == number:
-                yield from self._encode_next(shard, None, folder)
-                number += 1
-            elif self._can_help(shard):
-                yield from self._encode_next(shard, self._file(), folder)
+        shard.has_writer, folder, number = True, self._scratch / uuid.uuid4().hex, 0
+        # Only these orders are the writer's own. `_encode_next` deals with what goes wrong in a run.
+        order: Order | None = Begin(shard.planned, folder)
+        while not shard.errors:
+            if order:
+                reply = yield order
+                if isinstance(reply, WorkerFailure):
+                    self._lose_writer(shard, folder)
+                    self._count_unexplained(shard, len(shard.spans), reply)
+                    return
+                if isinstance(reply, Exception):
+                    shard.errors[number] = reply
+                elif isinstance(order, Append):
+                    self._spare_files.append(order.file)
+                elif isinstance(order, End):
+                    self._active.remove(shard)
+                    self._tally.finish(shard.planned, reply)
+                    return
+                order = None
+            elif number == len(shard.spans):
+                order = End()
+            elif number in shard.ready:
+                order, number = Append(shard.ready.pop(number)), number + 1
+            elif (is_next := bool(shard.unclaimed) and shard.unclaimed[0] == number) or self._can_help(shard):
+                if not (yield from self._encode_next(shard, None if is_next else self._file(), folder)):
+                    break
+                number += is_next
             else:
                 yield None
-            if not shard.has_writer:
-                return
         if shard.errors:
+            # It may still have the shard in hand.
             self._pool.stop(slot)
-        elif not _is_failure(reply) and not _is_failure(reply := (yield End())):
-            self._active.remove(shard)
-            self._tally.finish(shard.planned, reply)
-        elif isinstance(reply, Exception):
-            shard.errors[number] = reply
-        else:
-            self._lose_writer(shard, folder)
-            self._count_unexplained(shard, len(shard.spans), reply)
 
     def _lose_writer(self, shard: _Shard, folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         shard.has_writer, shard.lost_a_writer = False, True
         shard.claim_again(*range(len(shard.spans)))
 
-    def _encode_next(self, shard: _Shard, file: Path | None, written_in: Path | None = None) -> Orders[None]:
-        """`written_in` is the folder of this worker's own shard, which is lost if the worker is."""
+    def _encode_next(self, shard: _Shard, file: Path | None, written_in: Path | None = None) -> Orders[bool]:
+        """Whether it was encoded. If not, a shard that this worker was writing, `written_in`, is lost."""
         shard.running.add(number := shard.unclaimed.popleft())
         records, fatal = shard.planned.records[shard.spans[number]], shard.fatal.get(number, {})
         run = Run(records, self._scratch, dict(fatal), self._tally.room(shard.planned, number))
         reply = yield Encode(run, file)
+        if written_in and not isinstance(reply, Outcome):
+            self._lose_writer(shard, written_in)
         if isinstance(reply, WorkerFailure):
-            if written_in:
-                self._lose_writer(shard, written_in)
             yield from self._find_fatal_rows(shard, number, run, reply)
         shard.running.remove(number)
-        if isinstance(reply, WorkerFailure):
-            shard.claim_again(number)
-        elif isinstance(reply, TooManyRejects):
+        if isinstance(reply, Outcome):
+            shard.ready |= {number: file} if file else {}
+            self._tally.count(shard.planned, number, reply)
+            return True
+        if isinstance(reply, TooManyRejects):
+            # This raises, unless other runs have lost rejects on a second try.
             self._tally.count(shard.planned, number, *reply.args)
         elif isinstance(reply, Exception):
             shard.errors[number] = reply
-        else:
-            shard.ready |= {number: file} if file else {}
-            self._tally.count(shard.planned, number, reply)
+        shard.claim_again(number)
+        return False
 
     def _find_fatal_rows(self, shard: _Shard, number: int, run: Run, failure: WorkerFailure) -> Orders[None]:
-        fatal, file, is_new_worker = shard.fatal.setdefault(number, {}), self._file(), True
-        for position in (one for one in failure.rows or () if one not in run.fatal):
+        fatal, file, suspects = shard.fatal.setdefault(number, {}), self._file(), failure.rows or ()
+        for position in (one for one in suspects if one not in run.fatal):
             (row,) = alone = run.records[position : position + 1]
             reply = yield Encode(Run(alone, self._scratch), file)
-            if isinstance(reply, WorkerFailure) and not is_new_worker:
+            # Among several, this may be its first failure, and in a worker that has had others before it.
+            if isinstance(reply, WorkerFailure) and len(suspects) > 1:
                 reply = yield Encode(Run(alone, self._scratch), file)
-            is_new_worker = isinstance(reply, WorkerFailure)
-            if is_new_worker and reply.rows:
+            if isinstance(reply, WorkerFailure) and reply.rows:
                 fatal[position] = _fatal(reply).at(row.key, row.source)
                 self._tally.count_fatal(shard.planned, number, list(fatal.values()))
         self._spare_files.append(file)
