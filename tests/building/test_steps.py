@@ -163,29 +163,32 @@ def test_a_batch_of_the_wrong_length_stops_the_build(source, out):
 
 class Model(Processor):
     uses_gpu = Option(False, "Whether to ask for one.")
+    log = Option(os.devnull, "Where each start notes its process and its GPU.")
 
     def features(self, columns):
-        return Features(process=Value("int64"), starts=Value("int32"), gpu=Value("string"))
+        return Features(process=Value("int64"), starts=Value("int32"))
 
     def start(self):
         super().start()
         self.starts = getattr(self, "starts", 0) + 1
-        self.gpu = os.environ.get("CUDA_VISIBLE_DEVICES")
+        with open(self.log, "a") as log:
+            print(os.getpid(), os.environ.get("CUDA_VISIBLE_DEVICES"), file=log)
 
     def process(self, record):
-        return {"process": os.getpid(), "starts": self.starts, "gpu": self.gpu}
+        return {"process": os.getpid(), "starts": self.starts}
 
 
-def test_start_runs_once_in_each_worker(source, out):
-    build(source, out, processor=Model, num_proc=3, shard_samples=5)
-    assert set(column(out, "starts")) == {1} and len({os.getpid(), *column(out, "process")}) == 4
+def test_start_runs_once_in_each_worker(source, tmp_path, out):
+    build(source, out, processor=Model, num_proc=3, shard_samples=5, log=tmp_path / "log")
+    started = list(map(int, (tmp_path / "log").read_text().split()[::2]))
+    assert len(started) == len(set(started) - {os.getpid()}) == 3
+    assert set(column(out, "starts")) == {1} and set(column(out, "process")) <= set(started)
 
 
-def test_a_step_that_asks_for_a_gpu_gets_one_worker_for_each(source, out, monkeypatch, caplog):
+def test_a_step_that_asks_for_a_gpu_gets_one_worker_for_each(source, tmp_path, out, monkeypatch, caplog):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5,7")
-    build(source, out, processor=Model, uses_gpu=True, num_proc=None)
-    workers = set(zip(column(out, "gpu"), column(out, "process"), strict=True))
-    assert sorted(gpu for gpu, _ in workers) == ["3", "5", "7"]
+    build(source, out, processor=Model, uses_gpu=True, num_proc=None, log=tmp_path / "log")
+    assert sorted((tmp_path / "log").read_text().split()[1::2]) == ["3", "5", "7"]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     build(source, out, processor=Model, uses_gpu=True, overwrite=True)
     assert "asks for a GPU, and none was found" in caplog.text

@@ -33,8 +33,8 @@ def test_a_job_has_its_options_and_is_requeued_when_its_time_is_up(slurm, tmp_pa
             assert receipt.stat().st_mtime_ns == written
         finally:
             (tmp_path / "requeued").touch()
-        # Slurm holds a requeued job back for two minutes.
-        ask("scontrol", "update", f"JobId={job}", "StartTime=now")
+        # Slurm holds a requeued job back for two minutes. Within the same second, its node would refuse it.
+        ask("scontrol", "update", f"JobId={job}", "StartTime=now+3seconds")
         assert building.result()["shards_built"] == 2
     assert texts(out)[:2] == ["a", "b"]
 

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -95,7 +95,9 @@ def staged_receipts(staging: Staging, shards: Sequence[PlannedShard]) -> dict[Pl
     def finished(shard: PlannedShard) -> Receipt | None:
         receipt = staging.receipt(shard.fingerprint)
         if receipt and _is_of(receipt, shard):
-            return receipt if all(staging.is_intact(receipt, role) for role in receipt.files) else None
+            # A publish may be moving the files.
+            with suppress(FileNotFoundError):
+                return receipt if all(staging.is_intact(receipt, role) for role in receipt.files) else None
         return None
 
     receipts = zip(shards, for_each(staging.folder, finished, shards), strict=True)

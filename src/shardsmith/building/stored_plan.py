@@ -82,7 +82,7 @@ class StoredPlan:
     @property
     def is_current(self) -> bool:
         """Publishing removes it, and so does a new build."""
-        return (self.folder / self.tools_file).is_file()
+        return all((self.folder / name).is_file() for name in ("plan.json", self.tools_file))
 
     def records_path(self, shard: PlannedShard) -> Path:
         return self.folder / f"{shard.fingerprint}{shard.stamps}.records"
