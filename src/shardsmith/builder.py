@@ -32,6 +32,9 @@ class Builder(LoadableBuilder, ReleasedMethods):
     default_shuffle: ClassVar[int | None] = None
     takes_hub_names: ClassVar[bool] = False
     """Whether `owner/name`, if it is no local path, becomes the source `hf://datasets/owner/name`."""
+    layout_needs: ClassVar[Mapping[str, str | None]] = {}
+    """What its corpus holds, for the message when no builder fits: words, with a pattern of the paths that
+    show it, or with None where only the content does."""
 
     media_root: Option[tuple[Path, ...]] = Option(
         (), "A folder to look for media in. Repeatable.", parse=media_folder, multiple=True, metavar="DIR"

@@ -20,10 +20,12 @@ from .tar_index import tar_samples
 from .tar_values import load_member, member_kind
 from .tars import FileRange, list_tar, tar_suffixes, tars_by_split
 from .text import check_text, filled_lines, open_text, read_lines
+from .trace import ColumnWatch, guess, mark_read, peeking
 
 __all__ = [
     "COLUMN_NAMES",
     "SPLITS",
+    "ColumnWatch",
     "FileRange",
     "Folder",
     "InlineMedia",
@@ -39,6 +41,7 @@ __all__ = [
     "download_media",
     "filled_lines",
     "group_by_split",
+    "guess",
     "is_clutter",
     "json_text",
     "label",
@@ -47,12 +50,14 @@ __all__ = [
     "list_tar",
     "load_member",
     "logger",
+    "mark_read",
     "member_kind",
     "nearest_files",
     "open_text",
     "parse_json",
     "parse_npz",
     "parse_pickle",
+    "peeking",
     "read_json",
     "read_json_members",
     "read_json_rows",

@@ -18,6 +18,7 @@ from ..limits import current_limits
 from .parts import Parts
 from .spans import cut
 from .text import WHOLE, Span, first_lines, is_blank, read_lines_or_none
+from .trace import ColumnWatch
 
 _SEPARATORS = "\t,;|"
 _LINES_TO_SNIFF = 200
@@ -123,6 +124,7 @@ class Table:
     def _rows(self, span: Span) -> Iterator[Row | Reject]:
         lines = read_lines_or_none(self._path, self._name, self._encoding, span)
         ahead: deque[tuple[int, str | None]] = deque()
+        watched = ColumnWatch(self._name)
         while numbered := ahead.popleft() if ahead else next(lines, None):
             number, line = numbered
             if number >= span.stop:
@@ -145,7 +147,7 @@ class Table:
             elif not (self._header_line and self._is_header(cells)):
                 named = dict(zip(self._header, map(str.strip, cells + [""] * lacking), strict=False))
                 named.pop("", None)
-                yield Row(named, source)
+                yield Row(watched(named), source)
 
     def _find_header(
         self, head: list[tuple[int, str]], required: Sequence[str]

@@ -18,6 +18,7 @@ from ..errors import Reject, ShardsmithError, past_limit
 from ..limits import current_limits
 from ..storage.compression import compression_of, unpacked
 from ..storage.paths import open_stream
+from .trace import mark_read
 
 LARGE = 1 << 24
 """A row of more characters is measured before it is held in memory."""
@@ -80,6 +81,7 @@ def open_text(path: Path | bytes, name: str, encoding: str | None = None) -> Ite
 @contextmanager
 def open_from(span: Span, path: Path | bytes, name: str, encoding: str | None) -> Iterator[IO[str]]:
     """As `open_text`, from the span's start. The reader stops itself, so it can look ahead as in one pass."""
+    mark_read(path)
     if isinstance(path, bytes) or not span.offset:
         with open_text(path, name, encoding) as text:
             yield text
