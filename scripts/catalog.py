@@ -14,10 +14,9 @@ import click
 
 import shardsmith
 from shardsmith.building import registry
+from shardsmith.errors import size_text
 from shardsmith.options import Option, declared, flag
 from shardsmith.workers.scripts import is_ours
-
-from .summary import size_text
 
 KINDS = ("builder", "processor")
 _METAVARS = {int: "N", float: "N"}

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 import shardsmith
+from shardsmith.errors import plural, size_text
 
 from .flags import PATH, CommandWithDeclaredOptions, json_flag, storage_options_flag
 from .summary import (
@@ -17,8 +18,6 @@ from .summary import (
     describe_mix,
     describe_plan,
     describe_push,
-    plural,
-    size_text,
 )
 
 

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from shardsmith.dataset.manifest import REJECT_LIST, total
 from shardsmith.dataset.opening import PUSHED_FOLDER
+from shardsmith.errors import plural, size_text
 from shardsmith.storage.paths import is_url
 
 _COUNTS = ("rows", "rejected", "filtered", "shards")
@@ -103,18 +104,6 @@ def _table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
 def _reasons(splits: dict[str, Any], field: str) -> str:
     counts = total(split[field] for split in splits.values())
     return ", ".join(f"{reason} {count:,}" for reason, count in counts.most_common())
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def size_text(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 999.95:
-            return f"{count:.{0 if unit == 'B' else 1}f} {unit}"
-        count /= 1000
-    return f"{count:,.1f} TB"
 
 
 def describe_dry_run(summary: dict[str, Any]) -> str:

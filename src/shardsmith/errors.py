@@ -70,6 +70,18 @@ def explaining_os_errors(failure: str, remedy: str = "") -> Iterator[None]:
         raise ShardsmithError(f"{failure}: {with_notes(error).rstrip('.')}. {remedy}".rstrip()) from error
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def size_text(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.95:
+            return f"{count:.{0 if unit == 'B' else 1}f} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"
+
+
 def some(names: Sequence[object], most: int = 5) -> str:
     """The first few, for a message."""
     return ", ".join(map(str, names[:most])) + (f" and {len(names) - most:,} more" if names[most:] else "")

@@ -8,6 +8,7 @@ from ..errors import logger, some, suggest
 from ..storage.arrays import parse_npz
 from ..storage.pickles import parse_pickle
 from ..storage.tar import stream_tar
+from .archives import open_archive
 from .downloading import download_media
 from .finder import InlineMedia, MediaFinder
 from .folders import Folder, is_clutter, label, levels, list_folder, nearest_files, topmost, walk
@@ -53,6 +54,7 @@ __all__ = [
     "mark_read",
     "member_kind",
     "nearest_files",
+    "open_archive",
     "open_text",
     "parse_json",
     "parse_npz",

@@ -15,11 +15,10 @@ from braceexpand import braceexpand
 from ..errors import ShardsmithError, UsageError
 from ..record import Media
 from ..storage.paths import is_remote, location, open_stream, public_name
-from ..storage.tar import list_members, stream_tar
+from ..storage.tar import TAR_NAME, list_members, stream_tar
 from .folders import is_own_output, levels
 from .splits import SPLITS, splits_in
 
-_TAR = re.compile(r"\.(tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz)\Z", re.IGNORECASE)
 # A hidden file is clutter, but samples may well lie under `../` or `.cache/`.
 _CLUTTER = re.compile(
     r"(\A|/)((\.[^/]*|Thumbs\.db|desktop\.ini)\Z|(__MACOSX|\.ipynb_checkpoints|\.git)(/|\Z))|\A__[^/]*__(/|\Z)"
@@ -95,13 +94,13 @@ def _globbed(name: str, storage_options: Mapping[str, Any] | None) -> list[Path]
     else:
         found = [location(match) for match in glob.glob(os.path.expanduser(name), recursive=True)]
     # `shards/*` also matches what lies beside the tars.
-    if not (tars := [tar for tar in found if _TAR.search(tar.name) and not tar.name.startswith(".")]):
+    if not (tars := [tar for tar in found if TAR_NAME.search(tar.name) and not tar.name.startswith(".")]):
         raise ShardsmithError(f"No tar matches {public_name(name)}. Check the pattern.")
     return sorted(tars, key=str)
 
 
 def _tars_at(path: Path) -> list[Path]:
-    if (is_remote(path) and _TAR.search(public_name(path))) or not path.is_dir():
+    if (is_remote(path) and TAR_NAME.search(public_name(path))) or not path.is_dir():
         return [path]
     if not (tars := sorted(_walk(path), key=lambda tar: tar.parts)):
         raise ShardsmithError(
@@ -113,7 +112,7 @@ def _tars_at(path: Path) -> list[Path]:
 def _walk(source: Path, max_folders: int | None = None) -> Iterator[Path]:
     seen = set()
     for folder in islice(chain.from_iterable(levels(source)), max_folders):
-        yield from (folder.path / name for name in folder.files_named(_TAR))
+        yield from (folder.path / name for name in folder.files_named(TAR_NAME))
         # Two links to one folder must not give its samples twice.
         inner, folder.subfolders = folder.subfolders, []
         for one in inner:
@@ -136,7 +135,7 @@ def tar_suffixes(source: Path) -> set[str]:
     suffixes = set()
     with suppress(OSError, ShardsmithError):
         tars = _walk(source, _PEEK_FOLDERS) if source.is_dir() else iter([source])
-        if (tar := next(tars, None)) is None or not _TAR.search(tar.name):
+        if (tar := next(tars, None)) is None or not TAR_NAME.search(tar.name):
             return set()
         suffixes.add("")
         for path, _ in islice(stream_tar(tar), _PEEK_MEMBERS):

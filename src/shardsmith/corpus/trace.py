@@ -22,6 +22,8 @@ class Trace:
     process: int = field(default_factory=os.getpid)
     guesses: list[str] = field(default_factory=list)
     files: set[str] = field(default_factory=set)
+    opened: set[Path] = field(default_factory=set)
+    """The folders that stand for archives."""
     seen: dict[tuple[str, str], str] = field(default_factory=dict)
     """A cell of each column, by the names of its list and of itself."""
     taken: set[tuple[str, str]] = field(default_factory=set)
@@ -36,6 +38,7 @@ class Trace:
         for text in other.guesses:
             self.guess(text)
         self.files |= other.files
+        self.opened |= other.opened
         self.taken |= other.taken
         self.seen |= {column: cell for column, cell in other.seen.items() if not self.seen.get(column)}
 
@@ -73,6 +76,12 @@ def mark_read(path: Path | str | bytes) -> None:
     """For a file that a builder reads by other means than this toolkit."""
     if (trace := _trace.get()) and not _is_peeking.get() and not isinstance(path, bytes):
         trace.files.add(str(path))
+
+
+def mark_opened(archive: Path, folder: Path) -> None:
+    mark_read(archive)
+    if trace := _trace.get():
+        trace.opened.add(folder)
 
 
 class ColumnWatch:

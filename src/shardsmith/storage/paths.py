@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, cast
 
-from ..errors import ShardsmithError, UsageError
+from ..errors import Reject, ShardsmithError, UsageError
 from ..options import using
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R")
 
+IN_ARCHIVE = "archive://"
 _URL = re.compile(r"(?!file://)[A-Za-z][\w+.-]+://")
 _PACKAGE_OF = {"s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "abfs": "adlfs", "az": "adlfs"}
 _REQUESTS_AT_ONCE = 16
@@ -70,6 +72,10 @@ def location(value: Any, storage_options: Mapping[str, Any] | None = None) -> Pa
 
     protocol = text.partition("://")[0]
     options = storage_options or _storage_options.get({})
+    if text.startswith(IN_ARCHIVE):
+        # It registers the protocol.
+        import_module(".archive_urls", __package__)
+        options = {}
     if options and all(
         name in known_implementations and isinstance(part, Mapping) for name, part in options.items()
     ):
@@ -111,7 +117,7 @@ def fetch(url: str) -> bytes:
     remote, path = filesystem(location(url))
     try:
         return bytes(remote.cat_file(path))
-    except FileNotFoundError:
+    except (FileNotFoundError, Reject, ShardsmithError):
         raise
     except Exception as error:
         # The file was listed a moment ago, so the error is the store's or the credentials', never the row's.

@@ -5,6 +5,7 @@ takes longer over a small member than all else does.
 """
 
 import posixpath
+import re
 import tarfile
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from ..limits import current_limits
 from .compression import compression_of, unpacked
 from .paths import open_stream
 
+TAR_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz)\Z", re.IGNORECASE)
 RECORD = 512
 END_OF_ARCHIVE = bytes(2 * RECORD)
 
@@ -33,15 +35,20 @@ Member = tuple[str, tuple[int, int] | None]
 """A path in a tar, with its content's offset and size. A link that leads out of the tar has none."""
 
 
-def list_members(file: IO[bytes], name: str, start: int, end: int) -> Iterator[Member]:
-    """The files of the tar between these offsets of `file`. Only headers are read."""
+def list_members(
+    file: IO[bytes], name: str, start: int, end: int, links: dict[str, str] | None = None
+) -> Iterator[Member]:
+    """The files of the tar between these offsets of `file`. Only headers are read.
+
+    Symbolic links go into `links` with their targets instead, if that is given.
+    """
     file.seek(start)
     if compression_of(file):
         raise ShardsmithError(f"{name} is compressed, so it cannot be read in place. Decompress it.")
     try:
         # Tars joined with `cat` follow each other.
         while True:
-            last = yield from _members(file, name, start, end)
+            last = yield from _members(file, name, start, end, links)
             if (start := _after_end_mark(file, last, end)) == end:
                 return
     except _DAMAGE as error:
@@ -79,7 +86,9 @@ class _Header(tarfile.TarInfo):
         return header
 
 
-def _members(file: IO[bytes], name: str, start: int, end: int) -> Generator[Member, None, int]:
+def _members(
+    file: IO[bytes], name: str, start: int, end: int, links: dict[str, str] | None
+) -> Generator[Member, None, int]:
     """Returns where the last member ends."""
     places: dict[str, tuple[int, int] | None] = {}
     file.seek(start)
@@ -99,6 +108,9 @@ def _members(file: IO[bytes], name: str, start: int, end: int) -> Generator[Memb
             else:
                 folder = posixpath.dirname(entry.name) if entry.issym() else ""
                 target = posixpath.join(folder, entry.linkname)
+                if links is not None and entry.issym():
+                    links[path] = target
+                    continue
                 places[path] = places.get(posixpath.normpath(target).lstrip("/"))
             yield path, places[path]
         return tar.offset
