@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path, PurePosixPath
@@ -31,11 +31,10 @@ from shardsmith.corpus import (
     stream_tar,
     walk,
 )
+from shardsmith.media import IMAGE_SUFFIXES
 
 from .sidecars import DOWNLOAD, KAGGLE_FOLDERS, VALIDATION_IMAGE, WORDNET_ID, Sidecars, read_names, stem_of
 
-_IMAGE = re.compile(r"\.(jpe?g|jpe|jfif|a?png|webp|gif|bmp|tiff?|p[bgpn]m|avif|jp2|hei[cf])\Z", re.IGNORECASE)
-_is_image_suffix = lru_cache(256)(_IMAGE.match)
 _PEEKED_NAMES, _PEEKED_FOLDERS = 200, 100
 
 Listed = tuple[str, Media, str | None] | Reject
@@ -141,7 +140,7 @@ class ClassTree:
                 patterns = (DOWNLOAD, WORDNET_ID) if _is_tar(name) else (VALIDATION_IMAGE,)
                 if any(pattern.fullmatch(stem_of(name)) for pattern in patterns):
                     return "imagenet"
-            with_images += folder.path != source and any(map(_IMAGE.search, folder.files))
+            with_images += folder.path != source and any(map(_is_image, folder.files))
             if with_images > 1:
                 return "classes"
         return "images" if with_images else None
@@ -204,9 +203,8 @@ class ClassTree:
         """Returns how many other files there are, by suffix."""
         others = Counter[str]()
         for path, image in _files(holder, self._source):
-            stem, dot, suffix = path.rpartition(".")
-            if _is_image_suffix(dot + suffix):
-                stem = stem.replace("/", "_")
+            if _is_image(path):
+                stem = path.rpartition(".")[0].replace("/", "_")
                 yield stem if stem.startswith(noun) else f"{noun}_{stem}", image, noun
             else:
                 others[PurePosixPath(path).suffix or "no extension"] += 1
@@ -275,7 +273,7 @@ class _Place:
         for path, member in _files(self.path, source):
             if _is_tar(path):
                 self._add(stem_of(path), member)
-            elif _IMAGE.search(path):
+            elif _is_image(path):
                 self.loose.append(member)
         if len({image.name.rpartition("/")[0] for image in self.loose}) > 1:
             raise ShardsmithError(f"{self.name} holds folders, not a tar for each class. Unpack it.")
@@ -285,7 +283,7 @@ class _Place:
         for name, is_folder in list_folder(self.path):
             if is_folder and _holds_images(self.path / name):
                 self._add(name, self.path / name)
-            elif not is_folder and _IMAGE.search(name):
+            elif not is_folder and _is_image(name):
                 self.loose.append(Media.at(str(self.path / name), f"{self.name}/{name}"))
             elif is_folder and "devkit" not in name:
                 self.skipped.append(name)
@@ -341,6 +339,10 @@ def _split_named(name: str) -> str | None:
     return split_of(download[1] if download else name)
 
 
+def _is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
 def _is_tar(name: str) -> bool:
     return name.lower().endswith((".tar", ".tar.gz", ".tgz"))
 
@@ -356,4 +358,4 @@ def _is_download(tar: Path) -> bool:
 def _holds_images(folder: Path) -> bool:
     # The first few names nearly always show one, which avoids listing each class twice.
     names = (name for most in (16, None) for found in walk(folder, most=most) for name in found.files)
-    return any(_IMAGE.search(name) or _is_tar(name) for name in names)
+    return any(_is_image(name) or _is_tar(name) for name in names)

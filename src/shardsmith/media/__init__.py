@@ -7,6 +7,7 @@ from .audio import check_audio, decode_audio
 from .audio_encoding import as_flac, as_wav
 from .decoded import as_media, decoded_audio, decoded_image, pixels_of, samples_of
 from .images import (
+    IMAGE_SUFFIXES,
     checked_size,
     decode_image,
     encode_image,
@@ -16,12 +17,14 @@ from .images import (
     stored_pixels,
 )
 from .segments import AUDIO_SUFFIXES, clip_of, likely_seconds, listed_seconds, segment
-from .video import Frames, read_video
+from .video import VIDEO_SUFFIXES, Frames, read_video
 from .video_pictures import PictureMaker
 from .video_timeline import Timeline
 
 __all__ = [
     "AUDIO_SUFFIXES",
+    "IMAGE_SUFFIXES",
+    "VIDEO_SUFFIXES",
     "Frames",
     "PictureMaker",
     "Timeline",

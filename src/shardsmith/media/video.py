@@ -20,6 +20,10 @@ from .video_timeline import Packets, PacketTable, Timeline, packets_of
 
 T = TypeVar("T")
 
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".flv", ".wmv", ".ogv"),
+    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts"),
+)
 # Containers whose index leads straight to a key frame. In the others, packets are read and dropped.
 _INDEXED = (MP4, MATROSKA)
 _PACKETS_WORTH_A_SEEK = 100
