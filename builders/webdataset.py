@@ -24,6 +24,8 @@ ARRAYS_COMPARED = 200
 
 
 class WebDataset(Builder):
+    reads_tars = True
+
     @classmethod
     def detect(cls, source: Path) -> int:
         return 30 if tar_suffixes(source) else 0

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from shardsmith.dataset.manifest import REJECT_LIST, total
 from shardsmith.dataset.opening import PUSHED_FOLDER
+from shardsmith.dataset.unused import unused_lines
 from shardsmith.errors import plural, size_text
 from shardsmith.storage.paths import is_url
 
@@ -36,6 +37,7 @@ def describe_dataset(summary: dict[str, Any], out: str) -> str:
         lines.append(f"Rejected: {rejected}. See {os.path.join(out, prefix + REJECT_LIST)}")
     if filtered := _reasons(splits, "filtered_by_reason"):
         lines.append(f"Filtered: {filtered}")
+    lines += _unused_lines(summary)
     lines.append(f"Load it with: {_loading_call(summary, out)}")
     return "\n".join(lines)
 
@@ -44,6 +46,7 @@ def describe_plan(plan: dict[str, Any], out: str) -> str:
     shards, place = plan["shards_to_build"], shlex.quote(out)
     rows, reused = plural(plan["listed"], "row"), plan["shards_reused"]
     lines = [f"Planned {rows}: {plural(shards, 'shard')} to build, {reused:,} to reuse."]
+    lines += _unused_lines(plan)
     if shards:
         lines.append(
             f"Choose N up to {shards}, and for each I from 0 to N-1 run: shardsmith work {place} --part I/N"
@@ -101,6 +104,11 @@ def _table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
 
 
+def _unused_lines(summary: dict[str, Any]) -> list[str]:
+    lines = unused_lines(summary.get("unused", {}))
+    return ["Not used:", *(f"  {line}" for line in lines)] if lines else []
+
+
 def _reasons(splits: dict[str, Any], field: str) -> str:
     counts = total(split[field] for split in splits.values())
     return ", ".join(f"{reason} {count:,}" for reason, count in counts.most_common())
@@ -124,6 +132,7 @@ def describe_dry_run(summary: dict[str, Any]) -> str:
         if reasons := _reasons(splits, f"{outcome}_by_reason"):
             lines.append(f"{outcome.capitalize()}, by estimate: {reasons}.")
     lines += [f"  {reject}" for reject in summary["first_rejects"]]
+    lines += _unused_lines(summary)
     if summary["too_many_rejects"]:
         lines.append("With so many rejects the build would fail. Fix them, or raise --max-rejects.")
     return "\n".join([*lines, "Nothing was written."])

@@ -9,7 +9,7 @@ from typing import Any
 from datasets import Audio, ClassLabel, Features, Image, List, Value
 
 from shardsmith import Builder, Media, Option, Record, UsageError
-from shardsmith.corpus import download_media, levels, logger
+from shardsmith.corpus import download_media, guess, levels, logger, mark_read
 from shardsmith.media import AUDIO_SUFFIXES
 
 from .stock import StockDataset
@@ -29,7 +29,7 @@ PEEKED_NAMES, PEEKED_FOLDERS = 100, 10
 
 class HfDataset(Builder):
     config_option = "dataset_config"
-    takes_hub_names = True
+    takes_hub_names = needs_local_files = True
 
     dataset_config: Option[str | None] = Option(None, "Which of the dataset's configs.", metavar="NAME")
     dataset_revision: Option[str | None] = Option(
@@ -42,7 +42,8 @@ class HfDataset(Builder):
 
     @classmethod
     def detect(cls, source: Path) -> int:
-        if not (stock := StockDataset(source)).can_open:
+        # An archive is unpacked for it.
+        if not ((stock := StockDataset(source)).can_open or str(source).startswith("archive://")):
             return 0
         if source.is_file():
             return 65 if source.suffix in TABLES else 0
@@ -58,7 +59,8 @@ class HfDataset(Builder):
         has_tables = not suffixes.isdisjoint(TABLES)
         # With less, a builder that knows the layout does better: it rejects a bad row, where this one stops.
         if has_card or has_tables or has_metadata:
-            return 65 if has_card and has_tables else 25
+            # But no such builder takes captions from a list beside images.
+            return 65 if has_card and has_tables else 45 if has_metadata else 25
         has_clips = not suffixes.isdisjoint(AUDIO_SUFFIXES)
         return 3 if has_clips and suffixes.isdisjoint(TRANSCRIPTS) else 0
 
@@ -68,6 +70,8 @@ class HfDataset(Builder):
         return "image" if "image" in self._roles else "none"
 
     def columns(self) -> Features:
+        for path in self._stock.lists():
+            mark_read(path)
         return Features({ours: self._features[theirs] for theirs, ours in self._names.items()} | self._added)
 
     def splits(self) -> list[str]:
@@ -128,6 +132,10 @@ class HfDataset(Builder):
                 guesses = guesses if len(guesses) == 1 else []
             if chosen != "none" and (column := chosen or next(iter(guesses), None)):
                 roles[role] = column
+        if guessed := [role for role in roles if not choices[role]]:
+            columns = ", ".join(f"{role} from {roles[role]}" for role in guessed)
+            flags = ", ".join(f"--{role}-column" for role in guessed)
+            guess(f"{self._stock.name}: {columns}. To pick others: {flags}.")
         named = [name for name in self._stock.columns_for("audio") if features[name] in TEXT_TYPES]
         if named and not self.audio_column and roles.keys().isdisjoint(KINDS):
             notice = "%s is kept as text. If it names files, pass it as --audio-column or --image-column."

@@ -46,7 +46,9 @@ class StockDataset:
         self.name = self._repo or source.name
         is_local = "://" not in str(source)
         self.can_open = bool(self._repo) or is_local
-        self.is_saved = is_local and any(all((source / name).is_file() for name in names) for names in _SAVED)
+        self.is_saved = not self._repo and any(
+            all((source / name).is_file() for name in names) for names in _SAVED
+        )
         self._root = Path(datasets.config.HF_DATASETS_CACHE, "shardsmith-sources")
 
     @property
@@ -57,6 +59,17 @@ class StockDataset:
     def features(self) -> Features:
         features = self._builder.info.features if self._is_lazy else next(iter(self._whole.values())).features
         return Features(features)
+
+    def lists(self) -> list[str]:
+        """The local files that the rows come from, but for the media that they name."""
+        if self._repo:
+            return []
+        if self.is_saved:
+            return [str(path) for name in set().union(*_SAVED) for path in self._source.rglob(name)]
+        # A folder's loader takes all its media as data files, and then leaves out those that no row names.
+        media = tuple(getattr(self._builder, "EXTENSIONS", ()))
+        files = (str(path) for paths in self._builder.config.data_files.values() for path in paths)
+        return [path for path in files if not path.lower().endswith(media)]
 
     def columns_for(self, role: str) -> list[str]:
         """Those with a usual name for audio, text, id, speaker or language, the likeliest first."""

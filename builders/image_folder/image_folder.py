@@ -58,6 +58,7 @@ def path_or_url(value: Any) -> Path | Url:
 class ImageFolder(Builder):
     default_processor = "image"
     default_shuffle = 0
+    reads_tars = True
 
     class_names: Option[Path | Url | None] = Option(
         None,

@@ -11,7 +11,7 @@ import numpy as np
 from datasets import Array2D, Features, Image, List, Value
 
 from shardsmith import Builder, Filtered, Option, Record, Reject, ShardsmithError
-from shardsmith.corpus import label, parse_pickle, tar_samples, tar_suffixes, tars_by_split
+from shardsmith.corpus import label, mark_read, parse_pickle, tar_samples, tar_suffixes, tars_by_split
 
 from .person import MALFORMED, PIXELS_PER_SCALE, REQUIRED, Checked, EvaluationSet, Mask, person_in, storable
 
@@ -40,6 +40,8 @@ def limit(default: float, help: str) -> Option[float]:
 
 
 class People(Builder):
+    reads_tars = True
+
     exclude_keys: Option[tuple[str, ...]] = Option(
         (), "Leave out the image with this key, or this imgname. Repeatable.", multiple=True, metavar="KEY"
     )
@@ -112,6 +114,7 @@ class People(Builder):
 
 def records_in(source: Path, split: str, rules: People) -> Rows:
     if path := evaluation_file(source):
+        mark_read(path)
         yield from map(stored, evaluation_people(path, label(path, source), rules))
         return
     for sample in tar_samples(tars_by_split(source)[split], source):

@@ -1,17 +1,18 @@
-"""Lists of audio files, as CSV, TSV or JSON, with a header or without: finding them, and their columns."""
+"""Lists of audio files, as a table or JSON, with a header or without: finding them, and their columns."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from shardsmith import Reject, ShardsmithError, UsageError
 from shardsmith.corpus import (
     COLUMN_NAMES,
     SPLITS,
+    ColumnWatch,
     Folder,
     JsonRow,
     Parts,
@@ -19,23 +20,28 @@ from shardsmith.corpus import (
     Table,
     column_name,
     columns_for,
+    guess,
     json_text,
     label,
-    logger,
     nearest_files,
     open_text,
+    peeking,
     read_json_rows,
     split_called,
     suggest,
 )
 from shardsmith.media import AUDIO_SUFFIXES
 
+from .segments import holds_channels, holds_times
+
 _AUDIO_FILE = re.compile(rf"\w\.({'|'.join(s[1:] for s in AUDIO_SUFFIXES)})[\"' ]*([\t|;,}}]|$)", re.I | re.M)
 _AUDIO_COLUMN = re.compile(r"(^|[\t|;,{])[\s\"]*(audio|wav)([ _]?(file|path|name))*[ \"]*([\t|;,:]|$)", re.I)
 _LIST_NAME = re.compile(r"\.(csv|tsv|psv|txt|list|jsonl?|ndjson|manifest)(\.gz)?\Z", re.IGNORECASE)
+_WORKBOOK_NAME = re.compile(r"\.xls[xm]\Z", re.IGNORECASE)
 _USUAL_LISTS = ("metadata.csv", "metadata.jsonl", "manifest.json", "manifest.jsonl")
 _JSON = re.compile(r'\A\s*[\[{]\s*["\[\]{]|^\s*\{\s*"', re.MULTILINE)
 _USUAL_COLUMNS = {*COLUMN_NAMES["audio"].split(), *COLUMN_NAMES["text"].split()}
+_FLAGGED_ROLES = ("audio", "text", "speaker", "start", "end", "channel")
 _SEPARATORS = "\t|;,"
 _HEAD = 1 << 16
 _SAMPLED_ROWS = 1000
@@ -49,26 +55,30 @@ class AudioList:
     """Iterates as a `Row` of text for each row, or a `Reject`. Without a header, columns are 1, 2, 3."""
 
     def __init__(self, path: Path, name: str, encoding: str | None, chosen: dict[str, str | None]) -> None:
-        """`chosen` has the names that the user gave for the roles audio and text."""
+        """`chosen` has the names that the user gave for roles, such as audio and text."""
         self.path, self.name, self._encoding = path, name, encoding
         self._chosen = {role: column_name(name) for role, name in chosen.items() if name}
-        self._known = _USUAL_COLUMNS | set(map(_squeezed, self._chosen.values()))
+        self._known = _USUAL_COLUMNS | {
+            _squeezed(self._chosen.get(role, "text")) for role in ("audio", "text")
+        }
         self._is_headerless = False
         self._table = None if _JSON.search(head := _head(path, name, encoding)) else self._open_table(head)
-        self.first_rows = [row for row in islice(self, _SAMPLED_ROWS) if isinstance(row, Row)]
+        with peeking():
+            self.first_rows = [row for row in islice(self, _SAMPLED_ROWS) if isinstance(row, Row)]
 
     def __iter__(self) -> Iterator[Row | Reject]:
         return iter(self._table or self.parts())
 
     def parts(self) -> Parts[Row | Reject]:
-        return self._table.parts() if self._table else self._json_rows().pipe(_as_rows)
+        return self._table.parts() if self._table else self._json_rows().pipe(_as_rows, self.name)
 
     @cached_property
     def columns(self) -> list[str]:
         """All of them. In JSON, any row may bring a new one."""
         if self._table:
             return self._table.columns
-        return list(dict.fromkeys(map(column_name, self._json_rows().pipe(_field_names).collect())))
+        with peeking():
+            return list(dict.fromkeys(map(column_name, self._json_rows().pipe(_field_names).collect())))
 
     @cached_property
     def roles(self) -> dict[str, str]:
@@ -81,8 +91,8 @@ class AudioList:
         if "audio" not in roles and (audio := self._audio_column()):
             roles["audio"] = audio
         for role in (role for role in COLUMN_NAMES if role not in roles and role not in self._chosen):
-            if named := columns_for(role, self.columns):
-                roles[role] = named[0]
+            if column := self._column_for(role, roles):
+                roles[role] = column
         if self._is_headerless and "text" not in roles and "text" not in self._chosen:
             others = [name for name in self.columns if name != roles.get("audio")]
             lengths = {
@@ -91,10 +101,32 @@ class AudioList:
             # The first long one: a speaker's number may come before it, and a normalised copy after it.
             if wordy := [name for name in others if 3 * lengths[name] >= 2 * max(lengths.values())]:
                 roles["text"] = wordy[0]
-            if wordy[1:]:
-                notice = "%s has text in the columns %s. The first is taken: --text-column picks another."
-                logger.warning(notice, self.name, ", ".join(wordy))
         return roles
+
+    def _column_for(self, role: str, roles: dict[str, str]) -> str | None:
+        rows, named = self.first_rows, columns_for(role, self.columns)
+        if role == "start":
+            # An onset may be a syllable's.
+            named = [name for name in named if "onset" not in name or holds_times(name, rows)]
+        if role == "end" and "onset" in roles.get("start", ""):
+            named += [name for name in self.columns if name == roles["start"].replace("onset", "offset")]
+        if role in ("start", "end"):
+            named = [name for name in named if name not in roles.values()]
+        if role == "channel":
+            # Clips that were cut already have only their own channel left.
+            named = [name for name in named if "start" in roles and holds_channels(name, rows)]
+        return next(iter(named), None)
+
+    def say_guesses(self) -> None:
+        guessed = [role for role in _FLAGGED_ROLES if role in self.roles and role not in self._chosen]
+        if guessed:
+            columns = ", ".join(f"{role} from {self.roles[role]}" for role in guessed)
+            flags = ", ".join(f"--{role}-column" for role in guessed)
+            guess(f"{self.name}: {columns}. To pick others: {flags}.")
+        if others := [
+            f"{role} from {self.roles[role]}" for role in ("language", "split") if role in self.roles
+        ]:
+            guess(f"{self.name}: {', '.join(others)}.")
 
     @cached_property
     def names_splits(self) -> bool:
@@ -102,18 +134,16 @@ class AudioList:
         return "split" in self.roles or self.path.name.startswith("metadata.")
 
     def cells(self, row: Row) -> dict[str, str]:
-        """The row's text by role. A time gets the unit that its column's name gives, if not seconds."""
+        """The row's text by role."""
         cells = {role: row.get(name) for role, name in self.roles.items()}
         if self.names_splits and "split" not in cells:
             cells["split"] = self._split_cell(row)
-        for role in ("start", "end", "duration"):
-            if cells.get(role) and self.roles[role].endswith("ms"):
-                cells[role] += "ms"
         return cells
 
     def split_cells(self, usual: str) -> dict[str, set[str]]:
         """What the rows call their splits, by the split that it means. A row without one is in `usual`."""
-        cells = self.parts().pipe(self._distinct_split_cells).collect()
+        with peeking():
+            cells = self.parts().pipe(self._distinct_split_cells).collect()
         splits: dict[str, set[str]] = {}
         for cell in cells:
             splits.setdefault(split_called(cell) or usual, set()).add(cell)
@@ -179,14 +209,17 @@ class AudioLists:
 
     def peek(self) -> bool:
         """For `detect`: whether a quick look shows one."""
-        found = nearest_files(self._source, _lists_in, _PEEKED_NAMES)
+        found = chain(*(nearest_files(self._source, kind, _PEEKED_NAMES) for kind in _KINDS_OF_LIST))
         return any(map(_names_audio, (path for level in found for path in level[:_PEEKED_NAMES])))
 
-    def open(self, encoding: str | None, audio: str | None, text: str | None) -> list[AudioList]:
-        for level in map(sorted, nearest_files(self._source, _lists_in)):
+    def open(
+        self, encoding: str | None, audio: str | None, text: str | None, **more: str | None
+    ) -> list[AudioList]:
+        """`more` has the columns that the user chose for further roles."""
+        for level in map(sorted, chain(*(nearest_files(self._source, kind) for kind in _KINDS_OF_LIST))):
             paths = level if self._source.is_file() else [p for p in level if _names_audio(p, audio)]
             if paths:
-                chosen = {"audio": audio, "text": text}
+                chosen = {"audio": audio, "text": text, **more}
                 return [AudioList(path, label(path, self._source), encoding, chosen) for path in paths]
         return []
 
@@ -198,6 +231,14 @@ def _lists_in(folder: Folder) -> list[str]:
         names = {name for name in names if not name.endswith(".txt")}
         names |= {name for name in _USUAL_LISTS if (folder.path / name).is_file()}
     return sorted(names, key=lambda name: name not in _USUAL_LISTS)
+
+
+def _workbooks_in(folder: Folder) -> list[str]:
+    return folder.files_named(_WORKBOOK_NAME)
+
+
+# A workbook beside a list is usually what that was saved from, so it counts only where there is none.
+_KINDS_OF_LIST = (_lists_in, _workbooks_in)
 
 
 def _split_folder(path: str) -> str:
@@ -256,11 +297,12 @@ def _field_names(rows: Iterable[JsonRow | Reject]) -> Iterable[str]:
     return names
 
 
-def _as_rows(rows: Iterable[JsonRow | Reject]) -> Iterator[Row | Reject]:
-    return (row if isinstance(row, Reject) else _as_row(row) for row in rows)
+def _as_rows(rows: Iterable[JsonRow | Reject], name: str) -> Iterator[Row | Reject]:
+    watched = ColumnWatch(name)
+    return (row if isinstance(row, Reject) else Row(watched(_as_cells(row)), row.source) for row in rows)
 
 
-def _as_row(row: JsonRow) -> Row:
+def _as_cells(row: JsonRow) -> dict[str, str]:
     cells = {}
     for name, value in row.fields.items():
         if isinstance(value, dict) and isinstance(value.get("path"), str):
@@ -268,4 +310,4 @@ def _as_row(row: JsonRow) -> Row:
             value = value["path"]
         text = value.strip() if isinstance(value, str) else "" if value is None else json_text(value)
         cells[_json_column(name)] = text
-    return Row(cells, row.source)
+    return cells

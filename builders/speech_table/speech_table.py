@@ -1,18 +1,19 @@
-"""Any CSV, TSV or JSON list of audio and text: NeMo, LJSpeech, audiofolder."""
+"""Any CSV, TSV, Excel or JSON list of audio and text: NeMo, LJSpeech, audiofolder."""
 
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from datasets import Audio, Features, Value
 
-from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError
-from shardsmith.corpus import Parts, Row, Splits, download_media, group_by_split, logger, some
-from shardsmith.media import segment
+from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError, UsageError
+from shardsmith.corpus import Parts, Row, Splits, download_media, group_by_split, guess, logger, some
+from shardsmith.media import AUDIO_SUFFIXES, segment
 
 from .lists import AudioList, AudioLists
+from .segments import Segments
 
 TAKEN = ("key", "audio", "text", "language", "duration", "id")
 LJSPEECH_ID = re.compile(r"LJ\d{3}-\d{4}")
@@ -21,13 +22,26 @@ TIMES = "key"
 ROWS_TO_FIND_A_SUFFIX = 100
 
 
+def column(help: str) -> Option[str | None]:
+    return Option(None, help, metavar="NAME")
+
+
 class SpeechTable(Builder):
     default_processor = "whisper"
+    layout_needs: ClassVar = {
+        "audio files": rf"({'|'.join(map(re.escape, AUDIO_SUFFIXES))})\Z",
+        "a table or JSON list that names them with their text": None,
+    }
 
-    audio_column: Option[str | None] = Option(
-        None, "The column of audio: its name, or its number if there is no header.", metavar="NAME"
+    audio_column = column("The column of audio: its name, or its number if there is no header.")
+    text_column = column("The column of text, or none.")
+    start_column = column("The column of the times at which the clips start, or none.")
+    end_column = column("The column of the times at which they end, or none.")
+    time_unit: Option[str | None] = Option(
+        None, "The unit of the times. [default: ms if a column's name says so, else s]", choices=["s", "ms"]
     )
-    text_column: Option[str | None] = Option(None, "The column of text, or none.", metavar="NAME")
+    channel_column = column("The column of the channel that each clip takes, or none.")
+    speaker_column = column("The column of speakers, or none. If named, it is stored as speaker.")
     keep_columns = Option(False, "Keep the list's other columns, as text.")
     segments = Option(True, "Cut each clip at its row's offset and duration, or start and end.")
     allow_remote = Option(False, "Download the media that rows name by an http(s) address.")
@@ -37,7 +51,7 @@ class SpeechTable(Builder):
         if AudioLists(source).peek():
             return 50
         # So that --audio-column can say what the guess missed.
-        return 5 if source.is_file() and source.suffix.lower() in (".csv", ".tsv") else 0
+        return 5 if source.is_file() and source.suffix.lower() in (".csv", ".tsv", ".xlsx") else 0
 
     def choose_processor(self) -> str:
         return "audio" if self.text_column == "none" else self.default_processor
@@ -45,6 +59,7 @@ class SpeechTable(Builder):
     def columns(self) -> Features:
         texts = ["language"] if self.text_column == "none" else ["text", "language"]
         texts += ["id"] if any("id" in table.roles for table in self._tables.values()) else []
+        texts += ["speaker"] if self.speaker_column not in (None, "none") else []
         return Features({"audio": Audio(), **dict.fromkeys([*texts, *self._kept_columns], Value("string"))})
 
     def splits(self) -> list[str]:
@@ -60,17 +75,21 @@ class SpeechTable(Builder):
     def _records_of(self, table: AudioList, split_cells: set[str] | None) -> Parts[Record | Reject]:
         folders = self._folders(table)
         suffixes = self._suffixes(table, folders)
-        return table.parts().pipe(self._records_in, table, split_cells, self.columns(), folders, suffixes)
+        segments = (
+            Segments(table.name, table.roles, table.first_rows, self.time_unit) if self.segments else None
+        )
+        return table.parts().pipe(self._records_in, table, split_cells, segments, folders, suffixes)
 
     def _records_in(
         self,
         rows: Iterable[Row | Reject],
         table: AudioList,
         split_cells: set[str] | None,
-        columns: Features,
+        segments: Segments | None,
         folders: list[Path],
         suffixes: list[str],
     ) -> Iterator[Record | Reject]:
+        columns, has_speaker = self.columns(), self.speaker_column not in (None, "none")
         for row in rows:
             cells = {} if isinstance(row, Reject) else table.cells(row)
             if split_cells is not None and cells.get("split", "") not in split_cells:
@@ -89,11 +108,14 @@ class SpeechTable(Builder):
             fields["language"] = cells.get("language") or ("en" if LJSPEECH_ID.fullmatch(name) else None)
             fields |= {"text": cells.get("text")} if "text" in columns else {}
             fields |= {"id": cells.get("id") or None} if "id" in columns else {}
-            # By itself, a duration only describes the clip, and is rounded.
-            start, end, duration = cells.get("start"), cells.get("end"), cells.get("duration")
-            if self.segments and (start or end or (start is not None and duration)):
-                fields[TIMES] = start, end, duration
-                name += "_" + re.sub(r"\W", "_", start or "0")
+            fields |= {"speaker": cells["speaker"] or None} if has_speaker else {}
+            try:
+                if segments and (times := segments.of(row)):
+                    fields[TIMES] = times
+                    name += segments.in_key(row)
+            except Reject as reject:
+                yield reject.at(cells.get("id") or name, row.source)
+                continue
             yield Record(cells.get("id") or name, fields, row.source, cells.get("speaker", ""))
 
     def _all_cut(self, rows: Iterable[Record | Reject]) -> Iterator[Record | Reject]:
@@ -103,9 +125,8 @@ class SpeechTable(Builder):
         if isinstance(row, Reject) or TIMES not in row.fields:
             return row
         fields = dict(row.fields)
-        start, end, duration = fields.pop(TIMES)
         try:
-            fields["audio"] = segment(fields["audio"], start, end=end, duration=duration)
+            fields["audio"] = segment(fields["audio"], **fields.pop(TIMES))
         except Reject as reject:
             return reject.at(row.key, row.source)
         return Record(row.key, fields, row.source, row.speaker)
@@ -141,7 +162,10 @@ class SpeechTable(Builder):
 
     @cached_property
     def _tables(self) -> dict[Path, AudioList]:
-        tables = AudioLists(self.source).open(self.encoding, self.audio_column, self.text_column)
+        more = {role: getattr(self, f"{role}_column") for role in ("start", "end", "channel", "speaker")}
+        if not self.segments and (cutting := [role for role in more if more[role] and role != "speaker"]):
+            raise UsageError(f"--{cutting[0]}-column has no use with --no-segments. Leave one out.")
+        tables = AudioLists(self.source).open(self.encoding, self.audio_column, self.text_column, **more)
         if not tables:
             raise ShardsmithError(
                 f"{self.source} holds no list of audio files. Name the list itself as SOURCE."
@@ -150,6 +174,8 @@ class SpeechTable(Builder):
         if usable := {table.path: table for table in tables if needed <= table.roles.keys()}:
             if left_out := [table.name for table in tables if table.path not in usable]:
                 logger.warning("Left out, since they lack audio or text: %s.", some(left_out))
+            for table in usable.values():
+                table.say_guesses()
             return usable
         first = tables[0]
         if not first.columns:
@@ -171,7 +197,7 @@ class SpeechTable(Builder):
         parts: dict[str, list[tuple[AudioList, set[str] | None]]] = {}
         for split, paths in (self._by_name.usual | self._by_name.others).items():
             if len(paths) > 1:
-                logger.warning("Split %s is made of %s.", split, some([*map(self.label, paths)]))
+                guess(f"Split {split} is made of {some([*map(self.label, paths)])}.")
             for table in map(self._tables.__getitem__, paths):
                 is_divided = table.names_splits and split in self._by_name.usual
                 for name, cells in (table.split_cells(split) if is_divided else {split: None}).items():

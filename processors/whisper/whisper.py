@@ -11,7 +11,7 @@ import numpy as np
 from datasets import Array2D, Audio, Features, List, Value
 
 from shardsmith import Media, ModelFiles, Option, Processor, Record, Reject, ShardsmithError, UsageError
-from shardsmith.corpus import check_text
+from shardsmith.corpus import check_text, guess
 from shardsmith.media import clip_of, likely_seconds, samples_of
 
 from .languages import language_code
@@ -41,6 +41,8 @@ class Whisper(Processor):
         "full", "compact stores only the frames that hold sound.", choices=["full", "compact"]
     )
 
+    _takes_translation = False
+
     def prepare(self) -> None:
         files = ModelFiles(self.model)
         config = files.read_json("config.json")
@@ -67,6 +69,9 @@ class Whisper(Processor):
                 "Pass another --processor or --builder."
             )
         mel = self._mel
+        self._takes_translation = self.task == "translate" and "translation" in columns
+        if self._takes_translation:
+            guess("With --task translate, text and labels are taken from the column translation.")
         if self.mel_storage == "compact":
             sound = {"mel_frames": Array2D((None, mel.mels), "float32"), "mel_padding": Value("float32")}
         else:
@@ -98,6 +103,8 @@ class Whisper(Processor):
         if sample.keys() - {"text", "language"}:
             # The other columns may hold media.
             sample = super().process(Record(record.key, sample))
+        if self._takes_translation:
+            sample["text"] = sample["translation"]
         sample["language"] = sample.get("language") or (None if self.language == "none" else self.language)
         sample["labels"] = self._labels(sample["text"], self.language or sample["language"])
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .builder import Builder
+from .building.detection import detect_builder
 from .building.dry_run import dry_run
 from .building.job import Job, existing_source, is_hub_name
 from .building.parts import publish_parts
@@ -17,13 +18,15 @@ from .building.settings import BuildSettings
 from .building.shards import Tools
 from .building.stored_plan import StoredPlan
 from .building.workspace import Workspace, open_workspace
-from .corpus.folders import hiding_output, remembering_folders
-from .dataset.manifest import Manifest
+from .corpus.folders import hiding_output
+from .corpus.trace import Trace, tracing
+from .dataset.opening import summary_of
 from .engines.cluster import Engine, build_on_cluster, cluster_engine
 from .engines.local import build_locally
-from .errors import ShardsmithError, UsageError, explaining_os_errors
+from .errors import UsageError, explaining_os_errors
 from .formats import format_named
 from .formats.base import Format
+from .limits import using_limits
 from .storage.paths import location, using_storage_options
 from .workers.stderr import forgiving_stderr
 
@@ -40,11 +43,16 @@ def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options
         raise UsageError(
             f"{out} can only be read. Build into a folder, and upload it with --push-to-hub REPO."
         )
-    with _building(out, settings.storage_options), hiding_output(location(source), folder := location(out)):
-        name, builder_class, corpus = find_corpus(source, settings.builder)
+    with (
+        _building(out, settings.storage_options),
+        hiding_output(location(source), folder := location(out)),
+        tracing(trace := Trace()),
+    ):
+        with using_limits(settings.limits()):
+            name, builder_class, corpus = find_corpus(source, settings.builder)
         assemble = partial(Job.assemble, name, builder_class.without_cache(), corpus, settings, options)
         if settings.dry_run:
-            return dry_run(assemble(), settings)
+            return {**dry_run(assemble(), settings), "guesses": trace.guesses}
         format_class, destination = format_named(settings.format), None
         with open_workspace(
             folder, format_class.own_prefix, beside_other_files=settings.overwrite
@@ -60,7 +68,7 @@ def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options
                     settings.push_to_hub, settings.private, settings.revision, settings.config_name
                 )
                 destination.check_files(shard_format)
-            summary = _run(job, shard_format, settings, workspace, engine)
+            summary = {**_run(job, shard_format, settings, workspace, engine), "guesses": trace.guesses}
         return {**summary, "push": destination.push(folder)} if destination else summary
 
 
@@ -73,7 +81,7 @@ def _run(
     if settings.plan_only:
         StoredPlan.store(workspace, plan, job, tools, settings.parts)
         shards = {"shards_to_build": len(plan.to_build), "shards_reused": len(reused)}
-        return {"plan_only": True, "listed": plan.listed, **shards}
+        return {"plan_only": True, "listed": plan.listed, "unused": plan.unused, **shards}
     if plan.to_build and engine:
         parts = min(settings.parts or engine.default_parts(len(plan.to_build)), len(plan.to_build))
         StoredPlan.store(workspace, plan, job, tools, parts)
@@ -91,7 +99,7 @@ def publish(out: str, storage_options: Mapping[str, Any] | None = None) -> dict[
                 # It may have changed before the lock was ours.
                 if stored := StoredPlan.find(folder):
                     return publish_parts(stored, workspace)
-        summary = Manifest.of(folder).summary()
+        summary = summary_of(folder)
         shards = sum(split["shards"] for split in summary["splits"].values())
         return {**summary, "shards_built": 0, "shards_reused": shards}
 
@@ -114,14 +122,7 @@ def find_corpus(source: Any, wanted: Any = None) -> tuple[str, type[Builder], Pa
             (name for name, builder in working("builders").items() if builder.takes_hub_names), None
         )
     if not wanted:
-        corpus = existing_source(source)
-        with remembering_folders():
-            fits = {name: builder.detect(corpus) for name, builder in working("builders").items()}
-        if fits[wanted := max(fits, key=fits.__getitem__)] <= 0:
-            raise ShardsmithError(
-                f"No builder recognises {corpus}. Pass --builder with one of {', '.join(fits)}, "
-                "or with the path of your own script."
-            )
-        return wanted, working("builders")[wanted], corpus
+        _, name, corpus = detect_builder(existing_source(source))
+        return name, working("builders")[name], corpus
     name, builder = find("builder", wanted, Builder)  # type: ignore[type-abstract]
     return name, builder, existing_source(source, hub_names=builder.takes_hub_names)

@@ -32,12 +32,20 @@ class Builder(LoadableBuilder, ReleasedMethods):
     default_shuffle: ClassVar[int | None] = None
     takes_hub_names: ClassVar[bool] = False
     """Whether `owner/name`, if it is no local path, becomes the source `hf://datasets/owner/name`."""
+    reads_tars: ClassVar[bool] = False
+    """Whether a tar that `detect` accepts is its SOURCE as it is. Any other archive comes as a folder."""
+    needs_local_files: ClassVar[bool] = False
+    """Whether an archive must be unpacked for it. For a user's script, it always is."""
     layout_needs: ClassVar[Mapping[str, str | None]] = {}
     """What its corpus holds, for the message when no builder fits: words, with a pattern of the paths that
     show it, or with None where only the content does."""
 
     media_root: Option[tuple[Path, ...]] = Option(
-        (), "A folder to look for media in. Repeatable.", parse=media_folder, multiple=True, metavar="DIR"
+        (),
+        "A folder or archive with the media. Repeatable.",
+        parse=media_folder,
+        multiple=True,
+        metavar="DIR",
     )
     encoding: Option[str | None] = Option(
         None, "Encoding of the corpus's text files, if not Unicode.", parse=encoding_name, metavar="NAME"

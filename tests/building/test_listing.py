@@ -63,7 +63,9 @@ class Keys(Builder):
 
 def listing_of(parts, folder, **options):
     (builder := Keys.without_cache()).parts = parts
-    (found,) = list_corpus(Job.assemble("keys", builder, folder, BuildSettings.of(options), options), folder)
+    (found,), _ = list_corpus(
+        Job.assemble("keys", builder, folder, BuildSettings.of(options), options), folder
+    )
     return found
 
 

@@ -21,16 +21,17 @@ from ..options import assign, declared, describe, flag
 from ..processor import Processor
 from ..record import Record
 from ..storage.files import digest, sha256_of
-from ..storage.paths import is_url, location
+from ..storage.paths import IN_ARCHIVE, is_url, location
 from ..storage.stamps import list_remote
 from ..workers import scripts
 from .chain import Chain
 from .code import Code
+from .inputs import media_roots, open_inputs
 from .registry import explain_unknown_option, find
 from .settings import BUILDERS_CHOICE, RESERVED, BuildSettings, RowSettings
 from .steps import Step
 
-_ANNOTATION_FILE = re.compile(r"\.(csv|tsv|jsonl?|parquet|tar|gz)\Z")
+_ANNOTATION_FILE = re.compile(r"\.(csv|tsv|jsonl?|parquet|xlsx|tar|gz|tgz|zip)\Z")
 
 
 class Lister(Protocol):
@@ -106,10 +107,9 @@ class Job:
 @contextmanager
 def reading(builder: Lister, settings: RowSettings) -> Iterator[None]:
     """For calls to the builder."""
-    # A script may have an option of its own by that name.
-    roots = builder.media_root if isinstance(builder.media_root, tuple) else ()
     # A connection to a store does not survive a fork.
-    is_local = not any(is_url(str(place)) for place in [builder.source, *roots])
+    places = map(str, [builder.source, *media_roots(builder)])
+    is_local = all(place.startswith(IN_ARCHIVE) or not is_url(place) for place in places)
     with using_limits(builder.limits), using_workers(settings.workers if is_local else 1):
         yield
 
@@ -141,6 +141,7 @@ def _choose_processors(
         *(owner for _, owner in named or [find("processor", builder.default_processor, Processor)]),
     )
     with reading(builder, settings):
+        open_inputs(builder)
         named = named or [find("processor", builder.choose_processor(), Processor)]
     chosen = [(name, owner()) for name, owner in named]
     defaults = format_named(settings.format).processor_defaults if isinstance(settings, BuildSettings) else {}

@@ -12,17 +12,22 @@ import numpy as np
 
 from ..corpus.parts import map_runs
 from ..corpus.splits import find_split
+from ..corpus.trace import Trace, current_trace, tracing_apart
+from ..dataset.unused import Unused
 from ..errors import Dropped, ShardsmithError, UsageError, logger
 from ..record import Media
 from ..workers.progress import Bar
+from .accounting import account_for
 from .job import Job, reading
 from .listing import Listing
 from .ordering import number_repeated_keys, shuffled
 from .spool import ENTRY, NO_KEY, NO_SOURCE, Spooled, spool_rows
+from .usage import Usage
 
 
-def list_corpus(job: Job, folder: Path) -> list[Listing]:
-    """Each wanted split that has rows, in its final order. Their files go in `folder`."""
+def list_corpus(job: Job, folder: Path) -> tuple[list[Listing], Unused]:
+    """Each wanted split that has rows, in its final order, and what is unused. Files go in `folder`."""
+    trace, usage = current_trace(), Usage()
     listings, missing, any_found = [], list[Media](), False
     with reading(job.builder, job.settings):
         wanted = _wanted_splits(job)
@@ -35,7 +40,9 @@ def list_corpus(job: Job, folder: Path) -> list[Listing]:
             Bar(desc=f"Listing {split}", delay=2, leave=False) as bar,
             open(table, "wb") as file,
         ):
-            for run in runs:
+            for run, traced in runs:
+                trace.add(traced)
+                usage.add(run.usage)
                 entries = np.frombuffer(run.entries, ENTRY)
                 _place(entries, spools.setdefault(str(run.spool), len(spools)), file.tell() // ENTRY.itemsize)
                 file.write(run.entries)
@@ -57,7 +64,8 @@ def list_corpus(job: Job, folder: Path) -> list[Listing]:
             f"None of the media files that {job.builder.source} names was found. The first was looked for at "
             f"{missing[0].path}. Pass --media-root with the folder that holds them."
         )
-    return listings
+    with reading(job.builder, job.settings):
+        return listings, account_for(job, usage, trace)
 
 
 def _wanted_splits(job: Job) -> list[str]:
@@ -81,11 +89,13 @@ def _place(entries: np.ndarray, spool: int, start: int) -> None:
     entries["digest"] ^= positions * (entries["flags"] & (NO_KEY | NO_SOURCE) != 0)
 
 
-def _spooled(job: Job, split: str, table: Path) -> Generator[Spooled, None, None]:
+def _spooled(job: Job, split: str, table: Path) -> Generator[tuple[Spooled, Trace], None, None]:
     estimate_bytes, limit = job.chain.estimator(), job.settings.limit if job.seed is None else None
 
-    def spool(rows: Iterable[Any]) -> Spooled:
-        return spool_rows(rows, table.with_suffix(f".{os.getpid()}"), estimate_bytes, job.builder.limits)
+    def spool(rows: Iterable[Any]) -> tuple[Spooled, Trace]:
+        with tracing_apart() as traced:
+            path = table.with_suffix(f".{os.getpid()}")
+            return spool_rows(rows, path, estimate_bytes, job.builder.limits), traced
 
     with _refusing_raised_rejects(job.recipe["builder"]):
         rows = job.builder.records(split)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..dataset.manifest import FORMAT_VERSION
+from ..dataset.unused import Unused
 from ..formats import format_named
 from ..storage.columns import fixed_array_bytes
 from ..storage.files import digest
@@ -49,6 +50,7 @@ class Plan:
     recipe: dict[str, Any]
     max_rejects: RejectLimit
     shards: list[PlannedShard]
+    unused: Unused
 
     @property
     def listed(self) -> int:

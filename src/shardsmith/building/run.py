@@ -9,6 +9,7 @@ from typing import Any
 from datasets import Features
 
 from ..dataset.manifest import Manifest
+from ..dataset.unused import UNUSED_PATH
 from ..formats import format_named
 from ..formats.base import Format
 from ..formats.receipts import Receipt
@@ -26,7 +27,7 @@ def list_and_plan(
     job: Job, shard_format: Format, settings: BuildSettings, workspace: Workspace
 ) -> tuple[Plan, dict[PlannedShard, Receipt]]:
     """The plan, and the receipts of the shards that need no building."""
-    listings = list_corpus(job, workspace.scratch)
+    listings, unused = list_corpus(job, workspace.scratch)
     shards = [shard for listing in listings for shard in plan_shards(listing, job, settings)]
     publish.refuse_foreign_shards(workspace, shard_format, [listing.split for listing in listings])
     workspace.forget_plan()
@@ -37,9 +38,8 @@ def list_and_plan(
     # As they will read back, with lists for tuples, so that an unchanged manifest compares equal.
     features = json.loads(json.dumps(job.chain.features.to_dict()))
     shards = [replace(shard, is_reused=shard in receipts) for shard in shards]
-    return Plan(
-        settings.format, features, job.chain.padded_columns(), recipe, settings.max_rejects, shards
-    ), receipts
+    padded = job.chain.padded_columns()
+    return Plan(settings.format, features, padded, recipe, settings.max_rejects, shards, unused), receipts
 
 
 def tally_of(plan: Plan, receipts: Mapping[PlannedShard, Receipt], workspace: Workspace) -> Tally:
@@ -67,7 +67,13 @@ def finish(plan: Plan, tally: Tally, workspace: Workspace) -> dict[str, Any]:
     }
     manifest = Manifest(plan.format, plan.features, plan.padded, plan.recipe, splits)
     manifest = publish.with_dataset_files(workspace, manifest, shard_format)
+    workspace.write(workspace.out / UNUSED_PATH, json.dumps(plan.unused, indent=1) + "\n")
     publish.publish(workspace, manifest, shard_format)
     built = sum(tally.receipts[shard].parts for shard in plan.to_build)
     total = sum(receipt.parts for receipt in manifest.receipts())
-    return {**manifest.summary(), "shards_built": built, "shards_reused": total - built}
+    return {
+        **manifest.summary(),
+        "unused": plan.unused,
+        "shards_built": built,
+        "shards_reused": total - built,
+    }

@@ -100,6 +100,7 @@ class RowSettings(Limits):
         parse=RejectLimit.parse,
         metavar="SHARE|N",
     )
+    ignore_unread = Option(False, "Go on though unread captions or columns would change what the rows mean.")
     storage_options: Option[Mapping[str, Any] | None] = Option(
         None,
         "What fsspec needs to open SOURCE and OUT, if URLs.",

@@ -20,6 +20,7 @@ from ..limits import Limits
 from ..record import Media, Record
 from .code import Code
 from .keys import key_hash, safe_key, unique_key
+from .usage import Usage, UsageWatch
 
 ENTRY = np.dtype(
     [
@@ -57,6 +58,7 @@ class Spooled:
     any_found: bool
     first_missing: Media | None
     """Of their media files."""
+    usage: Usage
 
 
 class _Pickler(pickle.Pickler):
@@ -103,6 +105,7 @@ def spool_rows(
     """Append `rows` to the spool at `path`."""
     exact, place_free, entries = _Pickler(), _PlaceFreePickler(), bytearray()
     any_found, first_missing, surely_fits = False, None, limits.max_record_bytes // _JSON_GROWTH
+    watch = UsageWatch()
     with open(path, "ab", buffering=1 << 20) as spool:
         offset = spool.tell()
         for row in rows:
@@ -121,6 +124,7 @@ def spool_rows(
             stamps = 0
             if exact.media:
                 identity = place_free.dumps(values)
+                watch.note(row, exact.media)
                 stamps = _hash([media.stamp for media in exact.media]) or 1
                 for media in () if any_found else exact.media:
                     any_found |= media.found
@@ -136,7 +140,7 @@ def spool_rows(
                 offset, len(content), estimate, digest, stamps, key_hash(key), flags
             )
             offset += spool.write(content)
-    return Spooled(path, entries, any_found, first_missing)
+    return Spooled(path, entries, any_found, first_missing, watch.usage)
 
 
 def unspool(content: bytes, split: str, position: int, repeats: int) -> Record | Dropped:

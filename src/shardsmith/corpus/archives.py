@@ -19,7 +19,7 @@ from ..storage.stamps import StampedFile
 from ..storage.tar import USUAL_GROWTH
 from .folders import list_folder
 from .splits import splits_in
-from .trace import mark_opened
+from .trace import guess, mark_opened
 
 _PIECE, _PIECES_TO_ESTIMATE = 1 << 22, 16
 
@@ -39,8 +39,9 @@ def open_archive(path: Path, *, in_place: bool = True) -> Path:
     if not folder.is_dir():
         archive = Archive.at(plain := _plain(file))
         if archive.escaping:
-            notice = "Left out of %s, since they lead out of it or to nothing: %s."
-            logger.warning(notice, path.name, some(archive.escaping))
+            guess(
+                f"Left out of {path.name}, since they lead out of it or to nothing: {some(archive.escaping)}."
+            )
         if in_place and _is_readable_in_place(archive):
             folder = location(f"{IN_ARCHIVE}{plain.as_posix()}/{folder.name}")
         else:
@@ -51,10 +52,10 @@ def open_archive(path: Path, *, in_place: bool = True) -> Path:
     return folder
 
 
-def corpus_in(folder: Path) -> Path:
+def corpus_in(folder: Path, *, may_be_a_split: bool = False) -> Path:
     """Most archives wrap their corpus in one folder. One that names a split is part of the corpus."""
     match list_folder(folder, 2):
-        case [(name, True)] if not splits_in(name):
+        case [(name, True)] if may_be_a_split or not splits_in(name):
             return folder / name
     return folder
 

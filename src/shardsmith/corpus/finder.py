@@ -16,6 +16,7 @@ from urllib.parse import unquote
 from ..errors import Reject
 from ..record import Media
 from ..storage.paths import location
+from .archives import is_archive
 from .downloading import RemoteMedia
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
@@ -31,8 +32,8 @@ _NAME = "the base64 data"
 
 
 def media_folder(value: Any) -> Path:
-    if not (folder := location(value)).is_dir():
-        raise ValueError("there is no such folder")
+    if not ((folder := location(value)).is_dir() or is_archive(folder)):
+        raise ValueError("there is no such folder or archive")
     return folder
 
 

@@ -5,7 +5,9 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import logger, suggest
+from ..errors import some, suggest
+from .folders import label
+from .trace import guess
 
 SPLITS = ("train", "validation", "test")
 VALIDATION_NAMES = ("val", "validation", "valid", "dev")
@@ -73,11 +75,16 @@ def group_by_split(places: Iterable[Path], source: Path) -> Splits:
     for place in unnamed if named["train"] else ():
         name = split_called(_SUFFIX.sub("", place.relative_to(source).parts[0]))
         splits.others.setdefault("other" if name in ("", "all") else name, []).append(place)
+    if any(named.values()):
+        say_splits(splits.usual, source)
     if splits.others:
-        logger.warning(
-            "Built only when named with --split, since they may repeat rows: %s.", ", ".join(splits.others)
-        )
+        guess(f"Built only when named with --split, since they may repeat rows: {', '.join(splits.others)}.")
     return splits
+
+
+def say_splits(places: dict[str, list[Path]], source: Path) -> None:
+    firsts = (f"{split} from {some([label(its[0], source), *its[1:]], 1)}" for split, its in places.items())
+    guess(f"The splits go by names: {', '.join(firsts)}.")
 
 
 def _kind_and_name(place: Path, source: Path) -> tuple[str, str] | None:

@@ -1,4 +1,4 @@
-"""CSV and TSV files as corpora ship them and as people save them again.
+"""CSV, TSV and Excel files as corpora ship them and as people save them again.
 
 Corpus releases write quotes bare, and spreadsheets escape them. A stock CSV reader takes an unbalanced bare
 quote for the start of a field and swallows the rows after it. Here a line that has the right number of fields
@@ -13,12 +13,13 @@ from functools import partial
 from itertools import islice, product
 from pathlib import Path
 
-from ..errors import Reject, ShardsmithError
+from ..errors import Reject, ShardsmithError, some
 from ..limits import current_limits
 from .parts import Parts
 from .spans import cut
 from .text import WHOLE, Span, first_lines, is_blank, read_lines_or_none
-from .trace import ColumnWatch
+from .trace import ColumnWatch, guess
+from .workbooks import LINE_BREAK, first_sheet, is_workbook
 
 _SEPARATORS = "\t,;|"
 _LINES_TO_SNIFF = 200
@@ -36,11 +37,16 @@ COLUMN_NAMES = {
     "language": "language locale lang sourcelang",
     "split": "split",
 }
-_TIMES = {"start": ("offset", "start", "begin"), "end": ("end", "stop"), "duration": ("duration",)}
-_UNITS = ("", "s", "sec", "secs", "seconds", "ms")
+_TIMES = {
+    "start": ("onset", "offset", "start", "begin", "tstart", "tmin", "xmin", "segstart", "segmentstart"),
+    "end": ("end", "stop", "finish", "tend", "tmax", "xmax", "segend", "segmentend"),
+    "duration": ("duration",),
+}
+_UNITS = ("", "s", "sec", "secs", "seconds", "ms", "msec", "milliseconds", "ssmsec", "hhmmssms")
 COLUMN_NAMES |= {
     role: " ".join(map("".join, product(names, ("", "time"), _UNITS))) for role, names in _TIMES.items()
 }
+COLUMN_NAMES["channel"] = "channel chan"
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +79,7 @@ class Table:
     ) -> None:
         """`header`, such as `1|2|3`, stands in for the line that a file lacks."""
         self._path, self._name, self._encoding, self._aliases = path, name, encoding, aliases or {}
+        self._sheet = first_sheet(path, name) if is_workbook(path) else None
         head = [(0, header)] if header else []
         head += first_lines(path, name, encoding, _LINES_TO_SNIFF)
         self._header_line, self._separator, self._header = self._find_header(head, required)
@@ -125,6 +132,8 @@ class Table:
         lines = read_lines_or_none(self._path, self._name, self._encoding, span)
         ahead: deque[tuple[int, str | None]] = deque()
         watched = ColumnWatch(self._name)
+        if (sheet := self._sheet) and sheet.others:
+            guess(f"{self._name}: only the sheet {sheet.name} is read, not {some(sheet.others)}.")
         while numbered := ahead.popleft() if ahead else next(lines, None):
             number, line = numbered
             if number >= span.stop:
@@ -145,6 +154,7 @@ class Table:
                 detail = f"the row has {len(cells)} fields, and the header {len(self._header)}"
                 yield Reject("malformed_row", detail, source=source)
             elif not (self._header_line and self._is_header(cells)):
+                cells = [cell.replace(LINE_BREAK, "\n") for cell in cells] if sheet else cells
                 named = dict(zip(self._header, map(str.strip, cells + [""] * lacking), strict=False))
                 named.pop("", None)
                 yield Row(watched(named), source)
@@ -252,5 +262,5 @@ def split_quoted(text: str, separator: str) -> list[str] | None:
 
 def columns_for(role: str, columns: Sequence[str]) -> list[str]:
     """Those of `columns` that have a usual name for a role in `COLUMN_NAMES`, the likeliest first."""
-    plain = [re.sub(r"[\s_-]", "", column.lower()) for column in columns]
+    plain = [re.sub(r"[\W_]", "", column.lower()) for column in columns]
     return [columns[at] for name in COLUMN_NAMES[role].split() for at, its in enumerate(plain) if its == name]

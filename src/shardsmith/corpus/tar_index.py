@@ -32,6 +32,7 @@ from ..workers.machine import usable_cores
 from ..workers.pool import can_have_workers
 from .folders import label
 from .tars import FileRange, key_and_suffix
+from .trace import mark_read
 
 _VERSION = 2
 _MAX_PROCESSES = 32
@@ -88,6 +89,7 @@ def index_tars(
 def tar_samples(paths: Sequence[Path], source: Path) -> Iterator[Record | Reject]:
     """Each sample with its members as `Media` by suffix, and after each tar what belongs to no sample."""
     for index in index_tars(paths, copy_remote=True):
+        mark_read(index.tar.path)
         name, content = label(index.tar.path, source), str(index.content.path)
         with open(index.file.path, "rb") as lines:
             lines.seek(index.line_starts[0])

@@ -17,7 +17,7 @@ from ..record import Media
 from ..storage.paths import is_remote, location, open_stream, public_name
 from ..storage.tar import TAR_NAME, list_members, stream_tar
 from .folders import is_own_output, levels
-from .splits import SPLITS, splits_in
+from .splits import SPLITS, say_splits, splits_in
 
 # A hidden file is clutter, but samples may well lie under `../` or `.cache/`.
 _CLUTTER = re.compile(
@@ -127,6 +127,8 @@ def tars_by_split(source: Path) -> dict[str, list[Path]]:
     for tar in _tars_at(source):
         named = splits_in("/".join(tar.parts[len(source.parts) :]))
         splits[named[-1] if named else "train"].append(tar)
+    if any(splits[split] for split in SPLITS[1:]):
+        say_splits({split: tars for split, tars in splits.items() if tars}, source)
     return {split: tars for split, tars in splits.items() if tars}
 
 

@@ -19,6 +19,7 @@ from ..limits import current_limits
 from ..storage.compression import compression_of, unpacked
 from ..storage.paths import open_stream
 from .trace import mark_read
+from .workbooks import first_sheet, is_workbook
 
 LARGE = 1 << 24
 """A row of more characters is measured before it is held in memory."""
@@ -26,7 +27,7 @@ UNDECODABLE = "\udcff"
 """Stands in `open_text`'s stream for bytes that its encoding does not allow."""
 _WORKBOOKS = {
     b"PK\x03\x04": "a zip file or a workbook. Unpack it, or save",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save",
+    b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook. Save",
 }
 _USUAL_GROWTH = 200
 _MAX_SNIFFED_LINE = 1 << 20
@@ -61,12 +62,14 @@ def encoding_name(value: Any) -> str:
 @contextmanager
 def open_text(path: Path | bytes, name: str, encoding: str | None = None) -> Iterator[IO[str]]:
     """A file, or its content, as text with `\\n` line ends. Messages call it `name`."""
+    if not isinstance(path, bytes) and is_workbook(path):
+        path = first_sheet(path, name).text
     with io.BufferedReader(io.BytesIO(path)) if isinstance(path, bytes) else open_stream(path) as file:
         if (compression := compression_of(file)) not in (None, "gzip"):
             raise ShardsmithError(f"{name} is not text but compressed with {compression}. Decompress it.")
         content = cast(io.BufferedReader, unpacked(file, name, _USUAL_GROWTH))
         if (head := content.peek(4)[:4]) in _WORKBOOKS:
-            raise ShardsmithError(f"{name} is not text but {_WORKBOOKS[head]} it as CSV.")
+            raise ShardsmithError(f"{name} is not text but {_WORKBOOKS[head]} it as CSV or .xlsx.")
         # It goes by a byte-order mark, which wins over `encoding`, or by the zeros in an ASCII character.
         found: str = json.detect_encoding(head)
         if (

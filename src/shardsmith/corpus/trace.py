@@ -54,6 +54,10 @@ def tracing(trace: Trace) -> AbstractContextManager[object]:
     return using(_trace, trace)
 
 
+def current_trace() -> Trace:
+    return _trace.get() or Trace()
+
+
 @contextmanager
 def tracing_apart() -> Iterator[Trace]:
     """What a forked worker notes within this, for its parent to `add`. In the parent it stays empty."""
@@ -64,7 +68,7 @@ def tracing_apart() -> Iterator[Trace]:
 
 def guess(text: str) -> None:
     """Tell the user, once, what was taken for granted, and which flag changes it."""
-    (_trace.get() or Trace()).guess(text)
+    current_trace().guess(text)
 
 
 def peeking() -> AbstractContextManager[object]:
@@ -79,8 +83,8 @@ def mark_read(path: Path | str | bytes) -> None:
 
 
 def mark_opened(archive: Path, folder: Path) -> None:
-    mark_read(archive)
-    if trace := _trace.get():
+    if (trace := _trace.get()) and not _is_peeking.get():
+        trace.files.add(str(archive))
         trace.opened.add(folder)
 
 

@@ -11,6 +11,7 @@ from ..formats.receipts import STATE_FOLDER
 from ..storage.paths import location, using_storage_options
 from .card_text import CardText, read_card
 from .manifest import CARD, Manifest
+from .unused import stored_unused
 
 PUSHED_FOLDER = "__shards__"
 
@@ -18,7 +19,12 @@ PUSHED_FOLDER = "__shards__"
 def info(out: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """What `shardsmith info --json` prints about the dataset in `out`."""
     with opened(out, storage_options) as folder:
-        return Manifest.of(folder).summary()
+        return summary_of(folder)
+
+
+def summary_of(folder: Path) -> dict[str, Any]:
+    summary, unused = Manifest.of(folder).summary(), stored_unused(folder)
+    return summary if unused is None else {**summary, "unused": unused}
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from .segment_decoding import cut_segment
 AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".opus", ".ogg", ".m4a", ".webm", ".aac", ".sph", ".aiff", ".wma")
 """Extensions, in lower case, by which a builder can tell audio files. Decoding goes by content alone."""
 _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\+?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?) ?(m?s)?", re.IGNORECASE)
+_THOUSANDS_OR_NOT = re.compile(r"[1-9]\d{,2},\d{3} ?ms", re.IGNORECASE)
 _LATEST_SECOND = 10**9
 # Typical of speech corpora. They only size shards, so a wrong guess costs no more than an odd size.
 _FILE_BYTES_PER_SECOND = {".wav": 32_000, ".flac": 18_000}
@@ -86,6 +87,8 @@ def segment(
 def _seconds(time: Any) -> float | None:
     if time is None or not (text := str(time).strip()):
         return None
+    if _THOUSANDS_OR_NOT.fullmatch(text):
+        raise Reject("bad_segment", f"the comma in {text!r} may mark thousands or decimals")
     # Spreadsheets write 6,68 and 1,234.5. Whichever mark comes last is the decimal one.
     is_decimal_comma = text.rfind(",") > text.rfind(".")
     plain = text.replace(".", "").replace(",", ".") if is_decimal_comma else text.replace(",", "")

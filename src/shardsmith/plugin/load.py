@@ -21,8 +21,10 @@ from ..building.listing import Listing
 from ..building.plan import plan_blocks
 from ..building.rejects import describe_rejects, no_survivor, reject_line, too_many_rejects
 from ..building.settings import RowSettings
+from ..corpus.trace import Trace, tracing
 from ..dataset.manifest import REJECT_LIST
-from ..errors import Reject, ShardsmithError, with_notes
+from ..dataset.unused import unused_lines
+from ..errors import Reject, ShardsmithError, logger, with_notes
 from ..storage.columns import to_batch
 from ..storage.files import atomic_file, digest
 from ..storage.paths import using_storage_options
@@ -49,10 +51,12 @@ class Load:
         # A streaming dataset reads the listing for as long as it, or a copy of it, is in use.
         spool = Path(tempfile.mkdtemp(prefix="shardsmith-"))
         atexit.register(_remove_spool, spool, os.getpid())
-        with using_storage_options(self._settings.storage_options):
+        with using_storage_options(self._settings.storage_options), tracing(Trace()):
             corpus = existing_source(source, hub_names=builder.takes_hub_names)
             job = Job.assemble(name, builder, corpus, self._settings, options)
-            self._listings = list_corpus(job, spool)
+            self._listings, unused = list_corpus(job, spool)
+        if unused:
+            logger.warning("Not used: %s.", "; ".join(unused_lines(unused)))
         self._chain, self._job_fingerprint = job.chain, job.fingerprint
         self.features = job.chain.features
         self._listed = sum(map(len, self._listings))

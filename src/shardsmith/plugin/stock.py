@@ -11,6 +11,7 @@ import datasets
 from datasets.utils.py_utils import temporary_assignment
 
 from ..corpus.folders import is_own_output
+from ..media import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
 
 _IN_ZIP = re.compile(r"zip://(.+?)::(.+)")
 
@@ -39,7 +40,28 @@ def stock_datasets() -> Iterator[None]:
     with ExitStack() as stack:
         open_zip = cache(lambda path: stack.enter_context(ZipFile(path)))
         stack.enter_context(temporary_assignment(datasets.data_files, "resolve_pattern", resolve))
+        for owner, name, value in _with_our_extensions():
+            stack.enter_context(temporary_assignment(owner, name, value))
         for kind in (datasets.Audio, datasets.Image, datasets.Video):
             replacement = partialmethod(encode, kind.encode_example)
             stack.enter_context(temporary_assignment(kind, "encode_example", replacement))
         yield
+
+
+def _with_our_extensions() -> Iterator[tuple[object, str, object]]:
+    """Its folder loaders pass over the files that it cannot decode itself, such as M4A."""
+    from datasets.packaged_modules.audiofolder.audiofolder import AudioFolder
+    from datasets.packaged_modules.imagefolder.imagefolder import ImageFolder
+
+    loader_of, extensions_of = (
+        dict(datasets.load._EXTENSION_TO_MODULE),
+        dict(datasets.load._MODULE_TO_EXTENSIONS),
+    )
+    audio = [suffix for suffix in AUDIO_SUFFIXES if suffix not in VIDEO_SUFFIXES]
+    for loader, ours in ((AudioFolder, audio), (ImageFolder, IMAGE_SUFFIXES)):
+        name, spellings = loader.__name__.lower(), [*ours, *map(str.upper, ours)]
+        loader_of |= {suffix: (name, {}) for suffix in spellings}
+        extensions_of[name] = [*extensions_of[name], *spellings]
+        yield loader, "EXTENSIONS", [*loader.EXTENSIONS, *ours]
+    yield datasets.load, "_EXTENSION_TO_MODULE", loader_of
+    yield datasets.load, "_MODULE_TO_EXTENSIONS", extensions_of

@@ -12,6 +12,7 @@ from datasets import Features
 from ..dataset.manifest import Manifest
 from ..dataset.opening import opened
 from ..dataset.reading import read
+from ..dataset.unused import heading, stored_unused
 from ..errors import ShardsmithError
 from ..formats import format_named
 from ..storage.columns import type_name
@@ -68,6 +69,7 @@ def _page(out: Path, manifest: Manifest, name: str) -> str:
         previews=previews,
         keys=keys_of(out, findings),
         reasons=reasons(out, manifest),
+        unused=stored_unused(out),
         gallery=gallery(splits, features),
     )
 
@@ -87,4 +89,5 @@ def _template() -> jinja2.Template:
     templates.filters.update(number=number, counted=counted, share=_share, shortened=shortened)
     templates.filters["looked_up"] = lambda key, mapping: mapping[key]
     templates.globals.update(COPIES=COPIES, VARIANTS=VARIANTS, LEAKS=LEAKS, PREVIEWED=GROUPS_WITH_A_PREVIEW)
+    templates.globals["unused_heading"] = heading
     return templates.get_template("page.html")

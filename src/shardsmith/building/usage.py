@@ -1,0 +1,123 @@
+"""Which files the listed records use. The workers note it for their runs of rows, and the parent adds up."""
+
+import os
+import posixpath
+from array import array
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from ..media.segments import likely_seconds
+from ..record import Media, Record
+from ..storage.paths import is_url
+
+_SAMPLES, _SAMPLES_OF_A_RUN, _ROWS_COMPARED = 64, 16, 1000
+# It is guessed from the size, which can be ten times too much.
+_LONG_SECONDS = 300
+
+
+@dataclass
+class Usage:
+    hashes: "array[int]" = field(default_factory=lambda: array("Q"))
+    """Of the files, each by its real folder and its name."""
+    folders: dict[str, str] = field(default_factory=dict)
+    """The real folders that hold them, each with the path of one."""
+    samples: list[Record] = field(default_factory=list)
+    """The first few records that have media, with just their texts and whole files."""
+    shared_recording: str = ""
+    """A recording that rows with different texts take from its start, or to its end."""
+    long_recording: str = ""
+    """A long one that a row takes so."""
+
+    def add(self, other: "Usage") -> None:
+        self.hashes += other.hashes
+        for folder, path in other.folders.items():
+            self.folders.setdefault(folder, path)
+        self.samples += other.samples[: _SAMPLES - len(self.samples)]
+        self.shared_recording = self.shared_recording or other.shared_recording
+        self.long_recording = self.long_recording or other.long_recording
+
+
+class UsageWatch:
+    """Makes the `Usage` of a run of rows."""
+
+    def __init__(self) -> None:
+        self.usage = Usage()
+        self._seeds: dict[str, int] = {}
+        self._texts: dict[tuple[object, ...], object] = {}
+        self._rows, self._last = 0, ""
+
+    def note(self, record: Record, media: Iterable[Media]) -> None:
+        for one in media:
+            # The segments of a recording, like the members of a tar, follow each other.
+            if one.stamp and (path := one.path) and path != self._last:
+                self.note_file(path)
+                # A link may lead out of the corpus.
+                if os.path.islink(path):
+                    self.note_file(os.path.realpath(path))
+                self._last = path
+        if self._rows < _ROWS_COMPARED:
+            self._rows += 1
+            self._note_recording(record.fields.get("audio"), record.fields.get("text"))
+            if self._rows <= _SAMPLES_OF_A_RUN:
+                fields = {name: value for name, value in record.fields.items() if type(value) in (str, Media)}
+                self.usage.samples.append(Record(record.key, fields, record.source))
+
+    def note_file(self, path: str) -> None:
+        folder, _, name = path.replace(os.sep, "/").rpartition("/")
+        if (seed := self._seeds.get(folder)) is None:
+            self.usage.folders.setdefault(real := real_folder(folder), path)
+            seed = self._seeds[folder] = _hash(real)
+        self.usage.hashes.append(_hash(name, seed))
+
+    def _note_recording(self, clip: Any, text: object) -> None:
+        recording = getattr(clip, "recording", clip)
+        if type(recording) is not Media or not recording.found:
+            return
+        is_open_ended = getattr(clip, "end", None) is None
+        for side in ["end"] * is_open_ended + ["start"] * (not getattr(clip, "start", 0)):
+            place = recording.path, getattr(clip, "channel", None), side
+            if place in self._texts and (text is None or text != self._texts[place]):
+                self.usage.shared_recording = self.usage.shared_recording or recording.name
+            self._texts[place] = text
+        if is_open_ended and likely_seconds(recording) > _LONG_SECONDS:
+            self.usage.long_recording = self.usage.long_recording or recording.name
+
+
+class FileSet:
+    """Millions of files, in 8 bytes each."""
+
+    def __init__(self, usage: Usage, more: Iterable[str]) -> None:
+        watch = UsageWatch()
+        for path in more:
+            watch.note_file(path)
+        # The 0 is there so that a search always has something to land on.
+        self._parts = usage.hashes, watch.usage.hashes, array("Q", [0])
+
+    def holds(self, folder: str, names: Sequence[str]) -> np.ndarray:
+        """For each of the names in a real folder, whether it is one of them."""
+        seed, known = _hash(folder), self._sorted
+        hashes = np.fromiter((_hash(name, seed) for name in names), np.uint64, len(names))
+        return np.equal(known.take(known.searchsorted(hashes), mode="clip"), hashes)  # type: ignore[no-any-return]
+
+    @cached_property
+    def _sorted(self) -> np.ndarray:
+        hashes = np.concatenate([np.frombuffer(part, np.uint64) for part in self._parts])
+        hashes.sort()
+        return hashes
+
+
+def real_folder(folder: object) -> str:
+    """One spelling for all that lead to it."""
+    if not is_url(text := str(folder)):
+        return os.path.realpath(text or "/").replace(os.sep, "/")
+    protocol, _, path = text.partition("://")
+    return f"{protocol}://{posixpath.normpath(path)}"
+
+
+def _hash(text: str, seed: int = 0) -> int:
+    return xxh3_64_intdigest(text.encode("utf-8", "surrogatepass"), seed)
