@@ -9,7 +9,7 @@ from typing import Any
 from datasets import Audio, ClassLabel, Features, Image, List, Value
 
 from shardsmith import Builder, Media, Option, Record, UsageError
-from shardsmith.corpus import download_media, guess, levels, logger, mark_read
+from shardsmith.corpus import download_media, levels, logger, mark_read, say_columns
 from shardsmith.media import AUDIO_SUFFIXES
 
 from .stock import StockDataset
@@ -132,10 +132,7 @@ class HfDataset(Builder):
                 guesses = guesses if len(guesses) == 1 else []
             if chosen != "none" and (column := chosen or next(iter(guesses), None)):
                 roles[role] = column
-        if guessed := [role for role in roles if not choices[role]]:
-            columns = ", ".join(f"{role} from {roles[role]}" for role in guessed)
-            flags = ", ".join(f"--{role}-column" for role in guessed)
-            guess(f"{self._stock.name}: {columns}. To pick others: {flags}.")
+        say_columns(self._stock.name, {role: roles[role] for role in roles if not choices[role]})
         named = [name for name in self._stock.columns_for("audio") if features[name] in TEXT_TYPES]
         if named and not self.audio_column and roles.keys().isdisjoint(KINDS):
             notice = "%s is kept as text. If it names files, pass it as --audio-column or --image-column."

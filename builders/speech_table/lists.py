@@ -27,6 +27,7 @@ from shardsmith.corpus import (
     open_text,
     peeking,
     read_json_rows,
+    say_columns,
     split_called,
     suggest,
 )
@@ -119,10 +120,7 @@ class AudioList:
 
     def say_guesses(self) -> None:
         guessed = [role for role in _FLAGGED_ROLES if role in self.roles and role not in self._chosen]
-        if guessed:
-            columns = ", ".join(f"{role} from {self.roles[role]}" for role in guessed)
-            flags = ", ".join(f"--{role}-column" for role in guessed)
-            guess(f"{self.name}: {columns}. To pick others: {flags}.")
+        say_columns(self.name, {role: self.roles[role] for role in guessed})
         if others := [
             f"{role} from {self.roles[role]}" for role in ("language", "split") if role in self.roles
         ]:

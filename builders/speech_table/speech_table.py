@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from datasets import Audio, Features, Value
 
 from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError, UsageError
-from shardsmith.corpus import Parts, Row, Splits, download_media, group_by_split, guess, logger, some
+from shardsmith.corpus import Parts, Row, Splits, download_media, group_by_split, guess, logger, peeking, some
 from shardsmith.media import AUDIO_SUFFIXES, segment
 
 from .lists import AudioList, AudioLists
@@ -103,7 +103,7 @@ class SpeechTable(Builder):
                 )
                 continue
             name = re.sub(r"^.*[/\\]|\.\w{2,4}$", "", cells["audio"][-1000:])
-            fields: dict[str, Any] = {column: row.get(column) for column in self._kept_columns}
+            fields: dict[str, Any] = self._kept(row) if self._kept_columns else {}
             fields["audio"] = self._clip(cells["audio"], folders, suffixes)
             fields["language"] = cells.get("language") or ("en" if LJSPEECH_ID.fullmatch(name) else None)
             fields |= {"text": cells.get("text")} if "text" in columns else {}
@@ -117,6 +117,11 @@ class SpeechTable(Builder):
                 yield reject.at(cells.get("id") or name, row.source)
                 continue
             yield Record(cells.get("id") or name, fields, row.source, cells.get("speaker", ""))
+
+    def _kept(self, row: Row) -> dict[str, Any]:
+        # To carry a column of times along is not to read it.
+        with peeking():
+            return {name: row.get(name) for name in self._kept_columns}
 
     def _all_cut(self, rows: Iterable[Record | Reject]) -> Iterator[Record | Reject]:
         return map(self._cut, rows)

@@ -6,8 +6,9 @@ import shutil
 import pytest
 from click.testing import CliRunner
 from datasets import load_dataset
+from support.archives import packed
 from support.corpora import SPEECH, write_corpus
-from support.outputs import ROOT, python, rejects
+from support.outputs import IN_PROCESS, ROOT, python, rejects
 from support.speech import write_files
 
 import shardsmith
@@ -54,6 +55,21 @@ def test_a_copy_of_its_script_or_folder_works_anywhere(name, tmp_path):
     for spelling in (name, f"{name}.py"):
         rows = load_dataset(str(tmp_path / spelling), data_dir=str(source), **options)
         assert sum(rows.num_rows.values()) == listed - 1
+
+
+@pytest.mark.parametrize("name", registry.installed("builders"))
+def test_an_archive_gives_the_rows_of_its_folder(name, tmp_path):
+    def built(source):
+        options = {"processor": "audio"} if name in SPEECH else {}
+        summary = shardsmith.build(source, out := tmp_path / f"out-{source.name}", **options, **IN_PROCESS)
+        rows = {path.name: path.read_bytes() for path in out.glob("data/*/*")}
+        return summary["builder"], rows, [reject["key"] for reject in rejects(out)], summary["unused"]
+
+    write_corpus(name, source := tmp_path / "corpus")
+    expected = built(source)
+    assert expected[1] and "annotations" not in expected[3]
+    for suffix in (".zip", ".tar.gz"):
+        assert built(packed(source, tmp_path / f"download{suffix}")) == expected
 
 
 @pytest.mark.parametrize("name", registry.installed("builders"))

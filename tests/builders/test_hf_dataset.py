@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from datasets import Array2D, Audio, ClassLabel, Features, Image, List, Value, load_dataset
 from support.images import plain, tar_of
 from support.outputs import IN_PROCESS, assert_same_rows, published_bytes, rejects
-from support.speech import listed, parquet_file, sound_file, spoken_parquet, tone, write_files
+from support.speech import encoded, listed, parquet_file, sound_file, spoken_parquet, tone, write_files
 
 import shardsmith
 from shardsmith import ShardsmithError, UsageError
@@ -285,3 +285,15 @@ def test_a_column_of_paths_gets_a_notice(tmp_path, out, caplog):
 def test_a_damaged_file_is_an_error_that_says_so(tmp_path, out):
     with pytest.raises(ShardsmithError, match=r"does not open with load_dataset.*Parquet"):
         build(write_files(tmp_path / "source", {"train.parquet": spoken_parquet()[:-50]}), out)
+
+
+def test_loose_clips_of_every_kind_are_rows(tmp_path, out):
+    kinds = {"m4a": ("ipod", "aac"), "aac": ("adts", "aac"), "WMA": ("asf", "wmav2")}
+    options = {"codec_options": {"b": "32000"}}
+    clips = {f"{end.lower()}.{end}": encoded(tone(), 16000, *kind, **options) for end, kind in kinds.items()}
+    for number, files in enumerate([clips | {"wav.wav": None}, {"wma.WMA": clips["wma.WMA"]}]):
+        summary = shardsmith.build(write_files(tmp_path / f"c{number}", files), out, num_proc=1)
+        assert sorted(row["key"] for row in shardsmith.read(out, decode=False)) == sorted(
+            n[:3] for n in files
+        )
+        assert summary["unused"] == {}

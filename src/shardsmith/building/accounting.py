@@ -45,7 +45,8 @@ def account_for(job: Job, usage: Usage, trace: Trace) -> Unused:
     if not (is_shipped(job.builder) or trace.files):
         # It opens its lists itself, so nothing is known of them.
         unused = {kind: count for kind, count in unused.items() if kind not in (ANNOTATIONS, OTHER_FILES)}
-    if columns := list(dict.fromkeys(column for _, column in trace.unread_columns())):
+    unread = dict.fromkeys(column for _, column in trace.unread_columns())
+    if columns := [column for column in unread if column not in job.chain.builder_columns]:
         unused[COLUMNS] = Count(count=len(columns), examples=columns[:_COLUMN_EXAMPLES])
     return unused
 

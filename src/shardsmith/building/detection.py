@@ -80,7 +80,7 @@ def _fits_of_archive(archive: Path, as_it_is: list[Fit], least: int = 0) -> list
     members = _Members(
         f"{found.path}/{name}"[len(str(folder)) + 1 :] for found in walk(folder) for name in found.files
     )
-    may_be_samples = members.are_paired or members.are_in_one_folder
+    may_be_samples = members.may_be_samples
     if may_be_samples and not members.has_list:
         return as_it_is
     if fits[0].score > (_ANY_FOLDERS if may_be_samples else least):
@@ -127,9 +127,10 @@ class _Members:
             lone = [suffix for its in others if len(its) == 1 for suffix in its]
             self.has_list = any(map(_TABLE.match, lone)) or ("json" in lone and len(others) < _FEW_FILES)
         keys = samples or by_key
-        self.are_paired = 2 * sum(len(its) > 1 for its in keys.values()) > len(keys)
-        self.are_in_one_folder = len({key.rpartition("/")[0] for key in keys}) <= 1
-        self.are_surely_samples = self.are_paired and not self.has_list
+        are_paired = 2 * sum(len(its) > 1 for its in keys.values()) > len(keys)
+        is_flat = len({key.rpartition("/")[0] for key in keys}) <= 1
+        self.may_be_samples = are_paired or (is_flat and bool(samples or not self.has_list))
+        self.are_surely_samples = are_paired and not self.has_list
 
     @classmethod
     def at_start_of(cls, tar: Path) -> "_Members":

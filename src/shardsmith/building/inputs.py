@@ -1,6 +1,5 @@
 """Gives a builder its SOURCE and media roots as folders, where the user named archives."""
 
-from copy import copy
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -51,7 +50,8 @@ def _reads_as_it_is(builder: Any) -> bool:
 
 def _gives_rows(builder: Any) -> bool:
     """Whether a user's script opens the archive itself."""
-    trial = copy(builder)
+    # Apart, so that the builder caches nothing about the archive.
+    vars(trial := builder.without_cache()).update(vars(builder))
     try:
         with peeking():
             trial.columns()

@@ -25,6 +25,7 @@ _TEXT_OF_TASK = {
     "translate": ("translation", r".*translat.*|(tgt|target)_?(text)?|(text_)?en(g|glish)?(_text)?"),
     "transcribe": ("transcript", r"(src|source)_?text"),
 }
+_OWN_COLUMNS = ("text", "id", "language", "speaker")
 _SIDECARS = (".txt", ".caption", ".lab", ".srt", ".vtt", ".json")
 _LIST = re.compile(r"\.(csv|tsv|jsonl?|txt|token)\Z", re.IGNORECASE)
 _FILE_NAME = re.compile(r"[^\s\"',;|/\\]{1,200}\.\w{2,4}\b")
@@ -38,11 +39,11 @@ _HEAD, _LISTS_TRIED, _NAMES_TRIED, _FOLDERS_TRIED = 1 << 16, 20, 50, 1000
 
 def misreading(job: Job, usage: Usage, trace: Trace, used: FileSet | None) -> str | None:
     """The first, as a message that names the flags which settle it."""
-    sample = usage.samples[0].fields if usage.samples else {}
-    # A column that is only carried along as text changes no clip and no label.
-    idle = {name: value for name, value in sample.items() if isinstance(value, str) and name != "text"}
-    idle |= {column: cell for (_, column), cell in trace.unread_columns().items() if cell}
-    idle = {column: cell for column, cell in idle.items() if column not in ("id", "language", "speaker")}
+    idle = {column: cell for (_, column), cell in trace.unread_columns().items() if cell}
+    if usage.samples and not trace.seen:
+        # The rows come from no table that was watched, so all their further columns are just carried along.
+        fields = usage.samples[0].fields.items()
+        idle = {name: cell for name, cell in fields if isinstance(cell, str) and name not in _OWN_COLUMNS}
     problems = [_uncut_recording(job, usage, idle), _other_language(job, usage, idle)]
     if used and _has_bare_media(job, usage):
         problems += [_sidecars(usage, used), _list_of_the_media(job, usage, used)]

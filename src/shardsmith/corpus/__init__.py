@@ -16,7 +16,7 @@ from .json_rows import JsonRow, read_json, read_json_members, read_json_rows
 from .json_values import json_text, parse_json
 from .parts import Parts
 from .splits import SPLITS, Splits, group_by_split, split_called, split_of, splits_in
-from .tables import COLUMN_NAMES, Row, Table, column_name, columns_for, split_quoted
+from .tables import COLUMN_NAMES, Row, Table, column_name, columns_for, say_columns, split_quoted
 from .tar_index import tar_samples
 from .tar_values import load_member, member_kind
 from .tars import FileRange, list_tar, tar_suffixes, tars_by_split
@@ -64,6 +64,7 @@ __all__ = [
     "read_json_members",
     "read_json_rows",
     "read_lines",
+    "say_columns",
     "some",
     "split_called",
     "split_of",

@@ -133,4 +133,4 @@ def _unpack(archive: Archive, folder: Path) -> None:
             os.link(first, path)
             continue
         with open(path, "wb") as file:
-            file.writelines(archive.pieces(name))
+            file.writelines(iter(archive.stream(name), b""))

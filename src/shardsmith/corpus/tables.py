@@ -264,3 +264,10 @@ def columns_for(role: str, columns: Sequence[str]) -> list[str]:
     """Those of `columns` that have a usual name for a role in `COLUMN_NAMES`, the likeliest first."""
     plain = [re.sub(r"[\W_]", "", column.lower()) for column in columns]
     return [columns[at] for name in COLUMN_NAMES[role].split() for at, its in enumerate(plain) if its == name]
+
+
+def say_columns(name: str, guessed: Mapping[str, str]) -> None:
+    """Tell the user which columns were taken for the roles that have a flag such as `--text-column`."""
+    if guessed:
+        columns = ", ".join(f"{role} from {column}" for role, column in guessed.items())
+        guess(f"{name}: {columns}. To pick others: {', '.join(f'--{role}-column' for role in guessed)}.")

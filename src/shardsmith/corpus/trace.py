@@ -114,7 +114,8 @@ class _WatchedCells(dict[str, Any]):
         self._name, self._taken = name, taken
 
     def _take(self, *columns: str) -> None:
-        self._taken.update((self._name, column) for column in columns)
+        if not _is_peeking.get():
+            self._taken.update((self._name, column) for column in columns)
 
     def __getitem__(self, column: str) -> Any:
         self._take(column)

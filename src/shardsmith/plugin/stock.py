@@ -64,4 +64,5 @@ def _with_our_extensions() -> Iterator[tuple[object, str, object]]:
         extensions_of[name] = [*extensions_of[name], *spellings]
         yield loader, "EXTENSIONS", [*loader.EXTENSIONS, *ours]
     yield datasets.load, "_EXTENSION_TO_MODULE", loader_of
+    yield datasets.load, "_ALL_ALLOWED_EXTENSIONS", [*datasets.load._ALL_ALLOWED_EXTENSIONS, *loader_of]
     yield datasets.load, "_MODULE_TO_EXTENSIONS", extensions_of

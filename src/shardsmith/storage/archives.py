@@ -99,12 +99,17 @@ class Archive:
             return _Window(lambda start, length: self._read_at(place + start, length), member.size)
         return _Window(_unzipped(self, name, os.getpid()).read_at, member.size)
 
-    def pieces(self, name: str) -> Iterator[bytes]:
-        if isinstance(place := self.files[name].place, int):
-            yield from iter(partial(self.open(name).read, _PIECE), b"")
-            return
-        with self._reporting_damage(name), self._zip.open(place) as file:
-            yield from iter(partial(file.read, _PIECE), b"")
+    def stream(self, name: str) -> Callable[[], bytes]:
+        """A function that gives a file's next piece, which is empty at its end."""
+        place = self.files[name].place
+        with self._reporting_damage(name):
+            file = self.open(name) if isinstance(place, int) else self._zip.open(place)
+
+        def next_piece() -> bytes:
+            with self._reporting_damage(name):
+                return file.read(_PIECE) or b""
+
+        return next_piece
 
     def _read_at(self, start: int, length: int) -> bytes:
         # No file stays open, so forks share no position in one.
@@ -191,20 +196,20 @@ class _Unzipped:
     """A member in a temporary file, as far as it has been read: a deflated stream cannot seek."""
 
     def __init__(self, archive: Archive, name: str, _process: int) -> None:
-        self._pieces, self._lock = partial(archive.pieces, name), threading.Lock()
-        self._rest = self._pieces()
         self._file = tempfile.SpooledTemporaryFile(_PIECE)  # noqa: SIM115
+        self._start, self._lock = partial(archive.stream, name), threading.Lock()
+        self._next_piece = self._start()
 
     def read_at(self, start: int, length: int) -> bytes:
         with self._lock:
             self._file.seek(0, os.SEEK_END)
             try:
-                while self._file.tell() < start + length and (piece := next(self._rest, b"")):
+                while self._file.tell() < start + length and (piece := self._next_piece()):
                     self._file.write(piece)
             except BaseException:
                 # Or the next read would take the member to end here.
                 self._file.truncate(0)
-                self._rest = self._pieces()
+                self._next_piece = self._start()
                 raise
             self._file.seek(start)
             return self._file.read(length)

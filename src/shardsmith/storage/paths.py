@@ -82,7 +82,9 @@ def location(value: Any, storage_options: Mapping[str, Any] | None = None) -> Pa
         options = options.get(protocol, {})
     try:
         # Listings that fsspec remembers would hide what another process wrote.
-        path = UPath(text.rstrip("/"), **{"use_listings_cache": False, **options})
+        path = UPath(
+            text if text.endswith(":///") else text.rstrip("/"), **{"use_listings_cache": False, **options}
+        )
         _ = path.fs
     except ImportError as error:
         remedy = f"pip install {_PACKAGE_OF[protocol]}" if protocol in _PACKAGE_OF else error
