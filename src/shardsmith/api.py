@@ -16,7 +16,7 @@ from .building.run import finish, list_and_plan, tally_of
 from .building.settings import BuildSettings
 from .building.shards import Tools
 from .building.stored_plan import StoredPlan
-from .building.workspace import Workspace, open_workspace
+from .building.workspace import Workspace, check_writable, open_workspace
 from .corpus.folders import hiding_output, remembering_folders
 from .dataset.manifest import Manifest
 from .engines.cluster import Engine, build_on_cluster, cluster_engine
@@ -86,7 +86,8 @@ def _run(
 def publish(out: str, storage_options: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """`shardsmith publish`: make the parts of the plan in `out` the dataset, if all are built."""
     with _building(out, storage_options):
-        if stored := StoredPlan.find(folder := location(out)):
+        check_writable(folder := location(out))
+        if stored := StoredPlan.find(folder):
             with open_workspace(folder, format_named(stored.plan.format).own_prefix) as workspace:
                 # It may have changed before the lock was ours.
                 if stored := StoredPlan.find(folder):

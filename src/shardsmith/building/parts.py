@@ -23,7 +23,7 @@ from .staging import Staging
 from .stored_plan import StoredPlan
 from .supervisor import Workers
 from .tally import Tally
-from .workspace import STAGING_FOLDER, Workspace
+from .workspace import STAGING_FOLDER, Workspace, check_writable
 
 _LINGER_SECONDS = 10
 _PUBLISHED = {"shards_built": 0, "shards_reused": 0, "is_published": True}
@@ -51,6 +51,7 @@ class Part:
                 raise ShardsmithError(
                     f"A task cannot see {self.out}. OUT and SOURCE must be on shared storage."
                 )
+            check_writable(location(self.out))
             if not (stored := StoredPlan.find(location(self.out))):
                 return _PUBLISHED
             try:

@@ -24,6 +24,7 @@ from ..formats.receipts import (
     paths_of,
 )
 from ..storage.files import delete, digest, move, names_in, remove_if_empty, sha256_of, sync
+from ..storage.links import Links
 from ..storage.paths import for_each
 from .workspace import Workspace
 
@@ -81,6 +82,7 @@ def block_stock_readers(workspace: Workspace) -> None:
 
 def publish(workspace: Workspace, manifest: Manifest, shard_format: Format) -> None:
     out = workspace.out
+    _check_links(workspace, manifest)
     _set_strays_aside(workspace, manifest, shard_format)
     card = render_card(manifest, shard_format, _current_card(workspace))
     is_current = workspace.manifest_path.exists() and manifest == workspace.on_record
@@ -105,6 +107,20 @@ def publish(workspace: Workspace, manifest: Manifest, shard_format: Format) -> N
     workspace.clear_up()
 
 
+def _check_links(workspace: Workspace, manifest: Manifest) -> None:
+    """Of the places that get a file, and of the files on record that are deleted, moved or replaced."""
+    workspace.check_links(new := paths_of(manifest.receipts()))
+    kept = {
+        (receipt.fingerprint, role, file)
+        for receipt in manifest.receipts()
+        for role, file in receipt.files.items()
+        if not workspace.is_staged(receipt, role)
+    }
+    old = [(one.fingerprint, *item) for one in workspace.recorded.values() for item in one.files.items()]
+    leaving = [file.path for fingerprint, role, file in old if (fingerprint, role, file) not in kept]
+    Links(workspace.out).check_removable(leaving, {file.path: file.sha256 for *_, file in old}, new)
+
+
 def _set_strays_aside(workspace: Workspace, manifest: Manifest, shard_format: Format) -> None:
     """Move the files that no manifest names, and that look like shards or lie where ours go.
 
@@ -117,6 +133,8 @@ def _set_strays_aside(workspace: Workspace, manifest: Manifest, shard_format: Fo
     if strays and not workspace.was_published:
         raise _refusal(out, strays[0])
     if strays:
+        workspace.check_links([_SET_ASIDE])
+        Links(out).check_removable(strays, {}, ())
         taken = names_in(out / _SET_ASIDE)
         folder = out / _SET_ASIDE / next(name for name in map(str, count(1)) if name not in taken)
         for path in strays:

@@ -14,6 +14,7 @@ from ..dataset.manifest import MANIFEST_PATH
 from ..errors import ShardsmithError
 from ..formats.receipts import STATE_FOLDER
 from ..storage.files import atomic_file
+from ..storage.links import check_names
 from ..storage.paths import for_each
 from ..workers import scripts
 from .environment import Environment
@@ -66,6 +67,9 @@ class StoredPlan:
                 PlannedShard(Listing(split, "", (), range(*rows)), *rest)
                 for split, rows, *rest in stored["shards"]
             ]
+            check_names(tools_file)
+            for shard in shards:
+                check_names(shard.records.split, shard.fingerprint, shard.stamps)
             plan = Plan(**{**stored, "max_rejects": RejectLimit(**stored["max_rejects"]), "shards": shards})
         except (FileNotFoundError, NotADirectoryError):
             if (out / MANIFEST_PATH).is_file():

@@ -5,6 +5,7 @@ gives. That manifest is `manifest.json`, or `unpublished.json` while files are b
 """
 
 import json
+import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,11 +17,12 @@ from ..dataset.manifest import (
     DAMAGED,
     MANIFEST_PATH,
     REJECT_LIST,
+    TOP_FILES,
     DamagedManifest,
     Manifest,
 )
 from ..errors import ShardsmithError, logger
-from ..formats.receipts import STATE_FOLDER, Receipt
+from ..formats.receipts import STATE_FOLDER, Receipt, paths_of
 from ..storage.files import (
     atomic_file,
     delete,
@@ -30,6 +32,7 @@ from ..storage.files import (
     names_in,
     remove_if_empty,
 )
+from ..storage.links import Links
 from ..storage.locks import locked
 from ..storage.paths import is_remote
 from .staging import Staging, is_intact
@@ -54,6 +57,7 @@ class Workspace:
         self.look_at_staging()
         self.on_record = self._load_record() if self._record_path.is_file() else None
         self.recorded = {one.fingerprint: one for one in self.on_record.receipts()} if self.on_record else {}
+        self.check_links(paths_of(self.recorded.values()))
         self.was_published = bool(self.on_record or names_in(self.state / "index"))
         self.damaged: set[str] = set()
         """The fingerprints that `verify` noted."""
@@ -67,6 +71,12 @@ class Workspace:
             logger.warning("%s is damaged, so all is built anew.", self._record_path)
             move(self._record_path, self.state / "damaged-manifest.json")
             return None
+
+    def check_links(self, paths: Iterable[str]) -> None:
+        """Before any of these, which are relative to OUT, is read or written."""
+        links, paths = Links(self.out, for_writing=True), sorted(paths)
+        links.check(paths)
+        links.check_unshared(paths, lambda folder: os.path.isfile(folder / MANIFEST_PATH))
 
     @property
     def reject_list_of_failure(self) -> Path:
@@ -134,6 +144,7 @@ class Workspace:
 def open_workspace(out: Path, own_prefix: str, *, beside_other_files: bool = False) -> Iterator[Workspace]:
     """Claim `out` for one build."""
     state = out / STATE_FOLDER
+    check_writable(out)
     is_new = not out.exists()
     if not is_new and not state.is_dir():
         _check_free(out, beside_other_files, own_prefix)
@@ -149,7 +160,15 @@ def open_workspace(out: Path, own_prefix: str, *, beside_other_files: bool = Fal
             delete_folder(scratch := state / _SCRATCH)
             make_folder(scratch)
             cleanup.callback(delete_folder, scratch)
+            # What could not be deleted is not written to either, since it may be a hard link.
+            scratch = Path(tempfile.mkdtemp(dir=scratch)) if names_in(scratch) else scratch
         yield Workspace(out, scratch, own_prefix)
+
+
+def check_writable(out: Path) -> None:
+    """Refuse the links that a build, or a part of one, would write or read through."""
+    (links := Links(out, for_writing=True)).check(TOP_FILES)
+    links.check_folder(STATE_FOLDER)
 
 
 def _remove_unused_state(out: Path) -> None:

@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ShardsmithError
-from ..formats.receipts import STATE_FOLDER, Receipt
+from ..formats.receipts import STATE_FOLDER, Receipt, paths_of
+from ..storage.links import Links, check_names
 
 FORMAT_VERSION = 1
 MANIFEST_PATH = f"{STATE_FOLDER}/manifest.json"
 CARD, REJECT_LIST = "README.md", "rejects.jsonl"
 CARD_HEADER = ".huggingface.yaml"
 """Where `datasets` looks for the card's header when there is no README.md."""
+TOP_FILES = (CARD, f"_{CARD}", REJECT_LIST, f"_{REJECT_LIST}", CARD_HEADER)
+"""Those of any format that no receipt names."""
 DAMAGED = "damaged.json"
 """The fingerprints of the shards in which `verify` found damage."""
 
@@ -49,6 +52,7 @@ class Manifest:
                     "Upgrade shardsmith."
                 )
             splits = {name: list(map(Receipt.from_dict, shards)) for name, shards in stored["splits"].items()}
+            check_names(*splits)
             shared = stored["dataset_files"] and Receipt.from_dict(stored["dataset_files"])
             manifest = cls(**{**stored, "splits": splits, "dataset_files": shared})
             # Damage may leave valid JSON. This touches every count.
@@ -59,8 +63,12 @@ class Manifest:
 
     @classmethod
     def of(cls, out: Path) -> "Manifest":
+        """All reading starts here, so this is where links are checked. `verify` replaces its note unread."""
+        (links := Links(out)).check_folder(STATE_FOLDER, but=[f"{STATE_FOLDER}/{DAMAGED}"])
         if (out / MANIFEST_PATH).is_file():
-            return cls.load(out / MANIFEST_PATH)
+            manifest = cls.load(out / MANIFEST_PATH)
+            links.check(sorted(paths_of(manifest.receipts())))
+            return manifest
         if (out / STATE_FOLDER).is_dir():
             raise ShardsmithError(f"The build of {out} has not finished. Run it again to continue.")
         raise ShardsmithError(

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import ShardsmithError, explaining_os_errors
 from ..formats.receipts import STATE_FOLDER
+from ..storage.links import Links
 from ..storage.paths import location, using_storage_options
 from .card_text import CardText, read_card
 from .manifest import CARD, Manifest
@@ -33,14 +34,17 @@ def _pushed_version(folder: Path) -> Path | None:
     """The version that a repo's card names. `folder` is the repo, or a config's folder in it."""
     is_config = folder.parent.name == PUSHED_FOLDER
     repo = folder.parent.parent if is_config else folder
+    if not (links := Links(repo)).are_followed(CARD):
+        return None
     configs = CardText.parse(read_card(repo / CARD)).header.get("configs")
     versions = {}
     for config in configs if isinstance(configs, list) else []:
         match config:
             case {"data_files": [{"path": str(path)}, *_]} if (
-                path.startswith(f"{PUSHED_FOLDER}/") and path.count("/") > 2
+                path.startswith(f"{PUSHED_FOLDER}/") and path.count("/") > 2 and ".." not in path
             ):
                 _, name, version, _ = path.split("/", 3)
+                links.check([f"{PUSHED_FOLDER}/{name}/{version}"])
                 versions[name] = repo / PUSHED_FOLDER / name / version
     if len(versions) == 1 and not is_config:
         return next(iter(versions.values()))

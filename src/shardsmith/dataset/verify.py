@@ -16,7 +16,8 @@ from datasets.info import DatasetInfosDict
 from ..errors import ShardsmithError
 from ..formats.base import Format
 from ..formats.receipts import INDEX, REJECTS, STATE_FOLDER, Receipt, paths_of
-from ..storage.files import delete, sha256_of
+from ..storage.files import delete, sha256_of, write_anew
+from ..storage.links import Links
 from ..storage.paths import is_remote
 from ..workers.machine import usable_cores
 from ..workers.pool import Link, WorkerFailure, ordered_map
@@ -24,7 +25,7 @@ from ..workers.progress import Bar
 from .card import render_card
 from .card_text import CardText
 from .index import read_index
-from .manifest import CARD, CARD_HEADER, DAMAGED, REJECT_LIST, Manifest
+from .manifest import CARD, CARD_HEADER, DAMAGED, REJECT_LIST, TOP_FILES, Manifest
 from .opening import opened
 from .reading import read
 from .rows import Rows
@@ -56,6 +57,7 @@ class Result:
 def verify(out: str, *, deep: bool = False, storage_options: Mapping[str, Any] | None = None) -> Result:
     with opened(out, storage_options) as folder:
         manifest = Manifest.of(folder)
+        Links(folder).check(TOP_FILES)
         shard_format = open_format(folder, manifest)
         receipts = list(manifest.receipts())
         problems = _file_problems(folder, receipts)
@@ -179,7 +181,7 @@ def _note_damage(out: Path, receipts: list[Receipt], paths: set[str]) -> None:
     # The dataset may be someone else's, or read-only.
     with suppress(OSError, NotImplementedError):
         if damaged:
-            note.write_text(json.dumps(damaged))
+            write_anew(note, json.dumps(damaged).encode())
         elif note.exists():
             delete(note)
 

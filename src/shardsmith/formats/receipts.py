@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import PureWindowsPath
 from typing import Any
+
+from ..storage.links import check_inside, check_names
 
 STATE_FOLDER = ".shardsmith"
 
@@ -42,9 +43,7 @@ class StoredFile:
 
     def __post_init__(self) -> None:
         # A rebuild deletes the files that the old manifest names.
-        path = PureWindowsPath(self.path)
-        if path.anchor or ".." in path.parts:
-            raise ValueError(f"{self.path} lies outside the dataset")
+        check_inside(self.path)
 
 
 @dataclass(frozen=True)
@@ -63,6 +62,8 @@ class Receipt:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Receipt":
         files = {role: StoredFile(**file) for role, file in stored["files"].items()}
+        # A staged file is named after these.
+        check_names(stored["fingerprint"], *files, *(file.sha256 for file in files.values()))
         return cls(**{**stored, "files": files})
 
     @property

@@ -21,12 +21,13 @@ from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperation
 
 from ..dataset.card import render_card
 from ..dataset.card_text import CardText, read_card
-from ..dataset.manifest import CARD, MANIFEST_PATH, Manifest
+from ..dataset.manifest import CARD, MANIFEST_PATH, TOP_FILES, Manifest
 from ..dataset.opening import PUSHED_FOLDER, opened
 from ..dataset.stored import open_format
 from ..errors import ShardsmithError, UsageError, needs_repair
 from ..formats.base import Format
 from ..formats.receipts import LOCAL_NOTES, LOCAL_ROLES, Receipt, StoredFile
+from ..storage.links import Links
 from ..storage.paths import is_remote, open_stream
 from .repo import Repo
 from .repo_card import loader_of, loaders_of_other_configs, merged_card, parse_repo_card
@@ -53,6 +54,7 @@ def push(
     with opened(out, storage_options) as folder:
         # A wrong OUT is reported before a repo is created for it.
         Manifest.of(folder)
+        Links(folder).check(TOP_FILES)
         return Destination(repo_id, private, revision, config_name, token).push(folder)
 
 

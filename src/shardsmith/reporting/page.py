@@ -15,6 +15,7 @@ from ..dataset.reading import read
 from ..errors import ShardsmithError
 from ..formats import format_named
 from ..storage.columns import type_name
+from ..storage.files import write_anew
 from ..storage.paths import is_remote, location
 from .cards import card_of, counted, shortened
 from .charts import balances, histograms, number
@@ -42,7 +43,12 @@ def write_report(
         try:
             if not is_remote(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(_CONTROLS.sub("\ufffd", page).encode())
+            content = _CONTROLS.sub("\ufffd", page).encode()
+            # A link elsewhere is the user's own, such as /dev/stdout.
+            if not is_remote(path) and not is_remote(named) and path.parent.samefile(named):
+                write_anew(path, content)
+            else:
+                path.write_bytes(content)
         except OSError as error:
             cause = error.strerror or error
             raise ShardsmithError(f"{path} cannot be written: {cause}. Name another file with -o.") from None

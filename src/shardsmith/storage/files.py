@@ -80,6 +80,13 @@ def atomic_file(path: Path, draft: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
+def write_anew(path: Path, content: bytes) -> None:
+    """Writing in place would change whatever file `path` is a symbolic or hard link to."""
+    if not is_remote(path):
+        delete(path)
+    path.write_bytes(content)
+
+
 def move(source: Path, destination: Path) -> None:
     """Atomic on a disk. In a store it is a copy and a delete, so for a moment both exist."""
     if is_remote(destination):
@@ -98,7 +105,8 @@ def move(source: Path, destination: Path) -> None:
         if error.errno != errno.EXDEV:
             raise
         # `data` is a link to another disk.
-        shutil.copyfile(source, draft := destination.with_name(f".{destination.name}.part"))
+        delete(draft := destination.with_name(f".{destination.name}.part"))
+        shutil.copyfile(source, draft)
         sync(draft)
         os.replace(draft, destination)
         sync(destination.parent)

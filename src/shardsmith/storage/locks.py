@@ -23,8 +23,14 @@ _SECONDS_TO_DIE = 1
 
 
 def locked(path: Path, out: Path) -> AbstractContextManager[object]:
+    if is_remote(path):
+        return _lease(path, out)
+    # filelock may empty the file. Ours is empty already, and this is a hard link to another.
+    with suppress(FileNotFoundError):
+        if (status := path.stat()).st_nlink > 1 and status.st_size:
+            path.unlink()
     try:
-        return _lease(path, out) if is_remote(path) else FileLock(path).acquire(timeout=_SECONDS_TO_DIE)
+        return FileLock(path).acquire(timeout=_SECONDS_TO_DIE)
     except Timeout:
         raise ShardsmithError(
             f"Another build is writing to {out}. Wait for it, or choose another OUT."
