@@ -11,13 +11,14 @@ import click
 
 import shardsmith
 from shardsmith.errors import ShardsmithError, UsageError, with_notes
-from shardsmith.workers.stderr import Stderr, fill_closed_streams
+from shardsmith.workers.stderr import fill_closed_streams
 
 from .catalog import list_installed
 from .compat import compat
 from .completion import completion
 from .dataset import build, info, mix, publish, push, report, verify, work
 from .demo import demo
+from .terminal import EscapingStderr
 
 
 class _Commands(click.Group):
@@ -72,7 +73,7 @@ def commands() -> None:
 def main() -> None:
     fill_closed_streams()
     # For good, or Python would end with status 120 when it fails to flush.
-    sys.stderr = cast(TextIO, Stderr(sys.stderr))
+    sys.stderr = cast(TextIO, EscapingStderr(sys.stderr))
     notices = logging.getLogger("shardsmith")
     notices.addHandler(logging.StreamHandler())
     notices.propagate = False

@@ -12,13 +12,14 @@ from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.options import flag
 from shardsmith.storage.paths import is_remote, location, parse_storage_options, using_storage_options
 
-from .flags import PATH
+from .flags import PATH, Command
 from .summary import describe_dataset
+from .terminal import say, show
 
 KERAS_CLASS_INDEX = "https://s3.amazonaws.com/deep-learning-models/image-models/imagenet_class_index.json"
 
 
-@click.command()
+@click.command(cls=Command)
 @click.option(
     "-i", "--input-path", type=PATH, required=True, metavar="DIR", help="The folder of nXXXXXXXX folders."
 )
@@ -54,11 +55,11 @@ def petastorm_imagenet(
     if master:
         options |= {"engine": "spark", "master": master}
     summary = shardsmith.build(source, out, builder="image_folder", format="petastorm", **options)
-    click.echo(describe_dataset(summary, out))
+    show(describe_dataset, summary, out)
     url = str(place).rstrip("/") if is_remote(place) else f"file://{place}"
     for split, counts in summary["splits"].items():
         if counts["rows"]:
-            click.echo(f"Petastorm's URL for {split}: {url}/{split_folder(split)}".rstrip("/"))
+            say(f"Petastorm's URL for {split}: {url}/{split_folder(split)}".rstrip("/"))
 
 
 def _without_file_scheme(url: str) -> str:
@@ -84,7 +85,7 @@ def _lacks_names(source: str) -> bool:
         logging.disable(logging.NOTSET)
 
 
-@click.command()
+@click.command(cls=Command)
 @click.option(
     "--dataset-root",
     required=True,
@@ -119,9 +120,9 @@ def qwen_wds(dataset_root: Path, json_name: str, max_samples_per_tar: int, media
         flags = [word for name, value in options.items() for word in (flag(name), str(value))]
         command = shlex.join(["shardsmith", "build", str(source), str(out), *flags])
         raise ShardsmithError(
-            f"{error}\nThis command does the same, and takes every flag: {command}"
+            f"{error} This command does the same, and takes every flag: {command}"
         ) from None
-    click.echo(describe_dataset(summary, str(out)))
+    show(describe_dataset, summary, str(out))
 
 
 @click.group(commands=[petastorm_imagenet, qwen_wds])

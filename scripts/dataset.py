@@ -1,6 +1,5 @@
 """The commands that build, check, publish and mix datasets. Each imports the engine only when it runs."""
 
-import json
 import re
 import time
 from dataclasses import asdict
@@ -9,8 +8,9 @@ from typing import Any
 import click
 
 import shardsmith
+from shardsmith.errors import escaped
 
-from .flags import PATH, CommandWithDeclaredOptions, json_flag, storage_options_flag
+from .flags import PATH, Command, CommandWithDeclaredOptions, json_flag, storage_options_flag
 from .summary import (
     describe_dataset,
     describe_dry_run,
@@ -20,6 +20,7 @@ from .summary import (
     plural,
     size_text,
 )
+from .terminal import say, show, show_json
 
 
 @click.command(cls=CommandWithDeclaredOptions)
@@ -46,17 +47,17 @@ def build(source: str, out: str, as_json: bool, **flags: Any) -> None:
     given = {name: value for name, value in flags.items() if value not in (None, ())}
     summary = shardsmith.build(source, out, **given)
     if as_json:
-        click.echo(json.dumps(summary, indent=2))
+        show_json(summary)
     elif summary.get("plan_only"):
-        click.echo(describe_plan(summary, out))
+        show(describe_plan, summary, out)
     elif summary.get("dry_run"):
-        click.echo(describe_dry_run(summary))
+        show(describe_dry_run, summary)
     else:
         built, seconds = plural(summary["shards_built"], "shard"), time.monotonic() - started
-        click.echo(f"Built {built} and reused {summary['shards_reused']:,} in {seconds:,.1f} s.")
-        click.echo(describe_dataset(summary, out))
+        say(f"Built {built} and reused {summary['shards_reused']:,} in {seconds:,.1f} s.")
+        show(describe_dataset, summary, out)
         if "push" in summary:
-            click.echo(describe_push(summary["push"], summary))
+            show(describe_push, summary["push"], summary)
 
 
 def _part(text: str) -> tuple[int, int]:
@@ -65,7 +66,7 @@ def _part(text: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("out", type=PATH)
 @click.option("--part", type=_part, required=True, metavar="I/N", help="Which of N parts, from 0 on.")
 @click.option(
@@ -89,15 +90,15 @@ def work(
 
     done = (chosen := Part(out, *part, num_proc, storage_options))()
     if as_json:
-        click.echo(json.dumps(done, indent=2))
+        show_json(done)
     elif done["is_published"]:
-        click.echo(f"{out} is published, and has no plan waiting. Part {chosen} has nothing to do.")
+        say(f"{out} is published, and has no plan waiting. Part {chosen} has nothing to do.")
     else:
         built = plural(done["shards_built"], "shard")
-        click.echo(f"Part {chosen}: built {built} and reused {done['shards_reused']:,}.")
+        say(f"Part {chosen}: built {built} and reused {done['shards_reused']:,}.")
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("out", type=PATH)
 @storage_options_flag
 @json_flag
@@ -109,20 +110,20 @@ def publish(out: str, storage_options: dict[str, Any] | None, as_json: bool) -> 
     from shardsmith import api
 
     summary = api.publish(out, storage_options)
-    click.echo(json.dumps(summary, indent=2) if as_json else describe_dataset(summary, out))
+    show(describe_dataset, summary, out, as_json=as_json)
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("out", type=PATH)
 @storage_options_flag
 @json_flag
 def info(out: str, as_json: bool, storage_options: dict[str, Any] | None) -> None:
     """Show the splits, sizes and rejects of the dataset in OUT."""
     summary = shardsmith.info(out, storage_options=storage_options)
-    click.echo(json.dumps(summary, indent=2) if as_json else describe_dataset(summary, out))
+    show(describe_dataset, summary, out, as_json=as_json)
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("out", type=PATH)
 @click.option("--deep", is_flag=True, help="Also decode every sample.")
 @storage_options_flag
@@ -136,19 +137,19 @@ def verify(out: str, deep: bool, as_json: bool, storage_options: dict[str, Any] 
 
     result = check(out, deep=deep, storage_options=storage_options)
     if as_json:
-        click.echo(json.dumps(asdict(result), indent=2))
+        show_json(asdict(result))
     elif not result.problems:
         rows = f"{result.rows:,} rows{', all decoded' if deep else ''}"
-        click.echo(f"{out} is intact: {result.files:,} files, {size_text(result.bytes)}, {rows}.")
+        say(f"{out} is intact: {result.files:,} files, {size_text(result.bytes)}, {rows}.")
     else:
         for problem in result.problems:
-            click.echo(f"{problem.kind:8}{click.format_filename(problem.path)}: {problem.detail}")
+            say(f"{problem.kind:8}{problem.path}: {problem.detail}")
     if result.problems:
         found = plural(len(result.problems), "problem")
-        raise click.ClickException(f"{out} has {found}. Run its build again to repair it.")
+        raise click.ClickException(f"{escaped(out)} has {found}. Run its build again to repair it.")
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("out", type=PATH)
 @click.option(
     "-o",
@@ -162,10 +163,10 @@ def report(out: str, output: str | None, storage_options: dict[str, Any] | None)
     """Write one HTML page about the dataset in OUT: charts, examples, rejects, duplicates and leakage."""
     from shardsmith.reporting.page import write_report
 
-    click.echo(write_report(out, output, storage_options=storage_options))
+    say(write_report(out, output, storage_options=storage_options))
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("out", type=PATH)
 @click.argument("repo")
 @click.option("--private/--public", default=None, help="Who can see a new repo. [default: private]")
@@ -180,12 +181,12 @@ def push(out: str, repo: str, as_json: bool, **options: Any) -> None:
     """
     summary = shardsmith.push(out, repo, **options)
     if as_json:
-        click.echo(json.dumps(summary, indent=2))
+        show_json(summary)
     else:
-        click.echo(describe_push(summary, shardsmith.info(out, storage_options=options["storage_options"])))
+        show(describe_push, summary, shardsmith.info(out, storage_options=options["storage_options"]))
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("config")
 @click.option("--epoch-size", type=click.IntRange(1), help="Samples in an epoch, over all ranks.")
 @json_flag
@@ -198,4 +199,4 @@ def mix(config: str, epoch_size: int | None, as_json: bool) -> None:
 
     mixed = read_config(config, epoch_size).mix()
     summary = {"epoch_size": len(mixed), "sources": mixed.summary()}
-    click.echo(json.dumps(summary, indent=2) if as_json else describe_mix(summary))
+    show(describe_mix, summary, as_json=as_json)

@@ -6,7 +6,10 @@ from pathlib import Path
 
 import click
 
+from shardsmith.errors import escaped
+
 from .dataset import build
+from .terminal import say
 
 
 @click.command()
@@ -23,7 +26,7 @@ def demo(folder: Path) -> None:
     if not corpus.exists():
         make_corpus(unfinished := folder / ".en.part")
         unfinished.rename(corpus)
-    click.echo(f"{corpus} is laid out like Common Voice. Two of its clips are bad on purpose.")
+    say(f"{corpus} is laid out like Common Voice. Two of its clips are bad on purpose.")
     arguments = [_as_argument(corpus), _as_argument(out), "--model", "openai/whisper-tiny"]
     _announce(f"$ shardsmith build {shlex.join(arguments)}")
     with build.make_context("build", arguments, click.get_current_context().parent) as ctx:
@@ -39,7 +42,7 @@ def _as_argument(path: Path) -> str:
 
 
 def _announce(line: str) -> None:
-    click.secho(f"\n{line}", bold=True)
+    click.secho(f"\n{escaped(line)}", bold=True)
 
 
 def _show_first_row(out: Path) -> None:

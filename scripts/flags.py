@@ -1,5 +1,8 @@
 """Turns the options of the engine, builders and processors into flags, with their help and completion."""
 
+import copy
+import re
+import shlex
 from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import partial
@@ -14,8 +17,12 @@ from shardsmith.building import registry
 from shardsmith.storage.paths import parse_storage_options
 
 from .catalog import KINDS, NO_PROCESSOR, Flag, Section, installed_sections, remembered_sections, section_of
+from .terminal import say
 
 _FLAG_WIDTH = 28
+# A script's option may be a secret too, and only its name or its value can tell.
+_SECRET_NAME = re.compile(r"storage_options|secret|passw|passphrase|credential|(^|_)auth(_|$)|(token|key)$")
+_SECRET_VALUE = re.compile(r"\s*\{|.*://.*[@?;]", re.DOTALL)
 PATH = click.Path(readable=False)
 """Text that completes as a path. It is not checked, since it may be a URL."""
 
@@ -25,7 +32,40 @@ storage_options_flag = click.option(
 )
 
 
-class CommandWithDeclaredOptions(click.Command):
+class Command(click.Command):
+    """A flag that takes one value keeps the last that it is given, as in click. This says so."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # The parser uses up its list.
+        rest = super().parse_args(ctx, list(args))
+        if not ctx.resilient_parsing:
+            for option, values in self._all_values(ctx, args):
+                if dropped := [value for value in dict.fromkeys(values) if value != values[-1]]:
+                    say(_given_again(option, dropped, values[-1]), err=True)
+        return rest
+
+    def _all_values(self, ctx: click.Context, args: list[str]) -> list[tuple[click.Option, list[Any]]]:
+        """Of each flag that keeps only one, from a second parse in which all can be repeated."""
+        params = list(map(copy.copy, self.get_params(ctx)))
+        single = [one for one in params if isinstance(one, click.Option) and not (one.multiple or one.count)]
+        for option in single:
+            option.multiple = True
+        parser = click.Command(None, params=params, add_help_option=False).make_parser(ctx)
+        given, *_ = parser.parse_args(list(args))
+        return [(option, given[option.name]) for option in single if option.name in given]
+
+
+def _given_again(option: click.Option, dropped: list[Any], kept: Any) -> str:
+    name = max(option.opts, key=len)
+    if option.is_flag:
+        used, other = (name, option.secondary_opts[0]) if kept else (option.secondary_opts[0], name)
+        return f"{other} is dropped, since {used} comes after it."
+    if _SECRET_NAME.search(str(option.name).lower()) or any(map(_SECRET_VALUE.match, [*dropped, kept])):
+        return f"{name} takes one value: dropped all but the last. They may be secret, so none is shown."
+    return f"{name} takes one value: dropped {shlex.join(dropped)}, and kept {shlex.quote(kept)}."
+
+
+class CommandWithDeclaredOptions(Command):
     """Takes the flags of every installed builder and processor, and of the scripts that the arguments name.
 
     Values stay text. The engine parses them, once it knows which builder and processor apply.

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from shardsmith.dataset.manifest import REJECT_LIST, total
 from shardsmith.dataset.opening import PUSHED_FOLDER
+from shardsmith.errors import escaped
 from shardsmith.storage.paths import is_url
 
 _COUNTS = ("rows", "rejected", "filtered", "shards")
@@ -21,9 +22,9 @@ _MISREAD_BY_STOCK = re.compile(r"[*?[]|::|\.py$")
 
 
 def describe_dataset(summary: dict[str, Any], out: str) -> str:
-    splits = summary["splits"]
+    splits, name = summary["splits"], escaped(out)
     lines = [
-        f"{out}: {summary['format']}, builder {summary['builder']}, processor {summary['processor']}",
+        f"{name}: {summary['format']}, builder {summary['builder']}, processor {summary['processor']}",
         "",
         *_split_table(splits, _COUNTS),
         "",
@@ -32,7 +33,7 @@ def describe_dataset(summary: dict[str, Any], out: str) -> str:
     if rejected := _reasons(splits, "rejected_by_reason"):
         # A format whose readers open every visible file hides the list.
         prefix = "_" if os.path.exists(os.path.join(out, f"_{REJECT_LIST}")) else ""
-        lines.append(f"Rejected: {rejected}. See {os.path.join(out, prefix + REJECT_LIST)}")
+        lines.append(f"Rejected: {rejected}. See {os.path.join(name, prefix + REJECT_LIST)}")
     if filtered := _reasons(splits, "filtered_by_reason"):
         lines.append(f"Filtered: {filtered}")
     lines.append(f"Load it with: {_loading_call(summary, out)}")

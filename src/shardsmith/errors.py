@@ -1,16 +1,38 @@
 """What can go wrong: with a whole build, or with one row."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from typing import Self
 
+# C0, DEL and C1; what breaks a line or overrides the direction of text; and a name's undecodable bytes.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def escaped(text: str, keep: str = "") -> str:
+    """`text` fit for a terminal: its control characters, but for those in `keep`, as Python writes them."""
+    return _CONTROLS.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
+
+
+def _escape_notice(record: logging.LogRecord) -> bool:
+    # A message that does not fit its arguments is for the handler to report.
+    with suppress(TypeError, ValueError):
+        if (shown := escaped(message := record.getMessage())) != message:
+            record.msg, record.args = shown, ()
+    return True
+
+
 logger = logging.getLogger("shardsmith")
+logger.addFilter(_escape_notice)
 
 
 class ShardsmithError(Exception):
-    """An expected failure. Its message names the cause and the remedy."""
+    """An expected failure. Its message names the cause and the remedy, on one line."""
+
+    def __str__(self) -> str:
+        return escaped(super().__str__())
 
 
 class UsageError(ShardsmithError, ValueError):
@@ -59,7 +81,7 @@ def past_limit(reject: Reject) -> ShardsmithError:
 
 def with_notes(error: BaseException) -> str:
     """Its message, and the notes that say where it came up."""
-    return " ".join([str(error), *getattr(error, "__notes__", [])])
+    return escaped(" ".join([str(error), *getattr(error, "__notes__", [])]))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import Dropped
+from ..errors import Dropped, escaped
 from ..storage.paths import open_stream
 
 TIMEOUT = "timeout"
@@ -67,7 +67,7 @@ def describe_rejects(path: Path, listed: int) -> str:
     counts = ", ".join(f"{reason} {count:,}" for reason, count in reasons.most_common())
     return (
         f"{reasons.total():,} of {listed:,} rows were rejected ({counts}). They are listed in {path}. "
-        f"The first is {first}."
+        f"The first is {escaped(first)}."
     )
 
 

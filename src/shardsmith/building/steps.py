@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from datasets import Features
 
-from ..errors import Dropped, Filtered, Reject, ShardsmithError, UsageError
+from ..errors import Dropped, Filtered, Reject, ShardsmithError, UsageError, escaped
 from ..processor import Processor
 from ..record import Record
 from ..storage.columns import approximate_bytes
@@ -210,7 +210,7 @@ def _dropped(error: Exception, row: Row) -> Dropped:
     if isinstance(error, Dropped):
         return error.at(row.key, row.listed.source)
     if isinstance(error, _FAILURES):
-        error.add_note(f"This came up at {row.listed.source}.")
+        error.add_note(f"This came up at {escaped(row.listed.source)}.")
         raise error
     return Reject("processor_error", _described(error), key=row.key, source=row.listed.source)
 

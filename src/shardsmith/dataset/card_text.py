@@ -38,7 +38,7 @@ class CardText:
             return cls(dict(yaml.safe_load(found[1]) or {}), content[found.end() :])
         except (yaml.YAMLError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             raise ShardsmithError(
-                f"The header of README.md is not valid. Fix or delete it. {error}"
+                f"The header of README.md is not valid. Fix or delete it. {' '.join(str(error).split())}"
             ) from None
 
     def section(self) -> str:

@@ -97,7 +97,7 @@ def _read_yaml(path: str | os.PathLike[str]) -> Any:
         with explaining_os_errors(f"{path} cannot be read", "Name a YAML configuration."):
             return yaml.safe_load(location(path).read_bytes())
     except yaml.YAMLError as error:
-        raise ShardsmithError(f"{path} is not valid YAML: {error}") from None
+        raise ShardsmithError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
 def _resolved(config: Any) -> Any:

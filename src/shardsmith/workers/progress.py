@@ -6,6 +6,7 @@ from typing import Any
 from datasets.utils import are_progress_bars_disabled
 from tqdm.auto import tqdm
 
+from ..errors import escaped
 from .stderr import Stderr
 
 _SECONDS_BETWEEN_LOG_LINES = 30
@@ -29,3 +30,6 @@ class Bar(tqdm):  # type: ignore[type-arg]
             disable=are_progress_bars_disabled(),
             **options,
         )
+
+    def __str__(self) -> str:
+        return escaped(super().__str__())
