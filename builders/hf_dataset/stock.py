@@ -29,7 +29,7 @@ from shardsmith.corpus import FileRange, InlineMedia, columns_for
 from shardsmith.media import as_wav
 
 _HUB = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@(.+))?")
-_WITHIN_REPO = re.compile(r"(?!.*\.\.)\w[^:]*|https?://.*")
+_WITHIN_REPO = re.compile(r"(?!.*[/\\]\.\.[/\\])\w[^:]*|https?://.*", re.DOTALL)
 # What `save_to_disk` writes for a `DatasetDict`, and for a `Dataset`.
 _SAVED = (["dataset_dict.json"], ["state.json", "dataset_info.json"])
 _FILE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
@@ -75,11 +75,30 @@ class StockDataset:
             yield from ArrowFile(path, stamp or (0, 0), find).rows(features)
 
     def _find_on_hub(self, find: Callable[[str], Media], path: str) -> Media:
-        name, normal = os.path.basename(path), Path(os.path.normpath(path))
-        if normal.is_relative_to(constants.HF_HUB_CACHE) or normal.is_relative_to(self._root):
+        """A stranger's rows must not get this machine's files, or another repo's, into the output."""
+        name = os.path.basename(path)
+        if self._is_downloaded(path):
             return Media.at(path, name)
-        # A stranger's rows must not get this machine's files into the output.
         return find(path) if _WITHIN_REPO.fullmatch(path) else Media(path, name)
+
+    def _is_downloaded(self, path: str) -> bool:
+        """Whether it is where the Hub's cache keeps this repo's files."""
+        return Path(path).is_relative_to(self._snapshots) and ".." not in Path(path).parts
+
+    @cached_property
+    def _snapshots(self) -> Path:
+        # Resolved, as in the paths that the Hub's client gives.
+        cache = Path(constants.HF_HUB_CACHE).expanduser().resolve()
+        return cache / f"datasets--{self.name.replace('/', '--')}" / "snapshots"
+
+    def _check_data_files(self, builder: Any) -> None:
+        """The card says which files hold the rows, and `datasets` 5.0 takes any path or URL from it."""
+        for path in (path for paths in (builder.config.data_files or {}).values() for path in paths):
+            if not posixpath.normpath(path).startswith(f"hf:/datasets/{self.name}@"):
+                raise ShardsmithError(
+                    f"The card names {path}, which does not belong to {self.name}. If you want that file's "
+                    "rows, name it or its repo as SOURCE."
+                )
 
     @cached_property
     def _is_lazy(self) -> bool:
@@ -137,7 +156,9 @@ class StockDataset:
             )
         if self._repo:
             with self._explaining(may_be_a_path=True):
-                return load(f"hf://datasets/{self._repo}", self._config, revision=self._revision)
+                builder = load(f"hf://datasets/{self._repo}", self._config, revision=self._revision)
+            self._check_data_files(builder)
+            return builder
         if self._revision:
             raise UsageError(
                 f"--dataset-revision applies only to a dataset on the Hub, and {source} is local."
@@ -155,7 +176,7 @@ class StockDataset:
     @contextmanager
     def _explaining(self, *, may_be_a_path: bool = False) -> Iterator[None]:
         try:
-            with stock_datasets():
+            with stock_datasets(self._is_downloaded if self._repo else None):
                 yield
         except MemoryError:
             raise

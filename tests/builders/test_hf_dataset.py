@@ -2,11 +2,14 @@
 
 import datetime
 import io
+import json
+import os
 import pickle
 import sys
 import zipfile
 
 import datasets
+import huggingface_hub
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -135,6 +138,48 @@ def test_a_repos_rows_may_name_its_files_and_not_this_machines(hub, out, tmp_pat
     build("user/paths", out)
     assert len(shardsmith.read(out)) == 1
     assert [reject["reason"] for reject in rejects(out)] == ["missing_media"] * 2
+
+
+def test_a_repos_rows_cannot_name_another_repos_files(hub, out, tmp_path):
+    hub.create("user/private", {"a.wav": sound_file()}, private=True)
+    cached = huggingface_hub.hf_hub_download("user/private", "a.wav", repo_type="dataset")
+    own = tmp_path / "home/hub/datasets--user--paths/snapshots"
+    converted = write_files(tmp_path / "home/datasets/shardsmith-sources", {"a.wav": None}) / "a.wav"
+    paths = [cached, f"{own}/{os.path.relpath(cached, own)}", str(converted)]
+    paths += ["hf://datasets/user/private/a.wav", "x/../../private/a.wav", "x\n/../../private/a.wav"]
+    rows = [{"audio": {"path": path}} for path in ["a..bin", *paths]]
+    files = {"train.parquet": parquet_file(rows, {"audio": Audio()}), "a..bin": sound_file()}
+    hub.create("user/paths", files)
+    build("user/paths", out)
+    assert len(shardsmith.read(out)) == 1
+    assert [reject["reason"] for reject in rejects(out)] == ["missing_media"] * len(paths)
+
+
+def test_a_repos_rows_cannot_name_a_member_of_a_local_zip(hub, out, tmp_path):
+    with zipfile.ZipFile(private := tmp_path / "private.zip", "w") as archive:
+        archive.writestr("a.wav", sound_file())
+    card = "---\ndataset_info: {features: [{name: json, struct: [{name: clip, dtype: audio}]}]}\n---\n"
+    tar = tar_of({"a.json": json.dumps({"clip": f"zip://a.wav::{private}"}).encode()})
+    hub.create("user/zipped", {"README.md": card.encode(), "train.tar": tar})
+    with pytest.raises(ShardsmithError, match=r"None of the media .* at zip://a\.wav"):
+        build("user/zipped", out, processor="none")
+
+
+@pytest.mark.parametrize("place", ["{folder}", "file://{folder}", "hf://datasets/user/private"])
+def test_a_repos_card_cannot_name_files_elsewhere(hub, out, tmp_path, place):
+    hub.create("user/private", files := {"train.parquet": spoken_parquet()}, private=True)
+    path = place.format(folder=write_files(tmp_path / "private", files)) + "/train.parquet"
+    card = f"---\nconfigs: [{{config_name: default, data_files: '{path}'}}]\n---\n"
+    hub.create("user/carded", {"README.md": card.encode()})
+    with pytest.raises(ShardsmithError, match="belong to user/carded"):
+        build("user/carded", out, processor="audio")
+
+
+def test_the_hubs_cache_may_be_a_link(hub, out, tmp_path):
+    (tmp_path / "disk").mkdir()
+    (tmp_path / "home").symlink_to("disk")
+    hub.create("user/loose", {"a.wav": sound_file()})
+    assert build("user/loose", out)["splits"]["train"]["rows"] == 1
 
 
 @pytest.mark.parametrize("kind", ["audiofolder", "zip", "webdataset"])

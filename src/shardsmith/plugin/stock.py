@@ -16,8 +16,11 @@ _IN_ZIP = re.compile(r"zip://(.+?)::(.+)")
 
 
 @contextmanager
-def stock_datasets() -> Iterator[None]:
-    """Within this, `datasets` needs no codec to prepare media, and does not see the running build's OUT."""
+def stock_datasets(may_open: Callable[[str], bool] | None = None) -> Iterator[None]:
+    """Within this, `datasets` needs no codec to prepare media, and does not see the running build's OUT.
+
+    A row's path into a zip stays a path unless `may_open` accepts that zip.
+    """
     stock_resolve = datasets.data_files.resolve_pattern
 
     def resolve(pattern: str, *args: Any, **kwargs: Any) -> list[str]:
@@ -30,6 +33,7 @@ def stock_datasets() -> Iterator[None]:
         # It imports torchcodec even to note a file's path, and a path into a zip is of no use later.
         if isinstance(value, str):
             inside = _IN_ZIP.fullmatch(value)
+            inside = inside if inside and (not may_open or may_open(inside[2])) else None
             content = inside and open_zip(inside[2]).read(inside[1].lstrip("/"))
             return {"bytes": content, "path": inside[1] if inside else value}
         if isinstance(value, dict) and value.keys() <= {"bytes", "path"}:
