@@ -159,6 +159,30 @@ def test_validated_is_there_when_asked_for(release, tiny, streaming):
     assert list(load_dataset("shardsmith:common_voice", "hi", splits=["test"], **options)) == ["test"]
 
 
+def test_a_datasets_2_script_with_task_templates(tmp_path):
+    (script := tmp_path / "squares.py").write_text("""
+import datasets
+from datasets.tasks import Summarization
+from datasets.tasks.language_modeling import LanguageModeling
+from datasets.utils.download_manager import DownloadManager
+
+class Squares(datasets.GeneratorBasedBuilder):
+    def _info(self):
+        tasks = [Summarization("n"), LanguageModeling(text_column="n"), datasets.AudioClassification()]
+        tasks.append(datasets.tasks.QuestionAnsweringExtractive(question_column="n"))
+        return datasets.DatasetInfo("Squares", task_templates=tasks)
+
+    def _split_generators(self, dl_manager: DownloadManager):
+        return [datasets.SplitGenerator("train")]
+
+    def _generate_examples(self):
+        yield from ((n, {"n": n * n}) for n in range(3))
+""")
+    for streaming in (False, True):
+        rows = load_dataset(str(script), split="train", streaming=streaming)
+        assert ([row["n"] for row in rows], rows.info.description) == ([0, 1, 4], "Squares")
+
+
 def test_a_plain_datasets_3_script(plain, caplog):
     def words(name="small", **options):
         loaded = load_dataset(str(plain), name, data_dir=str(plain.parent / "raw"), split="train", **options)

@@ -5,7 +5,8 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,13 +20,17 @@ _PREFIX = "shardsmith:"
 
 def install() -> None:
     """Patch `datasets` now, or else when it is imported: that takes a second, and `info` does not need it."""
-    scripts.install_importer(_adapt_script)
+    scripts.install_importer(_adapting_script)
     wrapt.register_post_import_hook(_patch, "datasets")
 
 
-def _adapt_script(module: ModuleType) -> None:
+@contextmanager
+def _adapting_script(module: ModuleType) -> Iterator[None]:
+    from .datasets2 import restore_names
     from .datasets3 import adapt_builders
 
+    restore_names()
+    yield
     adapt_builders(module)
 
 

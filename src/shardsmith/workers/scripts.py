@@ -14,7 +14,7 @@ import pickle
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec, SourceFileLoader
@@ -97,8 +97,8 @@ def is_ours(module: str) -> bool:
     return module.startswith("shardsmith.") and not module.startswith(_PACKAGE)
 
 
-def install_importer(after_import: Callable[[ModuleType], None]) -> None:
-    _Importer.after_import = staticmethod(after_import)
+def install_importer(around_import: Callable[[ModuleType], AbstractContextManager[None]]) -> None:
+    _Importer.around_import = staticmethod(around_import)
     sys.meta_path.insert(0, _Importer)
 
 
@@ -174,7 +174,7 @@ def _import_or_sibling(
 class _Importer(SourceFileLoader):
     """The class is a finder for `sys.meta_path`, and an instance loads one module."""
 
-    after_import: Callable[[ModuleType], None]
+    around_import: Callable[[ModuleType], AbstractContextManager[None]]
 
     @classmethod
     def find_spec(cls, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
@@ -198,8 +198,8 @@ class _Importer(SourceFileLoader):
             package = ".".join(self.name.split(".")[: _PACKAGE.count(".") + 1])
             own = {"__import__": partial(_import_or_sibling, package)}
             vars(module)["__builtins__"] = vars(builtins) | own
-        super().exec_module(module)
-        self.after_import(module)
+        with self.around_import(module):
+            super().exec_module(module)
 
     def get_code(self, fullname: str) -> CodeType:
         source = loaded_sources(fullname).get(Path(self.path))
