@@ -9,6 +9,7 @@ import numpy as np
 import shardsmith
 
 from . import people
+from .archives import zip_of
 from .conversations import chat, picture, save_rows
 from .features import write_captions, write_features
 from .images import plain, tar_of, write_tree
@@ -145,6 +146,11 @@ def _how2(path):
     arrays = {video: np.ones((5, 8), np.float16) for video in train + val}
     write_features(path, arrays, how2_s3d_train=train, how2_s3d_val=val)
     write_captions(path / "raw_caption.json", {video: ["Cut the onion."] for video in arrays})
+
+
+@makes("pets.zip")
+def _zipped_pets(path):
+    path.write_bytes(zip_of({"cat/1.jpg": plain(), "dog/1.jpg": plain()}))
 
 
 @makes("tars")

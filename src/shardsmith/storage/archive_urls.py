@@ -51,6 +51,12 @@ fsspec.register_implementation("archive", ArchiveFileSystem, clobber=True)
 upath.registry.register_implementation("archive", ArchivePath, clobber=True)
 
 
+@lru_cache(1024)
+def archive_path(url: str) -> ArchivePath:
+    """To make one takes longer than to read a small member."""
+    return ArchivePath(url if url.endswith(":///") else url.rstrip("/"))
+
+
 def _facts(path: str, archive: Archive, name: str) -> dict[str, Any]:
     if name in archive.folders:
         return {"name": path, "size": 0, "type": "directory"}

@@ -67,24 +67,20 @@ def location(value: Any, storage_options: Mapping[str, Any] | None = None) -> Pa
         raise UsageError("A path is empty. Name a folder, or . for the current one.")
     if not is_url(text):
         return Path(os.path.abspath(os.path.expanduser(text.removeprefix("file://"))))
+    if text.startswith(IN_ARCHIVE):
+        return cast(Path, import_module(".archive_urls", __package__).archive_path(text))
     from fsspec.registry import known_implementations
     from upath import UPath
 
     protocol = text.partition("://")[0]
     options = storage_options or _storage_options.get({})
-    if text.startswith(IN_ARCHIVE):
-        # It registers the protocol.
-        import_module(".archive_urls", __package__)
-        options = {}
     if options and all(
         name in known_implementations and isinstance(part, Mapping) for name, part in options.items()
     ):
         options = options.get(protocol, {})
     try:
         # Listings that fsspec remembers would hide what another process wrote.
-        path = UPath(
-            text if text.endswith(":///") else text.rstrip("/"), **{"use_listings_cache": False, **options}
-        )
+        path = UPath(text.rstrip("/"), **{"use_listings_cache": False, **options})
         _ = path.fs
     except ImportError as error:
         remedy = f"pip install {_PACKAGE_OF[protocol]}" if protocol in _PACKAGE_OF else error
