@@ -12,7 +12,7 @@ from typing import Any
 from datasets import Audio, Features, Value
 
 from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError
-from shardsmith.corpus import SPLITS, Row, Table, list_folder, logger, topmost
+from shardsmith.corpus import SPLITS, Row, Table, guess, list_folder, peeking, topmost
 
 # The second name is that of the first release, which is English only.
 LISTS = {
@@ -33,6 +33,7 @@ AROUND_KEY = re.compile(r"^.*\bclips/|^(\w:)?/.*/|\.\w{2,4}$")
 class CommonVoice(Builder):
     default_processor = "whisper"
     config_option = "locale"
+    layout_needs = {"a list such as validated.tsv": r"(validated|train|dev|test)\.tsv$", "clips/": r"clips/"}
 
     locale: Option[str | None] = Option(None, "Which language of a release, such as hi.", metavar="CODE")
     keep_columns = Option(False, "Keep the speaker and vote columns.")
@@ -99,18 +100,21 @@ class CommonVoice(Builder):
         if self.source.is_file():
             split = split_of_list(self.source.name)
             return {split if split in SPLITS else "train": self.source}
-        found = lists_in(self._folder())
+        found = lists_in(folder := self._folder())
+        if any(name.startswith("covost_v2.") for name, _ in list_folder(folder, PEEKED_NAMES)):
+            guess("The rows are Common Voice's. --builder covost takes CoVoST's, with their translations.")
         if "validated" in found and not any(self._has_clips(found[s]) for s in SPLITS if s in found):
             if found.keys() & SPLITS:
-                logger.warning("Only validated.tsv has clips, so it is built as train.")
+                guess("Only validated.tsv has clips, so it is built as train.")
             others = {split: path for split, path in found.items() if split not in SPLITS}
             return {"train": found["validated"], **others}
         return found
 
     def _has_clips(self, path: Path) -> bool:
         folders = clip_folders(path)
-        rows = (row for row in self._table(path) if isinstance(row, Row))
-        return any(self._clip(row["path"], folders).found for row in rows)
+        with peeking():
+            rows = (row for row in self._table(path) if isinstance(row, Row))
+            return any(self._clip(row["path"], folders).found for row in rows)
 
     def _folder(self) -> Path:
         folders = language_folders(self.source)
@@ -134,7 +138,8 @@ class CommonVoice(Builder):
         if folder == self.source:
             # The folder may have been renamed. Believe its rows, or else the user.
             rows = (row for path in lists_in(folder).values() for row in self._table(path))
-            names.append(next((row.get("locale") for row in rows if isinstance(row, Row)), "") or locale)
+            with peeking():
+                names.append(next((row.get("locale") for row in rows if isinstance(row, Row)), "") or locale)
         return locale.lower().replace("_", "-") in [name.lower().replace("_", "-") for name in names]
 
 

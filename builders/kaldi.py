@@ -1,26 +1,41 @@
 """Kaldi data directories: wav.scp and text, with segments and utt2spk."""
 
 import re
+import shlex
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property, lru_cache, partial
+from getopt import GetoptError, getopt, gnu_getopt
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from datasets import Audio, Features, Value
 
 from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError
-from shardsmith.corpus import Splits, group_by_split, logger, nearest_files, some
+from shardsmith.corpus import Splits, group_by_split, guess, logger, nearest_files, some
 from shardsmith.media import segment
 
 FILES = ("wav.scp", "text", "segments", "utt2spk", "utt2lang")
 ARCHIVE = re.compile(r"\.ark:\d+\Z")
 SEGMENT = re.compile(r"(\S+)\s+(\S+)\s+(\S+)(?:\s+(\d{1,3}))?")
+# What a shell would expand, or take for more than one command.
+SHELL = re.compile(r"[|;&<>`]|\s.*\$")
+# A segment may pass its recording's end by so many seconds, as in Kaldi.
+OVERSHOOT = 0.5
 
 
 class Line(NamedTuple):
     key: str
     value: str
     source: str
+
+
+class Take(NamedTuple):
+    """What an entry of wav.scp takes of its file."""
+
+    start: float = 0
+    end: float | None = None
+    channel: int | None = None
 
 
 class Lookup:
@@ -51,6 +66,7 @@ class Lookup:
 
 class Kaldi(Builder):
     default_processor = "whisper"
+    layout_needs = {"a data directory": r"(^|/)(text|segments|utt2spk)$", "a wav.scp": r"wav\.scp$"}
 
     keep_columns = Option(False, "Keep utt2spk as the column speaker.")
 
@@ -90,7 +106,11 @@ class Kaldi(Builder):
             try:
                 if clip is None:
                     raise Reject("missing_media", f"{key} is not in {clips}")
-                audio = cut(clip, files["wav.scp"].all, recording) if clips == "segments" else recording(clip)
+                if clips == "segments":
+                    audio = cut(clip, files["wav.scp"].all, recording)
+                else:
+                    file, take = recording(clip)
+                    audio = segment(file, take.start, end=take.end, channel=take.channel)
             except Reject as reject:
                 yield reject.at(key, reject.source or (clip.source if clip else source))
                 continue
@@ -101,8 +121,10 @@ class Kaldi(Builder):
         for key, _, source in files[clips].not_taken() if is_transcribed else ():
             yield Reject("empty_text", f"{key} has no line in text", key=key, source=source)
 
-    def _recording(self, folders: list[Path], line: Line) -> Media:
+    def _recording(self, folders: list[Path], line: Line) -> tuple[Media, Take]:
         key, path, source = line
+        if path.endswith("|") and (plain := plain_command(path[:-1])):
+            return self.find_media(plain[0], *folders), plain[1]
         if path.endswith("|") or path.startswith("|"):
             detail = "it is a shell pipeline, which is never run. Write the audio to a file, and name that"
             raise Reject("shell_pipeline", f"{key} has no file: {detail}", source=source)
@@ -111,7 +133,7 @@ class Kaldi(Builder):
             raise Reject("unreadable_media", detail, source=source)
         if not path:
             raise Reject("malformed_row", f"{key} has no path", source=source)
-        return self.find_media(path.strip('"'), *folders)
+        return self.find_media(path.strip('"'), *folders), Take()
 
     def _lines(self, path: Path) -> Iterator[Line]:
         name = self.label(path)
@@ -130,7 +152,7 @@ class Kaldi(Builder):
         return group_by_split(folders, self.source)
 
 
-def cut(line: Line, recordings: dict[str, Line], recording: Callable[[Line], Media]) -> Media:
+def cut(line: Line, recordings: dict[str, Line], recording: Callable[[Line], tuple[Media, Take]]) -> Media:
     """The stretch that a line of `segments` names."""
     if not (found := SEGMENT.fullmatch(line.value)):
         raise Reject("malformed_row", "a segment takes a recording, a start, an end, and at most a channel")
@@ -138,7 +160,73 @@ def cut(line: Line, recordings: dict[str, Line], recording: Callable[[Line], Med
     if name not in recordings:
         raise Reject("missing_media", f"the recording {name} is not in wav.scp")
     end = None if re.fullmatch(r"-1(\.0*)?", end) else end
-    return segment(recording(recordings[name]), start, end=end, channel=int(channel) if channel else None)
+    file, take = recording(recordings[name])
+    if take.channel is not None and int(channel or 0):
+        raise Reject("bad_segment", f"the recording {name} has no channel {channel}")
+    if take.start or take.end is not None:
+        start, end = within(take, start, end)
+    channel = int(channel) if channel and take.channel is None else take.channel
+    return segment(file, start, end=end, channel=channel)
+
+
+def within(take: Take, start: str, end: str | None) -> tuple[float, float | None]:
+    """A segment's times count from the start of what its entry takes."""
+    with suppress(ValueError):
+        first, last = (
+            round(take.start + float(start), 9),
+            round(take.start + float(end), 9) if end else take.end,
+        )
+        if first >= take.start and (last is None or take.end is None):
+            return first, last
+        if first >= take.start and last is not None and take.end is not None and last <= take.end + OVERSHOOT:
+            return first, min(last, take.end)
+    raise Reject("bad_segment", f"{start} to {end or -1} is not within what wav.scp takes of the recording")
+
+
+def plain_command(command: str) -> tuple[str, Take] | None:
+    """The file of a command that only decodes one, so that it need not be run."""
+    readers = {"sph2pipe": sph2pipe, "flac": flac, "sox": sox}
+    with suppress(GetoptError, ValueError):
+        program, *words = shlex.split(command)
+        if not SHELL.search(command) and (read := readers.get(program.split("/")[-1])):
+            path, take = read(words)
+            return None if path.startswith("-") else (path, take)
+    return None
+
+
+def sph2pipe(words: list[str]) -> tuple[str, Take]:
+    """Like the next two, it raises `ValueError` or `GetoptError` for any other use of the program."""
+    pairs, (path,) = gnu_getopt(words, "pf:c:t:")
+    options = dict(pairs)
+    start, end = options.get("-t", ":").split(":")
+    channel = ["1", "2"].index(options["-c"]) if "-c" in options else None
+    return path, Take(float(start or 0), float(end) if end else None, channel)
+
+
+def flac(words: list[str]) -> tuple[str, Take]:
+    pairs, (path,) = gnu_getopt(words, "cdsf", ["stdout", "decode", "silent", "totally-silent", "force"])
+    if not {"-d", "--decode"} & dict(pairs).keys():
+        raise ValueError("it encodes")
+    return path, Take()
+
+
+def sox(words: list[str]) -> tuple[str, Take]:
+    # An option before the file, but for its type, overrides its header.
+    given, (path, *rest) = getopt(words, "qRDV:t:")
+    wanted, (output, *effects) = getopt(
+        rest, "t:r:b:c:e:", ["type=", "rate=", "bits=", "channels=", "encoding="]
+    )
+    if (
+        output != "-"
+        or dict(given).get("-t") == "raw"
+        or not re.fullmatch(r"(remix [1-9])?", " ".join(effects))
+    ):
+        raise ValueError("it changes the sound")
+    if {"-r", "--rate"} & dict(wanted).keys():
+        guess(
+            "Files keep their own rate, and not the one that wav.scp asks of sox. --sampling-rate sets one."
+        )
+    return path, Take(channel=int(effects[1]) - 1 if effects else None)
 
 
 def data_directories(source: Path) -> list[Path]:

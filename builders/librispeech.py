@@ -7,11 +7,10 @@ from pathlib import Path
 
 from datasets import Audio, Features, Value
 
-from shardsmith import Builder, Media, Record, Reject, ShardsmithError
-from shardsmith.corpus import Folder, Parts, Splits, group_by_split, walk
+from shardsmith import Builder, Record, Reject, ShardsmithError
+from shardsmith.corpus import Folder, Parts, Splits, find_clip, group_by_split, walk
 
 TRANSCRIPT = ".trans.txt"
-SUFFIXES = (".flac", ".wav", ".mp3", ".opus", ".ogg", ".m4a")
 # From the folder above LibriSpeech, through a subset and a speaker, to a chapter, and one more.
 MAX_DEPTH = 5
 PEEKED_FOLDERS, PEEKED_NAMES = 40, 1000
@@ -21,6 +20,7 @@ TRANSCRIPTS_IN_A_PART = 32
 
 class LibriSpeech(Builder):
     default_processor = "whisper"
+    layout_needs = {"a *.trans.txt": r"\.trans\.txt$", "clips beside it": r"\d+-\d+-\d{4}\.\w+$"}
 
     @classmethod
     def detect(cls, source: Path) -> int:
@@ -50,15 +50,10 @@ class LibriSpeech(Builder):
             for number, line in self.read_lines(path):
                 if words := line.split(maxsplit=1):
                     key, text = words[0], "".join(words[1:]).strip()
-                    fields = {"audio": self._clip(key, folder), "text": text, "language": "en"}
+                    clip = find_clip(self.find_media, f"{key}.flac", folder)
+                    fields = {"audio": clip, "text": text, "language": "en"}
                     speaker = key.partition("-")[0] if "-" in key else ""
                     yield Record(key, fields, f"{name} line {number}", speaker)
-
-    def _clip(self, key: str, folder: Path) -> Media:
-        for suffix in SUFFIXES:
-            if (clip := self.find_media(key + suffix, folder)).found:
-                return clip
-        return self.find_media(key + SUFFIXES[0], folder)
 
     @cached_property
     def _splits(self) -> Splits:

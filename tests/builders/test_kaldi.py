@@ -107,3 +107,45 @@ def test_real_segments_equal_soundfiles_slices(real_data, out):
 def test_real_pipelines_are_refused(real_data, out):
     with pytest.raises(ShardsmithError, match=r"shell_pipeline 11.*never run"):
         shardsmith.build(real_data / "kaldi-text-only", out, processor="audio", num_proc=1)
+
+
+@pytest.mark.parametrize(
+    ("command", "taken"),
+    [
+        ("/opt/kaldi/sph2pipe -f wav -p a.wav", "a.wav"),
+        ("sph2pipe -f wav -p -c 2 -t 1.5:3 a.wav", "a.wav from 1.5 s to 3.0 s of channel 1"),
+        ("$KALDI_ROOT/sph2pipe -c1 -t :2 'a.wav'", "a.wav from 0.0 s to 2.0 s of channel 0"),
+        ("flac -c -d -s a.wav", "a.wav"),
+        ("flac -cd --silent a.wav", "a.wav"),
+        ("sox a.wav -t wav -r 8000 -b 16 -c 1 -", "a.wav"),
+        ("sox -t wav a.wav -t wav - remix 2", "a.wav from 0.0 s of channel 1"),
+        ("sph2pipe -s 0:800 a.wav", None),
+        ("sph2pipe -c 3 a.wav", None),
+        ("sph2pipe -f wav a.wav | sox -t wav - -t wav - vol 2", None),
+        ("flac -c a.wav", None),
+        ("flac -cd --skip=800 a.wav", None),
+        ("flac -cd $HOME/a.wav", None),
+        ("sox a.wav -t wav - speed 0.9", None),
+        ("sox -r 8000 a.wav -t wav -", None),
+        ("sox -v 2 a.wav -t wav -", None),
+        ("sox a.wav a.wav -t wav -", None),
+        ("sox 'a.wav -t wav -", None),
+        ("true;/bin/flac -cd a.wav", None),
+        ("", None),
+    ],
+)
+def test_a_command_that_only_decodes_a_file_stands_for_that_file(command, taken, tmp_path):
+    (row,) = listed("kaldi", write_files(tmp_path, {"wav.scp": f"a {command} |\n", "a.wav": None}))["train"]
+    assert row.fields["audio"].name == taken if taken else row.reason == "shell_pipeline"
+
+
+def test_segments_count_from_the_start_of_what_sph2pipe_takes(tmp_path):
+    files = {
+        "wav.scp": "r sph2pipe -f wav -c 2 -t 10:20 a.sph |\n",
+        "segments": "a r 1 2\nb r 9 -1\nc r 9 10.2 0\nd r 9 12\ne r -1 2\nf r 1 2 1\n",
+        "a.sph": None,
+    }
+    rows = listed("kaldi", write_files(tmp_path, files))["train"]
+    clips = [row.fields["audio"] for row in rows[:3]]
+    assert [(clip.start, clip.end, clip.channel) for clip in clips] == [(11, 12, 1), (19, 20, 1), (19, 20, 1)]
+    assert [row.reason for row in rows[3:]] == 3 * ["bad_segment"]

@@ -5,15 +5,19 @@ from datasets import Audio, Value
 
 from . import people
 from .conversations import chat, picture, save_rows
+from .downloads import DOWNLOADS
 from .features import write_features
 from .images import plain, tar_of
 from .speech import common_voice, kaldi, librispeech, parquet_file, sound_file, speech_list, write_files
 
-SPEECH = ("common_voice", "hf_dataset", "kaldi", "librispeech", "speech_table")
+SPEECH = ("common_voice", "hf_dataset", "kaldi", "librispeech", "speech_table", *DOWNLOADS)
 
 
 def write_corpus(builder, folder):
     folder.mkdir()
+    if builder in DOWNLOADS:
+        write_files(folder, DOWNLOADS[builder]())
+        return 3
     return globals()[f"_{builder}"](folder)
 
 

@@ -135,9 +135,10 @@ def spoken_parquet(count=3, first=0):
     return parquet_file(rows, {"audio": Audio(), "sentence": Value("string"), "locale": Value("string")})
 
 
-def listed(builder, source, **options):
+def listed(builder, source, split=None, /, **options):
     """Each split's records, straight from the builder."""
     instance = working("builders")[builder].without_cache()
     instance.source = source
     assign(instance, options)
-    return {split: list(instance.records(split)) for split in instance.splits()}
+    assert not split or split in instance.other_splits()
+    return {name: list(instance.records(name)) for name in ([split] if split else instance.splits())}

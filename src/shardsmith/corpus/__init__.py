@@ -14,7 +14,9 @@ from .finder import InlineMedia, MediaFinder
 from .folders import Folder, is_clutter, label, levels, list_folder, nearest_files, topmost, walk
 from .json_rows import JsonRow, read_json, read_json_members, read_json_rows
 from .json_values import json_text, parse_json
+from .landmarks import Landmark, start_of
 from .parts import Parts
+from .speech import SpeechList, find_clip, numbered_table
 from .splits import SPLITS, Splits, group_by_split, split_called, split_of, splits_in
 from .tables import COLUMN_NAMES, Row, Table, column_name, columns_for, split_quoted
 from .tar_index import tar_samples
@@ -31,9 +33,11 @@ __all__ = [
     "Folder",
     "InlineMedia",
     "JsonRow",
+    "Landmark",
     "MediaFinder",
     "Parts",
     "Row",
+    "SpeechList",
     "Splits",
     "Table",
     "check_text",
@@ -41,6 +45,7 @@ __all__ = [
     "columns_for",
     "download_media",
     "filled_lines",
+    "find_clip",
     "group_by_split",
     "guess",
     "is_clutter",
@@ -54,6 +59,7 @@ __all__ = [
     "mark_read",
     "member_kind",
     "nearest_files",
+    "numbered_table",
     "open_archive",
     "open_text",
     "parse_json",
@@ -69,6 +75,7 @@ __all__ = [
     "split_of",
     "split_quoted",
     "splits_in",
+    "start_of",
     "stream_tar",
     "suggest",
     "tar_samples",

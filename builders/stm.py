@@ -1,0 +1,118 @@
+"""TED-LIUM, releases 1 to 3, or any STM transcripts with their recordings."""
+
+import re
+from collections.abc import Iterator
+from functools import cache, cached_property, partial
+from pathlib import Path
+
+from datasets import Audio, Features, Value
+
+from shardsmith import Builder, Filtered, Option, Record, Reject, ShardsmithError
+from shardsmith.corpus import Landmark, Parts, Splits, find_clip, group_by_split, guess, list_folder
+from shardsmith.media import segment
+
+# Recording, channel, speaker, start and end; a label such as <o,f0,male>; the words.
+LINE = re.compile(r"(\S+)\s+(\S+)\s+(\S+)\s+(\S+)\s+(\S+)(?:\s+<(?!unk>|sil>)[^>]*>)?(.*)")
+TRANSCRIPTS = Landmark(r"(?i).+\.stm", 3, start=r"^\s*(\S+[ \t]+){3}[\d.]+[ \t]+[\d.]+")
+AUDIO_FOLDERS = ("sph", "wav", "audio", "")
+# A pronunciation's number, sounds that are no words, and the utterance's name at the end.
+TAG = re.compile(r"(?<=\S)\(\d\)|<(sil|unk)>|\{[A-Z]+\}|\([^\s(]+-\d[^\s(]*\)$")
+CLITIC = re.compile(r"(?<=\w) (?='(s|t|d|m|re|ve|ll)\b)")
+FILES_IN_A_PART = 16
+
+
+class Stm(Builder):
+    default_processor = "whisper"
+    layout_needs = {"recordings": r"\.sph$", "STM transcripts": r"\.stm$"}
+
+    keep_tags = Option(False, "Keep tags such as <COMMA> and <sil> in the text, as written.")
+
+    @classmethod
+    def detect(cls, source: Path) -> int:
+        # Less than a table, which may be the user's own choice of these rows.
+        return 45 if TRANSCRIPTS.is_in(source) else 0
+
+    def columns(self) -> Features:
+        return Features({"audio": Audio(), "text": Value("string"), "language": Value("string")})
+
+    def splits(self) -> list[str]:
+        return list(self._splits.usual)
+
+    def other_splits(self) -> list[str]:
+        return list(self._splits.others)
+
+    def records(self, split: str) -> Iterator[Record | Reject | Filtered]:
+        paths = [path for place in self._splits.places(split) for path in transcripts_at(place)]
+        starts = range(0, len(paths), FILES_IN_A_PART)
+        return Parts(partial(self._records_in, paths[at : at + FILES_IN_A_PART]) for at in starts)
+
+    def _records_in(self, paths: list[Path]) -> Iterator[Record | Reject | Filtered]:
+        for path in paths:
+            yield from self._segments(path)
+
+    def _segments(self, path: Path) -> Iterator[Record | Reject | Filtered]:
+        folders = [home / name for home in (path.parent, path.parent.parent) for name in AUDIO_FOLDERS]
+        recording = cache(lambda name: find_clip(self.find_media, f"{name}.sph", *folders))
+        language = "en" if re.search(r"ted[-_ ]?lium", str(path), re.IGNORECASE) else None
+        label = self.label(path)
+        lines = [(f"{label} line {number}", line.strip()) for number, line in self.read_lines(path)]
+        rows = [(source, LINE.fullmatch(line)) for source, line in lines if line and line[:2] != ";;"]
+        channels = channel_numbers({found[2] for _, found in rows if found})
+        for source, found in rows:
+            if not found:
+                detail = "a line takes a recording, a channel, a speaker, a start and an end"
+                yield Reject("malformed_row", detail, source=source)
+                continue
+            name, side, speaker, start, end, words = found.groups()
+            key = "_".join([name, *([side] if len(channels) > 1 else []), re.sub(r"\W", "_", start)])
+            try:
+                text = self._text(words)
+                audio = segment(recording(name), start, end=end, channel=channels[side])
+                yield Record(key, {"audio": audio, "text": text, "language": language}, source, speaker)
+            except (Reject, Filtered) as dropped:
+                yield dropped.at(key, source)
+
+    def _text(self, words: str) -> str:
+        if (text := " ".join(words.split())).lower() == "ignore_time_segment_in_scoring":
+            raise Filtered("ignored_segment", "the transcript marks it as not to be scored")
+        if self.keep_tags or not text:
+            return text
+        if not (text := " ".join(TAG.sub("", text).split())):
+            raise Filtered("no_speech", "the text is only tags")
+        return CLITIC.sub("", text)
+
+    @cached_property
+    def _splits(self) -> Splits:
+        if not (paths := [self.source] if self.source.is_file() else TRANSCRIPTS.find(self.source)):
+            raise ShardsmithError(f"{self.source} holds no *.stm file. Name TED-LIUM's folder.")
+        if not self.keep_tags:
+            guess("Tags such as <sil>, {NOISE} and (2) are left out of the text. --keep-tags keeps them.")
+        if self.source.is_file():
+            return group_by_split(paths, self.source)
+        # In a folder called stm, a file's name is a talk's and says nothing of splits.
+        places = list(dict.fromkeys(path.parent if path.parent.name == "stm" else path for path in paths))
+        data = places[0].parent
+        if data.name == "data" and data.parent.is_relative_to(self.source):
+            places = self._release_3(data) or places
+        return group_by_split(places, self.source)
+
+    def _release_3(self, data: Path) -> list[Path]:
+        """Its legacy/train only links to data/, and a copy may have lost the links."""
+        folders = [data.parent / "legacy" / split / "stm" for split in ("dev", "test")]
+        if not (held_out := [folder for folder in folders if folder.is_dir()]):
+            return []
+        guess("The splits are those of legacy/. Name speaker-adaptation/ as SOURCE for the others.")
+        return [data / "stm", *held_out]
+
+
+def transcripts_at(place: Path) -> list[Path]:
+    if place.is_file():
+        return [place]
+    return [place / name for name, _ in list_folder(place) if name.lower().endswith(".stm")]
+
+
+def channel_numbers(names: set[str]) -> dict[str, int | None]:
+    """From 0, for A and B or 1 and 2. Under any other name, the channels are mixed."""
+    order = "01234567" if "0" in names else "12345678"
+    numbers = {name: at for marks in (order, "ABCDEFGH") for at, name in enumerate(marks)}
+    return {name: numbers.get(name.upper()) for name in names}
