@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property, partial
 from pathlib import Path
+from typing import ClassVar
 
 from datasets import Audio, Features, Value
 
@@ -29,7 +30,7 @@ PACKED = re.compile(rf"({SPEAKER.pattern})\.(tar|tar\.gz|tgz)")
 
 class Aishell(Builder):
     default_processor = "whisper"
-    layout_needs = {
+    layout_needs: ClassVar = {
         "an aishell_transcript_v0.8.txt": "aishell_transcript",
         "speakers in wav/": r"wav/.*S\d{4}",
     }

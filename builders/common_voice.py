@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from datasets import Audio, Features, Value
 
@@ -33,7 +33,10 @@ AROUND_KEY = re.compile(r"^.*\bclips/|^(\w:)?/.*/|\.\w{2,4}$")
 class CommonVoice(Builder):
     default_processor = "whisper"
     config_option = "locale"
-    layout_needs = {"a list such as validated.tsv": r"(validated|train|dev|test)\.tsv$", "clips/": r"clips/"}
+    layout_needs: ClassVar = {
+        "a list such as validated.tsv": r"(validated|train|dev|test)\.tsv$",
+        "clips/": r"clips/",
+    }
 
     locale: Option[str | None] = Option(None, "Which language of a release, such as hi.", metavar="CODE")
     keep_columns = Option(False, "Keep the speaker and vote columns.")

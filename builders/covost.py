@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from datasets import Audio, Features, Value
 
@@ -38,7 +38,8 @@ class List(NamedTuple):
 class Covost(SpeechList, Builder):
     default_processor = "whisper"
     config_option = "locale"
-    layout_needs = {
+    reads_tars = True
+    layout_needs: ClassVar = {
         "a list such as covost_v2.fr_en.tsv": r"covost_v2\.",
         "its columns path and translation": None,
     }

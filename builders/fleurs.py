@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property, partial
 from pathlib import Path
+from typing import ClassVar
 
 from datasets import Audio, Features, Value
 
@@ -32,7 +33,10 @@ LOCALE = re.compile(r"[a-z]{2,3}(_han[st])?_([a-z]{2}|419)")
 
 class Fleurs(SpeechList, Builder):
     default_processor = "whisper"
-    layout_needs = {"clips in audio/dev": r"audio/(train|dev|test)\b", "a dev.tsv of seven columns": None}
+    layout_needs: ClassVar = {
+        "clips in audio/dev": r"audio/(train|dev|test)\b",
+        "a dev.tsv of seven columns": None,
+    }
     usual_columns = "2", "3"
 
     @classmethod

@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from datasets import Audio, Features, Value
 
@@ -34,7 +34,7 @@ class Survey(NamedTuple):
 class GigaSpeech(Builder):
     default_processor = "whisper"
     config_option = "subset"
-    layout_needs = {
+    layout_needs: ClassVar = {
         "a GigaSpeech.json": r"gigaspeech\.json",
         "recordings": r"audio/(audiobook|podcast|youtube)/",
     }
@@ -66,16 +66,17 @@ class GigaSpeech(Builder):
                 yield row
                 continue
             fields = watched(row.fields)
-            recording = self._recording(fields)
+            recording, of_recording = self._recording(fields), subsets_of(fields)
             for number, said in enumerate(fields["segments"], 1):
-                # What names no subset is in every one of training.
-                subsets = subsets_of(said := watched_segment(said)) or subsets_of(fields) or SUBSETS
-                if subset in subsets:
-                    key, source = str(said.get("sid") or ""), f"{row.source}, segment {number}"
-                    try:
+                subsets = subsets_of(said := watched_segment(said), of_recording)
+                key, source = str(said.get("sid") or ""), f"{row.source}, segment {number}"
+                try:
+                    if subset in subsets:
                         yield self._record(key, said, recording, source)
-                    except (Reject, Filtered) as dropped:
-                        yield dropped.at(key, source)
+                    elif not subsets and split == "train":
+                        raise Filtered("no_subset", "the segment is in no subset")
+                except (Reject, Filtered) as dropped:
+                    yield dropped.at(key, source)
 
     def _record(self, key: str, said: dict[str, Any], recording: Media, source: str) -> Record:
         start, end, text = said.get("begin_time"), said.get("end_time"), said.get("text_tn")
@@ -113,7 +114,8 @@ class GigaSpeech(Builder):
         for row in self._recordings():
             if isinstance(row, Reject):
                 continue
-            subsets = subsets_of(row.fields).union(*map(subsets_of, row.fields["segments"])) or set(SUBSETS)
+            own = subsets_of(row.fields)
+            subsets = set[str]().union(*(subsets_of(said, own) for said in row.fields["segments"]))
             survey.listed.update(subsets)
             survey.on_disk.update(subsets if self._recording(row.fields).found else ())
             if not subsets.isdisjoint(HELD_OUT.values()):
@@ -145,7 +147,8 @@ def is_recording(fields: dict[str, Any]) -> bool:
     return is_listed and isinstance(fields.get("path"), str)
 
 
-def subsets_of(fields: dict[str, Any]) -> set[str]:
-    """They are written as `{XL}`."""
-    names = fields.get("subsets") or []
+def subsets_of(fields: dict[str, Any], unnamed: Collection[str] = SUBSETS) -> Collection[str]:
+    """They are written as `{XL}`. Without that field, they are `unnamed`."""
+    if (names := fields.get("subsets")) is None:
+        return unnamed
     return {str(name).strip("{}") for name in (names if isinstance(names, list) else [names])}

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from getopt import GetoptError, getopt, gnu_getopt
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from datasets import Audio, Features, Value
 
@@ -66,7 +66,7 @@ class Lookup:
 
 class Kaldi(Builder):
     default_processor = "whisper"
-    layout_needs = {"a data directory": r"(^|/)(text|segments|utt2spk)$", "a wav.scp": r"wav\.scp$"}
+    layout_needs: ClassVar = {"a data directory": r"(^|/)(text|segments|utt2spk)$", "a wav.scp": r"wav\.scp$"}
 
     keep_columns = Option(False, "Keep utt2spk as the column speaker.")
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from datasets import Audio, Features, Value
 
@@ -37,7 +37,7 @@ ROUNDING = 0.01
 
 class LhotseCuts(Builder):
     default_processor = "whisper"
-    layout_needs = {
+    layout_needs: ClassVar = {
         "a manifest of recordings": r"recordings.*\.jsonl",
         "one of supervisions": r"supervisions.*\.jsonl",
     }

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
+from typing import ClassVar
 
 from datasets import Audio, Features, Value
 
@@ -20,7 +21,7 @@ TRANSCRIPTS_IN_A_PART = 32
 
 class LibriSpeech(Builder):
     default_processor = "whisper"
-    layout_needs = {"a *.trans.txt": r"\.trans\.txt$", "clips beside it": r"\d+-\d+-\d{4}\.\w+$"}
+    layout_needs: ClassVar = {"a *.trans.txt": r"\.trans\.txt$", "clips beside it": r"\d+-\d+-\d{4}\.\w+$"}
 
     @classmethod
     def detect(cls, source: Path) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property, partial
 from pathlib import Path
+from typing import ClassVar
 
 from datasets import Audio, Features, Value
 
@@ -27,7 +28,10 @@ TRANSCRIPTS_IN_A_PART = 32
 
 class LibriTts(SpeechList, Builder):
     default_processor = "whisper"
-    layout_needs = {"a *.trans.tsv": r"\.trans\.tsv$", "clips beside it": r"\d+_\d+_\d{6}_\d{6}\.wav$"}
+    layout_needs: ClassVar = {
+        "a *.trans.tsv": r"\.trans\.tsv$",
+        "clips beside it": r"\d+_\d+_\d{6}_\d{6}\.wav$",
+    }
     usual_columns = "1", "2"
 
     @classmethod

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
 from datasets import Audio, Features, Value
 
@@ -52,7 +53,7 @@ TRANSCRIPTS = Landmark(r"transcripts\.txt", 2, start=rf"^\W*{ID.pattern}\b", fit
 
 class Mls(Builder):
     default_processor = "whisper"
-    layout_needs = {
+    layout_needs: ClassVar = {
         "a transcripts.txt": r"transcripts\.txt$",
         "clips in audio/SPEAKER/BOOK": r"audio/\d+/\d+/",
     }

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from datasets import Audio, Features, Value
 
@@ -43,7 +43,10 @@ json_column = lru_cache(1024)(column_name)
 
 class NemoTarred(SpeechList, Builder):
     default_processor = "whisper"
-    layout_needs = {"tars called audio_N.tar": r"audio_\d+\.tar$", f"a {WHOLE}": f"{WHOLE}|{SHARDED}"}
+    layout_needs: ClassVar = {
+        "tars called audio_N.tar": r"audio_\d+\.tar$",
+        f"a {WHOLE}": f"{WHOLE}|{SHARDED}",
+    }
     usual_columns = "audio_filepath", "text"
 
     @classmethod

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
 from datasets import Audio, Features, Value
 
@@ -29,7 +30,10 @@ UNASSIGNED = "unassigned"
 
 class SpontaneousSpeech(SpeechList, Builder):
     default_processor = "whisper"
-    layout_needs = {"an ss-corpus-LOCALE.tsv": r"ss-corpus-.*\.tsv$", "its clips": "spontaneous-speech-"}
+    layout_needs: ClassVar = {
+        "an ss-corpus-LOCALE.tsv": r"ss-corpus-.*\.tsv$",
+        "its clips": "spontaneous-speech-",
+    }
     usual_columns = "audio_file", "transcription"
 
     @classmethod

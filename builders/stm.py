@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import cache, cached_property, partial
 from pathlib import Path
+from typing import ClassVar
 
 from datasets import Audio, Features, Value
 
@@ -23,7 +24,7 @@ FILES_IN_A_PART = 16
 
 class Stm(Builder):
     default_processor = "whisper"
-    layout_needs = {"recordings": r"\.sph$", "STM transcripts": r"\.stm$"}
+    layout_needs: ClassVar = {"recordings": r"\.sph$", "STM transcripts": r"\.stm$"}
 
     keep_tags = Option(False, "Keep tags such as <COMMA> and <sil> in the text, as written.")
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property, partial
 from pathlib import Path
+from typing import ClassVar
 
 from datasets import Audio, Features, Value
 
@@ -15,7 +16,10 @@ MICS = ("mic1", "mic2")
 
 class Vctk(Builder):
     default_processor = "whisper"
-    layout_needs = {"texts in txt/SPEAKER": r"txt/[ps]\d+/", "clips in wav48_silence_trimmed/": r"wav48\w*/"}
+    layout_needs: ClassVar = {
+        "texts in txt/SPEAKER": r"txt/[ps]\d+/",
+        "clips in wav48_silence_trimmed/": r"wav48\w*/",
+    }
 
     mic: Option[str | None] = Option(
         None, "Which microphone of release 0.92. [default: mic1]", choices=(*MICS, "both")

@@ -1,7 +1,9 @@
 import pytest
-from support.downloads import packed, rows_of
+from support.downloads import covost, packed, rows_of
+from support.outputs import IN_PROCESS
 from support.speech import listed, write_files, write_list
 
+import shardsmith
 from shardsmith import ShardsmithError
 from shardsmith.api import find_corpus
 
@@ -39,3 +41,9 @@ def test_a_pair_and_common_voices_folder_are_asked_for(tmp_path):
     for root in ("release", "release/en", "release/en/clips"):
         row = listed("covost", lists, locale="en_zh-CN", media_root=tmp_path / "cv" / root)["train"][0]
         assert (row.fields["text"], row.fields["audio"].found) == ("Yes", True)
+
+
+def test_whisper_translates_from_the_spoken_language(tmp_path, out, tiny):
+    shardsmith.build(write_files(tmp_path / "c", covost()), out, model=tiny, task="translate", **IN_PROCESS)
+    rows = [(row["language"], row["text"]) for row in shardsmith.read(out)]
+    assert rows == [("fr", "It rains."), ("fr", "It snows.")]

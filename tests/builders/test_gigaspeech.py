@@ -27,7 +27,8 @@ def test_the_largest_subset_on_disk_is_train(tmp_path, caplog):
 
 def test_tags_become_punctuation_and_bad_segments_are_named(tmp_path):
     said = "OH <COMMA> WHY <QUESTIONMARK> <NOISE> GO <EXCLAMATIONPOINT> NOW <PERIOD>"
-    recording = giga_recording("A", "XL", said, "<MUSIC>", "LATE", "OPEN")
+    recording = giga_recording("A", "XL", said, "<MUSIC>", "LATE", "OPEN", "ODD")
+    recording["segments"][4]["subsets"] = []
     recording["segments"][2]["end_time"] = 1
     del recording["segments"][3]["end_time"]
     write_files(tmp_path, {"GigaSpeech.json": giga_list(recording, {"aid": "B"}), "audio/A.opus": None})
@@ -36,6 +37,7 @@ def test_tags_become_punctuation_and_bad_segments_are_named(tmp_path):
         ("A_S1", "no_speech"),
         ("A_S2", "bad_segment"),
         ("A_S3", "malformed_row"),
+        ("A_S4", "no_subset"),
         ("", "malformed_row"),
     ]
     first, second, *_ = listed("gigaspeech", tmp_path, keep_tags=True)["train"]

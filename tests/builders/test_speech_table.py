@@ -123,7 +123,9 @@ def test_one_audiofolder_list_keeps_its_clips_splits_apart(tmp_path):
 
 def test_fleurs_layout(tmp_path, caplog):
     line = "17\t1.wav\tHello, you.\thello you\th e l l o | y o u |\t8000\tMALE\n"
-    (row,) = rows_of(write_files(tmp_path, {"audio/dev/1.wav": None, "dev.tsv": line}))["validation"]
+    (row,) = listed("speech_table", write_files(tmp_path, {"audio/dev/1.wav": None, "dev.tsv": line}))[
+        "validation"
+    ]
     assert (row.fields["text"], row.fields["audio"].found) == ("Hello, you.", True)
     assert "--text-column" in caplog.text
 

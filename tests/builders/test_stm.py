@@ -41,3 +41,12 @@ def test_comments_channels_labels_and_tags(tmp_path):
     first, second = (row.fields for row in listed("stm", tmp_path, keep_tags=True)["validation"][:2])
     assert (first["text"], first["language"]) == (tagged, None)
     assert (first["audio"].channel, second["audio"].channel) == (0, 1)
+
+
+def test_a_real_stm_gives_the_clips_of_the_kaldi_directory_derived_from_it(real_data):
+    def clips(builder, source):
+        rows = listed(builder, real_data / "kaldi-segments-derived" / source)["train"]
+        return sorted((row.speaker, row.fields["text"], row.fields["audio"].read()) for row in rows)
+
+    expected = clips("kaldi", "data")
+    assert clips("stm", "audio") == expected and len(expected) == 13

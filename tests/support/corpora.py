@@ -1,5 +1,7 @@
 """A small corpus for each builder. Each has one bad row, and its maker says how many rows in all."""
 
+import shutil
+
 import numpy as np
 from datasets import Audio, Value
 
@@ -17,6 +19,8 @@ def write_corpus(builder, folder):
     folder.mkdir()
     if builder in DOWNLOADS:
         write_files(folder, DOWNLOADS[builder]())
+        for packed in folder.rglob("*.tar.gz"):
+            shutil.unpack_archive(packed, packed.parent)
         return 3
     return globals()[f"_{builder}"](folder)
 

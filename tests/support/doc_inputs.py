@@ -10,6 +10,7 @@ import shardsmith
 
 from . import people
 from .conversations import chat, picture, save_rows
+from .downloads import mls
 from .features import write_captions, write_features
 from .images import plain, tar_of, write_tree
 from .outputs import ROOT
@@ -54,6 +55,11 @@ def _ljspeech(path):
 @makes("LibriSpeech")
 def _librispeech(path):
     librispeech(path, ["train-clean-100", "test-clean"])
+
+
+@makes("mls_polish")
+def _mls(path):
+    write_files(path.parent, mls())
 
 
 @makes("kaldi-recipe")
