@@ -24,9 +24,8 @@ from shardsmith.corpus import (
 
 # The sentence's number; the clip; the text as written, normalised and spelled out; samples; gender.
 COLUMNS = ["1", "2", "3", "4", "5", "6", "7"]
-LISTS = Landmark(
-    r"(train|dev|test)\.tsv", 2, start=r'^\W*\d+\W+\d+\.wav"?\t.*\t"?\d+\W+(MALE|FEMALE|OTHER)\W*$'
-)
+ROW = r'^[ "\ufeff]*[\d.]+[ "]*([\t,;|])[ "]*\d+\.wav(?>.*?\1){5}.*(MALE|FEMALE|OTHER)\W*$'
+LISTS = Landmark(r"(train|dev|test)\.tsv", 2, start=ROW)
 # Such as hi_in, es_419 and cmn_hans_cn.
 LOCALE = re.compile(r"[a-z]{2,3}(_han[st])?_([a-z]{2}|419)")
 

@@ -21,3 +21,8 @@ def test_a_short_row_is_rejected_and_quotes_are_kept(tmp_path):
     assert rows_of("fleurs", tmp_path, {"test.tsv": lines}) == {
         "test": [("1", '"Go," he said'), ("", "malformed_row"), ("3", 'An " inch')]
     }
+
+
+def test_a_spreadsheet_may_have_saved_it_with_commas(tmp_path):
+    files = {"dev.tsv": '12,1.wav,"Go, now.",go now,g o |,"8,000",OTHER\r\n'}
+    assert rows_of("fleurs", tmp_path, files) == {"validation": [("1", "Go, now.")]}
