@@ -7,7 +7,7 @@ from datasets import Audio, Value
 
 from . import people
 from .conversations import chat, picture, save_rows
-from .downloads import DOWNLOADS
+from .downloads import DOWNLOADS, EXTRAS
 from .features import write_features
 from .images import plain, tar_of
 from .speech import common_voice, kaldi, librispeech, parquet_file, sound_file, speech_list, write_files
@@ -18,7 +18,8 @@ SPEECH = ("common_voice", "hf_dataset", "kaldi", "librispeech", "speech_table", 
 def write_corpus(builder, folder):
     folder.mkdir()
     if builder in DOWNLOADS:
-        write_files(folder, DOWNLOADS[builder]())
+        files = DOWNLOADS[builder]()
+        write_files(folder, {name: files[name] for name in files if not name.endswith(EXTRAS)})
         for packed in folder.rglob("*.tar.gz"):
             shutil.unpack_archive(packed, packed.parent)
         return 3

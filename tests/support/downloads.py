@@ -11,6 +11,8 @@ from shardsmith.api import find_corpus
 from .speech import listed, sound_file, tone, write_files
 
 DOWNLOADS = {}
+# The ends of the names of the lists in them that no build needs.
+EXTRAS = ("segments.txt", ".book.tsv", "ss-reported-audios-cy.tsv")
 
 
 def download(make):
@@ -33,6 +35,7 @@ def packed(files, mode="w:gz"):
     with tarfile.open(fileobj=file, mode=mode) as tar:
         for name, content in files.items():
             entry = tarfile.TarInfo(name)
+            entry.mtime = 10**9
             entry.size = len(content := sound_file() if content is None else content)
             tar.addfile(entry, io.BytesIO(content))
     return file.getvalue()
