@@ -1,19 +1,28 @@
 """A small corpus for each builder. Each has one bad row, and its maker says how many rows in all."""
 
+import shutil
+
 import numpy as np
 from datasets import Audio, Value
 
 from . import people
 from .conversations import chat, picture, save_rows
+from .downloads import DOWNLOADS, EXTRAS
 from .features import write_features
 from .images import plain, tar_of
 from .speech import common_voice, kaldi, librispeech, parquet_file, sound_file, speech_list, write_files
 
-SPEECH = ("common_voice", "hf_dataset", "kaldi", "librispeech", "speech_table")
+SPEECH = ("common_voice", "hf_dataset", "kaldi", "librispeech", "speech_table", *DOWNLOADS)
 
 
 def write_corpus(builder, folder):
     folder.mkdir()
+    if builder in DOWNLOADS:
+        files = DOWNLOADS[builder]()
+        write_files(folder, {name: files[name] for name in files if not name.endswith(EXTRAS)})
+        for packed in folder.rglob("*.tar.gz"):
+            shutil.unpack_archive(packed, packed.parent)
+        return 3
     return globals()[f"_{builder}"](folder)
 
 
