@@ -5,23 +5,20 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from datasets import Audio, Features, Value
 
 from shardsmith import Builder, Filtered, Media, Record, Reject, ShardsmithError
 from shardsmith.corpus import (
-    ColumnWatch,
-    JsonRow,
     Landmark,
     Parts,
     Row,
     SpeechList,
     Splits,
-    column_name,
+    as_table_rows,
     group_by_split,
     guess,
-    json_text,
     list_folder,
     list_tar,
     some,
@@ -38,7 +35,6 @@ VERSION = re.compile(r"tarred_audio_manifest(?:_version_(\d+))?\.jsonl?(\.gz)?")
 SUB = re.compile(r"-sub\d+(?=(\.\w+)?\Z)")
 TARS = Landmark(TAR.pattern, 2, fits=lambda tar: any((tar.parent / n).exists() for n in (WHOLE, SHARDED)))
 SAMPLED_ROWS, REMEMBERED_TARS = 100, 64
-json_column = lru_cache(1024)(column_name)
 
 
 class NemoTarred(SpeechList, Builder):
@@ -83,7 +79,7 @@ class NemoTarred(SpeechList, Builder):
 
     def _rows(self, path: Path) -> Parts[Row | Reject]:
         name = self.label(path.parent if path.parent.name == SHARDED else path)
-        return self.read_json_rows(path, ["audio_filepath"]).pipe(as_rows, name)
+        return self.read_json_rows(path, ["audio_filepath"]).pipe(as_table_rows, name)
 
     def _records_in(
         self, rows: Iterable[Row | Reject], path: Path, tars: dict[int, Path]
@@ -180,20 +176,6 @@ def member_called(name: str, members: dict[str, Media]) -> Media:
 
 def without_suffix(name: str) -> str:
     return name.rpartition(".")[0] or name
-
-
-def as_rows(rows: Iterable[JsonRow | Reject], name: str) -> Iterator[Row | Reject]:
-    watched = ColumnWatch(name)
-    for row in rows:
-        if isinstance(row, Reject):
-            yield row
-        else:
-            cells = {json_column(column): as_text(value) for column, value in row.fields.items()}
-            yield Row(watched(cells), row.source)
-
-
-def as_text(value: Any) -> str:
-    return value.strip() if isinstance(value, str) else "" if value is None else json_text(value)
 
 
 def columns_in(rows: Iterable[Row | Reject]) -> Iterable[str]:

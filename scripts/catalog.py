@@ -70,7 +70,15 @@ def _engine_sections() -> list[Section]:
     from shardsmith.limits import Limits
 
     topics = {
-        "Input": ["builder", "processor", "split", "limit", "shuffle", *declared(shardsmith.Builder)],
+        "Input": [
+            "builder",
+            "processor",
+            "split",
+            "limit",
+            "shuffle",
+            *declared(shardsmith.Builder),
+            "ignore_unread",
+        ],
         "Output": ["format", "shard_size", "shard_samples", "overwrite", "dry_run"],
         "Bad rows": ["on_error", "max_rejects"],
         "Limits on one row": [*declared(Limits), "sample_timeout"],

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
+from shardsmith.dataset.account import unused_lines
 from shardsmith.dataset.manifest import REJECT_LIST, total
 from shardsmith.dataset.opening import PUSHED_FOLDER
-from shardsmith.dataset.unused import unused_lines
 from shardsmith.errors import escaped, plural, size_text
 from shardsmith.storage.paths import is_url
 

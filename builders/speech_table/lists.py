@@ -12,16 +12,15 @@ from shardsmith import Reject, ShardsmithError, UsageError
 from shardsmith.corpus import (
     COLUMN_NAMES,
     SPLITS,
-    ColumnWatch,
     Folder,
     JsonRow,
     Parts,
     Row,
     Table,
+    as_table_rows,
     column_name,
     columns_for,
     guess,
-    json_text,
     label,
     nearest_files,
     open_text,
@@ -49,7 +48,6 @@ _SAMPLED_ROWS = 1000
 _LINES_ABOVE_A_HEADER = 20
 # `detect` runs on every source, so it looks at no more than this of a large folder.
 _PEEKED_NAMES = 200
-_json_column = lru_cache(1024)(column_name)
 
 
 class AudioList:
@@ -71,7 +69,7 @@ class AudioList:
         return iter(self._table or self.parts())
 
     def parts(self) -> Parts[Row | Reject]:
-        return self._table.parts() if self._table else self._json_rows().pipe(_as_rows, self.name)
+        return self._table.parts() if self._table else self._json_rows().pipe(as_table_rows, self.name)
 
     @cached_property
     def columns(self) -> list[str]:
@@ -293,19 +291,3 @@ def _field_names(rows: Iterable[JsonRow | Reject]) -> Iterable[str]:
         if isinstance(row, JsonRow):
             names |= row.fields
     return names
-
-
-def _as_rows(rows: Iterable[JsonRow | Reject], name: str) -> Iterator[Row | Reject]:
-    watched = ColumnWatch(name)
-    return (row if isinstance(row, Reject) else Row(watched(_as_cells(row)), row.source) for row in rows)
-
-
-def _as_cells(row: JsonRow) -> dict[str, str]:
-    cells = {}
-    for name, value in row.fields.items():
-        if isinstance(value, dict) and isinstance(value.get("path"), str):
-            # As `datasets` writes an Audio column.
-            value = value["path"]
-        text = value.strip() if isinstance(value, str) else "" if value is None else json_text(value)
-        cells[_json_column(name)] = text
-    return cells

@@ -46,13 +46,13 @@ def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options
     with (
         _building(out, settings.storage_options),
         hiding_output(location(source), folder := location(out)),
-        tracing(trace := Trace()),
+        tracing(Trace()),
     ):
         with using_limits(settings.limits()):
             name, builder_class, corpus = find_corpus(source, settings.builder)
         assemble = partial(Job.assemble, name, builder_class.without_cache(), corpus, settings, options)
         if settings.dry_run:
-            return {**dry_run(assemble(), settings), "guesses": trace.guesses}
+            return dry_run(assemble(), settings)
         format_class, destination = format_named(settings.format), None
         with open_workspace(
             folder, format_class.own_prefix, beside_other_files=settings.overwrite
@@ -68,7 +68,7 @@ def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options
                     settings.push_to_hub, settings.private, settings.revision, settings.config_name
                 )
                 destination.check_files(shard_format)
-            summary = {**_run(job, shard_format, settings, workspace, engine), "guesses": trace.guesses}
+            summary = _run(job, shard_format, settings, workspace, engine)
         return {**summary, "push": destination.push(folder)} if destination else summary
 
 
@@ -81,7 +81,7 @@ def _run(
     if settings.plan_only:
         StoredPlan.store(workspace, plan, job, tools, settings.parts)
         shards = {"shards_to_build": len(plan.to_build), "shards_reused": len(reused)}
-        return {"plan_only": True, "listed": plan.listed, "unused": plan.unused, **shards}
+        return {"plan_only": True, "listed": plan.listed, **plan.account, **shards}
     if plan.to_build and engine:
         parts = min(settings.parts or engine.default_parts(len(plan.to_build)), len(plan.to_build))
         StoredPlan.store(workspace, plan, job, tools, parts)

@@ -172,7 +172,7 @@ def test_guesses_are_said_and_returned(tmp_path, out, caplog):
         "The splits go by names: train from c/train.csv.",
         "c/train.csv: the times are start_ms in ms, stop_ms in ms",
     ]
-    assert caplog.messages == guesses
+    assert caplog.messages == guesses == shardsmith.info(out)["guesses"]
 
 
 COCO = json.dumps({"images": [{"id": 1, "file_name": "1.jpg"}], "annotations": []})
@@ -302,6 +302,13 @@ def test_the_text_must_be_that_of_the_task(tmp_path, out, tiny):
     assert text_of("sentence,translation", "translate", text_column="translation") == "Hello"
     assert text_of("sentence,translation", "translate", keep_columns=True) == "Hello"
     assert text_of("src_text,tgt_text", "translate") == "Hello"
+
+
+def test_translations_in_another_list_stop_the_task(tmp_path, out, tiny):
+    source = common_voice(tmp_path / "fr", locale="fr")
+    write_files(source, {"covost_v2.fr_en.tsv": "path\ttranslation\tsplit\ntrain_0.wav\tHello\ttrain\n"})
+    with pytest.raises(ShardsmithError, match=r"seem to be in fr/covost_v2\.fr_en\.tsv\. Name it as SOURCE"):
+        shardsmith.build(source, out, model=tiny, task="translate", **IN_PROCESS)
 
 
 @pytest.mark.parametrize("content", ["", "\ufeff \r\n", "[ ]"])

@@ -67,7 +67,10 @@ def test_a_zip_or_plain_tar_is_read_in_place_by_workers_and_reused(name, tmp_pat
     summary = shardsmith.build(archive, out, num_proc=2)
     assert keys(out) == ["cat_1", "cat_2", "dog_1"] and not cache.exists()
     assert summary["unused"] == {"other_files": {"count": 1, "examples": ["pets/cat/notes.doc"]}}
+    os.utime(archive, (0, 0))
     assert shardsmith.build(archive, out, **IN_PROCESS)["shards_built"] == 0
+    packed(write_tree(tmp_path / "pets", {"cat/1.jpg": PETS["cat/1.jpg"][:-3] + b"\0\xff\xd9"}), archive)
+    assert shardsmith.build(archive, out, **IN_PROCESS)["shards_built"] == 1
 
 
 def test_a_compressed_release_is_unpacked_once_after_saying_where_and_how_much(tmp_path, out, cache, caplog):
@@ -144,6 +147,9 @@ def test_segments_are_cut_from_a_recording_in_a_zip(tmp_path, out):
     rows = list(shardsmith.read(out, decode=False))
     assert [row["duration"] for row in rows] == [1, 2, 0.5]
     assert rows == list(shardsmith.read(tmp_path / "plain", decode=False))
+    for built in (1, 0):
+        os.utime(source := packed(folder, tmp_path / "talks.tar"), (built, built))
+        assert shardsmith.build(source, tmp_path / "tar", processor="audio")["shards_built"] == built
 
 
 class Names(shardsmith.Builder):

@@ -55,6 +55,7 @@ def test_wrong_usage_exits_2_and_other_failures_1(tmp_path, out, flags, status, 
 
 
 def test_what_is_no_corpus_or_no_dataset(tmp_path, out):
+    (tmp_path / "notes.doc").write_text("x")
     assert "--builder" in cli("build", tmp_path, out, status=1).stderr
     assert "not a Shardsmith dataset" in cli("info", tmp_path, status=1).stderr
 

@@ -11,7 +11,7 @@ from datasets import config
 
 from ..corpus.folders import Folder, label, walk
 from ..corpus.trace import Trace
-from ..dataset.unused import ANNOTATIONS, COLUMNS, OTHER_FILES, Count, Unused
+from ..dataset.account import ANNOTATIONS, COLUMNS, OTHER_FILES, Account, Count, Unused
 from ..errors import ShardsmithError, logger, some
 from ..formats.receipts import STATE_FOLDER
 from ..storage.paths import is_remote, location, public_name
@@ -24,7 +24,7 @@ from .usage import FileSet, Usage, real_folder
 _COLUMN_EXAMPLES, _NAMES_AT_ONCE = 20, 1 << 16
 
 
-def account_for(job: Job, usage: Usage, trace: Trace) -> Unused:
+def account_for(job: Job, usage: Usage, trace: Trace) -> Account:
     """It stops the build where what is unread would change what the rows mean."""
     used, source = FileSet(usage, trace.files), job.builder.source
     # The Hub's client chooses a repo's files, and keeps them in its own cache.
@@ -48,7 +48,7 @@ def account_for(job: Job, usage: Usage, trace: Trace) -> Unused:
     unread = dict.fromkeys(column for _, column in trace.unread_columns())
     if columns := [column for column in unread if column not in job.chain.builder_columns]:
         unused[COLUMNS] = Count(count=len(columns), examples=columns[:_COLUMN_EXAMPLES])
-    return unused
+    return Account(unused=unused, guesses=list(trace.guesses))
 
 
 def _roots(job: Job, trace: Trace) -> list[Path]:

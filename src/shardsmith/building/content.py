@@ -14,11 +14,10 @@ from typing import Any
 
 from xxhash import xxh3_128, xxh3_128_hexdigest, xxh3_128_intdigest
 
-from ..errors import Reject
+from ..errors import Reject, ShardsmithError
 from ..limits import current_limits
 from ..record import Media, Record, content_read
-from ..storage.paths import is_url
-from ..storage.stamps import local_stamp
+from ..storage.paths import IN_ARCHIVE, is_url, open_stream
 
 # The segments of one recording go to many workers, and only the first needs to read all of it.
 _SHARED_BYTES = 1 << 20
@@ -41,7 +40,7 @@ class Content:
         self.total += uuid.uuid4().int
 
     def _of(self, media: Media, is_dropped: bool) -> str:
-        if not media.found or is_url(media.path):
+        if not media.found or (is_url(media.path) and not media.path.startswith(IN_ARCHIVE)):
             # A store's stamp is made of its checksum.
             return str(media.stamp)
         if (content := content_read(media)) is not None:
@@ -65,15 +64,15 @@ class Content:
             digest = os.readlink(note) if is_shared else ""
         try:
             if not digest:
-                with open(media.path, "rb") as file:
+                with open_stream(media.path) as file:
                     digest = hashlib.file_digest(file, xxh3_128).hexdigest()
         except FileNotFoundError:
             pass
-        except OSError as error:
+        except (OSError, ShardsmithError) as error:
             return type(error).__name__
-        if (now := local_stamp(media.path)) != (media.size, media.stamp):
+        if (now := Media.at(media.path, media.name)) != media:
             # A step may have seen it as it was before.
-            self.vanished |= {media.path} if now[1] is None else set()
+            self.vanished |= {media.path} if not now.found else set()
             return uuid.uuid4().hex
         if is_shared:
             # A link is made whole or not at all.

@@ -13,7 +13,7 @@ from ..corpus.folders import Folder, label, levels, remembering_folders, walk
 from ..corpus.tars import key_and_suffix
 from ..corpus.text import open_text
 from ..corpus.trace import guess, peeking
-from ..dataset.unused import MEDIA, unused_lines
+from ..dataset.account import MEDIA, unused_lines
 from ..errors import ShardsmithError, some
 from ..storage.archives import stem_of
 from ..storage.tar import TAR_NAME, stream_tar

@@ -58,7 +58,7 @@ def dry_run(job: Job, settings: BuildSettings) -> dict[str, Any]:
     rejects: list[str] = []
     with tempfile.TemporaryDirectory(prefix="shardsmith-") as name:
         staging = Staging((folder := Path(name)) / "staged")
-        listings, unused = list_corpus(job, folder)
+        listings, account = list_corpus(job, folder)
         listing_seconds, building_seconds = time.monotonic() - started, 0.0
         plans = {listing.split: plan_shards(listing, job, settings) for listing in listings}
         samples = [
@@ -95,7 +95,7 @@ def dry_run(job: Job, settings: BuildSettings) -> dict[str, Any]:
         "workers": workers,
         "too_many_rejects": rejected > settings.max_rejects.tolerated(listed) or rejected == listed,
         "first_rejects": rejects[:_EXAMPLES],
-        "unused": unused,
+        **account,
     }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from itertools import chain, zip_longest
 
-from ..dataset.unused import ANNOTATIONS, MEDIA, OTHER_FILES, Count, Unused
+from ..dataset.account import ANNOTATIONS, MEDIA, OTHER_FILES, Count, Unused
 from ..media import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
 
 _EXAMPLES, _SUFFIXES_WITH_EXAMPLES = 5, 100

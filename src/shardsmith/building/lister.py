@@ -13,7 +13,7 @@ import numpy as np
 from ..corpus.parts import map_runs
 from ..corpus.splits import find_split
 from ..corpus.trace import Trace, current_trace, tracing_apart
-from ..dataset.unused import Unused
+from ..dataset.account import Account
 from ..errors import Dropped, ShardsmithError, UsageError, logger
 from ..record import Media
 from ..workers.progress import Bar
@@ -25,8 +25,8 @@ from .spool import ENTRY, NO_KEY, NO_SOURCE, Spooled, spool_rows
 from .usage import Usage
 
 
-def list_corpus(job: Job, folder: Path) -> tuple[list[Listing], Unused]:
-    """Each wanted split that has rows, in its final order, and what is unused. Files go in `folder`."""
+def list_corpus(job: Job, folder: Path) -> tuple[list[Listing], Account]:
+    """Each wanted split that has rows, in its final order, and the account of it. Files go in `folder`."""
     trace, usage = current_trace(), Usage()
     listings, missing, any_found = [], list[Media](), False
     with reading(job.builder, job.settings):

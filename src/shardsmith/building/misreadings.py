@@ -3,14 +3,13 @@
 import posixpath
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
 from ..corpus.folders import label, nearest_files
-from ..corpus.text import open_text
+from ..corpus.landmarks import start_of
 from ..corpus.trace import Trace
-from ..errors import ShardsmithError, some
+from ..errors import some
 from ..record import Media, Record
 from ..storage.paths import location
 from .job import Job
@@ -33,8 +32,9 @@ _FIELD = r"""(?i)(\A|["',;|\t])\s*\w*({})s?\s*(["',;|\t]|$)"""
 _CAPTION_FIELD = re.compile(
     _FIELD.format("caption|text|prompt|sentence|transcript|transcription"), re.MULTILINE
 )
+_TRANSLATION_FIELD = re.compile(_FIELD.format("translation"), re.MULTILINE)
 _LABEL_FIELD = re.compile(_FIELD.format("label|class|category|breed|target"), re.MULTILINE)
-_HEAD, _LISTS_TRIED, _NAMES_TRIED, _FOLDERS_TRIED = 1 << 16, 20, 50, 1000
+_LISTS_TRIED, _NAMES_TRIED, _FOLDERS_TRIED = 20, 50, 1000
 
 
 def misreading(job: Job, usage: Usage, trace: Trace, used: FileSet | None) -> str | None:
@@ -44,7 +44,7 @@ def misreading(job: Job, usage: Usage, trace: Trace, used: FileSet | None) -> st
         # The rows come from no table that was watched, so all their further columns are just carried along.
         fields = usage.samples[0].fields.items()
         idle = {name: cell for name, cell in fields if isinstance(cell, str) and name not in _OWN_COLUMNS}
-    problems = [_uncut_recording(job, usage, idle), _other_language(job, usage, idle)]
+    problems = [_uncut_recording(job, usage, idle), _other_language(job, usage, idle, used)]
     if used and _has_bare_media(job, usage):
         problems += [_sidecars(usage, used), _list_of_the_media(job, usage, used)]
     return next(chain(*problems), None)
@@ -67,7 +67,7 @@ def _uncut_recording(job: Job, usage: Usage, idle: dict[str, str]) -> Iterator[s
         )
 
 
-def _other_language(job: Job, usage: Usage, idle: dict[str, str]) -> Iterator[str]:
+def _other_language(job: Job, usage: Usage, idle: dict[str, str], used: FileSet | None) -> Iterator[str]:
     options, text = job.recipe["options"], usage.samples[0].fields.get("text") if usage.samples else None
     if (task := str(options.get("task"))) not in _TEXT_OF_TASK or options.get("text_column"):
         return
@@ -79,6 +79,12 @@ def _other_language(job: Job, usage: Usage, idle: dict[str, str]) -> Iterator[st
         if re.fullmatch(pattern, column.lower()) and not str(text).startswith(cell):
             remedy = f"--text-column {column} to train on it, or " if "text_column" in options else ""
             yield f"With --task {task}, the {what} seems to be the column {column}. Pass {remedy}{_GO_ON} it."
+    for path, _, fields in _unread_lists(job, used) if used and task == "translate" else ():
+        if _TRANSLATION_FIELD.search(fields):
+            yield (
+                f"With --task translate, the translations seem to be in {label(path, job.builder.source)}. "
+                f"Name it as SOURCE, or pass {_GO_ON} it."
+            )
 
 
 def _has_bare_media(job: Job, usage: Usage) -> bool:
@@ -106,17 +112,13 @@ def _sidecars(usage: Usage, used: FileSet) -> Iterator[str]:
 def _sidecar(media: Media, suffix: str, used: FileSet) -> str | None:
     for path, name in ((_stem(media.path), _stem(media.name)), (media.path, media.name)):
         if Media.at(path + suffix, name).size and not _is_in(used, file := location(path + suffix)):
-            return name + suffix if suffix != ".json" or _CAPTION_FIELD.search(_head(file)) else None
+            return name + suffix if suffix != ".json" or _CAPTION_FIELD.search(start_of(file)) else None
     return None
 
 
 def _list_of_the_media(job: Job, usage: Usage, used: FileSet) -> Iterator[str]:
     source, labels = job.builder.source, job.chain.builder_columns.get("label")
-    lists = nearest_files(source, lambda folder: folder.files_named(_LIST), _LISTS_TRIED)
-    for path in islice(chain.from_iterable(lists), _LISTS_TRIED) if source.is_dir() else ():
-        head = _head(path)
-        # A table names its columns in its first line, and JSON throughout.
-        fields = head if head.lstrip().startswith(("{", "[")) else head.partition("\n")[0]
+    for path, head, fields in _unread_lists(job, used):
         if re.search("(?i)caption|token", path.name) or _CAPTION_FIELD.search(fields):
             what = "captions"
         elif _LABEL_FIELD.search(fields) and getattr(labels, "num_classes", 0) < 2:
@@ -124,11 +126,21 @@ def _list_of_the_media(job: Job, usage: Usage, used: FileSet) -> Iterator[str]:
         else:
             continue
         names, folders = _FILE_NAME.findall(head)[:_NAMES_TRIED], islice(usage.folders, _FOLDERS_TRIED)
-        if not _is_in(used, path) and any(used.holds(folder, names).any() for folder in folders):
+        if any(used.holds(folder, names).any() for folder in folders):
             yield (
                 f"{label(path, source)} gives the media {what}, and is not read. Save it beside them as a "
                 f"metadata.csv with a column file_name, or pass {_GO_ON} it."
             )
+
+
+def _unread_lists(job: Job, used: FileSet) -> Iterator[tuple[Path, str, str]]:
+    """The nearest few, each with its start and the part of that which names its fields."""
+    source = job.builder.source
+    lists = nearest_files(source, lambda folder: folder.files_named(_LIST), _LISTS_TRIED)
+    for path in islice(chain.from_iterable(lists), _LISTS_TRIED) if source.is_dir() else ():
+        if not _is_in(used, path):
+            head = start_of(path)
+            yield path, head, head if head.lstrip().startswith(("{", "[")) else head.partition("\n")[0]
 
 
 def _stem(path: str) -> str:
@@ -137,9 +149,3 @@ def _stem(path: str) -> str:
 
 def _is_in(used: FileSet, path: Path) -> bool:
     return bool(used.holds(real_folder(path.parent), [path.name])[0])
-
-
-def _head(path: Path) -> str:
-    with suppress(OSError, ShardsmithError), open_text(path, path.name) as text:
-        return text.read(_HEAD)
-    return ""

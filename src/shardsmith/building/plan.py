@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ..dataset.account import Account
 from ..dataset.manifest import FORMAT_VERSION
-from ..dataset.unused import Unused
 from ..formats import format_named
 from ..storage.columns import fixed_array_bytes
 from ..storage.files import digest
@@ -50,7 +50,7 @@ class Plan:
     recipe: dict[str, Any]
     max_rejects: RejectLimit
     shards: list[PlannedShard]
-    unused: Unused
+    account: Account
 
     @property
     def listed(self) -> int:

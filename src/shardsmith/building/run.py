@@ -8,8 +8,8 @@ from typing import Any
 
 from datasets import Features
 
+from ..dataset.account import ACCOUNT_PATH
 from ..dataset.manifest import Manifest
-from ..dataset.unused import UNUSED_PATH
 from ..formats import format_named
 from ..formats.base import Format
 from ..formats.receipts import Receipt
@@ -27,7 +27,7 @@ def list_and_plan(
     job: Job, shard_format: Format, settings: BuildSettings, workspace: Workspace
 ) -> tuple[Plan, dict[PlannedShard, Receipt]]:
     """The plan, and the receipts of the shards that need no building."""
-    listings, unused = list_corpus(job, workspace.scratch)
+    listings, account = list_corpus(job, workspace.scratch)
     shards = [shard for listing in listings for shard in plan_shards(listing, job, settings)]
     publish.refuse_foreign_shards(workspace, shard_format, [listing.split for listing in listings])
     workspace.forget_plan()
@@ -39,7 +39,7 @@ def list_and_plan(
     features = json.loads(json.dumps(job.chain.features.to_dict()))
     shards = [replace(shard, is_reused=shard in receipts) for shard in shards]
     padded = job.chain.padded_columns()
-    return Plan(settings.format, features, padded, recipe, settings.max_rejects, shards, unused), receipts
+    return Plan(settings.format, features, padded, recipe, settings.max_rejects, shards, account), receipts
 
 
 def tally_of(plan: Plan, receipts: Mapping[PlannedShard, Receipt], workspace: Workspace) -> Tally:
@@ -67,13 +67,13 @@ def finish(plan: Plan, tally: Tally, workspace: Workspace) -> dict[str, Any]:
     }
     manifest = Manifest(plan.format, plan.features, plan.padded, plan.recipe, splits)
     manifest = publish.with_dataset_files(workspace, manifest, shard_format)
-    workspace.write(workspace.out / UNUSED_PATH, json.dumps(plan.unused, indent=1) + "\n")
+    workspace.write(workspace.out / ACCOUNT_PATH, json.dumps(plan.account, indent=1) + "\n")
     publish.publish(workspace, manifest, shard_format)
     built = sum(tally.receipts[shard].parts for shard in plan.to_build)
     total = sum(receipt.parts for receipt in manifest.receipts())
     return {
         **manifest.summary(),
-        "unused": plan.unused,
+        **plan.account,
         "shards_built": built,
         "shards_reused": total - built,
     }

@@ -13,6 +13,7 @@ from .downloading import download_media
 from .finder import InlineMedia, MediaFinder
 from .folders import Folder, is_clutter, label, levels, list_folder, nearest_files, topmost, walk
 from .json_rows import JsonRow, read_json, read_json_members, read_json_rows
+from .json_tables import as_table_rows
 from .json_values import json_text, parse_json
 from .landmarks import Landmark, start_of
 from .parts import Parts
@@ -40,6 +41,7 @@ __all__ = [
     "SpeechList",
     "Splits",
     "Table",
+    "as_table_rows",
     "check_text",
     "column_name",
     "columns_for",

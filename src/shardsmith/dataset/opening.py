@@ -10,9 +10,9 @@ from ..errors import ShardsmithError, explaining_os_errors
 from ..formats.receipts import STATE_FOLDER
 from ..storage.links import Links
 from ..storage.paths import location, using_storage_options
+from .account import stored_account
 from .card_text import CardText, read_card
 from .manifest import CARD, Manifest
-from .unused import stored_unused
 
 PUSHED_FOLDER = "__shards__"
 
@@ -24,8 +24,7 @@ def info(out: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | No
 
 
 def summary_of(folder: Path) -> dict[str, Any]:
-    summary, unused = Manifest.of(folder).summary(), stored_unused(folder)
-    return summary if unused is None else {**summary, "unused": unused}
+    return {**Manifest.of(folder).summary(), **(stored_account(folder) or {})}
 
 
 @contextmanager

@@ -22,8 +22,8 @@ from ..building.plan import plan_blocks
 from ..building.rejects import describe_rejects, no_survivor, reject_line, too_many_rejects
 from ..building.settings import RowSettings
 from ..corpus.trace import Trace, tracing
+from ..dataset.account import unused_lines
 from ..dataset.manifest import REJECT_LIST
-from ..dataset.unused import unused_lines
 from ..errors import Reject, ShardsmithError, logger, with_notes
 from ..storage.columns import to_batch
 from ..storage.files import atomic_file, digest
@@ -54,8 +54,8 @@ class Load:
         with using_storage_options(self._settings.storage_options), tracing(Trace()):
             corpus = existing_source(source, hub_names=builder.takes_hub_names)
             job = Job.assemble(name, builder, corpus, self._settings, options)
-            self._listings, unused = list_corpus(job, spool)
-        if unused:
+            self._listings, account = list_corpus(job, spool)
+        if unused := account["unused"]:
             logger.warning("Not used: %s.", "; ".join(unused_lines(unused)))
         self._chain, self._job_fingerprint = job.chain, job.fingerprint
         self.features = job.chain.features

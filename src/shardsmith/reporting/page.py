@@ -9,10 +9,10 @@ from typing import Any
 import jinja2
 from datasets import Features
 
+from ..dataset.account import heading, stored_account
 from ..dataset.manifest import Manifest
 from ..dataset.opening import opened
 from ..dataset.reading import read
-from ..dataset.unused import heading, stored_unused
 from ..errors import ShardsmithError
 from ..formats import format_named
 from ..storage.columns import type_name
@@ -75,7 +75,7 @@ def _page(out: Path, manifest: Manifest, name: str) -> str:
         previews=previews,
         keys=keys_of(out, findings),
         reasons=reasons(out, manifest),
-        unused=stored_unused(out),
+        account=stored_account(out),
         gallery=gallery(splits, features),
     )
 

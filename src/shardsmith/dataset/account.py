@@ -1,4 +1,4 @@
-"""What a build saw in its corpus and did not read, as counts with examples.
+"""A build's account of its corpus: what it saw and did not read, and what it guessed.
 
 It lies beside the manifest and not in it: it changes no shard, and its names are not for the Hub.
 """
@@ -10,7 +10,7 @@ from typing import TypedDict
 from ..errors import plural
 from ..formats.receipts import STATE_FOLDER
 
-UNUSED_PATH = f"{STATE_FOLDER}/unused.json"
+ACCOUNT_PATH = f"{STATE_FOLDER}/account.json"
 MEDIA, ANNOTATIONS, OTHER_FILES, COLUMNS = "media", "annotations", "other_files", "columns"
 _NOUNS = {MEDIA: "media file", ANNOTATIONS: "annotation file", OTHER_FILES: "other file", COLUMNS: "column"}
 
@@ -24,15 +24,21 @@ Unused = dict[str, Count]
 """By kind. A kind that was all read is left out."""
 
 
-def stored_unused(out: Path) -> Unused | None:
+class Account(TypedDict):
+    unused: Unused
+    guesses: list[str]
+
+
+def stored_account(out: Path) -> Account | None:
     """None where it is not known, as for a copy from the Hub."""
     try:
-        stored = json.loads((out / UNUSED_PATH).read_bytes())
-        return {
+        stored = json.loads((out / ACCOUNT_PATH).read_bytes())
+        unused = {
             kind: Count(count=int(its["count"]), examples=list(map(str, its["examples"])))
-            for kind, its in stored.items()
+            for kind, its in stored["unused"].items()
             if kind in _NOUNS
         }
+        return Account(unused=unused, guesses=list(map(str, stored["guesses"])))
     except (FileNotFoundError, AttributeError, KeyError, OverflowError, TypeError, ValueError):
         return None
 
