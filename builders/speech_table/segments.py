@@ -7,7 +7,10 @@ from shardsmith import Reject, UsageError
 from shardsmith.corpus import Row, guess
 
 TIMES = ("start", "end", "duration")
-_NUMBER = re.compile(r"([\d.,]+)( ?m?s)?", re.IGNORECASE)
+_NUMBER = re.compile(r"\+?([\d.,]+(?:e[-+]?\d+)?)( ?m?s)?", re.IGNORECASE)
+_GAP_IN_DIGITS = re.compile(r"(?<=\d)[\s'’](?=\d{3}(?!\d))")
+# pandas writes whole numbers so, in a column that has a gap.
+_CHANNEL = re.compile(r"([0-9]{1,3})(?:[.,]0+)?")
 _GROUPED = re.compile(r"[1-9]\d{,2}([.,])\d{3}(\1\d{3})*")
 _TIME = re.compile(r"\d[\d:.,]*( ?m?s)?", re.IGNORECASE)
 # But ELAN's ss.msec is seconds.
@@ -22,9 +25,14 @@ def holds_times(column: str, rows: Sequence[Row]) -> bool:
 
 
 def holds_channels(column: str, rows: Sequence[Row]) -> bool:
-    """Not the names of YouTube's, and not a 1 throughout, which is how a mono recording is written."""
+    """Not YouTube's. Nor a 1 or 2 throughout, which may be how many the recordings have."""
     cells = {row.get(column).lower() for row in rows} - {""}
-    return len(cells) > 1 and all(cell in _SIDES or re.fullmatch(r"\d\d?", cell) for cell in cells)
+    numbers = set(map(_number, cells - _SIDES.keys()))
+    return bool(cells) and None not in numbers and numbers not in ({1}, {2})
+
+
+def _number(cell: str) -> int | None:
+    return int(found[1]) if (found := _CHANNEL.fullmatch(cell)) else None
 
 
 class Segments:
@@ -67,7 +75,7 @@ class Segments:
         return "".join("_" + re.sub(r"\W", "_", part) for part in parts if part)
 
     def _time(self, cell: str, role: str) -> str:
-        if not (found := _NUMBER.fullmatch(cell)):
+        if not (found := _NUMBER.fullmatch(_GAP_IN_DIGITS.sub("", cell))):
             return cell
         number, unit = found[1], (found[2] or self._units[role]).strip().lower()
         if (grouped := _GROUPED.fullmatch(number)) and self._marks_thousands(grouped, unit):
@@ -89,9 +97,8 @@ class Segments:
         return mark == "," and self._has_hundreds
 
     def _find_first_channel(self, rows: Sequence[Row]) -> int:
-        numbers = {
-            int(cell) for row in rows if re.fullmatch(r"[0-9]{1,3}", cell := row.get(self._channel or ""))
-        }
+        found = (_number(row.get(self._channel or "")) for row in rows)
+        numbers = {number for number in found if number is not None}
         first = int(bool(numbers) and 0 not in numbers and max(numbers) > 1)
         if numbers:
             guess(f"{self._name}: {self._channel} counts channels from {first}. Write A and B to be sure.")
@@ -100,7 +107,7 @@ class Segments:
     def _channel_of(self, cell: str) -> int | None:
         if not cell:
             return None
-        number = int(cell) - self._first_channel if re.fullmatch(r"[0-9]{1,3}", cell) else -1
+        number = -1 if (written := _number(cell)) is None else written - self._first_channel
         if (channel := _SIDES.get(cell.lower(), number)) < 0:
             raise Reject(
                 "bad_segment", f"{cell[:40]!r} is not a channel, counting from {self._first_channel}"

@@ -45,6 +45,7 @@ def spans(folder, header, *cells, **options):
         ("start_ms|end_ms", "500|2.250"),
         ("start|end", "500ms|2,250 ms"),
         ("start|end", "0,500|2,250"),
+        ("start_ms|end_ms", "5.00E+02|2\u202f250"),
     ],
 )
 def test_usual_headers_and_spellings_give_the_same_segment(header, cells, tmp_path):
@@ -109,6 +110,8 @@ def test_flags_name_any_columns_and_the_unit(tmp_path):
     [
         ("0 1", [0, 1]),
         ("1 2", [0, 1]),
+        ("0.0 1.0", [0, 1]),
+        ("B B", [1, 1]),
         ("A b", [0, 1]),
         ("right L", [1, 0]),
         ("1 1", [None] * 2),

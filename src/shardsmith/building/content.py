@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from xxhash import xxh3_128, xxh3_128_hexdigest, xxh3_128_intdigest
 
@@ -65,7 +65,7 @@ class Content:
         try:
             if not digest:
                 with open_stream(media.path) as file:
-                    digest = hashlib.file_digest(file, xxh3_128).hexdigest()
+                    digest = hashlib.file_digest(cast(Any, file), xxh3_128).hexdigest()
         except FileNotFoundError:
             pass
         except (OSError, ShardsmithError) as error:
