@@ -21,6 +21,7 @@ from PIL import Image, ImageOps
 
 PEERS = Path(__file__).with_name("images_peers.py")
 CLASSES, DISTINCT = 100, 200
+QUICK = "shardsmith, --image-check quick"
 # The peers read local files only. They must not report to the Hub, or look for newer releases.
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_UPDATE_DOWNLOAD_COUNTS": "0", "LITDATA_DISABLE_VERSION_CHECK": "1"}
 
@@ -70,9 +71,8 @@ def main() -> None:
         "imagefolder, num_proc=2": peer("imagefolder_on_two", corpus),
     }
     peers = {**stock, "litdata": peer("litdata", corpus), "litdata, checked": peer("litdata_checked", corpus)}
-    runs = alternate(
-        {"shardsmith": shardsmith(corpus), **peers}, work, given.rounds, dict.fromkeys(peers, OFFLINE)
-    )
+    ours = {"shardsmith": shardsmith(corpus), QUICK: shardsmith(corpus, "--image-check", "quick")}
+    runs = alternate(ours | peers, work, given.rounds, dict.fromkeys(peers, OFFLINE))
     shrinking = {
         "shardsmith, --max-side 256": shardsmith(corpus, "--max-side", "256"),
         "Pillow pool": peer("pillow", corpus),
@@ -99,8 +99,8 @@ def main() -> None:
             ),
             dry_run_target(shardsmith(corpus), work, runs["shardsmith"]),
             (
-                "speed over litdata, which checks nothing",
-                runs["litdata"].seconds / runs["shardsmith"].seconds,
+                "speed of the quick check over litdata, which checks nothing",
+                runs["litdata"].seconds / runs[QUICK].seconds,
                 ">=",
                 1,
             ),

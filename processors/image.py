@@ -1,5 +1,6 @@
 """Checks every image and keeps its bytes, unless it needs fixing or the options ask for another form."""
 
+import re
 from importlib.util import find_spec
 from typing import Any
 
@@ -19,13 +20,15 @@ from shardsmith.media import (
 
 _DEFAULT_QUALITY = 95
 _JPEG_SUFFIXES = (".jpg", ".jpeg")
+# Few readers take a phone's HEIC, so it always changes. As PNG it would grow tenfold.
+_HEIC, _HEIC_SUFFIXES = re.compile(rb"....ftyphei", re.DOTALL), (".heic", ".heif", ".hif")
 # Sizes of photos, for planning shards.
-_PNG_OVER_JPEG = 5
+_PNG_OVER_JPEG, _JPEG_OVER_HEIC = 5, 2
 _BYTES_PER_PIXEL = {"jpeg": 0.3, "png": 1.5}
 
 
 class ImageProcessor(Processor):
-    libraries = ("pillow", *(["cykooz-resizer"] if find_spec("cykooz_resizer") else []))
+    libraries = ("av", "pillow", "simplejpeg", *(["cykooz-resizer"] if find_spec("cykooz_resizer") else []))
 
     max_side: Option[int | None] = Option(
         None, "Shrink images whose longer side is above this.", parse=Option.whole_number(), metavar="PIXELS"
@@ -63,10 +66,11 @@ class ImageProcessor(Processor):
     def estimate_bytes(self, record: Record) -> int:
         if (media := record.fields["image"]) is None:
             return super().estimate_bytes(record)
-        size: int = media.size
+        name = media.name.lower()
+        size: int = media.size * (_JPEG_OVER_HEIC if name.endswith(_HEIC_SUFFIXES) else 1)
         if self.image_encoding == "keep" and not self.max_side:
             return size
-        is_jpeg = media.name.lower().endswith(_JPEG_SUFFIXES)
+        is_jpeg = name.endswith(_JPEG_SUFFIXES + _HEIC_SUFFIXES)
         encoding = self._encoding(is_jpeg)
         if is_jpeg != (encoding == "jpeg"):
             size = size * _PNG_OVER_JPEG if is_jpeg else size // _PNG_OVER_JPEG
@@ -82,11 +86,12 @@ class ImageProcessor(Processor):
             is_jpeg = media.name.lower().endswith(_JPEG_SUFFIXES)
             return self._changed(pixels_of(media, self.max_side), media, self._encoding(is_jpeg))
         content = media.read()
-        is_jpeg = content.startswith(b"\xff\xd8")
-        encoding = self._encoding(is_jpeg)
+        is_jpeg, is_heic = content.startswith(b"\xff\xd8"), bool(_HEIC.match(content))
+        encoding = self._encoding(is_jpeg or is_heic)
         has_encoding = is_jpeg if encoding == "jpeg" else content.startswith(b"\x89PNG")
         must_change = (
-            (self.image_encoding != "keep" and not has_encoding)
+            is_heic
+            or (self.image_encoding != "keep" and not has_encoding)
             or (self.quality and is_jpeg)
             or (self.max_side and _longer_side(content, media.name) > self.max_side)
         )

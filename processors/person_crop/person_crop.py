@@ -10,7 +10,7 @@ from datasets import Array2D, Array3D, Features, List, Value
 from PIL.Image import Image, fromarray
 
 from shardsmith import Media, Option, Processor, Record, Reject, ShardsmithError, UsageError
-from shardsmith.media import stored_pixels
+from shardsmith.media import pixels_of, stored_pixels
 
 from .augmentation import Augmentation, checked_settings, draw_augmentation
 from .body import mirrored_keypoints, mirrored_smpl_pose, plane_rotation, region_box, rotated_orientation
@@ -208,6 +208,9 @@ def _parameters(person: Mapping[str, Any], change: Augmentation) -> dict[str, An
 def _image_and_mask(person: Mapping[str, Any]) -> tuple[Image, np.ndarray | None]:
     name = person["imgname"]
     image, mask = _decoded(person["image"], name), person.get("mask")
+    if image.mode.startswith(("I", "F")):
+        # The warp's conversion would clip it to white.
+        image = pixels_of(image)
     if mask is not None and not isinstance(mask, np.ndarray):
         mask = np.asarray(_decoded(mask, f"the mask of {name}").convert("L"))
     if mask is not None and mask.shape[::-1] != image.size:

@@ -17,6 +17,7 @@ from shardsmith.media import (
     check_audio,
     encode_image,
     inspect_image,
+    is_animated,
     pixels_of,
     read_video,
 )
@@ -27,7 +28,7 @@ from .rules import DEFAULT_FPS, Sampling, Size, Sizing
 _PATCHES_PER_SIDE = 2
 # A row holds up to 768 frames, and their codec has dropped the finest detail already.
 _IMAGE_QUALITY, _FRAME_QUALITY = 95, 90
-_PHOTO_SUFFIXES = (".jpg", ".jpeg", ".webp", ".avif")
+_PHOTO_SUFFIXES = (".jpg", ".jpeg", ".webp", ".avif", ".heic", ".heif")
 # Typical of web corpora. They only size shards, so a wrong guess costs no more than an odd size.
 _BYTES_PER_PIXEL = {"auto": 0.3, "jpeg": 0.3, "png": 1.6}
 _VIDEO_BYTES_PER_SECOND = 150_000
@@ -42,7 +43,7 @@ def _count(minimum: int, help: str) -> Option[int | None]:
 
 
 class QwenVl(Processor):
-    libraries = ("av", "pillow")
+    libraries = ("av", "pillow", "simplejpeg")
 
     min_pixels = _count(1, "Enlarge smaller images and frames. [default: 4 tokens an image, 128 a frame]")
     max_pixels = _count(1, "Shrink larger images and frames. [default: 16,384 tokens an image, 768 a frame]")
@@ -152,7 +153,7 @@ class QwenVl(Processor):
             total = self._add_tokens(tokens, self._sizing.of_image((info.width, info.height), media.name))
             if info.is_plain and self._sizing.only_rounds((info.width, info.height)):
                 return media.stored(content), total
-            is_photo = info.format in ("JPEG", "WEBP", "AVIF")
+            is_photo = info.format in ("JPEG", "WEBP", "AVIF", "HEIF")
         image = pixels_of(media)
         size = self._sizing.of_image(image.size, media.name)
         total = self._add_tokens(tokens, size)
@@ -178,11 +179,14 @@ class QwenVl(Processor):
             return read_video(file, partial(self._sampled_frames, file.name, tokens))
         if not (frames := video["frames"]):
             raise Reject("empty_media", "a video's list of frames is empty")
+        # Its name does not tell whether a WebP or a PNG moves.
+        first = as_media(frames[0])
+        if len(frames) == 1 and not first.is_decoded and is_animated(first.read(), first.name):
+            return read_video(first, partial(self._sampled_frames, first.name, tokens))
         indices = self._sampling.all_of(len(frames))
         encoded: list[dict[str, Any]] = []
         for media in map(as_media, frames):
             image = pixels_of(media)
-            image = image.resize(self._sizing.of_listed_frame(image.size, media.name), Resampling.BICUBIC)
             if not encoded:
                 size = self._sizing.of_frames(image.size, len(indices), media.name)
                 tokens = self._add_tokens(tokens, size, len(indices))

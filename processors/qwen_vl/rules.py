@@ -40,10 +40,6 @@ class Sizing:
         max_area = min(max_area, self.max_pixels or max_area)
         return self._fit(size, min(min_area, max_area), max_area, name)
 
-    def of_listed_frame(self, size: Size, name: str) -> Size:
-        """A frame that comes as a file is first sized as an image, on a grid twice as coarse."""
-        return Sizing(2 * self.side, self.min_pixels, self.max_pixels).of_image(size, name)
-
     def only_rounds(self, size: Size) -> bool:
         """Whether an image is within the budget, so that the model's processor gives it the same size."""
         min_area, max_area = self._image_budget()

@@ -1,4 +1,4 @@
-"""How large one input may be. Past a limit its row is rejected, before the memory or the time is spent."""
+"""How large one input may be, and how closely it is checked. Past a limit its row is rejected, early."""
 
 import re
 from collections.abc import Callable
@@ -61,6 +61,11 @@ class Limits:
     max_video_seconds = _count(12 * 3600, "Reject a longer video.", "SECONDS")
     max_unpacked_bytes = _size(2 * 10**9, "Reject a compressed member that unpacks to more.")
     max_download_bytes = _size(2 * 10**9, "Reject a larger file at an http(s) address.")
+    image_check = Option(
+        "full",
+        "full also rejects a JPEG that decodes though part of its data is lost. quick is faster.",
+        choices=["full", "quick"],
+    )
 
     def exceeded(self, limit: str, what: str, *, key: str = "", source: str = "") -> Reject:
         """The reject for `what`, such as a file's name, which is past the option called `limit`."""

@@ -1,9 +1,9 @@
-"""The short check of a JPEG has to give the result of a full decode, on every file."""
+"""The quick check of a JPEG has to give the result of a full decode, on every file."""
 
 import random
 
 import pytest
-from support.images import noise, saved
+from support.images import noise, quick_check, saved
 
 from shardsmith import Reject
 from shardsmith.media.image_bytes import without_coded_data
@@ -22,7 +22,8 @@ BASELINE = {
 
 def result(reader, content):
     try:
-        found = reader(content, "a.jpg")
+        with quick_check():
+            found = reader(content, "a.jpg")
     except Reject as reject:
         return reject.reason
     return found.width, found.height

@@ -14,6 +14,7 @@ from support.images import noise, opened, plain, saved
 
 from shardsmith import Reject
 from shardsmith.media import shrinking
+from shardsmith.media.changes import FIRST_FRAME, STRETCHED, noting_changes
 from shardsmith.media.images import decode_image, encode_image, image_size, inspect_image
 
 WHITE = (255, 255, 255)
@@ -31,6 +32,12 @@ def pixels(content):
 
 def is_plain(content):
     return inspect_image(content, "a.jpg").is_plain
+
+
+def changes_to(content):
+    with noting_changes(set()) as changes:
+        pixels(content)
+    return [change for change, *_ in changes]
 
 
 def exif(orientation):
@@ -152,11 +159,47 @@ def test_sixteen_bits_are_scaled(kind):
     np.testing.assert_array_equal(pixels(saved(PIL.Image.fromarray(ramp), kind))[0, :, 1], range(256))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "low", "high", "is_stretched"),
+    [
+        ("f4", 0, 1, False),
+        ("f4", 0, 255, False),
+        ("i4", 0, 65_535, False),
+        ("f4", -80, 0, True),
+        ("f4", 300, 3_000, True),
+        ("f4", 0, 1.5, True),
+        ("f4", 0, 1e-4, True),
+        ("i4", -1_024, 3_071, True),
+        ("i4", 0, 2**30, True),
+        ("u2", 0, 255, True),
+        ("u2", 0, 4_095, True),
+    ],
+)
+def test_a_deep_ramp_stays_a_ramp_and_stretching_is_noted(dtype, low, high, is_stretched):
+    content = saved(PIL.Image.fromarray(np.linspace(low, high, 256).astype(dtype)[None]), "TIFF")
+    np.testing.assert_allclose(pixels(content)[0, :, 0], range(256), atol=1)
+    assert changes_to(content) == [STRETCHED] * is_stretched
+
+
+def test_what_is_no_number_does_not_set_the_range():
+    values = np.array([[np.nan, -np.inf, -4, -2, 1, np.inf]], "f4")
+    assert pixels(saved(PIL.Image.fromarray(values), "TIFF"))[0, :, 0].tolist() == [0, 0, 0, 102, 255, 255]
+
+
+def test_tones_that_cannot_be_kept_are_rejected():
+    heights = PIL.Image.fromarray(np.array([[-9_999, *range(99)]], "f4"))
+    for content in (saved(heights, "TIFF"), png_row(2, 16, 2, b"\0\x10" * 3 + b"\x0f\xff" * 3)):
+        with pytest.raises(Reject) as caught:
+            decode_image(content, "a")
+        assert caught.value.reason == "lost_tones"
+
+
 @pytest.mark.parametrize("kind", ["GIF", "WEBP", "PNG", "TIFF"])
 def test_an_animation_gives_its_first_frame_unless_it_is_cut(kind):
     first = PIL.Image.new("RGB", (64, 48), "red")
     content = saved(first, kind, save_all=True, append_images=[noise()], lossless=True)
     assert (pixels(content) == (255, 0, 0)).all() and not is_plain(content)
+    assert changes_to(content) == [FIRST_FRAME] and not changes_to(saved(first, kind))
     for reader in (inspect_image, decode_image):
         with pytest.raises(Reject):
             reader(content[:-500], "a")
@@ -165,7 +208,9 @@ def test_an_animation_gives_its_first_frame_unless_it_is_cut(kind):
 def test_a_cameras_jpeg_with_a_preview_is_a_plain_jpeg():
     content = saved(noise(), "MPO", save_all=True, append_images=[noise((8, 8))])
     assert inspect_image(content, "a").format == "JPEG" and is_plain(content)
-    assert pixels(content).shape == (48, 64, 3)
+    assert pixels(content).shape == (48, 64, 3) and not changes_to(content)
+    stereo = saved(noise(), "MPO", save_all=True, append_images=[noise(seed=1)])
+    assert changes_to(stereo) == [FIRST_FRAME]
 
 
 @pytest.mark.parametrize("reader", [inspect_image, decode_image])

@@ -110,6 +110,15 @@ def test_the_real_torchcodec_reader_agrees(made, kind, torchcodec):
     assert numbers_in(video) == indices
 
 
+@pytest.mark.parametrize("pixel_format", ["yuv420p10le", "yuv422p10le", "yuv444p10le"])
+def test_sharp_colours_in_ten_bits_are_those_of_torchcodec(tmp_path, pixel_format, torchcodec):
+    def patches(number, size):
+        return np.random.default_rng(number).integers(0, 256, (16, 24, 3), np.uint8).repeat(4, 0).repeat(4, 1)
+
+    path = write_video(tmp_path / "a.mp4", 4, pixel_format=pixel_format, draw=patches)
+    assert_like_fetch_video(path, "torchcodec")
+
+
 def test_real_videos_equal_those_of_the_real_torchcodec_reader(real_data, torchcodec):
     paths = [path for suffix in ("mp4", "avi", "webm") for path in real_data.rglob(f"*.{suffix}")]
     assert len(paths) >= 6

@@ -2,7 +2,7 @@ import datasets
 import numpy as np
 import PIL.Image
 import pytest
-from support.images import noise, opened, plain, saved, write_tree
+from support.images import half_lost, noise, opened, plain, saved, write_tree
 from support.outputs import rejects
 from support.rows import build_rows
 
@@ -87,6 +87,26 @@ def test_bad_files_are_rejected_by_name(build, out, options):
         "corpus/a/empty.png": "empty_media",
         "corpus/a/page.jpg": "bad_image",
     }
+
+
+@pytest.mark.parametrize("options", [{}, {"max_side": 16}])
+def test_only_the_full_check_rejects_lost_data(build, options):
+    files = {"whole.jpg": FILES["photo.JPEG"], "half.jpg": half_lost(FILES["photo.JPEG"])[1]}
+    assert build(files, **options).keys() == {"whole"}
+    assert build(files, image_check="quick", **options).keys() == {"whole", "half"}
+
+
+def test_dropped_frames_are_said_once_by_any_build(tmp_path, out, caplog):
+    moving = plain(kind="GIF", save_all=True, append_images=[noise((8, 6))])
+    corpus = write_tree(tmp_path / "c", {"a/still.png": plain(), **{f"a/{n}.gif": moving for n in range(5)}})
+    notice = "Images with several frames or pages, of which rows give only the first: 5, such as c/a/0.gif."
+    for reused in (0, 3):
+        caplog.clear()
+        summary = shardsmith.build(corpus, out, num_proc=2, shard_samples=2, shuffle="none")
+        assert (summary["shards_reused"], caplog.messages) == (reused, [notice])
+    caplog.clear()
+    datasets.load_dataset("shardsmith:image_folder", data_dir=str(corpus))
+    assert caplog.messages.count(notice) == 1
 
 
 @pytest.mark.parametrize(

@@ -265,3 +265,9 @@ def test_bad_rows_are_named():
 def test_wrong_options_are_refused(options):
     with pytest.raises(UsageError):
         PersonCrop(**options)
+
+
+def test_a_deep_image_is_cropped_with_its_tones():
+    grey = np.random.default_rng(0).integers(0, 256, (HEIGHT, WIDTH), np.uint8)
+    deep, usual = (PersonCrop(augment=False)(row(image=image)) for image in (grey * np.uint16(257), grey))
+    np.testing.assert_array_equal(deep["img"], usual["img"])

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
+from support.images import half_lost
 from support.outputs import cli_in_process, published_bytes, python, rejects
 from support.peers import Lazy, torch
 from support.video import (
@@ -245,13 +246,40 @@ def test_a_budget_below_the_default_minimum_lowers_it(tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"patch_size": 16}, {"min_pixels": 3_136, "max_pixels": 30_000}])
-def test_a_list_of_frames_equals_fetch_video(tmp_path, options):
+def test_a_list_of_frames_is_sized_once_as_a_video_file_is(tmp_path, options):
     paths = [tmp_path / f"{number}.png" for number in range(3)]
     for number, path in enumerate(paths):
         Image.fromarray(drawn(number, (300, 200))).save(path)
-    video, _ = assert_like_fetch_video(paths, **options)
+    (video,) = process(videos=[paths], image_encoding="png", **options)["videos"]
+    film = write_video(tmp_path / "a.mkv", 4, size=(300, 200), codec="ffv1", pixel_format="bgr0")
+    expected, _, _ = fetch_video(film, **options)
+    assert np.abs(np.stack([opened(frame) for frame in video["frames"][:3]]) - expected[:3]).mean() < 1
     assert numbers_in(video) == [0, 1, 2, 2] and video["timestamps"] == [0, 0.5, 1, 1]
     assert numbers_in(process(videos=[paths], nframes=6)["videos"][0]) == [0, 1, 2, 2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "times"),
+    [
+        *((name, [0, 0.2, 0.25, 0.55]) for name in ("a.webp", "a.png", "a.avif")),
+        ("a.tif", [0, 0.1, 0.2, 0.3]),
+    ],
+)
+def test_an_animated_image_is_a_video_with_all_its_frames(tmp_path, name, times):
+    first, *others = (Image.fromarray(drawn(number)) for number in range(4))
+    first.save(path := tmp_path / name, save_all=True, append_images=others, duration=[200, 50, 300, 100])
+    as_file, as_list = process(videos=[path, [path]])["videos"]
+    assert as_file == as_list and numbers_in(as_file) == [0, 1, 2, 3]
+    assert as_file["timestamps"] == pytest.approx(times)
+    path.write_bytes(path.read_bytes()[:-300])
+    assert reject_of(videos=[path]).reason == "bad_image"
+
+
+def test_lost_jpeg_data_is_rejected_on_every_path(tmp_path):
+    path = picture(tmp_path / "a.jpg")
+    path.write_bytes(half_lost(path.read_bytes())[3])
+    rows = [{"images": [path]}, {"images": [path], "image_encoding": "png"}, {"videos": [[path, path]]}]
+    assert [reject_of(**row).reason for row in rows] == ["bad_image"] * 3
 
 
 def test_listed_frames_of_two_sizes_get_the_first_ones(tmp_path):
@@ -282,8 +310,8 @@ def test_audio_is_checked_without_holding_its_samples_and_kept(tmp_path):
 def test_tokens_add_up_over_a_row_and_the_budget_is_inclusive(tmp_path):
     image, video = picture(tmp_path / "a.jpg", (280, 140)), write_video(tmp_path / "a.mp4")
     row = {"images": [image, image], "videos": [video, [image]]}
-    frames = [fetch_video(source)[0] for source in row["videos"]]
-    tokens = 2 * 50 + sum(part[..., 0].size // (2 * 28 * 28) for part in frames)
+    # The one frame is enlarged to 448 x 224.
+    tokens = 2 * 50 + fetch_video(video)[0][..., 0].size // (2 * 28 * 28) + 16 * 8
     assert process(**row, max_visual_tokens=tokens)["visual_tokens"] == tokens
     for budget in (tokens - 1, 101, 0):
         with pytest.raises(Filtered):

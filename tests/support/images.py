@@ -6,6 +6,9 @@ import tarfile
 import numpy as np
 import PIL.Image
 
+from shardsmith.limits import Limits, using_limits
+from shardsmith.options import assign
+
 TENCH, GOLDFISH, BIRD, MACHINE = "n01440764", "n01443537", "n02012849", "n03126707"
 CLASS_INDEX = """{"0": ["n01440764", "tench"], "1": ["n01443537", "goldfish"],
 "134": ["n02012849", "crane"], "517": ["n03126707", "crane"]}"""
@@ -43,3 +46,20 @@ def tar_of(files, mode="w", **options):
             member.size = len(content)
             tar.addfile(member, io.BytesIO(content))
     return file.getvalue()
+
+
+def scene():
+    """Smooth colours that no turn or mirror maps onto themselves. The files in tests/media/heic show it."""
+    y, x = np.mgrid[:101, :151]
+    return PIL.Image.fromarray(np.stack([x * 1.6, y * 2.4, 240 - x * y / 70], -1).astype(np.uint8))
+
+
+def half_lost(content):
+    """What a broken download leaves of a JPEG, in each of its ways."""
+    head, rest, end = content[: len(content) // 2], len(content) - len(content) // 2, b"\xff\xd9"
+    return [head, head + end, head + bytes(rest), head + bytes(rest - 2) + end]
+
+
+def quick_check():
+    assign(limits := Limits(), {"image_check": "quick"})
+    return using_limits(limits)

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ..errors import Dropped, Reject
 from ..formats.base import Format
+from ..media.changes import Changes
 from ..record import Record
 from .chain import Chain
 from .content import Content
@@ -27,6 +28,7 @@ class Block:
     arrow_bytes: int
     dropped: list[Dropped]
     statistics: pa.RecordBatch | None
+    changes: Changes
 
 
 @dataclass
@@ -80,8 +82,7 @@ class Run:
             encoded = chain.encode(shard_format.encode, samples) if samples else None
             statistics = gatherer.statistics(samples) if samples else None
             report(0, 0)
-            yield Block(
-                encoded, [sample["key"] for sample in samples], batch.bytes, batch.dropped, statistics
-            )
+            keys = [sample["key"] for sample in samples]
+            yield Block(encoded, keys, batch.bytes, batch.dropped, statistics, batch.changes)
         outcome.media_digest, outcome.vanished = content.total, content.vanished
         yield outcome

@@ -16,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 
 from ..errors import Dropped, Reject, ShardsmithError
 from ..limits import Limits, using_limits
+from ..media.changes import Changes, noting_changes
 from ..processor import Processor
 from ..record import Reads, Record, watching_reads
 from ..storage.columns import Sample, approximate_bytes, to_batch
@@ -35,6 +36,7 @@ class Batch:
     samples: list[Sample] = field(default_factory=list)
     dropped: list[Dropped] = field(default_factory=list)
     bytes: int = 0
+    changes: Changes = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,7 @@ class Chain:
             rows = step.apply(rows, report)
         while True:
             batch = Batch()
-            with self._context(reads):
+            with self._context(reads), noting_changes(batch.changes):
                 for row in rows:
                     self._add(row, batch)
                     watch(row)

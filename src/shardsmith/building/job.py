@@ -67,13 +67,15 @@ class Job:
     def assemble(
         cls, name: str, builder: Lister, source: Path, settings: RowSettings, options: Mapping[str, Any]
     ) -> "Job":
-        builder.source, builder.limits = source, settings.limits()
+        builder.source, builder.limits = source, (limits := settings.limits())
         chosen = _choose_processors(builder, settings, options)
         names, processors = ", ".join(name for name, _ in chosen), [processor for _, processor in chosen]
         _check_steps_apart(chosen)
         _check_names(options, [settings, builder, *processors], f"builder {name} and processor {names}")
         unreserved = {option: value for option, value in options.items() if option not in RESERVED}
         _assign(settings, unreserved, type(builder), *map(type, processors))
+        # Those that are not reserved are known only now.
+        assign(limits, vars(settings.limits()))
         settings.check_together()
         for processor in processors:
             _assign(processor, options, type(builder))

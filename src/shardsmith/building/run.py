@@ -9,9 +9,11 @@ from typing import Any
 from datasets import Features
 
 from ..dataset.manifest import Manifest
+from ..errors import logger
 from ..formats import format_named
 from ..formats.base import Format
-from ..formats.receipts import Receipt
+from ..formats.receipts import CHANGES, Receipt
+from ..media.changes import notices
 from . import publish
 from .job import Job
 from .lister import list_corpus
@@ -68,6 +70,8 @@ def finish(plan: Plan, tally: Tally, workspace: Workspace) -> dict[str, Any]:
     manifest = Manifest(plan.format, plan.features, plan.padded, plan.recipe, splits)
     manifest = publish.with_dataset_files(workspace, manifest, shard_format)
     publish.publish(workspace, manifest, shard_format)
+    for notice in notices(receipt.notes.get(CHANGES, {}) for receipt in manifest.receipts()):
+        logger.warning("%s", notice)
     built = sum(tally.receipts[shard].parts for shard in plan.to_build)
     total = sum(receipt.parts for receipt in manifest.receipts())
     return {**manifest.summary(), "shards_built": built, "shards_reused": total - built}

@@ -13,6 +13,7 @@ from ..errors import Reject
 from ..formats import receipts
 from ..formats.base import Format
 from ..formats.receipts import FILTERED, INDEX, REJECTS, STATISTICS, Receipt, StoredFile
+from ..media.changes import Changes, counted
 from ..storage.files import HashedFile
 from .blocks import Block, Outcome
 from .chain import Chain
@@ -70,6 +71,7 @@ class _Contents:
         self.last_keys: list[str] = []
         self._rows = self._arrow_bytes = self._records = self._media_digest = 0
         self._vanished: set[str] = set()
+        self._changes: Changes = set()
         self._reasons: dict[str, Counter[str]] = {REJECTS: Counter(), FILTERED: Counter()}
 
     def of(self, blocks: Iterable[Block | Outcome]) -> Iterator[Any]:
@@ -80,6 +82,7 @@ class _Contents:
                 self._media_digest += block.media_digest
                 self._vanished |= block.vanished
                 continue
+            self._changes |= block.changes
             if block.keys:
                 self.last_keys = block.keys
                 yield block.content
@@ -112,6 +115,8 @@ class _Contents:
             notes |= {receipts.STAMPS: shard.stamps, receipts.CONTENT: as_note(self._media_digest)}
         if self._vanished:
             notes[receipts.VANISHED] = len(self._vanished)
+        if self._changes:
+            notes[receipts.CHANGES] = counted(self._changes)
         if TIMEOUT in rejected:
             notes[receipts.SAMPLE_TIMEOUT] = str(timeout)
         counts = self._rows, self._arrow_bytes, dict(rejected), dict(filtered)

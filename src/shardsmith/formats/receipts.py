@@ -25,7 +25,9 @@ VANISHED = "vanished"
 """How many of those files were gone by their turn."""
 SAMPLE_TIMEOUT = "sample_timeout"
 """That option, if a row was rejected by it."""
-LOCAL_NOTES = frozenset({STAMPS, CONTENT, VANISHED})
+CHANGES = "changes"
+"""How many images lost frames or had their tones stretched: see `media.changes`."""
+LOCAL_NOTES = frozenset({STAMPS, CONTENT, VANISHED, CHANGES})
 
 
 def part_role(role: str, part: int) -> str:

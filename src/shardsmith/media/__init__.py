@@ -13,6 +13,7 @@ from .images import (
     encode_image,
     image_size,
     inspect_image,
+    is_animated,
     stated_size,
     stored_pixels,
 )
@@ -41,6 +42,7 @@ __all__ = [
     "encode_image",
     "image_size",
     "inspect_image",
+    "is_animated",
     "likely_seconds",
     "listed_seconds",
     "pixels_of",

@@ -98,7 +98,7 @@ def pixels_of(media: Any, max_side: int | None = None) -> Image.Image:
         raise Reject("missing_media", "the row has no image")
     if not isinstance(media := as_media(media), _Picture):
         return decode_image(media.read(), media.name, max_side)
-    return plain_pixels(media.image, max_side)
+    return plain_pixels(media.image, media.name, max_side)
 
 
 def _place(source: Media | None, name: str, size: int) -> tuple[str, str, int, tuple[int, int]]:

@@ -1,4 +1,4 @@
-"""What audio and video share in their use of FFmpeg: opening a file, and turning its errors into rejects."""
+"""What the decoders share in their use of FFmpeg: opening a file, and turning its errors into rejects."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +9,9 @@ import av
 from ..errors import Reject, ShardsmithError
 
 MP4, MATROSKA = "mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm"
+# Colour matrices by their numbers in H.273. FFmpeg refuses the others, which are mostly an encoder's mistake.
+_KNOWN_MATRICES = (0, 1, 2, 4, 5, 6, 7, 9)
+_UNSPECIFIED, _BT2020, _BT2020_CONSTANT = 2, 9, 10
 
 
 class DamageError(ValueError):
@@ -49,6 +52,11 @@ def check_decoder(container: av.container.InputContainer, stream: av.stream.Stre
     if described.partition(f": {stream.type.title()}: ")[2].startswith("none"):
         raise DamageError("its header names no known codec")
     raise av.error.DecoderNotFoundError(0, "no decoder")
+
+
+def fix_colour_matrix(frame: av.VideoFrame) -> None:
+    if frame.colorspace not in _KNOWN_MATRICES:
+        frame.colorspace = _BT2020 if frame.colorspace == _BT2020_CONSTANT else _UNSPECIFIED
 
 
 @contextmanager

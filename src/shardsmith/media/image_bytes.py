@@ -1,13 +1,18 @@
 """Takes parts out of a JPEG or PNG file without decoding it."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
 
-_START, _END = b"\xff\xd8", b"\xff\xd9"
-_START_OF_SCAN = 0xDA
+_START, END = b"\xff\xd8", b"\xff\xd9"
+_START_OF_SCAN, _FIRST_METADATA = 0xDA, 0xE0
 # The baseline frame, Huffman and quantisation tables, the restart interval, metadata and comments.
 _BASELINE_SEGMENTS = {0xC0, 0xC4, 0xDB, 0xDD, *range(0xE0, 0xF0), 0xFE, _START_OF_SCAN}
+# Baseline, extended and progressive. The other frames are lossless or arithmetically coded.
+_HUFFMAN_FRAMES = {0xC0, 0xC1, 0xC2}
+_PROGRESSIVE_FRAME = 0xC2
+_MARKER = re.compile(rb"\xff[^\0\xff]")
 _RESTART, _RESTART_MASK = 0xD0, 0xF8
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PNG_PIXELS = {b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND"}
@@ -34,16 +39,35 @@ def without_coded_data(content: bytes) -> bytes:
     is_marker &= coded[1:] != 0
     for place in is_marker.nonzero()[0].tolist():
         if (code := content[end + place + 1]) & _RESTART_MASK != _RESTART:
-            return content[:end] + _END if code == _END[1] else content
+            return content[:end] + END if code == END[1] else content
     return content
+
+
+def is_huffman_coded(content: bytes) -> bool:
+    """Whether it is a JPEG of the usual kinds, which libjpeg can decode at a smaller scale."""
+    return any(marker in _HUFFMAN_FRAMES for marker, _, _ in _jpeg_segments(content))
+
+
+def only_tables_and_scans(content: bytes) -> tuple[bytes, bytes]:
+    """A JPEG's header without metadata or stray bytes, and all that follows the header."""
+    kept, markers, end = [_START], set(), 0
+    for marker, start, end in _jpeg_segments(content):
+        markers.add(marker)
+        if marker == _START_OF_SCAN and _PROGRESSIVE_FRAME not in markers:
+            # A sequential scan holds coefficients 0 to 63, though some cameras write zeros here.
+            kept.append(content[start : end - 3] + b"\0\x3f\0")
+        elif marker < _FIRST_METADATA:
+            kept.append(content[start:end])
+    return b"".join(kept), content[end:]
 
 
 def _jpeg_segments(content: bytes) -> Iterator[tuple[int, int, int]]:
     """The marker, start and end of each segment of the header. The last is the start of the scan."""
     marker, end = 0, len(_START) if content.startswith(_START) else len(content)
-    while marker != _START_OF_SCAN and end + 4 <= len(content) and content[end] == 0xFF:
-        marker, start = content[end + 1], end
-        end += 2 + int.from_bytes(content[start + 2 : start + 4])
+    # Like libjpeg, this passes over stray bytes between segments.
+    while marker != _START_OF_SCAN and (found := _MARKER.search(content, end, len(content) - 2)):
+        marker, start = found[0][1], found.start()
+        end = start + 2 + int.from_bytes(content[start + 2 : start + 4])
         yield marker, start, end
 
 

@@ -1,7 +1,7 @@
 """Checks, decodes and encodes still images. A file is read by its content, whatever its name."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -9,14 +9,17 @@ from io import BytesIO
 from itertools import chain
 from typing import TypeVar
 
-import numpy as np
 import simplejpeg
 from PIL import Image, ImageFile, UnidentifiedImageError, features
 
 from ..errors import Reject, ShardsmithError
 from ..limits import current_limits
+from .changes import FIRST_FRAME, note_change
+from .heif import HeifImage, is_heif
 from .image_bytes import without_coded_data, without_metadata
+from .jpeg import check_coded_data, sound_pixels
 from .shrinking import fitted, shrunk
+from .tones import to_rgb
 
 T = TypeVar("T")
 
@@ -57,7 +60,8 @@ def inspect_image(content: bytes, name: str) -> ImageInfo:
 
     The result has `width` and `height` when upright, `format`, and `is_plain`: whether the bytes can be kept.
     """
-    return _read(_inspect, without_coded_data(content), name)
+    is_quick = current_limits().image_check == "quick"
+    return _read(partial(_inspect, name), without_coded_data(content) if is_quick else content, name)
 
 
 def stated_size(content: bytes, name: str) -> tuple[int, int]:
@@ -70,15 +74,40 @@ def decode_image(content: bytes, name: str, max_side: int | None = None) -> Imag
 
     With `max_side` a larger image is shrunk to fit.
     """
-    return _read(partial(_decode, max_side), content, name)
+    return _read(partial(_decode, max_side, name), content, name)
 
 
-def plain_pixels(image: Image.Image, max_side: int | None = None) -> Image.Image:
+def plain_pixels(image: Image.Image, name: str, max_side: int | None = None) -> Image.Image:
     """What `decode_image` makes of a file, of an image that is in memory."""
-    pixels = _to_rgb(image, 8)
+    pixels = to_rgb(image, 8, name)
     if max_side and max(pixels.size) > max_side:
         return shrunk(pixels, fitted(pixels.size, max_side), pixels.size)
     return pixels
+
+
+def is_animated(content: bytes, name: str) -> bool:
+    """Whether the file has several frames or pages, which `read_video` reads."""
+    return _read(lambda image, _content, _is_intact: _is_animated(image), content, name)
+
+
+def frame_durations(content: bytes, name: str) -> list[float]:
+    """The milliseconds for which each frame is shown, or 0 where the file does not say."""
+    with _opened(content, name) as image:
+        if not _is_animated(image):
+            _pass_other_frames(image, content, name)
+            return [0]
+        return [_frame(image, index).info.get("duration", 0) for index in range(_frame_count(image))]
+
+
+def frames_of(content: bytes, name: str, indices: Iterable[int]) -> Iterator[Image.Image]:
+    """Those frames, each as `decode_image` gives the first."""
+    with _decoding(content, name):
+        image = open_image(content, _formats())
+    for index in indices:
+        with _decoding(content, name):
+            pixels = to_rgb(_frame(image, index), _bits(image, content), name)
+            transpose = TRANSPOSES.get(_orientation(image) or 1)
+        yield pixels.copy() if transpose is None else pixels.transpose(transpose)
 
 
 def encode_image(image: Image.Image, encoding: str, quality: int = 95) -> bytes:
@@ -96,6 +125,8 @@ def encode_image(image: Image.Image, encoding: str, quality: int = 95) -> bytes:
 
 def open_image(content: bytes, formats: list[str] | None = None) -> ImageFile.ImageFile:
     """Reads only the header, with no check of ours. This is the one place where an image is opened."""
+    if is_heif(content):
+        return HeifImage(content)
     image = Image.open(BytesIO(content), formats=formats)
     # In pieces, libjpeg falls back on its slow Huffman decoder near the end of each.
     image.decodermaxblock = len(content)
@@ -115,17 +146,19 @@ def image_size(content: bytes) -> tuple[int, int] | None:
 
 
 def stored_pixels(content: bytes, name: str, mode: str | None = None) -> Image.Image:
-    """The image as stored, never rotated or composited, as annotations need it. `mode` converts it."""
+    """The image as stored, never rotated or composited, as annotations need it. `mode` converts it.
+
+    Training reads through this, so it makes only the quick check.
+    """
     with _opened(content, name) as image:
         return loaded(image, mode)
 
 
 def checked_size(content: bytes, name: str) -> tuple[int, int]:
-    """The size of `stored_pixels`, with the same check at a fraction of the cost for a JPEG."""
+    """The size of `stored_pixels`, once the image has passed `--image-check`. A JPEG is not decoded."""
     with _opened(content, name) as image:
         size = image.size
-        image.draft("L", (1, 1))
-        image.load()
+        _check(image, content)
         return size
 
 
@@ -151,7 +184,13 @@ def _read(reader: Callable[[ImageFile.ImageFile, bytes, bool], T], content: byte
 
 @contextmanager
 def _opened(content: bytes, name: str) -> Iterator[ImageFile.ImageFile]:
-    """The image, under the user's limit. Whatever Pillow raises while it is in use becomes a `Reject`."""
+    with _decoding(content, name):
+        yield open_image(content, ["JPEG"] if content.startswith(b"\xff\xd8") else _formats())
+
+
+@contextmanager
+def _decoding(content: bytes, name: str) -> Iterator[None]:
+    """Within this Pillow keeps to the user's limit, and whatever it raises becomes a `Reject`."""
     # Some libraries switch this on for the whole process, and then a truncated file decodes as grey.
     lenient, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, False
     # Pillow checks each header, frame and embedded image, and raises at twice its setting.
@@ -159,14 +198,16 @@ def _opened(content: bytes, name: str) -> Iterator[ImageFile.ImageFile]:
     Image.MAX_IMAGE_PIXELS = limits.max_image_pixels / 2  # type: ignore[assignment]
     try:
         with warnings.catch_warnings(action="ignore"):
-            yield open_image(content, ["JPEG"] if content.startswith(b"\xff\xd8") else _formats())
-    except MemoryError:
+            yield
+    except (MemoryError, Reject):
         raise
     except Image.DecompressionBombError:
         raise limits.exceeded("max_image_pixels", name) from None
     except UnidentifiedImageError:
         _check_codec(content, name)
         raise Reject("bad_image", f"{name} is not an image in a known format, or its header is cut") from None
+    except NotImplementedError as error:
+        raise Reject("bad_image", f"{name} is of a kind that is not read: {error}") from None
     except Exception as error:  # Pillow's parsers raise nearly every kind
         raise Reject("bad_image", f"{name} is cut or damaged: {error}") from None
     finally:
@@ -185,44 +226,68 @@ def _check_codec(content: bytes, name: str) -> None:
             raise ShardsmithError(f"This build of Pillow cannot decode {codec}, as {name} needs. Upgrade it.")
 
 
-def _inspect(image: ImageFile.ImageFile, content: bytes, is_intact: bool) -> ImageInfo:
+def _inspect(name: str, image: ImageFile.ImageFile, content: bytes, is_intact: bool) -> ImageInfo:
     kind, mode, (width, height) = _format(image), image.mode, image.size
     is_plain = is_intact and mode in ("RGB", "L", "P") and _bits(image, content) <= 8
-    if kind == "JPEG":
-        # Any coefficients are still read, but only the mean brightness of each block is computed.
-        image.draft("L", (1, 1))
-    elif kind == "TIFF":
+    if kind == "TIFF":
         # Pillow rotates a TIFF as it loads, and then forgets that it did.
         is_plain &= _orientation(image) == 1
-    image.load()
+    _check(image, content)
     if kind != "JPEG":
         width, height = image.size
     orientation = _orientation(image)
     if orientation in (5, 6, 7, 8):
         width, height = height, width
     is_plain &= orientation == 1 and not image.has_transparency_data
-    return ImageInfo(width, height, kind, _check_other_frames(image) == 0 and is_plain)
+    is_plain &= kind != "HEIF" and not _is_animated(image)
+    _pass_other_frames(image, content, name)
+    return ImageInfo(width, height, kind, is_plain)
 
 
-def _decode(max_side: int | None, image: ImageFile.ImageFile, content: bytes, _: bool) -> Image.Image:
+def _check(image: Image.Image, content: bytes) -> None:
+    """Raises unless the first frame decodes. A JPEG's pixels are not loaded."""
+    if _format(image) != "JPEG":
+        image.load()
+    elif not (_is_fully_checked(image) and check_coded_data(content)):
+        # Any coefficients are still read, but only the mean brightness of each block is computed.
+        image.draft("L", (1, 1))
+        image.load()
+
+
+def _is_fully_checked(image: Image.Image) -> bool:
+    return _format(image) == "JPEG" and current_limits().image_check == "full"
+
+
+def _decode(
+    max_side: int | None, name: str, image: ImageFile.ImageFile, content: bytes, _: bool
+) -> Image.Image:
     size = extent = None
     if max_side and max(image.size) > max_side:
         width, height = size = fitted(image.size, max_side)
         # A JPEG decodes faster at a half, a quarter or an eighth. Stopping at twice the size keeps it sharp.
         if drafted := image.draft(None, (2 * width, 2 * height)):
             extent = drafted[1][2:]
-    image.load()
+    pixels = _first_frame(image, content, name)
     transpose = TRANSPOSES.get(_orientation(image) or 1)
-    pixels = _to_rgb(image, _bits(image, content))
     if size:
         pixels = shrunk(pixels, (width, height), extent or pixels.size)
     if pixels is image and _is_animated(image):
         pixels = image.copy()
-    _check_other_frames(image)
+    _pass_other_frames(image, content, name)
     # A bare Image: the file's class would still give its EXIF, and the image be rotated twice.
     pixels = pixels._new(pixels.im) if transpose is None else pixels.transpose(transpose)
     pixels.info = {}
     return pixels
+
+
+def _first_frame(image: Image.Image, content: bytes, name: str) -> Image.Image:
+    if _is_fully_checked(image):
+        # One decode both checks a sound file and gives its pixels.
+        if image.mode != "CMYK" and (pixels := sound_pixels(content, image.size)):
+            return pixels
+        check_coded_data(content)
+    image.load()
+    return to_rgb(image, _bits(image, content), name)
 
 
 def _format(image: Image.Image) -> str:
@@ -234,14 +299,35 @@ def _is_animated(image: Image.Image) -> bool:
     return _format(image) != "JPEG" and getattr(image, "is_animated", False)
 
 
-def _check_other_frames(image: Image.Image) -> int:
-    """How many frames follow the first. Reaching the last one shows up a cut file."""
-    if not _is_animated(image):
-        return 0
-    last: int = getattr(image, "n_frames", 1) - 1
-    image.seek(last)
+def _has_more_frames(image: Image.Image, content: bytes) -> bool:
+    if isinstance(image, HeifImage):
+        return image.has_more_pictures
+    if image.format == "MPO":
+        # A view of a stereo pair or of a burst has the size of the first. A preview or a map is smaller.
+        with suppress(Exception):
+            views = open_image(content, ["JPEG"])
+            size = views.size
+            views.seek(1)
+            return views.size == size
+    return _is_animated(image)
+
+
+def _frame_count(image: Image.Image) -> int:
+    return getattr(image, "n_frames", 1)
+
+
+def _frame(image: Image.Image, index: int) -> Image.Image:
+    image.seek(index)
     image.load()
-    return last
+    return image
+
+
+def _pass_other_frames(image: Image.Image, content: bytes, name: str) -> None:
+    if _is_animated(image):
+        # Reaching the last one shows up a cut file.
+        _frame(image, _frame_count(image) - 1)
+    if _has_more_frames(image, content):
+        note_change(FIRST_FRAME, name, len(content))
 
 
 def _orientation(image: Image.Image) -> int | None:
@@ -257,35 +343,3 @@ def _bits(image: Image.Image, content: bytes) -> int:
     if image.format == "PNG":
         return content[24]
     return int(max(getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE, [8])))
-
-
-def _to_rgb(image: Image.Image, bits: int) -> Image.Image:
-    clear = image.info.get("transparency")
-    if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image, clear)
-    elif image.mode == "RGB" and bits == 16 and clear:
-        # Pillow keeps the high byte of each pixel, but both bytes of the transparent colour.
-        image.info["transparency"] = tuple(value >> 8 for value in clear)
-    elif image.mode == "L" and bits < 8 and clear and clear < 2**bits:
-        # Likewise it scales 2-bit and 4-bit pixels, but not the transparent grey.
-        image.info["transparency"] = clear * 255 // (2**bits - 1)
-    if not image.has_transparency_data:
-        return image if image.mode == "RGB" else image.convert("RGB")
-    layer = image.convert("RGBA")
-    white = Image.new("RGB", image.size, "white")
-    white.paste(layer, mask=layer)
-    return white
-
-
-def _to_eight_bits(image: Image.Image, clear: int | None) -> Image.Image:
-    """Pillow's own conversion clips at 255 instead of scaling."""
-    values = np.asarray(image)
-    if image.mode == "F":
-        values = np.nan_to_num(values)
-        full = 1 if values.max() <= 1 else 255
-    else:
-        full = 65_535
-    grey = (values.clip(0, full).astype(np.float32) * np.float32(255 / full)).round().astype(np.uint8)
-    if clear is not None:
-        grey[values == clear] = 255
-    return Image.fromarray(grey)

@@ -14,6 +14,7 @@ from av.stream import Discard, Disposition
 from ..errors import Reject
 from ..limits import current_limits
 from ..record import Media
+from .animations import animation_in
 from .containers import video_is_cut
 from .ffmpeg import MATROSKA, MP4, DamageError, check_decoder, open_container, rejecting_damage
 from .video_timeline import Packets, PacketTable, Timeline, packets_of
@@ -42,6 +43,8 @@ def read_video(media: Media, take: Callable[[Timeline, Frames], T]) -> T:
     """
     rejecting = rejecting_damage(media.name, "bad_video", "a video", DamageError)
     with open(media.local_path, "rb") if media.local_path else BytesIO(media.read()) as file, rejecting:
+        if animation := animation_in(file, media):
+            return take(animation.timeline, animation.frames)
         if video_is_cut(file):
             raise _cut(media.name)
         video = _Video(file, media.name)

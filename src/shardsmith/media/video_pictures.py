@@ -1,11 +1,14 @@
 """Turns decoded frames into upright RGB pictures of a wanted size."""
 
+import re
+
 import av
 import numpy as np
 from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import Interpolation, VideoReformatter
 from PIL import Image
 
+from .ffmpeg import fix_colour_matrix
 from .images import TRANSPOSES
 
 Size = tuple[int, int]
@@ -16,9 +19,7 @@ _CORNERS += [(0, 1, 1, 0), (0, 1, -1, 0), (0, -1, -1, 0), (0, -1, 1, 0)]
 # For these, FFmpeg's way straight to RGB planes gives the same values as by packed RGB, ten times as fast.
 # It works on 16 columns at a time, and can leave a remainder unwritten.
 _DIRECT_FORMATS, _DIRECT_COLUMNS = ("yuv420p", "yuvj420p"), 16
-# Colour matrices by their numbers in H.273. FFmpeg refuses the others, which are mostly an encoder's mistake.
-_KNOWN_MATRICES = (0, 1, 2, 4, 5, 6, 7, 9)
-_UNSPECIFIED, _BT2020, _BT2020_CONSTANT = 2, 9, 10
+_DEEP_SUBSAMPLED = re.compile(r"yuv42[02]p\d")
 
 
 class PictureMaker:
@@ -29,22 +30,30 @@ class PictureMaker:
         self.size = self._rotated((first.width, first.height))
         """Width and height when upright."""
         # Each keeps the tables of one conversion.
-        self._to_rgb, self._to_planes, self._scaler = (VideoReformatter() for _ in range(3))
+        self._to_422, self._to_rgb, self._to_planes, self._scaler = (VideoReformatter() for _ in range(4))
 
     def picture(self, frame: av.VideoFrame, size: Size) -> Image.Image:
         """The frame upright, in RGB, and resized bicubically to `size`, which is width and height."""
         if frame.interlaced_frame:
             frame = _as_progressive(frame)
-        if frame.colorspace not in _KNOWN_MATRICES:
-            frame.colorspace = _BT2020 if frame.colorspace == _BT2020_CONSTANT else _UNSPECIFIED
+        fix_colour_matrix(frame)
         # Scaling before the conversion to RGB is no faster, and in fine colour it is 10 levels away from
         # what models are fed. Plane by plane is within about 1, and far faster than Pillow's bicubic.
-        if frame.format.name not in _DIRECT_FORMATS or frame.width % _DIRECT_COLUMNS or frame.height % 2:
+        if _DEEP_SUBSAMPLED.match(frame.format.name):
+            frame = self._deep_to_rgb(frame)
+        elif frame.format.name not in _DIRECT_FORMATS or frame.width % _DIRECT_COLUMNS or frame.height % 2:
             frame = self._to_rgb.reformat(frame, format="rgb24", threads=1)
         planes = self._to_planes.reformat(frame, format="gbrp", threads=1).planes
         green, blue, red = (self._scaled(plane, self._rotated(size)) for plane in planes)
         picture = Image.merge("RGB", (red, green, blue))
         return picture.transpose(TRANSPOSES[self._orientation]) if self._orientation > 1 else picture
+
+    def _deep_to_rgb(self, frame: av.VideoFrame) -> av.VideoFrame:
+        """As torchcodec has it: chroma is interpolated down the columns, and repeated along the rows."""
+        frame = self._to_422.reformat(
+            frame, format="yuv422p10le", interpolation=Interpolation.BICUBIC, threads=1
+        )
+        return self._to_rgb.reformat(frame, format="rgb24", interpolation=Interpolation.POINT, threads=1)
 
     def _scaled(self, plane: av.video.plane.VideoPlane, size: Size) -> Image.Image:
         grey = av.VideoFrame.from_numpy_buffer(_rows(plane)[:, : plane.width], "gray")

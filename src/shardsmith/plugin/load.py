@@ -22,7 +22,8 @@ from ..building.plan import plan_blocks
 from ..building.rejects import describe_rejects, no_survivor, reject_line, too_many_rejects
 from ..building.settings import RowSettings
 from ..dataset.manifest import REJECT_LIST
-from ..errors import Reject, ShardsmithError, with_notes
+from ..errors import Reject, ShardsmithError, logger, with_notes
+from ..media.changes import Changes, counted, notices
 from ..storage.columns import to_batch
 from ..storage.files import atomic_file, digest
 from ..storage.paths import using_storage_options
@@ -76,6 +77,7 @@ class Load:
 
     def tables(self, parts: Sequence[Part], rejects_folder: str, is_stream: bool) -> Iterator[pa.Table]:
         encode = partial(to_batch, features=self.features)
+        changes: Changes = set()
         try:
             for part in parts:
                 if not os.path.exists(part.records.table):
@@ -87,11 +89,14 @@ class Load:
                     for batch in self._chain.batches(part.records[span]):
                         rejects = [dropped for dropped in batch.dropped if isinstance(dropped, Reject)]
                         lines += [reject_line(part.records.split, reject) for reject in rejects]
+                        changes |= batch.changes
                         if batch.samples:
                             yield pa.Table.from_batches([self._chain.encode(encode, batch.samples)])
                 self._record_rejects(part, lines, rejects_folder, is_stream)
         except (ShardsmithError, OSError) as error:
             raise LoadError(with_notes(error)) from error
+        for notice in notices([counted(changes)]):
+            logger.warning("%s", notice)
 
     def check_outcome(self, rejects_folder: str, cache: str, *, any_row: bool) -> None:
         """The list of rejects moves into the cache, so that the two stay together."""

@@ -22,7 +22,8 @@ from .built import open_built
 from .feed import Store
 from .foreign import ForeignTars
 
-_FIELDS = ("path", "urls", "weight", "name", "split", "storage_options", *declared(Limits))
+_FIELDS: tuple[str, ...] = ("path", "urls", "weight", "name", "split", "storage_options")
+_FIELDS += tuple(name for name in declared(Limits) if name != "image_check")
 _NAMES_TARS = re.compile(r"[{*?]|\.(tar(\.\w+)?|tgz)\Z")
 
 
