@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, ClassVar
 
 from datasets import ClassLabel, Features, Image, Value
 
@@ -20,6 +20,7 @@ from shardsmith.corpus import (
     SPLITS,
     Parts,
     download_media,
+    guess,
     is_clutter,
     label,
     levels,
@@ -27,6 +28,7 @@ from shardsmith.corpus import (
     list_tar,
     logger,
     some,
+    split_called,
     split_of,
     stream_tar,
     walk,
@@ -35,6 +37,7 @@ from shardsmith.media import IMAGE_SUFFIXES
 
 from .sidecars import DOWNLOAD, KAGGLE_FOLDERS, VALIDATION_IMAGE, WORDNET_ID, Sidecars, read_names, stem_of
 
+_ANY_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
 _PEEKED_NAMES, _PEEKED_FOLDERS = 200, 100
 
 Listed = tuple[str, Media, str | None] | Reject
@@ -58,6 +61,7 @@ def path_or_url(value: Any) -> Path | Url:
 class ImageFolder(Builder):
     default_processor = "image"
     default_shuffle = 0
+    layout_needs: ClassVar = {"images in a folder for each class or split": f"(?i)/.*({_ANY_SUFFIX})$"}
 
     class_names: Option[Path | Url | None] = Option(
         None,
@@ -72,6 +76,8 @@ class ImageFolder(Builder):
         return {"imagenet": 40, "classes": 35, "images": 20, None: 0}[ClassTree(source).peek()]
 
     def columns(self) -> Features:
+        if not self._texts:
+            return Features(image=Image())
         # ImageNet has two classes called crane, and ClassLabel needs names that differ.
         counts = Counter(self._texts.values())
         names = [text if counts[text] == 1 else f"{text} ({noun})" for noun, text in self._texts.items()]
@@ -82,7 +88,7 @@ class ImageFolder(Builder):
         return list(self._tree.splits)
 
     def records(self, split: str) -> Iterator[Record | Reject]:
-        fields: dict[str | None, Any] = {None: {"label": None, "noun_id": None, "text": None}}
+        fields: dict[str | None, Any] = {None: dict.fromkeys(list(self.columns())[1:])}
         for number, (name, text) in enumerate(self._texts.items()):
             fields[name] = {"label": number, "noun_id": name, "text": text}
         return self._tree.images(split).pipe(_records, fields)
@@ -174,6 +180,7 @@ class ClassTree:
         if not nouns:
             for place in self.splits.values():
                 place.check_needs_no_labels()
+        if not nouns and any(place.path == self._source or not place.loose for place in self.splits.values()):
             raise ShardsmithError(
                 f"{self._source} holds no classes. Name the folder of the classes' folders."
             )
@@ -213,12 +220,15 @@ class ClassTree:
     def _split_folders(self, root: "_Place") -> dict[str, "_Place"]:
         """Nothing, if the folders in `root` are classes."""
         paths = {name: path for name, path in root.classes.items() if not isinstance(path, Media)}
-        named = {name: self._place(path) for name, path in paths.items() if _split_named(name)}
+        meant = {name: split for name in paths if (split := _split_named(name))}
+        if "train" in meant.values():
+            meant |= {name: "validation" for name in paths if split_called(name) == "eval"}
+        named = {name: self._place(paths[name]) for name in meant}
         others = [name for name in root.classes if name not in named]
         # Beside `bus` and `car`, a folder that holds mostly images is a class, though it is called `train`.
-        if not any(
+        if len(others) >= len(named) and not any(
             DOWNLOAD.fullmatch(name)
-            or len(place.classes) >= (max(1, len(place.loose)) if others else 1)
+            or len(place.classes) >= max(1, len(place.loose))
             or place.labels
             or place.needs_labels
             for name, place in named.items()
@@ -227,7 +237,7 @@ class ClassTree:
         splits: dict[str, _Place] = {}
         for name in sorted(named, key=lambda name: (named[name].path.is_file(), not split_of(name))):
             place = named[name]
-            if (split := str(_split_named(name))) in splits:
+            if (split := meant[name]) in splits:
                 others.append(place.path.name)
             elif list(place.classes) == ["images"] and not place.loose:
                 # Tiny ImageNet keeps its flat splits one folder down.
@@ -236,6 +246,8 @@ class ClassTree:
                 splits[split] = place
         if left_out := others + [image.name.rpartition("/")[2] for image in root.loose]:
             logger.warning("Only the split folders of %s are built, not %s.", root.path.name, some(left_out))
+        folders = ", ".join(f"{place.name} is {split}" for split, place in splits.items())
+        guess(f"Splits go by the names of folders: {folders}.")
         return {split: splits[split] for split in SPLITS if split in splits}
 
 

@@ -96,13 +96,40 @@ def test_labels_follow_sorted_folders_and_are_the_same_in_every_split(build, out
 
 @pytest.mark.parametrize(
     "classes",
-    [["test_tube", "val_x"], ["bus", "train"], ["test", "train"], ["cat"], ["007", "None", "a: b #c"]],
+    [
+        ["test_tube", "val_x"],
+        ["bus", "train"],
+        ["bus", "car", "test", "train"],
+        ["cat"],
+        ["007", "None", "a: b #c"],
+    ],
 )
 @pytest.mark.parametrize("above", ["", "train/", "unpacked/images/"])
 def test_a_class_is_never_taken_for_a_split(build, out, classes, above):
     splits = build([f"{above}{name}/x.jpg" for name in classes])
     assert list(splits) == ["train"] and sorted(row["noun_id"] for row in splits["train"]) == classes
     assert datasets.load_dataset(str(out), split="train").features["label"].names == classes
+
+
+@pytest.mark.parametrize(
+    ("folders", "expected"),
+    [
+        (["train", "test"], ["train", "test"]),
+        (["all/Train", "all/eval", "all/unsorted"], ["train", "validation"]),
+        (["val"], ["validation"]),
+    ],
+)
+def test_split_folders_without_classes_give_no_labels(build, out, caplog, folders, expected):
+    splits = build([f"{folder}/x.jpg" for folder in folders])
+    assert {split: list(rows[0]) for split, rows in splits.items()} == {s: ["key", "image"] for s in expected}
+    assert "Splits go by the names of folders" in caplog.text
+    assert list(datasets.load_dataset(str(out))) == expected
+
+
+def test_every_format_that_is_read_is_listed_by_its_extensions(build):
+    kinds = {"ico": "ICO", "J2K": "JPEG2000", "jpx": "JPEG2000", "mpo": "MPO", "jfif": "JPEG", "pgm": "PPM"}
+    files = {f"a/{suffix}.{suffix}": plain(size=(16, 16), kind=kind) for suffix, kind in kinds.items()}
+    assert nouns(build(files)["train"]) == {f"a_{suffix}": "a" for suffix in kinds}
 
 
 def test_clutter_is_ignored_and_other_files_get_a_notice(build, out, caplog):
