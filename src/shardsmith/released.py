@@ -42,7 +42,7 @@ class _Static:
 class ReleasedMethods:
     """A base of `Builder`."""
 
-    has_json = _Static("builders.sharegpt:has_json")
+    has_json = _Static("builders.sharegpt.files:has_json")
     json_text = _Static("corpus:json_text")
     list_folder = _Static("corpus:list_folder")
     load_member = _Static("corpus:load_member")
@@ -57,7 +57,7 @@ class ReleasedMethods:
         return _call("corpus:download_media", rows)
 
     def find_json(self: Any, pattern: str) -> Any:
-        return _call("builders.sharegpt:find_json", self.source, pattern)
+        return _call("builders.sharegpt.files:find_json", self.source, pattern)
 
     def find_tars(self: Any) -> Any:
         return _call("corpus:tars_by_split", self.source)

@@ -3,17 +3,20 @@ import gzip
 import json
 from pathlib import Path
 
+import fsspec
 import pytest
 from datasets import load_dataset
 from hypothesis import given
 from hypothesis import strategies as st
 from support.conversations import chat, picture, save_rows
+from support.images import write_tree
 from support.needs import need
 from support.outputs import IN_PROCESS, ROOT, cli, cli_in_process, published_bytes, rejects
 
 import shardsmith
 from shardsmith import Reject, ShardsmithError
-from shardsmith.builders.sharegpt import ShareGpt, by_split
+from shardsmith.builders.sharegpt import ShareGpt
+from shardsmith.builders.sharegpt.files import by_split
 
 
 def listed(source):
@@ -59,6 +62,11 @@ TEXT = {"type": "text", "text": "Hi"}
         chat("<image>Hi", images=[{"bytes": None, "path": "a.png"}]),
         chat("<image>Hi", image="a.png", images=["a.png"]),
         chat("Hi", Image="a.png"),
+        chat("<img>a.png</img>Hi"),
+        chat("<image> a.png </image>Hi", images=["a.png"]),
+        {"query": "<image>Hi", "response": "Yes", "images": ["a.png"], "history": []},
+        {"Instruction": "Hi", "input": "", "output": "Yes", "image": "a.png"},
+        {"conversation": [{"human": "<img>a.png</img>Hi", "assistant": "Yes"}]},
         user({"type": "image", "image": "a.png"}, TEXT),
         user({"type": "image", "image": "a.png", "text": None}, TEXT, images=["a.png"]),
         user({"type": "image"}, TEXT, images=["a.png"]),
@@ -87,6 +95,10 @@ def test_media_follow_the_order_of_their_tags(one):
     [
         (chat(video="a.mp4"), ["a.mp4"]),
         (chat(videos=["a.gif", "b.mp4"]), ["a.gif", "b.mp4"]),
+        (chat("<image>", video="a.mp4"), ["a.mp4"]),
+        (chat("<image>", video=["1.jpg", "2.jpg"]), [["1.jpg", "2.jpg"]]),
+        (chat("<video>a.mp4</video>"), ["a.mp4"]),
+        (chat("<video><video>", videos=["a.webp", "b.webp"]), [["a.webp"], ["b.webp"]]),
         (chat(video=["1.jpg", "2.JPG"]), [["1.jpg", "2.JPG"]]),
         (chat(videos=[["1.jpg", "2.jpg"], "a.mp4"]), [["1.jpg", "2.jpg"], "a.mp4"]),
         (user({"type": "video", "video": ["1.jpg", "2.jpg"]}), [["1.jpg", "2.jpg"]]),
@@ -97,6 +109,63 @@ def test_a_video_is_a_file_or_a_list_of_frames(one, row, expected):
     fields = one(row)
     assert [names(video["frames"]) or video["file"].name for video in fields["videos"]] == expected
     assert fields["messages"][0]["content"].count("<video>") == len(expected)
+
+
+def test_a_folder_is_a_video_of_its_images_in_the_order_of_their_numbers(tmp_path):
+    files = [
+        "clip/f10.jpg",
+        "clip/f2.jpg",
+        "clip/._f1.jpg",
+        "clip/pose.txt",
+        "rgbd/0.jpg",
+        "rgbd/0.png",
+        "no/a",
+    ]
+    write_tree(tmp_path / "frames", files)
+    videos = ["frames/clip", "/old/disk/frames/clip/", "frames\\clip", "frames/rgbd", "frames/no", "/gone/"]
+    *found, mixed, empty, gone = listed(save_rows(tmp_path / "a.json", [chat(video=one) for one in videos]))
+    frames = [names(row.fields["videos"][0]["frames"]) for row in found]
+    assert frames == [["frames/clip/f2.jpg", "frames/clip/f10.jpg"]] * 3
+    assert (mixed.reason, empty.reason) == ("bad_video", "empty_media")
+    assert not gone.fields["videos"][0]["file"].found
+
+
+def test_files_between_tags_keep_their_order_and_html_stays_text(one):
+    fields = one(chat("1: <img>https://example.com/1</img> 2: <image> 3: <img>my 3.JPG</img>", image="2.png"))
+    assert fields["messages"][0]["content"] == "1: <image> 2: <image> 3: <image>"
+    assert names(fields["images"]) == ["https://example.com/1", "2.png", "my 3.JPG"]
+    html = 'Is it <img></img>, <img>some text</img> or <img src="a.png"></img>?'
+    assert (one(chat(html))["messages"][0]["content"], one(chat(html))["images"]) == (html, [])
+
+
+def said(*texts):
+    return [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": said("a", "b", "c\nd", "e")},
+        {"messages": [{"role": "system", "content": "S"}, *said("a", "b", "c\nd", "e")]},
+        {"conversation": [{"human": "a", "assistant": "b"}, {"user": "c\nd", "gpt": "e"}]},
+        {"conversation": [{"system": "S", "input": "a", "output": "b"}, {"input": "c\nd", "output": "e"}]},
+        {"history": [["a", "b"]], "query": "c\nd", "response": "e"},
+        {"output": "e", "history": [["a", "b"]], "input": "d", "instruction": "c"},
+    ],
+)
+def test_every_form_of_a_row_is_detected_and_starts_with_its_system(tmp_path, row):
+    source = save_rows(tmp_path / "a.json", [{"data": [{"system": "S", **row}]}])
+    assert ShareGpt.detect(tmp_path)
+    (record,) = listed(source)
+    assert record.fields["messages"] == [{"role": "system", "content": "S"}, *said("a", "b", "c\nd", "e")]
+    assert record.fields["extra"] == '{"system": "S"}'
+
+
+def test_an_empty_system_adds_nothing_and_a_system_turn_wins(one, caplog):
+    assert one(chat(system=""))["messages"] == one(chat(system=None))["messages"] == said("Hello", "Yes")
+    turns = [{"role": "system", "content": "turn"}, *said("a")]
+    assert one({"system": "field", "messages": turns})["messages"] == turns
+    assert "kept only in extra" in caplog.text
 
 
 def test_missing_tags_go_at_the_start_of_the_first_user_turn(one):
@@ -138,6 +207,11 @@ def test_what_else_a_turn_or_a_part_holds_is_kept(one):
     ("row", "reason"),
     [
         (chat("<image>"), "tag_mismatch"),
+        (chat("<image><video>", video="a"), "tag_mismatch"),
+        (chat("<image>", videos=["a", "b"]), "tag_mismatch"),
+        ({"conversation": [{"user": "Ann", "text": "Hi"}]}, "malformed_row"),
+        ({"query": "Hi"}, "no_conversation"),
+        ({"query": "Hi", "response": "Yes", "history": ["Hi"]}, "malformed_row"),
         (chat("<image>", images=["a", "b"]), "tag_mismatch"),
         (chat("<audio><audio>", audio="a"), "tag_mismatch"),
         (user({"type": "image", "image": "a"}, image="b"), "tag_mismatch"),
@@ -160,7 +234,7 @@ def test_a_bad_row_is_rejected_by_name(one, row, reason):
 
 
 words = st.sampled_from(
-    ["type", "text", "image", "video", "image_url", "url", "data", "a.png", "<image>", ""]
+    ["type", "text", "image", "video", "image_url", "url", "data", "a.png", "<image>", "", "<img>a.png</img>"]
 )
 anything = st.recursive(
     st.none() | st.integers(0, 1) | words,
@@ -263,6 +337,11 @@ def test_a_cut_file_in_a_folder_is_not_passed_over(tmp_path, out):
         {"chat_train.json": "train", "chat_val.json": "validation", "chat.test.jsonl.gz": "test"},
         {"a.json": "train", "Dev.json": "validation", "test-00000-of-00002.jsonl": "test"},
         {"train/test.json": "train", "test/0.json": "test"},
+        {"chat.json": "train", "chat_val.json": "validation", "other_test.json": "train"},
+        {"data.json": "train", "chat_eval.json": "validation", "humaneval.json": "train"},
+        {"train.json": "train", "eval_chat-01.json": "validation", "eval/0.json": "validation"},
+        {"train.json": "train", "val.json": "validation", "eval.json": "eval"},
+        {"a_eval.json": "train", "b_eval.json": "train"},
     ],
 )
 def test_files_are_put_in_splits_by_name(expected):
@@ -280,8 +359,9 @@ def test_rows_inside_an_object_are_found(tmp_path, wrap):
 
 def test_other_files_are_not_detected(tmp_path):
     save_rows(tmp_path / "a.jsonl", [{"audio_filepath": "a.wav", "text": '"messages": [] are fun'}])
+    save_rows(tmp_path / "c.jsonl", [{"query": "tea", "passages": ['"output": 1']}] * 3)
     (tmp_path / "b.json").write_bytes(b"\x1f\x8b" + picture())
-    assert [ShareGpt.detect(path) for path in (tmp_path, *tmp_path.iterdir())] == [0, 0, 0]
+    assert [ShareGpt.detect(path) for path in (tmp_path, *tmp_path.iterdir())] == [0] * 4
 
 
 def test_load_dataset_gives_the_rows_of_the_command(tmp_path, out):
@@ -297,6 +377,13 @@ def test_load_dataset_gives_the_rows_of_the_command(tmp_path, out):
     )
     assert len(built) == 9 and by_name.data.table.equals(built.data.table)
     assert list(streamed) == list(built)
+
+
+def test_a_corpus_at_a_url_has_its_folders_of_frames(tmp_path, out):
+    store = fsspec.filesystem("memory")
+    rows = json.dumps([chat(video="clip")]).encode()
+    store.pipe({f"/{tmp_path.name}/a.json": rows, f"/{tmp_path.name}/clip/1.png": picture()})
+    assert build(f"memory://{tmp_path.name}", out)[0]["videos"][0]["frames"] == [picture()]
 
 
 def rows_in(path):

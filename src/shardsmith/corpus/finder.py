@@ -7,6 +7,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -57,6 +58,18 @@ class MediaFinder:
         else:
             media = self._first_found(_candidates(reference, folders))
         return _decode(reference) if not media.found and _BARE.match(reference) else media
+
+    def find_folder(self, reference: str, folders: Sequence[Path] = ()) -> tuple[Path, str] | None:
+        """The folder that `reference` names, by the rules of `find`, and what messages call it."""
+        if not (reference := reference.rstrip("/\\")) or len(reference) > _LONGEST_PATH:
+            return None
+        for path, relative in _candidates(reference, (*self._roots, *folders) or (location(self._corpus),)):
+            with suppress(OSError, ValueError):
+                if (folder := location(path)).is_dir():
+                    return folder, path.removeprefix(self._corpus) if path.startswith(
+                        self._corpus
+                    ) else relative
+        return None
 
     def _first_found(self, candidates: Iterable[tuple[str, str]]) -> Media:
         """If there is none, the likeliest path stands for it, and is rejected when it is read."""

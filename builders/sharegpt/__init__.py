@@ -1,0 +1,1 @@
+from .sharegpt import ShareGpt as ShareGpt
