@@ -10,6 +10,8 @@ from urllib.parse import quote
 
 from shardsmith.dataset.manifest import REJECT_LIST, total
 from shardsmith.dataset.opening import PUSHED_FOLDER
+from shardsmith.dataset.unused import unused_lines
+from shardsmith.errors import escaped, plural, size_text
 from shardsmith.storage.paths import is_url
 
 _COUNTS = ("rows", "rejected", "filtered", "shards")
@@ -21,9 +23,9 @@ _MISREAD_BY_STOCK = re.compile(r"[*?[]|::|\.py$")
 
 
 def describe_dataset(summary: dict[str, Any], out: str) -> str:
-    splits = summary["splits"]
+    splits, name = summary["splits"], escaped(out)
     lines = [
-        f"{out}: {summary['format']}, builder {summary['builder']}, processor {summary['processor']}",
+        f"{name}: {summary['format']}, builder {summary['builder']}, processor {summary['processor']}",
         "",
         *_split_table(splits, _COUNTS),
         "",
@@ -32,9 +34,10 @@ def describe_dataset(summary: dict[str, Any], out: str) -> str:
     if rejected := _reasons(splits, "rejected_by_reason"):
         # A format whose readers open every visible file hides the list.
         prefix = "_" if os.path.exists(os.path.join(out, f"_{REJECT_LIST}")) else ""
-        lines.append(f"Rejected: {rejected}. See {os.path.join(out, prefix + REJECT_LIST)}")
+        lines.append(f"Rejected: {rejected}. See {os.path.join(name, prefix + REJECT_LIST)}")
     if filtered := _reasons(splits, "filtered_by_reason"):
         lines.append(f"Filtered: {filtered}")
+    lines += _unused_lines(summary)
     lines.append(f"Load it with: {_loading_call(summary, out)}")
     return "\n".join(lines)
 
@@ -43,6 +46,7 @@ def describe_plan(plan: dict[str, Any], out: str) -> str:
     shards, place = plan["shards_to_build"], shlex.quote(out)
     rows, reused = plural(plan["listed"], "row"), plan["shards_reused"]
     lines = [f"Planned {rows}: {plural(shards, 'shard')} to build, {reused:,} to reuse."]
+    lines += _unused_lines(plan)
     if shards:
         lines.append(
             f"Choose N up to {shards}, and for each I from 0 to N-1 run: shardsmith work {place} --part I/N"
@@ -100,21 +104,14 @@ def _table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
 
 
+def _unused_lines(summary: dict[str, Any]) -> list[str]:
+    lines = unused_lines(summary.get("unused", {}))
+    return ["Not used:", *(f"  {line}" for line in lines)] if lines else []
+
+
 def _reasons(splits: dict[str, Any], field: str) -> str:
     counts = total(split[field] for split in splits.values())
     return ", ".join(f"{reason} {count:,}" for reason, count in counts.most_common())
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def size_text(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 999.95:
-            return f"{count:.{0 if unit == 'B' else 1}f} {unit}"
-        count /= 1000
-    return f"{count:,.1f} TB"
 
 
 def describe_dry_run(summary: dict[str, Any]) -> str:
@@ -135,6 +132,7 @@ def describe_dry_run(summary: dict[str, Any]) -> str:
         if reasons := _reasons(splits, f"{outcome}_by_reason"):
             lines.append(f"{outcome.capitalize()}, by estimate: {reasons}.")
     lines += [f"  {reject}" for reject in summary["first_rejects"]]
+    lines += _unused_lines(summary)
     if summary["too_many_rejects"]:
         lines.append("With so many rejects the build would fail. Fix them, or raise --max-rejects.")
     return "\n".join([*lines, "Nothing was written."])

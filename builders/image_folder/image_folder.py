@@ -62,6 +62,7 @@ class ImageFolder(Builder):
     default_processor = "image"
     default_shuffle = 0
     layout_needs: ClassVar = {"images in a folder for each class or split": f"(?i)/.*({_ANY_SUFFIX})$"}
+    reads_tars = True
 
     class_names: Option[Path | Url | None] = Option(
         None,

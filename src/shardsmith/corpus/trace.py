@@ -22,6 +22,8 @@ class Trace:
     process: int = field(default_factory=os.getpid)
     guesses: list[str] = field(default_factory=list)
     files: set[str] = field(default_factory=set)
+    opened: set[Path] = field(default_factory=set)
+    """The folders that stand for archives."""
     seen: dict[tuple[str, str], str] = field(default_factory=dict)
     """A cell of each column, by the names of its list and of itself."""
     taken: set[tuple[str, str]] = field(default_factory=set)
@@ -36,6 +38,7 @@ class Trace:
         for text in other.guesses:
             self.guess(text)
         self.files |= other.files
+        self.opened |= other.opened
         self.taken |= other.taken
         self.seen |= {column: cell for column, cell in other.seen.items() if not self.seen.get(column)}
 
@@ -51,6 +54,10 @@ def tracing(trace: Trace) -> AbstractContextManager[object]:
     return using(_trace, trace)
 
 
+def current_trace() -> Trace:
+    return _trace.get() or Trace()
+
+
 @contextmanager
 def tracing_apart() -> Iterator[Trace]:
     """What a forked worker notes within this, for its parent to `add`. In the parent it stays empty."""
@@ -61,7 +68,7 @@ def tracing_apart() -> Iterator[Trace]:
 
 def guess(text: str) -> None:
     """Tell the user, once, what was taken for granted, and which flag changes it."""
-    (_trace.get() or Trace()).guess(text)
+    current_trace().guess(text)
 
 
 def peeking() -> AbstractContextManager[object]:
@@ -73,6 +80,12 @@ def mark_read(path: Path | str | bytes) -> None:
     """For a file that a builder reads by other means than this toolkit."""
     if (trace := _trace.get()) and not _is_peeking.get() and not isinstance(path, bytes):
         trace.files.add(str(path))
+
+
+def mark_opened(archive: Path, folder: Path) -> None:
+    if (trace := _trace.get()) and not _is_peeking.get():
+        trace.files.add(str(archive))
+        trace.opened.add(folder)
 
 
 class ColumnWatch:
@@ -101,7 +114,8 @@ class _WatchedCells(dict[str, Any]):
         self._name, self._taken = name, taken
 
     def _take(self, *columns: str) -> None:
-        self._taken.update((self._name, column) for column in columns)
+        if not _is_peeking.get():
+            self._taken.update((self._name, column) for column in columns)
 
     def __getitem__(self, column: str) -> Any:
         self._take(column)

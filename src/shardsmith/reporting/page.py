@@ -12,9 +12,11 @@ from datasets import Features
 from ..dataset.manifest import Manifest
 from ..dataset.opening import opened
 from ..dataset.reading import read
+from ..dataset.unused import heading, stored_unused
 from ..errors import ShardsmithError
 from ..formats import format_named
 from ..storage.columns import type_name
+from ..storage.files import write_anew
 from ..storage.paths import is_remote, location
 from .cards import card_of, counted, shortened
 from .charts import balances, histograms, number
@@ -42,7 +44,12 @@ def write_report(
         try:
             if not is_remote(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(_CONTROLS.sub("\ufffd", page).encode())
+            content = _CONTROLS.sub("\ufffd", page).encode()
+            # A link elsewhere is the user's own, such as /dev/stdout.
+            if not is_remote(path) and not is_remote(named) and path.parent.samefile(named):
+                write_anew(path, content)
+            else:
+                path.write_bytes(content)
         except OSError as error:
             cause = error.strerror or error
             raise ShardsmithError(f"{path} cannot be written: {cause}. Name another file with -o.") from None
@@ -68,6 +75,7 @@ def _page(out: Path, manifest: Manifest, name: str) -> str:
         previews=previews,
         keys=keys_of(out, findings),
         reasons=reasons(out, manifest),
+        unused=stored_unused(out),
         gallery=gallery(splits, features),
     )
 
@@ -87,4 +95,5 @@ def _template() -> jinja2.Template:
     templates.filters.update(number=number, counted=counted, share=_share, shortened=shortened)
     templates.filters["looked_up"] = lambda key, mapping: mapping[key]
     templates.globals.update(COPIES=COPIES, VARIANTS=VARIANTS, LEAKS=LEAKS, PREVIEWED=GROUPS_WITH_A_PREVIEW)
+    templates.globals["unused_heading"] = heading
     return templates.get_template("page.html")
