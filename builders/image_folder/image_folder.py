@@ -61,7 +61,7 @@ def path_or_url(value: Any) -> Path | Url:
 class ImageFolder(Builder):
     default_processor = "image"
     default_shuffle = 0
-    layout_needs: ClassVar = {"images in a folder for each class or split": f"(?i)/.*({_ANY_SUFFIX})$"}
+    layout_needs: ClassVar = {"images": rf"({_ANY_SUFFIX})\Z", "a folder for each class or split": None}
     reads_tars = True
 
     class_names: Option[Path | Url | None] = Option(

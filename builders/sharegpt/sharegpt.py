@@ -26,7 +26,7 @@ SHORT_HEAD = 1 << 20
 class ShareGpt(Builder):
     default_processor = "qwen_vl"
     layout_needs: ClassVar = {
-        "a JSON file": f"(?i){JSON_NAME.pattern}",
+        "a JSON file": JSON_NAME.pattern,
         "rows with conversations or messages, a query and a response, or an instruction and an output": None,
     }
 

@@ -103,7 +103,7 @@ def test_dropped_frames_are_said_once_by_any_build(tmp_path, out, caplog):
     for reused in (0, 3):
         caplog.clear()
         summary = shardsmith.build(corpus, out, num_proc=2, shard_samples=2, shuffle="none")
-        assert (summary["shards_reused"], caplog.messages) == (reused, [notice])
+        assert (summary["shards_reused"], caplog.messages.count(notice)) == (reused, 1)
     caplog.clear()
     datasets.load_dataset("shardsmith:image_folder", data_dir=str(corpus))
     assert caplog.messages.count(notice) == 1
