@@ -11,15 +11,17 @@ from functools import cached_property, partial
 from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, ClassVar
 
 from datasets import ClassLabel, Features, Image, Value
 
 from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError
 from shardsmith.corpus import (
     SPLITS,
+    FileRange,
     Parts,
     download_media,
+    guess,
     is_clutter,
     label,
     levels,
@@ -27,6 +29,7 @@ from shardsmith.corpus import (
     list_tar,
     logger,
     some,
+    split_called,
     split_of,
     stream_tar,
     walk,
@@ -35,6 +38,7 @@ from shardsmith.media import IMAGE_SUFFIXES
 
 from .sidecars import DOWNLOAD, KAGGLE_FOLDERS, VALIDATION_IMAGE, WORDNET_ID, Sidecars, read_names, stem_of
 
+_ANY_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
 _PEEKED_NAMES, _PEEKED_FOLDERS = 200, 100
 
 Listed = tuple[str, Media, str | None] | Reject
@@ -58,6 +62,7 @@ def path_or_url(value: Any) -> Path | Url:
 class ImageFolder(Builder):
     default_processor = "image"
     default_shuffle = 0
+    layout_needs: ClassVar = {"images": rf"({_ANY_SUFFIX})\Z", "a folder for each class or split": None}
     reads_tars = True
 
     class_names: Option[Path | Url | None] = Option(
@@ -73,6 +78,8 @@ class ImageFolder(Builder):
         return {"imagenet": 40, "classes": 35, "images": 20, None: 0}[ClassTree(source).peek()]
 
     def columns(self) -> Features:
+        if not self._texts:
+            return Features(image=Image())
         # ImageNet has two classes called crane, and ClassLabel needs names that differ.
         counts = Counter(self._texts.values())
         names = [text if counts[text] == 1 else f"{text} ({noun})" for noun, text in self._texts.items()]
@@ -83,7 +90,7 @@ class ImageFolder(Builder):
         return list(self._tree.splits)
 
     def records(self, split: str) -> Iterator[Record | Reject]:
-        fields: dict[str | None, Any] = {None: {"label": None, "noun_id": None, "text": None}}
+        fields: dict[str | None, Any] = {None: dict.fromkeys(list(self.columns())[1:])}
         for number, (name, text) in enumerate(self._texts.items()):
             fields[name] = {"label": number, "noun_id": name, "text": text}
         return self._tree.images(split).pipe(_records, fields)
@@ -175,6 +182,7 @@ class ClassTree:
         if not nouns:
             for place in self.splits.values():
                 place.check_needs_no_labels()
+        if not nouns and any(place.path == self._source or not place.loose for place in self.splits.values()):
             raise ShardsmithError(
                 f"{self._source} holds no classes. Name the folder of the classes' folders."
             )
@@ -201,25 +209,28 @@ class ClassTree:
         return Parts(parts, partial(_note_other_files, split))
 
     def _images_of(self, noun: str, holder: Path | Media) -> Generator[Listed, None, Counter[str]]:
-        """Returns how many other files there are, by suffix."""
+        """Returns how many other files a tar has, by suffix. The build itself finds those in a folder."""
         others = Counter[str]()
         for path, image in _files(holder, self._source):
             if _is_image(path):
                 stem = path.rpartition(".")[0].replace("/", "_")
                 yield stem if stem.startswith(noun) else f"{noun}_{stem}", image, noun
-            else:
+            elif isinstance(image, FileRange):
                 others[PurePosixPath(path).suffix or "no extension"] += 1
         return others
 
     def _split_folders(self, root: "_Place") -> dict[str, "_Place"]:
         """Nothing, if the folders in `root` are classes."""
         paths = {name: path for name, path in root.classes.items() if not isinstance(path, Media)}
-        named = {name: self._place(path) for name, path in paths.items() if _split_named(name)}
+        meant = {name: split for name in paths if (split := _split_named(name))}
+        if "train" in meant.values():
+            meant |= {name: "validation" for name in paths if split_called(name) == "eval"}
+        named = {name: self._place(paths[name]) for name in meant}
         others = [name for name in root.classes if name not in named]
         # Beside `bus` and `car`, a folder that holds mostly images is a class, though it is called `train`.
-        if not any(
+        if len(others) >= len(named) and not any(
             DOWNLOAD.fullmatch(name)
-            or len(place.classes) >= (max(1, len(place.loose)) if others else 1)
+            or len(place.classes) >= max(1, len(place.loose))
             or place.labels
             or place.needs_labels
             for name, place in named.items()
@@ -228,7 +239,7 @@ class ClassTree:
         splits: dict[str, _Place] = {}
         for name in sorted(named, key=lambda name: (named[name].path.is_file(), not split_of(name))):
             place = named[name]
-            if (split := str(_split_named(name))) in splits:
+            if (split := meant[name]) in splits:
                 others.append(place.path.name)
             elif list(place.classes) == ["images"] and not place.loose:
                 # Tiny ImageNet keeps its flat splits one folder down.
@@ -237,6 +248,8 @@ class ClassTree:
                 splits[split] = place
         if left_out := others + [image.name.rpartition("/")[2] for image in root.loose]:
             logger.warning("Only the split folders of %s are built, not %s.", root.path.name, some(left_out))
+        folders = ", ".join(f"{place.name} is {split}" for split, place in splits.items())
+        guess(f"Splits go by the names of folders: {folders}.")
         return {split: splits[split] for split in SPLITS if split in splits}
 
 
@@ -319,7 +332,7 @@ def _loose_images(place: _Place, labels: dict[str, str]) -> Iterator[Listed]:
 def _note_other_files(split: str, counts: list[Counter[str] | None]) -> None:
     if others := sum(filter(None, counts), Counter[str]()):
         kinds = ", ".join(f"{count:,} with {suffix}" for suffix, count in others.most_common(5))
-        logger.warning("Split %s leaves out files that are not named as images: %s.", split, kinds)
+        logger.warning("The tars of split %s hold files that are not named as images: %s.", split, kinds)
 
 
 def _files(holder: Path | Media, source: Path) -> list[tuple[str, Media]]:

@@ -10,9 +10,11 @@ from datasets import Features
 
 from ..dataset.account import ACCOUNT_PATH
 from ..dataset.manifest import Manifest
+from ..errors import logger
 from ..formats import format_named
 from ..formats.base import Format
-from ..formats.receipts import Receipt
+from ..formats.receipts import CHANGES, Receipt
+from ..media.changes import notices
 from . import publish
 from .job import Job
 from .lister import list_corpus
@@ -69,6 +71,8 @@ def finish(plan: Plan, tally: Tally, workspace: Workspace) -> dict[str, Any]:
     manifest = publish.with_dataset_files(workspace, manifest, shard_format)
     workspace.write(workspace.out / ACCOUNT_PATH, json.dumps(plan.account, indent=1) + "\n")
     publish.publish(workspace, manifest, shard_format)
+    for notice in notices(receipt.notes.get(CHANGES, {}) for receipt in manifest.receipts()):
+        logger.warning("%s", notice)
     built = sum(tally.receipts[shard].parts for shard in plan.to_build)
     total = sum(receipt.parts for receipt in manifest.receipts())
     return {
