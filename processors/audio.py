@@ -9,7 +9,15 @@ from datasets import Audio, Features, Value
 
 from shardsmith import Filtered, Media, Option, Processor, Record, Reject, ShardsmithError, UsageError
 from shardsmith.corpus import check_text
-from shardsmith.media import check_audio, clip_of, decoded_audio, likely_seconds, listed_seconds, samples_of
+from shardsmith.media import (
+    check_audio,
+    clip_of,
+    decoded_audio,
+    flac_of,
+    likely_seconds,
+    listed_seconds,
+    samples_of,
+)
 
 _FLAC_BYTES_PER_SAMPLE = 1.1
 _USUAL_RATE = 16_000
@@ -85,7 +93,11 @@ class AudioProcessor(Processor):
         if not self.trim_silence and (listed_seconds(clip) or 0) - 1 > self._max_seconds:
             raise Filtered("too_long")
         audio: Media | dict[str, Any]
-        if self._encodes or clip.is_decoded:
+        if self._encodes and self.is_last_step and not self.trim_silence:
+            changed, seconds = flac_of(clip, self.sampling_rate)
+            self._in_range(seconds)
+            audio = changed.stored(changed.read())
+        elif self._encodes or clip.is_decoded:
             samples, rate = samples_of(clip, self.sampling_rate)
             samples = self._trimmed(samples, clip.name) if self.trim_silence else samples
             seconds = self._in_range(len(samples) / rate)

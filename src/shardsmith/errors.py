@@ -1,5 +1,6 @@
 """What can go wrong: with a whole build, or with one row."""
 
+import errno
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +16,14 @@ class ShardsmithError(Exception):
 
 class UsageError(ShardsmithError, ValueError):
     """An option is unknown, or its value is wrong."""
+
+
+class Damage(ShardsmithError):
+    """A file is missing, cut or damaged."""
+
+
+class StorageError(ShardsmithError, OSError):
+    """The machine, a disk or a store failed, which says nothing about the file."""
 
 
 class Dropped(Exception):
@@ -43,13 +52,29 @@ class Filtered(Dropped):
     """A valid row that one of the user's options leaves out. It is counted, and never fails a build."""
 
 
-def damaged(name: object, cause: object) -> ShardsmithError:
-    return ShardsmithError(f"{name} is cut or damaged ({cause}). Fetch it again.")
+def damaged(name: object, cause: object) -> Damage:
+    return Damage(f"{name} is cut or damaged ({cause}). Fetch it again.")
 
 
-def needs_repair(what: object, problem: str = "missing or damaged") -> ShardsmithError:
+def needs_repair(what: object, problem: str = "missing or damaged") -> Damage:
     """For a part of a built dataset."""
-    return ShardsmithError(f"{what} is {problem}. Run the build again to repair it.")
+    return Damage(f"{what} is {problem}. Run the build again to repair it.")
+
+
+def storage_error(name: object, cause: BaseException) -> StorageError:
+    number = getattr(cause, "errno", None)
+    remedy = "Raise `ulimit -n`" if number == errno.EMFILE else "Check the machine and the storage"
+    detail = str(cause).rstrip(".") or type(cause).__name__
+    error = StorageError(f"{name} could not be read: {detail}. {remedy}, and try again.")
+    error.errno = number
+    return error
+
+
+def is_machine_fault(error: BaseException) -> bool:
+    """Decoders raise OSError for damage too, but theirs has no number."""
+    if isinstance(error, StorageError | MemoryError | ImportError):
+        return True
+    return isinstance(error, OSError) and error.errno is not None
 
 
 def past_limit(reject: Reject) -> ShardsmithError:
@@ -67,6 +92,8 @@ def explaining_os_errors(failure: str, remedy: str = "") -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if isinstance(error, StorageError) and not remedy:
+            raise
         raise ShardsmithError(f"{failure}: {with_notes(error).rstrip('.')}. {remedy}".rstrip()) from error
 
 

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.speech import Pipe, encoded, sound_file, tone
 
-from shardsmith import Reject, ShardsmithError
+from shardsmith import Media, Reject, ShardsmithError
+from shardsmith.media import as_flac, audio, decoded
 from shardsmith.media.audio import check_audio, decode_audio
 
 
@@ -214,3 +215,22 @@ def test_damage_gives_sound_or_a_named_outcome_and_never_a_crash(files, data):
         assert np.isfinite(decode_audio(bytes(content), "clip", 16000, 30)[0]).all()
     except (Reject, ShardsmithError) as outcome:
         assert "clip" in str(outcome)
+
+
+@pytest.mark.parametrize("rate", [None, 16000])
+def test_long_sound_gives_the_samples_and_the_flac_of_short_sound(files, rate, tmp_path, monkeypatch):
+    stereo = np.stack([noisy_start(), tone(3, 44100)], 1)
+    joined = files["mp3"] + encoded(tone(1, 22050), 22050, "mp3", "libmp3lame")
+    for content in [*files.values(), sound_file(stereo, 44100), joined]:
+        (path := tmp_path / "clip.x").write_bytes(content)
+        samples, own_rate = decode_audio(content, "clip.x", rate)
+        with monkeypatch.context() as patch:
+            patch.setattr(audio, "_MAX_UNMEASURED_SECONDS", 0.1)
+            patch.setattr(audio, "_LONG_SAMPLES_AT_ONCE", 5000)
+            patch.setattr(decoded, "_MAX_HELD_BYTES", 0)
+            patch.setattr(Media, "_read_content", None)
+            clip = Media.at(str(path), "clip.x")
+            assert np.array_equal(decoded.samples_of(clip, rate)[0], samples)
+            flac, seconds = decoded.flac_of(clip, rate)
+        assert (flac.read(), seconds) == (as_flac(samples, own_rate), len(samples) / own_rate)
+        assert flac.stored(b"")["path"] == "clip.flac"

@@ -5,7 +5,7 @@ A function that takes a file's content also takes its name, and raises `Reject` 
 
 from .audio import check_audio, decode_audio
 from .audio_encoding import as_flac, as_wav
-from .decoded import as_media, decoded_audio, decoded_image, pixels_of, samples_of
+from .decoded import as_media, decoded_audio, decoded_image, flac_of, pixels_of, samples_of
 from .images import (
     checked_size,
     decode_image,
@@ -36,6 +36,7 @@ __all__ = [
     "decoded_audio",
     "decoded_image",
     "encode_image",
+    "flac_of",
     "image_size",
     "inspect_image",
     "likely_seconds",

@@ -6,17 +6,17 @@ from contextlib import contextmanager
 from functools import partial
 from io import BytesIO
 from itertools import chain, groupby, pairwise
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, TypeVar, cast
 
 import av
 import numpy as np
 import soxr
 
-from ..errors import Reject, ShardsmithError
+from ..errors import Damage, Reject, ShardsmithError
 from ..limits import current_limits
 from .containers import audio_is_cut
 from .ffmpeg import MATROSKA, MP4, check_decoder, open_container, rejecting_damage
-from .mp3 import Run, scan_mp3
+from .mp3 import MP3_STARTS, Run, scan_mp3
 
 # How far the sound may fall short of the length in the header. Codecs pad, and containers round.
 SLACK_SECONDS = {"flac": 1e-6, MP4: 0.15, MATROSKA: 0.15, "ogg": 0.15}
@@ -25,15 +25,16 @@ _LOUDEST = 2.0**32
 _BAD_SAMPLES = "samples that are not numbers, or far out of range"
 # Few enough that FFmpeg reuses their buffers while those are still in the CPU's cache.
 _MP3_FRAMES_AT_ONCE = 12
-_SAMPLES_AT_ONCE = 1 << 21
+_SAMPLES_AT_ONCE, _LONG_SAMPLES_AT_ONCE = 1 << 21, 1 << 17
 # Longer sound is measured before any of it is kept, because a small file can decode to more than memory.
 _MAX_UNMEASURED_SECONDS = 300
 
 Stretch = tuple[np.ndarray, int]
 """Samples and their rate. Files that were joined end to end may have several."""
 _Frames = Iterable[av.AudioFrame]
-_Gather = Callable[[_Frames], np.ndarray]
-"""Makes samples of frames of one kind: `_to_mono`, or `_length_only`."""
+_Samples = TypeVar("_Samples", np.ndarray, range)
+_Gather = Callable[[_Frames], _Samples]
+"""Makes samples of frames of one kind. Where they are not kept, their positions stand in for them."""
 
 # PyAV itself raises a plain ValueError for some damage, such as frames that do not match each other.
 rejecting_bad_audio = partial(rejecting_damage, reason="undecodable_audio", noun="audio", damage=ValueError)
@@ -46,20 +47,73 @@ def decode_audio(
 
     A clip longer than `max_seconds`, which is what the model takes, or `--max-audio-seconds` is rejected.
     """
+    sound = open_sound(BytesIO(content), name, rate, max_seconds)
+    return sound.whole() if isinstance(sound, LongSound) else sound
+
+
+def open_sound(file: BinaryIO, name: str, rate: int | None, max_seconds: float) -> "Stretch | LongSound":
+    """As `decode_audio`, but long sound is only checked and measured."""
     max_seconds = min(max_seconds, current_limits().max_audio_seconds)
-    if max_seconds > _MAX_UNMEASURED_SECONDS:
-        try:
-            return _decode_mono(content, name, rate, _MAX_UNMEASURED_SECONDS)
-        except Reject as reject:
-            if reject.reason != "audio_too_long":
-                raise
-        _decode(content, name, max_seconds, _length_only)
-    return _decode_mono(content, name, rate, max_seconds)
+    try:
+        return _decode_mono(file, name, rate, min(max_seconds, _MAX_UNMEASURED_SECONDS))
+    except Reject as reject:
+        if reject.reason != "audio_too_long" or max_seconds <= _MAX_UNMEASURED_SECONDS:
+            raise
+    return LongSound(file, name, rate, max_seconds)
+
+
+class LongSound:
+    """Decoded and resampled a piece at a time, to the same samples as if it were short."""
+
+    def __init__(self, file: BinaryIO, name: str, rate: int | None, max_seconds: float) -> None:
+        self._decode, self._name = partial(_decode, file, name, max_seconds), name
+        self._stretches = self._decode(_positions)
+        self.rate = rate or self._stretches[0][1]
+
+    def whole(self) -> Stretch:
+        # The resampler rounds each stretch's length.
+        room = sum(len(kept) * self.rate // rate + 1 for kept, rate in self._stretches)
+        samples, length = np.empty(room, np.float32), 0
+
+        def append(piece: np.ndarray) -> None:
+            nonlocal length
+            samples[length : length + len(piece)] = piece
+            length += len(piece)
+
+        self.write_to(append)
+        return samples[:length], self.rate
+
+    def write_to(self, write: Callable[[np.ndarray], object]) -> int:
+        """Gives the number of samples."""
+        stretches, length = iter(self._stretches), 0
+
+        def checked_write(piece: np.ndarray) -> None:
+            nonlocal length
+            if len(piece):
+                write(_checked(piece, self._name))
+                length += len(piece)
+
+        def gather(frames: _Frames) -> range:
+            (kept, rate), at = next(stretches), 0
+            stream = None if rate == self.rate else soxr.ResampleStream(rate, self.rate, 1, "float32", "HQ")
+            for piece in map(mono, joined_frames(frames, _LONG_SAMPLES_AT_ONCE)):
+                own = piece[max(0, kept.start - at) : max(0, kept.stop - at)]
+                checked_write(stream.resample_chunk(own) if stream else own)
+                at += len(piece)
+            if stream:
+                checked_write(stream.resample_chunk(np.empty(0, np.float32), last=True))
+            return range(at)
+
+        if self._decode(gather) != self._stretches:
+            raise ShardsmithError(
+                f"{self._name} changed while it was being read. Run the same command again."
+            )
+        return length
 
 
 def check_audio(content: bytes, name: str) -> float:
     """The seconds of sound, or `Reject` unless it decodes whole. No samples are kept, so any length fits."""
-    stretches = _decode(content, name, current_limits().max_audio_seconds, _length_only)
+    stretches = _decode(BytesIO(content), name, current_limits().max_audio_seconds, _positions)
     return sum(len(samples) / rate for samples, rate in stretches)
 
 
@@ -67,9 +121,9 @@ def decode_stored(content: bytes, feature: Any) -> dict[str, Any]:
     """An `Audio` value for `shardsmith.read`."""
     try:
         # No limit, since the build may have had a higher one.
-        samples, rate = _decode_mono(content, "the stored audio", feature.sampling_rate, math.inf)
+        samples, rate = _decode_mono(BytesIO(content), "the stored audio", feature.sampling_rate, math.inf)
     except Reject as reject:
-        raise ShardsmithError(f"{reject}. Pass decode=False for its bytes.") from None
+        raise Damage(str(reject)) from None
     return {"array": samples, "sampling_rate": rate}
 
 
@@ -90,8 +144,8 @@ def open_audio(file: BinaryIO, name: str) -> Iterator[av.container.InputContaine
         yield container
 
 
-def _decode_mono(content: bytes, name: str, rate: int | None, max_seconds: float) -> Stretch:
-    return resampled(_decode(content, name, max_seconds, _to_mono), name, rate)
+def _decode_mono(file: BinaryIO, name: str, rate: int | None, max_seconds: float) -> Stretch:
+    return resampled(_decode(file, name, max_seconds, _to_mono), name, rate)
 
 
 def resampled(stretches: list[Stretch], name: str, rate: int | None) -> Stretch:
@@ -101,33 +155,46 @@ def resampled(stretches: list[Stretch], name: str, rate: int | None) -> Stretch:
     samples = parts[0] if len(parts) == 1 else np.concatenate(parts)
     if not len(samples):
         raise no_sound(name)
+    return _checked(samples, name), rate
+
+
+def _checked(samples: np.ndarray, name: str) -> np.ndarray:
     if not _are_valid(samples):
         raise Reject("undecodable_audio", f"{name} holds {_BAD_SAMPLES}")
-    return samples, rate
+    return samples
 
 
-def _decode(content: bytes, name: str, max_seconds: float, gather: _Gather) -> list[Stretch]:
-    if audio_is_cut(BytesIO(content)):
+def _decode(
+    file: BinaryIO, name: str, max_seconds: float, gather: _Gather[_Samples]
+) -> list[tuple[_Samples, int]]:
+    if audio_is_cut(file):
         raise cut_short(name)
     with rejecting_bad_audio(name):
-        if runs := scan_mp3(content):
+        # Only an MP3, which is small, is held whole.
+        if _read(file, 3).startswith(MP3_STARTS) and (runs := scan_mp3(content := _read(file))):
             stretches = _decode_mp3(content, runs, name, max_seconds, gather)
         else:
-            stretches = _demux_and_decode(content, name, max_seconds, gather)
+            stretches = _demux_and_decode(file, name, max_seconds, gather)
     if not any(len(samples) for samples, _ in stretches):
         raise no_sound(name)
     return stretches
 
 
+def _read(file: BinaryIO, size: int = -1) -> bytes:
+    file.seek(0)
+    return file.read(size)
+
+
 def _decode_mp3(
-    content: bytes, runs: list[Run], name: str, max_seconds: float, gather: _Gather
-) -> list[Stretch]:
+    content: bytes, runs: list[Run], name: str, max_seconds: float, gather: _Gather[_Samples]
+) -> list[tuple[_Samples, int]]:
     """The same samples as `_demux_and_decode`, without a trip through Python for each 24 ms packet."""
     if any(run.is_cut for run in runs):
         raise cut_short(name)
     if round(sum(len(run.sound) / run.rate for run in runs), 6) > max_seconds:
         raise too_long(name, max_seconds)
     stretches = []
+    run: Run
     for run in runs:
         decoder = cast(av.AudioCodecContext, av.CodecContext.create("mp3float", "r"))
         bounds = [*run.offsets[:-1:_MP3_FRAMES_AT_ONCE], run.offsets[-1]]
@@ -139,11 +206,16 @@ def _decode_mp3(
     return stretches
 
 
-def _demux_and_decode(content: bytes, name: str, max_seconds: float, gather: _Gather) -> list[Stretch]:
-    with open_audio(BytesIO(content), name) as container:
+def _demux_and_decode(
+    file: BinaryIO, name: str, max_seconds: float, gather: _Gather[_Samples]
+) -> list[tuple[_Samples, int]]:
+    with open_audio(file, name) as container:
         stream, kind = container.streams.audio[0], container.format.name
-        if kind == "mp3" and (runs := scan_mp3(content, after_junk=True)):
-            return _decode_mp3(content, runs, name, max_seconds, gather)
+        if kind == "mp3":
+            position, content = file.tell(), _read(file)
+            if runs := scan_mp3(content, after_junk=True):
+                return _decode_mp3(content, runs, name, max_seconds, gather)
+            file.seek(position)
         declared, slack = declared_seconds(container), SLACK_SECONDS.get(kind, math.inf)
         # A WAV's length follows from its size. Those without a slack are guessed from the bit rate.
         if declared - (1 if kind == "wav" else slack) > max_seconds:
@@ -151,7 +223,7 @@ def _demux_and_decode(content: bytes, name: str, max_seconds: float, gather: _Ga
         # AAC fills up its last frame, which must not push a clip over the limit.
         is_padded = kind == MP4 and 0 < declared <= max_seconds
         frames = _within(container.decode(stream), name, max_seconds, slack if is_padded else 0)
-        stretches = [(gather(run), rate) for (rate, _, _), run in groupby(frames, frame_kind)]
+        stretches = [(gather(alike), rate) for (rate, _, _), alike in groupby(frames, frame_kind)]
     seconds = sum(len(samples) / rate for samples, rate in stretches)
     if seconds < declared - slack:
         raise cut_short(name)
@@ -181,14 +253,14 @@ def declared_seconds(container: av.container.InputContainer) -> float:
     return 0
 
 
-def joined_frames(frames: _Frames) -> _Frames:
+def joined_frames(frames: _Frames, at_once: int = _SAMPLES_AT_ONCE) -> _Frames:
     """Frames of one kind as a few large ones, since each conversion to NumPy has a fixed cost."""
     queue = av.AudioFifo()
     for frame in frames:
         # Gaps and overlaps in time stamps say nothing about the samples, but AudioFifo refuses them.
         frame.pts = None
         queue.write(frame)
-        if queue.samples >= _SAMPLES_AT_ONCE:
+        if queue.samples >= at_once:
             yield cast(av.AudioFrame, queue.read())
     if queue.samples:
         yield cast(av.AudioFrame, queue.read())
@@ -222,14 +294,14 @@ def mono(frame: av.AudioFrame, channels: slice | list[int] = slice(None)) -> np.
     return mean
 
 
-def _length_only(frames: _Frames) -> np.ndarray:
+def _positions(frames: _Frames) -> range:
     length = 0
     for frame in frames:
         length += frame.samples
         # Only a file of floats can hold what is no number.
         if frame.format.name in ("flt", "dbl") and not _are_valid(frame.to_ndarray()):
             raise ValueError(f"it holds {_BAD_SAMPLES}")
-    return np.broadcast_to(np.float32(0), length)
+    return range(length)
 
 
 def _are_valid(samples: np.ndarray) -> bool:

@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import dataclass, field
+from io import BytesIO
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image
@@ -11,12 +12,14 @@ from PIL import Image
 from ..errors import Reject
 from ..limits import current_limits
 from ..record import Media, content_read
-from .audio import decode_audio, resampled, too_long
-from .audio_encoding import as_flac, as_wav
+from .audio import LongSound, open_sound, resampled, too_long
+from .audio_encoding import as_flac, as_wav, writing_flac
 from .images import decode_image, encode_image, plain_pixels
 
 _SUFFIXES = {"flac": (".flac",), "wav": (".wav",), "jpeg": (".jpg", ".jpeg"), "png": (".png",)}
 _IN_MEMORY = (0, 0)
+# A larger file is decoded from where it lies.
+_MAX_HELD_BYTES = 32 << 20
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -45,6 +48,14 @@ class _Audio(_Decoded):
         if self.encoding == "flac":
             return as_flac(self.samples, self.rate)
         return as_wav(self.samples[:, None], self.rate)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class _Encoded(_Decoded):
+    content: bytes = field(repr=False)
+
+    def read(self) -> bytes:
+        return self.content
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -85,11 +96,39 @@ def as_media(value: Any) -> Any:
 def samples_of(clip: Any, rate: int | None = None, max_seconds: float = math.inf) -> tuple[np.ndarray, int]:
     """As `decode_audio`, of an `Audio` field: a file, or what an earlier step decoded."""
     if not isinstance(clip := as_media(clip), _Audio):
-        return decode_audio(content_read(clip) or clip.read(), clip.name, rate, max_seconds)
+        with _opened(clip) as file:
+            sound = open_sound(file, clip.name, rate, max_seconds)
+            return sound.whole() if isinstance(sound, LongSound) else sound
     max_seconds = min(max_seconds, current_limits().max_audio_seconds)
     if round(len(clip.samples) / clip.rate, 6) > max_seconds:
         raise too_long(clip.name, max_seconds)
     return resampled([(clip.samples, clip.rate)], clip.name, rate)
+
+
+def flac_of(clip: Any, rate: int | None = None) -> tuple[Media, float]:
+    """`samples_of` a clip as 16-bit FLAC, and its seconds. A long clip's samples are never all in memory."""
+    if isinstance(clip := as_media(clip), _Audio):
+        sound = samples_of(clip, rate)
+    else:
+        with _opened(clip) as file:
+            if isinstance(found := open_sound(file, clip.name, rate, math.inf), LongSound):
+                with writing_flac(flac := BytesIO(), found.rate) as write:
+                    seconds = found.write_to(write) / found.rate
+                place = _place(clip, "", len(content := flac.getvalue()))
+                return _Encoded(*place, encoding="flac", content=content), seconds
+        sound = found
+    return decoded_audio(*sound, clip, "flac"), len(sound[0]) / sound[1]
+
+
+def _opened(clip: Media) -> BinaryIO:
+    if _MAX_HELD_BYTES < clip.size <= current_limits().max_record_bytes and (path := _plain_file(clip)):
+        return open(path, "rb")
+    return BytesIO(content_read(clip) or clip.read())
+
+
+def _plain_file(clip: Media) -> str | None:
+    # A subclass with a `read` of its own may give other bytes than its file's.
+    return clip.local_path if type(clip) is Media and content_read(clip) is None else None
 
 
 def pixels_of(media: Any, max_side: int | None = None) -> Image.Image:

@@ -13,6 +13,8 @@ _SYNC = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
 _PADDING = re.compile(rb"\0*")
 # One header turns up by chance in cover art. This many in a row do not.
 _MIN_FRAMES_IN_A_ROW = 4
+MP3_STARTS = (b"ID3", b"TAG", b"\xff")
+"""A tag or a frame. `scan_mp3` finds runs only in a file that starts with one."""
 
 
 class Run(NamedTuple):
