@@ -1,15 +1,17 @@
 """We join row groups and write some pages ourselves, so two independent readers check the files."""
 
+from unittest import mock
+
 import duckdb
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from datasets import Array2D, Array3D, Features, Value
-from support.outputs import assert_same_rows
+from datasets import Array2D, Array3D, Audio, Features, Value
+from support.outputs import IN_PROCESS, assert_same_rows
 from support.rows import build_rows
 
 import shardsmith
-from shardsmith.formats import parquet_arrays, parquet_splicing, thrift_tree
+from shardsmith.formats import parquet, parquet_arrays, parquet_splicing, thrift_tree
 
 
 @pytest.mark.parametrize(
@@ -75,3 +77,14 @@ def test_only_bytes_that_shrink_are_compressed_and_row_groups_may_differ(out):
     assert codecs == [["UNCOMPRESSED", "ZSTD", "UNCOMPRESSED"], ["ZSTD"] * 3]
     assert pq.read_table(path, columns=["files", "blank"]).to_pylist() == rows
     assert [file for (file,) in duckdb.sql(f"select files[1].content from '{path}'").fetchall()] == files
+
+
+def test_large_files_read_back_in_pyarrow_and_duckdb(out, monkeypatch):
+    monkeypatch.setattr(parquet, "_LARGE_FILE_BYTES", 300_000)
+    monkeypatch.setattr(parquet_arrays, "encode_files", spy := mock.Mock(wraps=parquet_arrays.encode_files))
+    contents = [np.random.default_rng(size).bytes(size) for size in (1, 300_000, 70)]
+    rows = [{"audio": {"bytes": content, "path": "a.flac"}, "n": n} for n, content in enumerate(contents)]
+    build_rows(out, Features(audio=Audio(), n=Value("int8")), {"train": rows}, **IN_PROCESS)
+    (shard,) = out.glob("data/train/*")
+    assert spy.called and pq.read_table(shard, columns=["audio", "n"]).to_pylist() == rows
+    assert duckdb.sql(f"select audio, n from '{shard}'").fetchall() == [tuple(row.values()) for row in rows]

@@ -23,7 +23,8 @@ import shardsmith
 from shardsmith import Filtered, Mix, Reject, ShardsmithError, UsageError
 from shardsmith.corpus import tar_index
 from shardsmith.scripts.dataset import mix as mix_command
-from shardsmith.training import feed, order, ranges
+from shardsmith.storage import open_files
+from shardsmith.training import feed, order
 from shardsmith.training.sources import Source
 
 FORMATS = ["parquet", "arrow", "webdataset"]
@@ -193,7 +194,7 @@ def test_tars_are_indexed_once_and_again_when_they_change(tmp_path, monkeypatch)
 
 
 def test_more_tars_than_may_be_open(places, monkeypatch):
-    monkeypatch.setattr(ranges, "_MAX_OPEN_FILES", 4)
+    monkeypatch.setattr(open_files, "_MAX_OPEN_FILES", 4)
     assert all(sample["cls"] == int(sample["key"]) for sample in Mix([places["foreign"], places["six"]], 200))
 
 

@@ -1,6 +1,7 @@
 """Reads a folder of MMPT's shards that has no manifest, such as one that MMPT wrote."""
 
 import glob
+import math
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
@@ -9,11 +10,17 @@ from typing import Any
 import numpy as np
 
 from ..corpus.splits import find_split
-from ..errors import ShardsmithError, logger
+from ..errors import Damage, Reject, ShardsmithError, logger
 from ..formats.mmpt import FEATURES, META, NO_TOKEN, TIMES, TOKENS, tensor_file
+from ..storage.arrays import npy_layout
 from ..storage.columns import Sample
+from ..storage.open_files import open_ranges
 from ..storage.pickles import load_plain
 from .rows import OPEN_SHARDS, Rows, cached_method
+from .stored import find_file
+
+# NumPy refuses a longer one.
+_MAX_HEADER_BYTES = 10_012
 
 
 def mmpt_splits(folder: Path) -> list[str]:
@@ -32,7 +39,7 @@ class MmptRows(Rows):
     def _row(self, shard: int, at: int) -> Sample:
         def item(tensor: str) -> Any:
             data, starts = self._open_tensor(shard, tensor)
-            return data[starts[at] : starts[at + 1]]
+            return data.rows(*starts[at : at + 2].tolist())
 
         row = {"key": self._shards[shard][1][at], "features": item(FEATURES)}
         if self._caption_prefix:
@@ -47,20 +54,21 @@ class MmptRows(Rows):
     def _positions(self) -> dict[str, int]:
         return {video: at for at, video in enumerate(video for _, videos in self._shards for video in videos)}
 
-    @cached_method(OPEN_SHARDS)  # Each of NumPy's maps keeps a file open.
-    def _open_tensor(self, shard: int, tensor: str) -> tuple[np.ndarray, np.ndarray]:
+    @cached_method(OPEN_SHARDS)
+    def _open_tensor(self, shard: int, tensor: str) -> tuple["_Tensor", np.ndarray]:
         number, videos = self._shards[shard]
         prefix = "" if tensor == FEATURES else self._caption_prefix
         data_path = self._out / (prefix + tensor_file(self._split, number, tensor, "data"))
         starts_path = self._out / (prefix + tensor_file(self._split, number, tensor, "starts"))
-        data, starts = _map(data_path), _map(starts_path).copy()
-        fits = data.ndim and starts.dtype.kind in "iu" and starts.shape == (len(videos) + 1,)
-        if not fits or starts[0] != 0 or starts[-1] != len(data) or (starts[1:] < starts[:-1]).any():
+        # Only the features are handed out untouched, so only they can be views of a mapping.
+        data, starts = _Tensor(data_path, is_mapped=tensor == FEATURES), _Tensor(starts_path).whole()
+        fits = data.shape and starts.dtype.kind in "iu" and starts.shape == (len(videos) + 1,)
+        if not fits or starts[0] != 0 or starts[-1] != data.shape[0] or (starts[1:] < starts[:-1]).any():
             raise ShardsmithError(
                 f"{starts_path} does not divide {data_path.name} among the {len(videos):,} videos that "
                 f"{self._split}{META} names. They may come from different runs: write the shards again."
             )
-        if tensor != FEATURES and (data.ndim != 2 or (tensor == TIMES and data.shape[1] != 2)):
+        if tensor != FEATURES and (len(data.shape) != 2 or (tensor == TIMES and data.shape[1] != 2)):
             raise ShardsmithError(f"{data_path} has the shape {data.shape}. Write the captions again.")
         return data, starts
 
@@ -90,8 +98,30 @@ def _is_shard(number: Any, videos: Any) -> bool:
     return isinstance(number, int) and isinstance(videos, list) and set(map(type, videos)) <= {str}
 
 
-def _map(path: Path) -> np.ndarray:
-    try:
-        return np.asarray(np.lib.format.open_memmap(path, "r"))
-    except Exception as error:  # NumPy lets the errors of Python's tokeniser and parser through
-        raise ShardsmithError(f"{path} is missing, cut or damaged ({error}). Restore it.") from None
+class _Tensor:
+    """A `.npy` file, of which runs of rows are read."""
+
+    def __init__(self, path: Path, *, is_mapped: bool = False) -> None:
+        try:
+            if (file := find_file(path)) is None:
+                raise ValueError("there is no such file")
+            self._file = open_ranges(file, maps_arrays=is_mapped)
+            head = self._file.read(0, min(file.size, _MAX_HEADER_BYTES))
+            self._start, self.shape, self._is_fortran, self._dtype = npy_layout(head, "it")
+            if self._dtype.hasobject:
+                raise ValueError("it holds pickled Python objects")
+            if self._start + math.prod(self.shape) * self._dtype.itemsize > file.size:
+                raise ValueError("it is shorter than its header says")
+        except (Reject, ValueError) as error:
+            raise Damage(f"{path} is missing, cut or damaged ({error}). Restore it.") from None
+
+    def whole(self) -> np.ndarray:
+        if self._is_fortran:
+            return self._file.array(self._start, self._dtype, self.shape[::-1]).T
+        return self._file.array(self._start, self._dtype, self.shape)
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        if self._is_fortran:
+            return self.whole()[start:stop]
+        offset = self._start + start * math.prod(row := self.shape[1:]) * self._dtype.itemsize
+        return self._file.array(offset, self._dtype, (stop - start, *row))

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 from urllib.parse import unquote
 
@@ -12,14 +11,13 @@ import pyarrow as pa
 
 from ..formats.base import Block, ShardReader
 from ..formats.receipts import STATE_FOLDER
-from ..formats.tar_shards import TarReader
 from ..storage.columns import Sample, value_at
 from ..storage.paths import is_remote
 from .manifest import Manifest
 from .mmpt_folder import MmptRows, mmpt_splits
 from .opening import opened
 from .rows import OPEN_SHARDS, Rows, cached_method, locate
-from .stored import StoredSplit
+from .stored import StoredDataset, StoredSplit
 
 
 def read(
@@ -40,21 +38,29 @@ def read(
                     # Raises if these shards are those of a build that has not finished.
                     Manifest.of(shards.parent)
                 return MmptRows(shards, split)
-        return _BuiltRows(StoredSplit(folder, split, decode))
+        return BuiltRows(StoredDataset(folder).split(split, decode))
 
 
-class _BuiltRows(Rows):
+class BuiltRows(Rows):
     def __init__(self, stored: StoredSplit) -> None:
         super().__init__(stored.out, stored.name, (receipt.rows for receipt in stored.receipts))
         self._stored = stored
 
     def _row(self, shard: int, at: int) -> Sample:
-        reader, _, starts = self._open_shard(shard)
-        if isinstance(reader, TarReader):
-            return self._stored.finish(reader.read_sample(at))
-        block, at = locate(starts, at)
-        batch, features = self._read_block(shard, block), self._stored.features
-        return self._stored.finish({name: value_at(batch[name], at, kind) for name, kind in features.items()})
+        try:
+            reader, blocks, starts = self._open_shard(shard)
+            block, at = locate(starts, at)
+            if reader.reads_rows:
+                stored = reader.row(blocks[block], at)
+            else:
+                features, arrays = self._stored.features, self._stored.array_columns
+                stored = {
+                    name: value_at(column, at, features[name]) if name in arrays else column[at].as_py()
+                    for name, column in self._read_block(shard, block).items()
+                }
+        except Exception as error:
+            self._stored.fail(shard, error)
+        return self._stored.finish(stored, shard)
 
     def _get(self, key: str) -> Sample | None:
         hashes, positions = self._key_hashes
@@ -70,16 +76,19 @@ class _BuiltRows(Rows):
         indexes = map(self._stored.index, range(len(self._stored.receipts)))
         keys = (key for index in indexes for _, keys in index for key in keys)
         hashes = np.fromiter(map(hash, map(unquote, keys)), np.int64, len(self))
-        self._stored.check_not_rebuilt()
+        self._stored.dataset.check_not_rebuilt()
         positions = hashes.argsort()
         return hashes[positions], positions
 
     @cached_method(OPEN_SHARDS)
     def _open_shard(self, shard: int) -> tuple[ShardReader, list[Block], list[int]]:
         blocks = [block for block, _ in self._stored.index(shard)]
-        return self._stored.open(shard), blocks, [0, *accumulate(block.rows for block in blocks)]
+        # Padding an array reads it, and that must not go through a mapping.
+        reader = self._stored.open(shard, maps_arrays=not self._stored.dataset.manifest.padded)
+        return reader, blocks, [block.first for block in blocks]
 
     @cached_method(2)
-    def _read_block(self, shard: int, block: int) -> pa.RecordBatch:
+    def _read_block(self, shard: int, block: int) -> dict[str, pa.Array]:
         reader, blocks, _ = self._open_shard(shard)
-        return reader(blocks[block])
+        batch = reader.block(blocks[block])
+        return {name: batch[name] for name in self._stored.features}

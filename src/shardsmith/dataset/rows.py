@@ -2,6 +2,7 @@
 
 import abc
 import operator
+import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache, partial
@@ -12,11 +13,13 @@ from typing import Any, SupportsIndex, overload
 from ..storage.columns import Sample
 
 OPEN_SHARDS = 256
+"""Of how many shards a split remembers the layout. `storage.open_files` bounds their descriptors."""
 
 
 def cached_method(size: int) -> Callable[[Callable[..., Any]], "cached_property[Callable[..., Any]]"]:
     """Like `lru_cache`, but each instance has a cache of its own, which is not pickled."""
-    return lambda method: cached_property(lambda self: lru_cache(size)(partial(method, self)))
+    # Without a reference cycle, an instance that is dropped closes its files at once.
+    return lambda method: cached_property(lambda self: lru_cache(size)(partial(method, weakref.proxy(self))))
 
 
 class Rows(Sequence[Sample]):

@@ -1,79 +1,171 @@
 """A built split, as `read`, `Mix` and the report all open it."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import entry_points
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import numpy as np
-import pyarrow as pa
 from datasets import Features
 
 from ..corpus.splits import find_split
-from ..errors import ShardsmithError, needs_repair
+from ..errors import Damage, ShardsmithError, StorageError, is_machine_fault, needs_repair, storage_error
 from ..formats import FORMATS, format_named
 from ..formats.base import Block, Format, ShardReader
-from ..formats.receipts import INDEX, LOCAL_ROLES, StoredFile
+from ..formats.receipts import DATA, INDEX, LOCAL_ROLES, STATE_FOLDER, StoredFile
 from ..media.audio import decode_stored
 from ..media.images import loaded, open_image
-from ..storage.columns import LIST_FEATURES, MEDIA_FEATURES, Sample
-from ..storage.paths import open_random_access, reconnected
+from ..storage.columns import ARRAY_FEATURES, LIST_FEATURES, MEDIA_FEATURES, Sample, has_feature
+from ..storage.files import sha256_of
+from ..storage.open_files import open_ranges
+from ..storage.paths import is_remote, public_name, reconnected
 from ..storage.stamps import StampedFile
 from .index import read_index
 from .manifest import MANIFEST_PATH, Manifest
 
 
+class StoredDataset:
+    """What all of its splits share."""
+
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        self._manifest_file = find_file(out / MANIFEST_PATH)
+        self.manifest = Manifest.of(out)
+        self.format = open_format(out, self.manifest)
+
+    def split(self, name: str, decode: bool) -> "StoredSplit":
+        return StoredSplit(self, find_split(name, self.manifest.splits, self.out, ShardsmithError), decode)
+
+    def check_not_rebuilt(self) -> None:
+        out = reconnected(self.out)
+        # The manifest's stamp saves reading it again each time.
+        if (file := find_file(out / MANIFEST_PATH)) == self._manifest_file:
+            return
+        if file is None and not (out / STATE_FOLDER).is_dir():
+            raise StorageError(
+                f"{public_name(out)} is gone since it was opened. Is its storage still mounted?"
+            )
+        if Manifest.of(out) != self.manifest:
+            raise ShardsmithError(f"{self.out} was rebuilt while it was being read. Open it again.")
+
+    def found(self, stored: StoredFile) -> StampedFile:
+        file = find_file(path := reconnected(self.out) / stored.path)
+        if file is None or file.size != stored.bytes:
+            self.check_not_rebuilt()
+            raise needs_repair(public_name(path), "missing or cut")
+        return file
+
+
 class StoredSplit:
     """Its shards that have rows. It holds no open file, so it can be forked or pickled."""
 
-    def __init__(self, out: Path, split: str, decode: bool) -> None:
-        self.out, self._decode = out, decode
-        self._manifest_file = StampedFile.find(out / MANIFEST_PATH)
-        self.manifest = Manifest.of(out)
-        self.name = find_split(split, self.manifest.splits, out, ShardsmithError)
-        self.format = open_format(out, self.manifest)
-        self.features = self.format.features
-        self.receipts = [receipt for receipt in self.manifest.splits[self.name] if receipt.rows]
+    def __init__(self, dataset: StoredDataset, name: str, decode: bool) -> None:
+        self.dataset, self.name, self._decode = dataset, name, decode
+        self.out, self.format, self.features = dataset.out, dataset.format, dataset.format.features
+        self.receipts = [receipt for receipt in dataset.manifest.splits[name] if receipt.rows]
         self.starts = [0, *accumulate(receipt.rows for receipt in self.receipts)]
+        self.array_columns = {
+            name for name, kind in self.features.items() if has_feature(kind, ARRAY_FEATURES)
+        }
+        self._media = {
+            name: kind for name, kind in self.features.items() if has_feature(kind, MEDIA_FEATURES)
+        }
 
     def files(self, shard: int) -> dict[str, StampedFile]:
         """By role, those that rows are read from."""
-        receipt = self.receipts[shard]
-        return {role: self._found(file) for role, file in receipt.files.items() if role not in LOCAL_ROLES}
+        files = self.receipts[shard].files
+        return {role: self.dataset.found(file) for role, file in files.items() if role not in LOCAL_ROLES}
 
     def index(self, shard: int) -> Iterator[tuple[Block, list[str]]]:
-        return read_index(self._found(self.receipts[shard].files[INDEX]).path)
+        receipt, rows = self.receipts[shard], 0
+        try:
+            for block, keys in read_index(self.dataset.found(receipt.files[INDEX])):
+                rows += block.rows
+                yield block, keys
+            if rows != receipt.rows:
+                raise ValueError(f"it has {rows:,} rows, and the manifest says {receipt.rows:,}")
+        except Exception as error:
+            self.fail(shard, error, INDEX)
 
-    def open(
-        self, shard: int, open_file: Callable[[Path], pa.NativeFile] = open_random_access
-    ) -> ShardReader:
-        files = {role: open_file(file.path) for role, file in self.files(shard).items() if role != INDEX}
-        self.check_not_rebuilt()
-        return self.format.reader(files)
+    def open(self, shard: int, *, maps_arrays: bool = False) -> ShardReader:
+        files = self.files(shard)
+        self.dataset.check_not_rebuilt()
+        del files[INDEX]
+        ranges = {role: open_ranges(file, maps_arrays=maps_arrays) for role, file in files.items()}
+        return self.format.reader(ranges)
 
-    def finish(self, stored: Sample) -> Sample:
+    def finish(self, stored: Sample, shard: int) -> Sample:
         """A stored row as users get it: media decoded or as bytes, and compact arrays padded again."""
-        row = {name: _with_media(stored[name], kind, self._decode) for name, kind in self.features.items()}
-        for name, compact in self.manifest.padded.items():
-            frames, fill = row.pop(compact["frames"]), row.pop(compact["fill"])
-            row[name] = np.full((frames.shape[1], compact["length"]), fill, frames.dtype)
-            row[name][:, : len(frames)] = frames.T
+        try:
+            row = {name: stored[name] for name in self.features}
+            for name, kind in self._media.items():
+                row[name] = _with_media(row[name], kind, self._decode)
+            for name, compact in self.dataset.manifest.padded.items():
+                frames, fill = row.pop(compact["frames"]), row.pop(compact["fill"])
+                row[name] = np.full((frames.shape[1], compact["length"]), fill, frames.dtype)
+                row[name][:, : len(frames)] = frames.T
+        except Exception as error:
+            name = self._name(shard, DATA)
+            _raise_unless_damage(name, error)
+            raise Damage(
+                f"Row {stored.get('key')} of {name} does not decode ({str(error).rstrip('.')}). Run "
+                "`shardsmith verify` to see whether the file is damaged, or pass decode=False for the bytes."
+            ) from error
         return row
 
-    def check_not_rebuilt(self) -> None:
-        # The manifest's stamp saves reading it again each time.
-        out = reconnected(self.out)
-        if StampedFile.find(out / MANIFEST_PATH) != self._manifest_file and Manifest.of(out) != self.manifest:
-            raise ShardsmithError(f"{self.out} was rebuilt while it was being read. Open it again.")
+    def fail(self, shard: int, error: Exception, role: str = DATA) -> NoReturn:
+        """Raise what came up in reading a shard, under the name of the file that is to blame."""
+        _raise_unless_damage(self._name(shard, role), error)
+        self.dataset.check_not_rebuilt()
+        if isinstance(error, Damage):
+            raise error
+        # A wrong offset shows only in the file that it points into. The files that hold offsets are small.
+        for other, file in self.files(shard).items():
+            if DATA not in other and _differs(file, self.receipts[shard].files[other]):
+                role = other
+        raise needs_repair(self._name(shard, role), f"damaged ({error})") from error
 
-    def _found(self, stored: StoredFile) -> StampedFile:
-        file = StampedFile.find(path := reconnected(self.out) / stored.path)
-        if file is None or file.size != stored.bytes:
-            self.check_not_rebuilt()
-            raise needs_repair(path, "missing or cut")
-        return file
+    def _name(self, shard: int, role: str) -> str:
+        """Where a shard goes on in further files, the first and the last."""
+        files = self.receipts[shard].files
+        first, *rest = (file for its, file in files.items() if role in (its, its.partition("-")[0]))
+        last = max((file.path for file in rest), key=lambda path: (len(path), path), default="")
+        return public_name(self.out / first.path) + (last and f" or a file up to {Path(last).name}")
+
+
+def find_file(path: Path) -> StampedFile | None:
+    """None only if it is not there. `is_file` says so too when a store does not answer."""
+    try:
+        if (file := StampedFile.find(path)) is None and not is_remote(path):
+            # In a folder that may not be entered, this raises.
+            with suppress(FileNotFoundError, NotADirectoryError):
+                path.stat()
+    except (MemoryError, ShardsmithError):
+        raise
+    except Exception as error:  # each store's client has errors of its own
+        raise storage_error(public_name(path), error) from error
+    return file
+
+
+def _differs(file: StampedFile, stored: StoredFile) -> bool:
+    try:
+        return sha256_of(file.path) != stored.sha256
+    except OSError as error:
+        raise storage_error(file, error) from error
+
+
+def _raise_unless_damage(name: str, error: Exception) -> None:
+    if isinstance(error, ShardsmithError):
+        if not isinstance(error, Damage):
+            raise error
+    elif is_machine_fault(error):
+        if isinstance(error, OSError):
+            raise storage_error(name, error) from error
+        error.add_note(f"This came up in reading {name}.")
+        raise error
 
 
 def open_format(out: Path, manifest: Manifest) -> Format:

@@ -17,6 +17,7 @@ from datasets import Features
 
 from ..storage.columns import Sample
 from ..storage.files import HashedFile
+from ..storage.open_files import RangeFile
 from .receipts import Receipt
 
 Create = Callable[[str], HashedFile]
@@ -33,15 +34,24 @@ class Block:
     """A line of a shard's index: where a block lies in the data file."""
 
     number: int
+    first: int
+    """The position of its first row in the shard."""
     rows: int
     offset: int
     size: int
 
-    def read(self, file: pa.NativeFile) -> pa.Buffer:
-        return file.get_stream(self.offset, self.size).read_buffer(self.size)
 
+class ShardReader(abc.ABC):
+    """An open shard. Threads may share it. On damage it may raise anything: its caller names the file."""
 
-ShardReader = Callable[[Block], pa.RecordBatch]
+    reads_rows = False
+    """Whether `row` works. If not, a row costs its whole block."""
+
+    @abc.abstractmethod
+    def block(self, block: Block) -> pa.RecordBatch: ...
+
+    def row(self, block: Block, at: int) -> Sample:
+        raise NotImplementedError
 
 
 class Format(abc.ABC):
@@ -100,5 +110,5 @@ class Format(abc.ABC):
         """
 
     @abc.abstractmethod
-    def reader(self, files: Mapping[str, pa.NativeFile]) -> ShardReader:
-        """Open a shard, given its data files by role. The result reads any of its blocks."""
+    def reader(self, files: Mapping[str, RangeFile]) -> ShardReader:
+        """Open a shard, given its data files by role."""

@@ -9,8 +9,7 @@ import os
 import pickle
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from io import BytesIO
-from itertools import accumulate
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote_to_bytes
@@ -21,9 +20,11 @@ from datasets import Array2D, Features
 
 from ..corpus.splits import VALIDATION_NAMES
 from ..errors import ShardsmithError
-from ..storage.arrays import npy_header
+from ..storage.arrays import npy_header, parse_npy
 from ..storage.columns import ARRAY_FEATURES, Sample, array_column, as_array, to_batch
-from ..storage.paths import open_random_access
+from ..storage.open_files import RangeFile
+from ..storage.paths import open_stream
+from .arrow_rows import Columns, Stream
 from .base import Block, Create, Format, Locate, ShardReader, ShardsBySplit, Spans
 from .receipts import DATA, STATE_FOLDER
 
@@ -127,22 +128,44 @@ class MmptFormat(Format):
         # With no other column than the key, an estimate is the size of a .npy file: its rows and a header.
         return _npy_header(tensor, int((estimates // row_bytes).sum()))
 
-    def reader(self, files: Mapping[str, pa.NativeFile]) -> ShardReader:
-        tensor, schema = self.features["features"], self.features.arrow_schema
-        all_starts = np.load(BytesIO(files["starts"].read()))
-        others = list(pa.ipc.open_stream(files[_OTHER_COLUMNS]))
-        first_items = [0, *accumulate(map(len, others))]
+    def reader(self, files: Mapping[str, RangeFile]) -> ShardReader:
+        return _MmptReader(files, self.features, self._other_columns)
 
-        def read_block(block: Block) -> pa.RecordBatch:
-            first = first_items[block.number]
-            starts = all_starts[first : first + block.rows + 1] - all_starts[first]
-            shape = (starts[-1], *tensor.shape[1:])
-            joined = np.frombuffer(block.read(files[DATA]), tensor.dtype, math.prod(shape)).reshape(shape)
-            arrays = schema.field("features").type.wrap_array(array_column(joined, starts))
-            columns = [arrays if name == "features" else others[block.number][name] for name in schema.names]
-            return pa.RecordBatch.from_arrays(columns, schema=schema)
+    @cached_property
+    def _other_columns(self) -> Columns:
+        return Columns(self._others)
 
-        return read_block
+
+class _MmptReader(ShardReader):
+    def __init__(self, files: Mapping[str, RangeFile], features: Features, others: Columns) -> None:
+        self._features, self._data, starts = features, files[DATA], files["starts"]
+        self._starts = parse_npy(starts.read(0, starts.size), starts.file.path.name)
+        self._others = Stream(files[_OTHER_COLUMNS], others)
+        tensor = features["features"]
+        self._dtype, self._frame = np.dtype(tensor.dtype), tuple(tensor.shape[1:])
+        self._frame_bytes = self._dtype.itemsize * math.prod(self._frame)
+        header = _npy_header(tensor, int(self._starts[-1]))
+        # Any bytes pass for features, so only this shows a file that was overwritten.
+        if self._data.read(0, len(header)) != header or (np.diff(self._starts) < 0).any():
+            raise ValueError("its header and its offsets do not agree")
+        self._values_start, self.reads_rows = len(header), not self._data.is_remote
+
+    def block(self, block: Block) -> pa.RecordBatch:
+        schema, others = self._features.arrow_schema, self._others.batch(block.number)
+        starts = self._starts[block.first : block.first + block.rows + 1]
+        lists = array_column(self._frames(int(starts[0]), int(starts[-1])), starts - starts[0])
+        arrays = schema.field("features").type.wrap_array(lists)
+        columns = [arrays if name == "features" else others[name] for name in schema.names]
+        return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+    def row(self, block: Block, at: int) -> Sample:
+        position = block.first + at
+        frames = self._frames(*self._starts[position : position + 2].tolist())
+        return {**self._others.row(position), "features": frames}
+
+    def _frames(self, start: int, stop: int) -> np.ndarray:
+        offset = self._values_start + start * self._frame_bytes
+        return self._data.array(offset, self._dtype, (stop - start, *self._frame))
 
 
 def _npy_header(tensor: Any, rows: int) -> bytes:
@@ -157,7 +180,7 @@ def _caption_prefix(options: Mapping[str, Any]) -> str:
 
 
 def _video_ids(columns: Path) -> list[str]:
-    with open_random_access(columns) as file:
+    with open_stream(columns) as file:
         return [video_id(key) for batch in pa.ipc.open_stream(file) for key in batch["key"].to_pylist()]
 
 

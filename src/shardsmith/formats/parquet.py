@@ -1,13 +1,16 @@
 """Parquet with zstd and a page index."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..storage.columns import Sample, as_array, to_batch
+from ..storage.columns import MEDIA_FEATURES, Sample, as_array, to_batch
+from ..storage.open_files import RangeFile
 from . import parquet_arrays
 from .base import Block, Create, Format, ShardReader, Spans
 from .parquet_splicing import RowGroup, splice, take_row_group, write_file
@@ -18,6 +21,8 @@ _CODEC = "zstd"
 _ARRAY_LEVEL = -20
 # Finding a text column's minimum and maximum copies each several times, and pyarrow then drops a long one.
 _MAX_STATISTICS_BYTES = 16 << 20
+_LARGE_FILE_BYTES = 16 << 20
+_NOTHING_AHEAD = 0, pa.py_buffer(b"")
 _PROBES, _PROBE_BYTES = 8, 8 << 10
 
 
@@ -40,36 +45,81 @@ class ParquetFormat(Format):
             if parquet_arrays.suits(feature) and all(sample[name] is not None for sample in samples)
         }
         rest = [{**sample, **dict.fromkeys(arrays)} for sample in samples] if arrays else samples
+        files = {
+            name: [sample[name]["bytes"] for sample in samples]
+            for name, feature in self.features.items()
+            if isinstance(feature, MEDIA_FEATURES) and _has_large_file([sample[name] for sample in samples])
+        }
+        for name in files:
+            rest = [{**sample, name: {**sample[name], "bytes": b""}} for sample in rest]
         batch = to_batch(rest, self.features)
         # Each leaf of a column is a chunk in the file.
         leaves = [(name, leaf) for name in self.features for leaf in _leaves(batch[name])]
-        paths = zip(self._chunk_paths, leaves, strict=True)
-        codecs = {path: "none" if _is_compressed(leaf) else _CODEC for path, (_, leaf) in paths}
+        codecs = {
+            path: "none"
+            if leaf.type == pa.binary() and (name in files or _is_compressed(leaf.buffers()[2]))
+            else _CODEC
+            for path, (name, leaf) in zip(self._chunk_paths, leaves, strict=True)
+        }
         scalars = [name for name in self.features if _gets_statistics(batch[name])]
         group = take_row_group(write_file(batch.schema, batch, codecs, scalars))
-        for at, (name, _) in enumerate(leaves):
+        for at, (name, leaf) in enumerate(leaves):
             if name in arrays:
                 codec = pa.Codec(_CODEC, _ARRAY_LEVEL)
                 group.chunks[at] = parquet_arrays.encode_chunk(arrays[name], group.chunks[at], codec)
+            elif name in files and leaf.type == pa.binary():
+                group.chunks[at] = parquet_arrays.encode_files(files[name], group.chunks[at])
         return group
 
     def write(self, blocks: Iterable[RowGroup], create: Create, estimates: np.ndarray) -> Spans:
         return splice(blocks, create(DATA), self._empty_file)
 
-    def reader(self, files: Mapping[str, pa.NativeFile]) -> ShardReader:
-        return row_group_reader(files[DATA])
+    def reader(self, files: Mapping[str, RangeFile]) -> ShardReader:
+        return RowGroupReader(files[DATA])
 
 
-def row_group_reader(file: pa.NativeFile) -> ShardReader:
-    # Buffering makes one request of a remote row group's columns.
-    parquet = pq.ParquetFile(file, pre_buffer=not isinstance(file, pa.MemoryMappedFile))
+class RowGroupReader(ShardReader):
+    def __init__(self, file: RangeFile) -> None:
+        self._file = file
+        # pyarrow's reader has a position and locks, so threads that read at once take one each.
+        self._idle: list[tuple[_Source, pq.ParquetFile]] = []
 
-    def read_block(block: Block) -> pa.RecordBatch:
+    def block(self, block: Block) -> pa.RecordBatch:
+        try:
+            source, parquet = self._idle.pop()
+        except IndexError:
+            parquet = pq.ParquetFile(pa.PythonFile(source := _Source(self._file), "r"), pre_buffer=False)
+        source.ahead = block.offset, self._file.buffer(block.offset, block.size)
         # Without threads, because training reads in forked workers, one to a core.
         (batch,) = parquet.read_row_group(block.number, use_threads=False).combine_chunks().to_batches()
+        source.ahead = _NOTHING_AHEAD
+        self._idle.append((source, parquet))
         return batch
 
-    return read_block
+
+class _Source:
+    """A file as pyarrow wants it. It asks for each column, and gets them out of one read of the row group."""
+
+    closed = False
+
+    def __init__(self, file: RangeFile) -> None:
+        self._file, self._position, self.ahead = file, 0, _NOTHING_AHEAD
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> None:
+        self._position = offset + (0, self._position, self._file.size)[whence]
+
+    def tell(self) -> int:
+        return self._position
+
+    def read_buffer(self, size: int) -> pa.Buffer:
+        (start, content), at = self.ahead, self._position
+        self._position += size
+        if start <= at and at + size <= start + content.size:
+            return content.slice(at - start, size)
+        return self._file.buffer(at, size)
+
+    def read(self, size: int) -> bytes:
+        return bytes(self.read_buffer(size))
 
 
 def _gets_statistics(column: pa.Array) -> bool:
@@ -78,9 +128,17 @@ def _gets_statistics(column: pa.Array) -> bool:
     return bool(is_scalar and column.nbytes < _MAX_STATISTICS_BYTES)
 
 
-def _is_compressed(values: pa.Array) -> bool:
+def _has_large_file(media: list[Any]) -> bool:
+    """Whether all are files, and the largest is very large and compressed."""
+    contents = [value.get("bytes") if isinstance(value, dict) else None for value in media]
+    if not all(isinstance(content, bytes) for content in contents):
+        return False
+    largest = pa.py_buffer(max(filter(None, contents), key=len, default=b""))
+    return largest.size >= _LARGE_FILE_BYTES and _is_compressed(largest)
+
+
+def _is_compressed(content: pa.Buffer | None) -> bool:
     """Whether these are files such as JPEG or FLAC, on which zstd takes its time and saves nothing."""
-    content = values.buffers()[2] if values.type == pa.binary() else None
     if content is None or content.size < 4 * _PROBES * _PROBE_BYTES:
         return False
     step = content.size // _PROBES

@@ -1,12 +1,13 @@
-"""Parquet pages for large arrays of one shape.
+"""Parquet pages for large arrays of one shape, and for very large files.
 
 pyarrow works out the nesting levels of a list column value by value, which for Whisper's 240,000 values a row
 costs several times more than compressing them. Arrays of one shape all have the same levels, so here they are
-encoded once, and a row's page is those bytes followed by the array's memory.
+encoded once, and a row's page is those bytes followed by the array's memory. Of a file, pyarrow would hold
+five copies at once.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from io import BytesIO
 from typing import Any
@@ -38,21 +39,37 @@ def encode_chunk(arrays: Sequence[np.ndarray], placeholder: Chunk, codec: pa.Cod
     page[: len(levels)] = np.frombuffer(levels, np.uint8)
     values = page[len(levels) :].view(arrays[0].dtype.newbyteorder("<"))
 
+    def pages() -> Iterator[tuple[int, list[Any]]]:
+        for array in arrays:
+            values[:] = array.reshape(-1)
+            yield len(page), [codec.compress(page)]
+
+    return _chunk(pages(), len(values), placeholder)
+
+
+def encode_files(contents: Sequence[bytes], placeholder: Chunk) -> Chunk:
+    """The uncompressed chunk of a media column's `bytes`. `placeholder` is that of empty files."""
+    # There are no lists, and so no repetition levels. The struct and its field each count one.
+    definition = _with_length(_run(2, 1))
+    pages = ([definition, len(content).to_bytes(4, "little"), content] for content in contents)
+    return _chunk(((sum(map(len, page)), page) for page in pages), 1, placeholder)
+
+
+def _chunk(pages: Iterable[tuple[int, list[Any]]], values: int, placeholder: Chunk) -> Chunk:
+    """Each page is a row of so many `values`: its size before compression, and its pieces as stored."""
     pieces, locations, offset, uncompressed = [], [], 0, 0
-    for row, array in enumerate(arrays):
-        values[:] = array.reshape(-1)
-        compressed = codec.compress(page)
-        header = _page_header(len(values), len(page), len(compressed))
-        size = len(header) + len(compressed)
-        pieces += [header, compressed]
+    for row, (page_size, stored) in enumerate(pages):
+        header = _page_header(values, page_size, stored_size := sum(map(len, stored)))
+        size = len(header) + stored_size
+        pieces += [header, *stored]
         locations.append({Page.OFFSET: (I64, offset), Page.SIZE: (I32, size), Page.FIRST_ROW: (I64, row)})
         offset += size
-        uncompressed += len(header) + len(page)
+        uncompressed += len(header) + page_size
 
     metadata = {
         **{field: placeholder.metadata[field] for field in (Metadata.TYPE, Metadata.PATH, Metadata.CODEC)},
         Metadata.ENCODINGS: thrift.list_of(I32, [_PLAIN, _RLE]),
-        Metadata.VALUES: (I64, len(values) * len(arrays)),
+        Metadata.VALUES: (I64, values * len(locations)),
         Metadata.UNCOMPRESSED_SIZE: (I64, uncompressed),
         Metadata.SIZE: (I64, offset),
         Metadata.DATA_PAGE_OFFSET: (I64, 0),
@@ -78,7 +95,11 @@ def _levels(shape: tuple[int, ...]) -> bytes:
     repetition = _run(0, 1) + after_first
     # Every value is present: each nullable list counts two, and the nullable value one.
     definition = _run(2 * len(shape) + 1, math.prod(shape))
-    return b"".join(len(levels).to_bytes(4, "little") + levels for levels in (repetition, definition))
+    return _with_length(repetition) + _with_length(definition)
+
+
+def _with_length(levels: bytes) -> bytes:
+    return len(levels).to_bytes(4, "little") + levels
 
 
 def _run(level: int, count: int) -> bytes:

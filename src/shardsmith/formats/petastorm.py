@@ -18,8 +18,9 @@ from datasets import Features, Image, Value
 from ..errors import ShardsmithError
 from ..media.images import encode_image, open_image
 from ..storage.columns import Sample, to_batch
+from ..storage.open_files import RangeFile
 from .base import Block, Create, Format, Locate, ShardReader, ShardsBySplit, Spans
-from .parquet import row_group_reader
+from .parquet import RowGroupReader
 from .parquet_splicing import RowGroup, splice, take_row_group, write_file
 from .petastorm_schema import imagenet_unischema
 from .receipts import DATA, INDEX
@@ -69,16 +70,8 @@ class PetastormFormat(Format):
     def write(self, blocks: Iterable[RowGroup], create: Create, estimates: np.ndarray) -> Spans:
         return splice(blocks, create(DATA), write_file(self._schema, None, "none", _TEXTS))
 
-    def reader(self, files: Mapping[str, pa.NativeFile]) -> ShardReader:
-        read, schema = row_group_reader(files[DATA]), self.features.arrow_schema
-
-        def read_block(block: Block) -> pa.RecordBatch:
-            batch = read(block)
-            image = Image().cast_storage(batch["image"])
-            columns = [image if name == "image" else batch[name] for name in schema.names]
-            return pa.RecordBatch.from_arrays(columns, schema=schema)
-
-        return read_block
+    def reader(self, files: Mapping[str, RangeFile]) -> ShardReader:
+        return _PetastormReader(files[DATA], self.features.arrow_schema)
 
     def write_dataset_files(self, splits: ShardsBySplit, locate: Locate, folder: Path) -> None:
         unischema = imagenet_unischema(".jpeg" if self._keeps_jpeg else ".png")
@@ -111,6 +104,18 @@ class PetastormFormat(Format):
             raise ShardsmithError(
                 f"The image of row {sample['key']} does not decode ({error}). Pass --processor image."
             ) from None
+
+
+class _PetastormReader(RowGroupReader):
+    def __init__(self, file: RangeFile, schema: pa.Schema) -> None:
+        super().__init__(file)
+        self._schema = schema
+
+    def block(self, block: Block) -> pa.RecordBatch:
+        batch = super().block(block)
+        image = Image().cast_storage(batch["image"])
+        columns = [image if name == "image" else batch[name] for name in self._schema.names]
+        return pa.RecordBatch.from_arrays(columns, schema=self._schema)
 
 
 def split_folder(split: str) -> str:

@@ -6,6 +6,7 @@ shard's index, so that `read` still gives whole rows.
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from io import BufferedReader
 from typing import Any, ClassVar
 
@@ -14,10 +15,11 @@ import pyarrow as pa
 from datasets import Features, Image, List, Value
 
 from ..errors import ShardsmithError
-from ..storage.columns import LIST_FEATURES, Sample, to_batch, value_at
+from ..storage.columns import LIST_FEATURES, Sample, to_batch
+from ..storage.open_files import RangeFile
 from ..storage.pickles import load_plain
 from ..storage.tar import RECORD
-from .arrow import END_OF_STREAM
+from .arrow_rows import END_OF_STREAM, Columns, Stream
 from .base import Create, Spans
 from .tar_pixels import LazyPickle, Pixels, image_file
 from .tar_shards import Contents, Run, TarFormat, TarReader, lay_out, write_tars
@@ -103,12 +105,11 @@ class _PickledTarFormat(TarFormat):
 
         return write_tars(saving_the_rest(), create, _TAR_BYTES)
 
-    def reader(self, files: Mapping[str, pa.NativeFile]) -> TarReader:
-        rest = pa.ipc.open_stream(files[_REST]).read_all()
+    def reader(self, files: Mapping[str, RangeFile]) -> TarReader:
+        rest = Stream(files[_REST], self._columns)
 
         def restore(position: int, contents: Contents) -> Sample:
-            (batch,) = filter(len, rest.slice(position, 1).to_batches())
-            row = {name: value_at(batch[name], 0, feature) for name, feature in self.features.items()}
+            row = rest.row(position)
             if row["images"] is not None:
                 row["images"] = _as_media(_unpickled(contents["jpgs"]))
             for video, frames in zip(row["videos"] or [], _unpickled(contents["videos"]), strict=True):
@@ -117,6 +118,10 @@ class _PickledTarFormat(TarFormat):
             return row
 
         return TarReader(files, self.features, restore)
+
+    @cached_property
+    def _columns(self) -> Columns:
+        return Columns(self.features)
 
     def _listed(self, images: Sequence[Any] | None, key: str, *, is_frame: bool) -> list[Any]:
         files: list[Any] = [one.get("bytes") if isinstance(one, dict) else one for one in images or []]

@@ -5,9 +5,10 @@ Beside each tar lies Energon's `.tar.idx`, the offsets of its samples, by which 
 
 import json
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,12 +16,12 @@ import numpy as np
 import pyarrow as pa
 from datasets import Features
 
-from ..errors import Reject, needs_repair
 from ..storage.columns import Sample, to_batch
 from ..storage.files import HashedFile
+from ..storage.open_files import RangeFile
 from ..storage.tar import END_OF_ARCHIVE, header, members_in, padding
 from . import energon
-from .base import Block, Create, Format, Locate, ShardsBySplit, Spans
+from .base import Block, Create, Format, Locate, ShardReader, ShardsBySplit, Spans
 from .receipts import DATA, STATE_FOLDER, Receipt, part_role
 from .tar_pixels import LazyPickle
 
@@ -121,25 +122,25 @@ def _end_tar(tar: HashedFile, offsets: HashedFile) -> None:
     tar.write(END_OF_ARCHIVE)
 
 
-class TarReader:
-    """A `ShardReader` that can also read one sample, by its byte range."""
+class TarReader(ShardReader):
+    reads_rows = True
 
-    def __init__(self, files: Mapping[str, pa.NativeFile], features: Features, restore: Restore) -> None:
+    def __init__(self, files: Mapping[str, RangeFile], features: Features, restore: Restore) -> None:
         self._features, self._restore = features, restore
         parts = range(sum(role.partition("-")[0] == DATA for role in files))
         self._tars = [files[part_role(DATA, part)] for part in parts]
-        offsets = [np.frombuffer(files[part_role(OFFSETS, part)].read_buffer(), "<i8") for part in parts]
+        offsets = [read_offsets(files[part_role(OFFSETS, part)]) for part in parts]
         # Offsets count through all the shard's tars, as the spans of `write_tars` do.
-        self._tar_starts = np.cumsum([0, *(own[-1] for own in offsets)])
+        self._tar_starts = [0, *accumulate(int(own[-1]) for own in offsets)]
         shifted = [own[:-1] + start for own, start in zip(offsets, self._tar_starts, strict=False)]
         self._starts = np.concatenate([*shifted, self._tar_starts[-1:]])
 
-    def read_sample(self, position: int) -> Sample:
-        return self._samples(position, position + 1)[0]
+    def row(self, block: Block, at: int) -> Sample:
+        start, end = self._starts[(position := block.first + at) : position + 2].tolist()
+        return restored(self._restore, position, self._read(start, end))
 
-    def __call__(self, block: Block) -> pa.RecordBatch:
-        first = int(self._starts.searchsorted(block.offset))
-        return to_batch(self._samples(first, first + block.rows), self._features)
+    def block(self, block: Block) -> pa.RecordBatch:
+        return to_batch(self._samples(block.first, block.first + block.rows), self._features)
 
     def _samples(self, first: int, stop: int) -> list[Sample]:
         """In one read for each tar that they touch."""
@@ -149,19 +150,20 @@ class TarReader:
             if end > span_start + len(span):
                 span, span_start = self._read(start, starts[-1]), start
             members = span[start - span_start : end - span_start]
-            samples.append(restored(self._restore, position, members, "a tar"))
+            samples.append(restored(self._restore, position, members))
         return samples
 
     def _read(self, start: int, end: int) -> memoryview:
         """The bytes up to `end`, or to the end of the tar that `start` lies in."""
-        part = self._tar_starts[1:-1].searchsorted(start, "right")
-        tar_start, tar_end = self._tar_starts[part : part + 2].tolist()
+        part = bisect_right(self._tar_starts, start, 1, len(self._tars)) - 1
+        tar_start, tar_end = self._tar_starts[part : part + 2]
         size = max(0, min(end, tar_end) - start)
-        return memoryview(self._tars[part].get_stream(start - tar_start, size).read_buffer(size)).cast("B")
+        return memoryview(self._tars[part].buffer(start - tar_start, size)).cast("B")
 
 
-def restored(restore: Restore, position: int, span: memoryview, tar: object) -> Sample:
-    try:
-        return restore(position, {name.partition(".")[2]: content for name, content in members_in(span)})
-    except (LookupError, Reject, TypeError, ValueError) as error:
-        raise needs_repair(f"Sample {position} of {tar}", f"damaged ({error})") from None
+def read_offsets(file: RangeFile) -> np.ndarray:
+    return np.frombuffer(file.read(0, file.size), "<i8")
+
+
+def restored(restore: Restore, position: int, span: memoryview) -> Sample:
+    return restore(position, {name.partition(".")[2]: content for name, content in members_in(span)})

@@ -19,6 +19,7 @@ from datasets.features.features import generate_from_arrow_type, get_nested_type
 from ..errors import ShardsmithError
 from ..storage.arrays import npy_header, parse_npy
 from ..storage.columns import ARRAY_FEATURES, LIST_FEATURES, MEDIA_FEATURES, Sample, as_array, to_batch
+from ..storage.open_files import RangeFile
 from ..storage.tar import RECORD
 from .base import Create, Spans
 from .tar_extensions import UNKNOWN, true_extension
@@ -73,7 +74,7 @@ class WebDatasetFormat(TarFormat):
     def write(self, blocks: Iterable[list[Run]], create: Create, estimates: np.ndarray) -> Spans:
         return write_tars(blocks, create)
 
-    def reader(self, files: Mapping[str, pa.NativeFile]) -> TarReader:
+    def reader(self, files: Mapping[str, RangeFile]) -> TarReader:
         return TarReader(files, self.features, self.restore)
 
     def restore(self, position: int, contents: Contents) -> Sample:

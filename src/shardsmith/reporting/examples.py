@@ -12,7 +12,7 @@ from datasets import Features
 from ..dataset.manifest import Manifest
 from ..dataset.rows import Rows, locate
 from ..dataset.statistics import SPEAKER
-from ..dataset.stored import StoredSplit
+from ..dataset.stored import StoredDataset
 from ..errors import needs_repair
 from ..formats.receipts import REJECTS
 from ..storage.paths import for_each, open_stream
@@ -56,7 +56,8 @@ def previewed(findings: Mapping[str, Finding]) -> list[Place]:
 def keys_of(out: Path, findings: Mapping[str, Finding]) -> dict[Place, str]:
     """The keys of the groups' examples. They come from the indexes, which are far smaller than the rows."""
     places = {place for finding in findings.values() for group in finding.largest for place in group.examples}
-    stored = {split: StoredSplit(out, split, decode=False) for split in {split for split, _ in places}}
+    dataset = StoredDataset(out)
+    stored = {split: dataset.split(split, decode=False) for split in {split for split, _ in places}}
     last_wanted = {(split, locate(stored[split].starts, at)[0]): at for split, at in sorted(places)}
 
     def look_up(shard_of_split: tuple[str, int]) -> list[tuple[Place, str]]:

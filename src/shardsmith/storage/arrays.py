@@ -19,15 +19,7 @@ def parse_npy(content: bytes | memoryview, name: str, *, objects: bool = False) 
 
     With `objects`, it may also hold what `parse_pickle` allows.
     """
-    if not (magic := bytes(content[: npy.MAGIC_LEN])).startswith(npy.MAGIC_PREFIX):
-        raise Reject("bad_array", f"{name} is not a .npy file")
-    # The magic string ends with the version, which sets the width of the header's length.
-    width = 2 if magic.startswith(npy.MAGIC_PREFIX + b"\x01") else 4
-    start = npy.MAGIC_LEN + width + int.from_bytes(content[npy.MAGIC_LEN : npy.MAGIC_LEN + width], "little")
-    try:
-        shape, is_fortran, dtype = _parse_header(bytes(content[:start]))
-    except Exception:  # NumPy lets the errors of Python's tokeniser and parser through
-        raise Reject("bad_array", f"{name} has a cut or damaged header") from None
+    start, shape, is_fortran, dtype = npy_layout(content, name)
     if dtype.hasobject:
         if not objects:
             raise Reject("object_array", f"{name} holds pickled Python objects, which are never loaded")
@@ -44,6 +36,19 @@ def parse_npy(content: bytes | memoryview, name: str, *, objects: bool = False) 
         return np.ndarray(shape, dtype, content, start, order="F" if is_fortran else "C")
     except (OverflowError, TypeError, ValueError):
         raise Reject("bad_array", f"{name} has the impossible shape {shape}") from None
+
+
+def npy_layout(head: bytes | memoryview, name: str) -> tuple[int, tuple[int, ...], bool, np.dtype]:
+    """From a file's start: where its values begin, their shape, whether in Fortran order, and the dtype."""
+    if not (magic := bytes(head[: npy.MAGIC_LEN])).startswith(npy.MAGIC_PREFIX):
+        raise Reject("bad_array", f"{name} is not a .npy file")
+    # The magic string ends with the version, which sets the width of the header's length.
+    width = 2 if magic.startswith(npy.MAGIC_PREFIX + b"\x01") else 4
+    start = npy.MAGIC_LEN + width + int.from_bytes(head[npy.MAGIC_LEN : npy.MAGIC_LEN + width], "little")
+    try:
+        return start, *_parse_header(bytes(head[:start]))
+    except Exception:  # NumPy lets the errors of Python's tokeniser and parser through
+        raise Reject("bad_array", f"{name} has a cut or damaged header") from None
 
 
 # Parsing a header takes as long as reading a small file, and a corpus has few different ones.

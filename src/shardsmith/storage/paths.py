@@ -9,13 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, cast
+from typing import Any, BinaryIO, TypeVar, cast
 
-from ..errors import ShardsmithError, UsageError
+from ..errors import ShardsmithError, UsageError, storage_error
 from ..options import using
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -24,6 +21,8 @@ _URL = re.compile(r"(?!file://)[A-Za-z][\w+.-]+://")
 _PACKAGE_OF = {"s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "abfs": "adlfs", "az": "adlfs"}
 _REQUESTS_AT_ONCE = 16
 _READ_AHEAD_BYTES = 1 << 20
+# A bucket that may not be listed answers 403 for a file that it lacks.
+_NO_SUCH_PAGE = (403, 404, 410)
 # The libraries behind fsspec raise errors of their own for a bad address or missing credentials.
 _CLIENT_LIBRARIES = ("aiohttp", "azure", "botocore", "gcsfs", "google", "httpx", "huggingface_hub", "s3fs")
 
@@ -122,14 +121,16 @@ def open_stream(path: Path | str) -> BinaryIO:
     """For reading. A remote file reads a little ahead, where fsspec would fetch up to 50 MB at each seek."""
     if not is_url(str(path)):
         return open(path, "rb")
-    return io.BufferedReader(_Ranges(location(path)), _READ_AHEAD_BYTES)
+    return io.BufferedReader(RemoteRanges(location(path)), _READ_AHEAD_BYTES)
 
 
-def open_random_access(path: Path) -> "pa.NativeFile":
-    """Mapped into memory if it is local. Otherwise each read fetches just its own bytes."""
-    import pyarrow as pa
-
-    return pa.PythonFile(_Ranges(path), "r") if is_remote(path) else pa.memory_map(str(path))
+def is_absent(error: BaseException) -> bool:
+    """Whether the file is not there. Over HTTP, fsspec also says so when the server fails or is gone."""
+    if not isinstance(error, FileNotFoundError):
+        return False
+    if isinstance(cause := error.__cause__, TimeoutError):
+        return False
+    return not type(cause).__module__.startswith("aiohttp") or getattr(cause, "status", 0) in _NO_SUCH_PAGE
 
 
 def for_each(place: Path, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
@@ -140,12 +141,12 @@ def for_each(place: Path, function: Callable[[T], R], items: Iterable[T]) -> lis
         return list(threads.map(function, items))
 
 
-class _Ranges(io.RawIOBase):
+class RemoteRanges(io.RawIOBase):
     """A remote file that makes one request for each read, and survives a fork."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, size: int | None = None) -> None:
         self._path, self._position, self._process = path, 0, 0
-        self._size: int = self._file().size
+        self._size: int = self._file().size if size is None else size
 
     def _file(self) -> Any:
         if self._process != os.getpid():
@@ -169,8 +170,15 @@ class _Ranges(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if (length := min(len(buffer), self._size - self._position)) <= 0:
             return 0
-        (file := self._file()).seek(self._position)
-        content = file.read(length)
+        try:
+            (file := self._file()).seek(self._position)
+            content = file.read(length)
+        except (
+            Exception
+        ) as error:  # each client has errors of its own, and a decoder would take them for damage
+            if is_absent(error) or isinstance(error, MemoryError):
+                raise
+            raise storage_error(public_name(self._path), error) from error
         buffer[: len(content)] = content
         self._position += len(content)
         return len(content)

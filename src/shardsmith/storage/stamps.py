@@ -10,8 +10,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from ..errors import ShardsmithError
-from .paths import filesystem, is_remote, location, public_name
+from ..errors import ShardsmithError, storage_error
+from .paths import filesystem, is_absent, is_remote, location, public_name
 
 Stamp = tuple[int, int]
 
@@ -57,8 +57,10 @@ class StampedFile:
         remote, name = filesystem(path)
         try:
             facts = remote.info(name)
-        except FileNotFoundError:
-            return None
+        except FileNotFoundError as error:
+            if is_absent(error):
+                return None
+            raise storage_error(public_name(path), error.__cause__ or error) from error
         if facts["size"] is None:
             raise ShardsmithError(f"The server gives no size for {public_name(path)}. Download it.")
         return cls(path, facts["size"], _remote_stamp(facts))

@@ -8,28 +8,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from ..dataset.rows import locate
-from ..dataset.stored import StoredSplit
-from ..errors import ShardsmithError
-from ..formats.base import ShardReader
-from ..formats.receipts import DATA, INDEX, LOCAL_ROLES
-from ..formats.tar_shards import OFFSETS, restored
+from ..dataset.stored import StoredDataset, StoredSplit
+from ..formats.base import Block, ShardReader
+from ..formats.receipts import DATA, LOCAL_ROLES
+from ..formats.tar_shards import OFFSETS, read_offsets, restored
 from ..formats.webdataset import WebDatasetFormat
-from ..storage.columns import ARRAY_FEATURES, Sample, has_feature, value_at
+from ..storage.columns import Sample, value_at
+from ..storage.open_files import changed, open_ranges
 from ..storage.paths import for_each, is_remote
-from ..storage.stamps import StampedFile
 from .feed import Store
 from .order import Shape
-from .ranges import Located, OpenFiles, changed, read_local, read_remote
+from .ranges import Located, OpenFiles, read_local, read_remote
 
 _MAX_OPEN_SHARDS = 8
 _OpenShard = Callable[[int], ShardReader]
 
 
 def open_built(out: Path, split: str, decode: bool) -> Store:
-    stored = StoredSplit(out, split, decode)
+    stored = StoredDataset(out).split(split, decode)
     # Which formats go by the sample is part of the order that a checkpoint fixes.
     return _Samples(stored, stored.format) if isinstance(stored.format, WebDatasetFormat) else _Blocks(stored)
 
@@ -45,9 +43,7 @@ class _Samples:
         self._stored, self._format = stored, shard_format
         self.shape, self.fingerprint = Shape(stored.starts[-1]), _fingerprint(stored)
         self._files = for_each(stored.out, stored.files, range(len(stored.receipts)))
-        contents = for_each(stored.out, lambda files: files[OFFSETS].path.read_bytes(), self._files)
-        self._offsets = [np.frombuffer(content, "<i8") for content in contents]
-        self._has_arrays = has_feature(stored.features, ARRAY_FEATURES)
+        self._offsets = for_each(stored.out, self._read_offsets, range(len(stored.receipts)))
 
     def samples(self, planned: deque[int], files: OpenFiles) -> Iterator[Sample]:
         return (read_remote if is_remote(self._stored.out) else read_local)(self._locate, planned, files)
@@ -55,12 +51,24 @@ class _Samples:
     def _locate(self, row: int) -> Located:
         shard, at = locate(self._stored.starts, row)
         start, stop = self._offsets[shard][at : at + 2].tolist()
-        tar = self._files[shard][DATA]
-        return tar, [(start, stop - start)], partial(self._restore, tar, at)
+        return self._files[shard][DATA], [(start, stop - start)], partial(self._restore, shard, at)
 
-    def _restore(self, tar: StampedFile, at: int, pieces: list[bytes]) -> Sample:
-        row = restored(self._format.restore, at, memoryview(pieces[0]), tar)
-        return self._stored.finish(_detached(row) if self._has_arrays else row)
+    def _read_offsets(self, shard: int) -> np.ndarray:
+        files = self._files[shard]
+        try:
+            offsets = read_offsets(open_ranges(files[OFFSETS]))
+            if (np.diff(offsets, prepend=-1, append=files[DATA].size) <= 0).any() or offsets.min() < 0:
+                raise ValueError("its offsets are out of order")
+        except Exception as error:
+            self._stored.fail(shard, error, OFFSETS)
+        return offsets
+
+    def _restore(self, shard: int, at: int, pieces: list[bytes]) -> Sample:
+        try:
+            row = restored(self._format.restore, at, memoryview(pieces[0]))
+        except Exception as error:
+            self._stored.fail(shard, error)
+        return self._stored.finish(_detached(row) if self._stored.array_columns else row, shard)
 
 
 class _Blocks:
@@ -73,7 +81,6 @@ class _Blocks:
         self._starts = np.concatenate([[0], np.cumsum(block_rows)])
         rows, size = int(self._starts[-1]), sum(receipt.arrow_bytes for receipt in stored.receipts)
         self.shape = Shape(rows, size // max(rows, 1), block_rows)
-        self._arrays = {name for name, kind in stored.features.items() if has_feature(kind, ARRAY_FEATURES)}
 
     def samples(self, planned: deque[int], files: OpenFiles) -> Iterator[Sample]:
         """Reads a block when a row of it is due, and keeps just those of its rows that are planned."""
@@ -81,7 +88,7 @@ class _Blocks:
         due: deque[int] = deque()
         uses: dict[int, int] = {}
         unread: defaultdict[int, list[int]] = defaultdict(list)
-        held: dict[int, Sample] = {}
+        held: dict[int, tuple[Sample, int]] = {}
         while True:
             if planned:
                 blocks = self._starts.searchsorted(planned, "right") - 1
@@ -93,40 +100,39 @@ class _Blocks:
                 planned.clear()
             if (row := due.popleft()) not in held:
                 block = int(self._starts.searchsorted(row, "right")) - 1
-                self._hold(block, unread.pop(block), open_shard, held)
+                held.update(self._read(block, unread.pop(block), open_shard))
             if count := uses.pop(row) - 1:
                 uses[row] = count
-            yield self._stored.finish(_detached(held[row]) if count else held.pop(row))
+            stored, shard = held[row] if count else held.pop(row)
+            yield self._stored.finish(_detached(stored) if count else stored, shard)
 
-    def _hold(self, number: int, rows: list[int], open_shard: _OpenShard, held: dict[int, Sample]) -> None:
-        """Add those rows of that block to `held`."""
+    def _read(self, number: int, rows: list[int], open_shard: _OpenShard) -> dict[int, tuple[Sample, int]]:
+        """Those rows of that block, each with its shard."""
         shard, block = self._blocks[number]
         try:
-            batch = open_shard(shard)(block)
-        except (pa.ArrowException, EOFError, OSError) as error:
-            files = self._files[shard]
-            raise ShardsmithError(
-                f"A block of {files.get(DATA, files[INDEX])} cannot be read ({error}). "
-                "If it is cut or damaged, run the build again to repair it."
-            ) from error
-        places, features = np.array(rows) - self._starts[number], self._stored.features
+            samples = self._taken(open_shard(shard), block, np.array(rows) - self._starts[number])
+        except Exception as error:
+            self._stored.fail(shard, error)
+        return {row: (sample, shard) for row, sample in zip(rows, samples, strict=True)}
+
+    def _taken(self, reader: ShardReader, block: Block, places: np.ndarray) -> list[Sample]:
+        # Arrays would be copied out of their block one by one, so they may as well be read so.
+        if self._stored.array_columns and reader.reads_rows:
+            return [reader.row(block, at) for at in places.tolist()]
+        batch, features = reader.block(block), self._stored.features
         columns = [
             [_detached(value_at(batch[name], at, feature)) for at in places.tolist()]
-            if name in self._arrays
+            if name in self._stored.array_columns
             else batch[name].take(places).to_pylist()
             for name, feature in features.items()
         ]
         names = list(features)
-        for row, values in zip(rows, zip(*columns, strict=True), strict=True):
-            held[row] = dict(zip(names, values, strict=True))
+        return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
 
     def _open_shard(self, shard: int) -> ShardReader:
         for role, now in self._stored.files(shard).items():
             if now.stamp[0] != self._files[shard][role].stamp[0]:
                 raise changed(now)
-        # Mapped pages would count as the worker's memory. The other formats' readers rely on a mapping.
-        if self._stored.manifest.format in ("parquet", "arrow") and not is_remote(self._stored.out):
-            return self._stored.open(shard, lambda path: pa.OSFile(str(path)))
         return self._stored.open(shard)
 
 

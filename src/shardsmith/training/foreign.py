@@ -14,16 +14,17 @@ from datasets import Audio
 from ..corpus.tar_index import Expansion, Places, index_tars
 from ..corpus.tar_values import member_kind, member_value
 from ..dataset.rows import locate
-from ..errors import Reject, ShardsmithError, logger
+from ..errors import Damage, Reject, ShardsmithError, logger
 from ..limits import current_limits, using_limits
 from ..media.audio import decode_stored
 from ..media.images import stored_pixels
 from ..storage.columns import Sample
+from ..storage.open_files import changed
 from ..storage.paths import is_remote
 from ..storage.stamps import StampedFile
 from ..storage.tar import RECORD
 from .order import Shape
-from .ranges import Located, OpenFiles, changed, read_local, read_remote
+from .ranges import Located, OpenFiles, read_local, read_remote
 
 _BASE_256 = 0x80
 # Members are read in one piece unless this much lies between them, on average.
@@ -111,5 +112,5 @@ def _decoder(suffix: str) -> Callable[[bytes, str], Any]:
 def _decoded_audio(content: bytes, name: str) -> Any:
     try:
         return decode_stored(content, Audio())
-    except (Reject, ShardsmithError, ValueError) as error:
+    except (Damage, ValueError) as error:
         raise Reject("bad_audio", f"{name} cannot be decoded ({error})") from None

@@ -1,7 +1,6 @@
 """Reads samples that are byte ranges: one by one from a disk, and many at once from a server."""
 
-import os
-from collections import OrderedDict, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -10,55 +9,29 @@ from tenacity import retry, retry_if_not_exception_type, stop_after_attempt, wai
 
 from ..errors import ShardsmithError
 from ..storage.columns import Sample
+from ..storage.open_files import RangeFile, changed, open_ranges
 from ..storage.paths import filesystem, is_remote
 from ..storage.stamps import StampedFile
 
-_MAX_OPEN_FILES = 4096
 _SAMPLES_AT_ONCE, _BYTES_AT_ONCE, _REQUESTS_AT_ONCE = 256, 16 << 20, 64
 
 Located = tuple[StampedFile, Sequence[tuple[int, int]], Callable[[list[bytes]], Sample]]
 """A sample's file, the offset and size of each of its ranges, and what makes the sample of their bytes."""
 
 
-def changed(file: StampedFile) -> ShardsmithError:
-    return ShardsmithError(f"{file} was cut, changed or removed while it was being read. Open the mix again.")
-
-
 class OpenFiles:
-    """The files that one process read last, for all sources together."""
+    """The local files of one run through a mix, for all sources together."""
 
     def __init__(self) -> None:
-        self._open: OrderedDict[str, int] = OrderedDict()
-        self._max_open = max(4, min(os.sysconf("SC_OPEN_MAX") // 4, _MAX_OPEN_FILES))
+        self._files: dict[str, RangeFile] = {}
 
     def read(self, file: StampedFile, offset: int, size: int) -> bytes:
-        if (descriptor := self._open.get(name := str(file.path))) is None:
-            if len(self._open) >= self._max_open:
-                os.close(self._open.popitem(last=False)[1])
-            descriptor = self._open[name] = _open_unchanged(file)
-        content = os.pread(descriptor, size, offset)
-        # One read gives at most 2 GB.
-        while len(content) < size:
-            if not (more := os.pread(descriptor, size - len(content), offset + len(content))):
-                raise changed(file)
-            content += more
-        return content
+        if (ranges := self._files.get(name := str(file.path))) is None:
+            ranges = self._files[name] = open_ranges(file)
+        return ranges.read(offset, size)
 
     def close(self) -> None:
-        while self._open:
-            os.close(self._open.popitem()[1])
-
-
-def _open_unchanged(file: StampedFile) -> int:
-    try:
-        descriptor = os.open(file.path, os.O_RDONLY)
-    except FileNotFoundError:
-        raise changed(file) from None
-    status = os.fstat(descriptor)
-    if (status.st_size, status.st_mtime_ns) != (file.size, file.stamp[0]):
-        os.close(descriptor)
-        raise changed(file)
-    return descriptor
+        self._files.clear()
 
 
 def read_local(locate: Callable[[int], Located], planned: deque[int], files: OpenFiles) -> Iterator[Sample]:
