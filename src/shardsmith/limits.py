@@ -18,6 +18,7 @@ _DEEPEST_JSON = 400
 _COMPLAINTS = {
     "max_image_pixels": ("image_too_large", "has more than {} pixels"),
     "max_record_bytes": ("record_too_large", "is larger than {} bytes"),
+    "max_record_values": ("too_many_values", "holds more than {} values"),
     "max_json_depth": ("json_too_deep", "is nested more than {} levels deep"),
     "max_audio_seconds": ("audio_too_long", "lasts more than {} s"),
     "max_video_seconds": ("video_too_long", "lasts more than {} s"),
@@ -56,6 +57,7 @@ def _count(default: int, help: str, unit: str) -> Option[int]:
 class Limits:
     max_image_pixels = _count(_PILLOWS_LARGEST, "Reject an image or a video frame of more pixels.", "N")
     max_record_bytes = _size(10**9, "Reject a row that is larger, as read or as stored.", _record_size)
+    max_record_values = _count(10**7, "Reject a row of JSON, or a pickle, with more values.", "N")
     max_json_depth = Option(100, "Reject JSON that is nested deeper.", parse=_depth, metavar="N")
     max_audio_seconds = _count(4 * 3600, "Reject a longer clip or segment.", "SECONDS")
     max_video_seconds = _count(12 * 3600, "Reject a longer video.", "SECONDS")

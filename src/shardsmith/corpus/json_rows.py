@@ -187,7 +187,7 @@ class _Rows:
         window = self._window
         source = f"{window.name} line {window.line}" + (f", row {number}" if inside else "")
         try:
-            if isinstance(value := window.value("the row", in_lines=not inside), dict):
+            if isinstance(value := window.value("the row", in_lines=not inside, is_row=True), dict):
                 return JsonRow(value, source)
             detail = "the row is not a JSON object"
         except Reject as reject:

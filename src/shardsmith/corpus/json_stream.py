@@ -11,12 +11,14 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, TypeVar, cast
 
 from ..limits import current_limits
-from .json_values import DECODER, Brackets, is_deeper, raw_decode
+from .json_values import DECODER, Brackets, has_more_values, is_deeper, raw_decode
 from .text import LARGE, UNDECODABLE, gather, wrong_encoding
 
 T = TypeVar("T")
 
 _PIECE = 1 << 18
+# Looking ahead costs by the token, so it ends sooner in text that holds little else.
+_MOST_BRACKETS_AHEAD, _MOST_QUOTES_AHEAD = 1 << 18, 1 << 21
 # No token but a string is longer, so more text cannot change what is found further from the window's end.
 _LONGEST_TOKEN = len("-Infinity") + len(r"\ud83d\ude00")
 # Commas are skipped, since a hand edit leaves one too many or too few. So is what `read_lines` strips.
@@ -80,20 +82,20 @@ class Window:
         return self._text[self._at : self._at + _LONGEST_TOKEN].lstrip("\n").startswith("{")
 
     def look_ahead(self, find: Callable[[str, int], T | None]) -> T | None:
-        """`find(text, here)` with ever more text, until it answers or has seen `LARGE` characters."""
+        """`find(text, here)` with ever more text, until it answers or has seen enough."""
         while (found := find(self._text, self._at)) is None:
-            if self._exhausted or len(self._text) - self._at > LARGE:
+            if self._exhausted or self._is_far_ahead():
                 break
             self._extend()
         return found
 
-    def value(self, what: str, *, in_lines: bool = False) -> Any:
+    def value(self, what: str, *, in_lines: bool = False, is_row: bool = False) -> Any:
         """Take the value that `peek` found. One past a limit is skipped, and a `Reject` of `what` is raised.
 
         `in_lines` says that the file is JSON Lines, where a row that never closes ends with its line.
         """
         try:
-            value, end = self.look_ahead(self.parse) or self._parse_large(what, in_lines)
+            value, end = self.look_ahead(self.parse) or self._parse_large(what, in_lines, is_row)
         except RecursionError:
             self.skip_value(ends_with_line=in_lines and not self.is_indented())
             raise self._limits.exceeded("max_json_depth", what) from None
@@ -102,13 +104,18 @@ class Window:
             raise wrong_encoding(self.name, self._line_of(undecodable), self._encoding)
         self.skip(end - start)
         self._limits.check("max_record_bytes", end - start, what)
+        self._check_values(self._text, start, end, what, is_row)
         if is_deeper(self._text, start, end, self._limits.max_json_depth):
             raise self._limits.exceeded("max_json_depth", what)
         return value
 
     def plain_lines(self, stop: int) -> Iterator[tuple[int, dict[str, Any]]]:
         """A shortcut for `peek` and `value`: takes lines before `stop` while each is just a sound object."""
-        text, max_length, max_depth = self._text, self._limits.max_record_bytes, self._limits.max_json_depth
+        text, limits = self._text, self._limits
+        max_length, max_depth = (
+            min(limits.max_record_bytes, 2 * limits.max_record_values),
+            limits.max_json_depth,
+        )
         while (line := self.line) < stop and (end := text.find("\n", start := self._at)) > start:
             if text[start] != "{" or text[end - 1] != "}" or end - start > max_length:
                 return
@@ -139,16 +146,26 @@ class Window:
             raise BadJsonError(self._line_of(error.pos), f"{problem} at column {column}", is_cut) from None
         return (value, end) if is_whole or not self._is_near_end(end) else None
 
-    def _parse_large(self, what: str, in_lines: bool) -> tuple[Any, int]:
-        """The value's size is checked before it is held in memory."""
+    def _parse_large(self, what: str, in_lines: bool, is_row: bool) -> tuple[Any, int]:
+        """Its size is checked before it is held in memory, and its values are counted before it is parsed."""
         if self._text[self._at] not in '"[{':
             raise BadJsonError(self.line, "a number without end")
         line, is_one_line = self.line, self._text.find("\n", self._at, self._at + LARGE) < 0
         if (text := gather(self._pieces_of_value(in_lines and is_one_line))) is None:
             raise self._limits.exceeded("max_record_bytes", what)
+        self._check_values(text, 0, len(text), what, is_row)
         text += self._text[self._at :]
         self._text, self._at, self.line = text, 0, line
         return cast(tuple[Any, int], self.parse(text, 0, is_whole=True))
+
+    def _check_values(self, text: str, start: int, end: int, what: str, is_row: bool) -> None:
+        if has_more_values(text, start, end, self._limits.max_record_values, is_row=is_row):
+            raise self._limits.exceeded("max_record_values", what)
+
+    def _is_far_ahead(self) -> bool:
+        text, at = self._text, self._at
+        brackets, quotes = text.count("[", at) + text.count("{", at), text.count('"', at)
+        return len(text) - at > LARGE or brackets > _MOST_BRACKETS_AHEAD or quotes > _MOST_QUOTES_AHEAD
 
     def _pieces_of_value(self, ends_with_line: bool) -> Iterator[str]:
         brackets, length, end = Brackets(), 1 << 10, None

@@ -1,4 +1,4 @@
-"""JSON values: their depth, told without parsing, and their numbers, which keep their spelling."""
+"""JSON values: their depth and number, told without parsing, and their numbers, which keep their spelling."""
 
 import json
 import re
@@ -39,6 +39,9 @@ DECODER = json.JSONDecoder(
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 _IS_MARK = bytes(byte in b'"[]{}' for byte in range(256))
 _STEP = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+_AS_LISTS = bytes.maketrans(b"{}", b"[]")
+# In characters, on average. A list of points such as `[10,20],` has more.
+_LEAST_CONTAINER_LENGTH = 6
 _PIECE = 1 << 20
 _TRAILING_COMMA = re.compile(r",\s*[]}]")
 # Each one costs another parse of its row.
@@ -55,8 +58,10 @@ def json_text(value: Any) -> str:
 
 
 def parse_json(text: str, name: str, decoder: json.JSONDecoder = DECODER) -> Any:
-    """The one value in `text`. Raises `json.JSONDecodeError`, or `Reject` if it is nested too deeply."""
+    """The one value in `text`. Raises `json.JSONDecodeError`, or `Reject` if it is past a limit."""
     limits = current_limits()
+    if has_more_values(text, 0, len(text), limits.max_record_values):
+        raise limits.exceeded("max_record_values", name)
     if is_deeper(text, 0, len(text), limits.max_json_depth):
         raise limits.exceeded("max_json_depth", name)
     return decoder.decode(text)
@@ -85,11 +90,7 @@ class Brackets:
 
     def end_in(self, piece: str) -> int | None:
         """Where in this piece the value ends, if it does."""
-        # One byte for each character, and no escaped quote.
-        text = piece.encode("latin-1", errors="replace")
-        if self._after_backslash:
-            text = b" " + text[1:]
-        text = text.replace(b"\\\\", b"  ").replace(b'\\"', b"  ")
+        text = _without_escapes(piece, self._after_backslash)
         self._after_backslash = text.endswith(b"\\")
         places = np.flatnonzero(np.frombuffer(text.translate(_IS_MARK), bool))
         if not len(places):
@@ -102,6 +103,41 @@ class Brackets:
         self._depth, self._in_string = int(depths[last]), bool(in_string[last])
         self.deepest = max(self.deepest, int(depths[: last + 1].max()))
         return int(places[last]) + 1 if closed[last] else None
+
+
+def _without_escapes(piece: str, is_after_backslash: bool) -> bytes:
+    """One byte for each character, and no escaped quote."""
+    text = piece.encode("latin-1", errors="replace")
+    if is_after_backslash:
+        text = b" " + text[1:]
+    return text.replace(b"\\\\", b"  ").replace(b'\\"', b"  ")
+
+
+def has_more_values(text: str, start: int, end: int, most: int, *, is_row: bool = True) -> bool:
+    """Whether the value between these places is made of more than `most`, itself included.
+
+    What is no row may be all of a corpus's annotations. There only lists and objects count, and only if they
+    hold next to nothing.
+    """
+    if end - start <= 2 * most:
+        return False
+    values, containers, length = 1, 0, 0
+    in_string, is_after_backslash, last = False, False, b""
+    for at in range(start, end, _PIECE):
+        piece = _without_escapes(text[at : min(end, at + _PIECE)], is_after_backslash)
+        is_after_backslash = piece.endswith(b"\\")
+        if not len(codes := np.frombuffer(piece.translate(None, b" \t\r\n"), np.uint8)):
+            continue
+        inside = np.logical_xor.accumulate(codes == ord('"')) ^ in_string
+        marks = codes[~inside].tobytes().translate(_AS_LISTS)
+        opened = marks.count(b"[")
+        # A value follows each comma and each opening bracket, unless that is closed at once.
+        values += marks.count(b",") + opened - (last + marks).count(b"[]")
+        containers, length = containers + opened, length + len(codes)
+        in_string, last = bool(inside[-1]), marks[-1:] or last
+        if is_row and values - (last == b"[") > most:
+            return True
+    return not is_row and containers > max(most, length // _LEAST_CONTAINER_LENGTH)
 
 
 def is_deeper(text: str, start: int, end: int, max_depth: int) -> bool:

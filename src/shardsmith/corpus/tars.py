@@ -10,12 +10,12 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from braceexpand import braceexpand
-
 from ..errors import ShardsmithError, UsageError
 from ..record import Media
 from ..storage.paths import is_remote, location, open_stream, public_name
+from ..storage.stamps import StampedFile
 from ..storage.tar import list_members, stream_tar
+from .braces import expand_braces
 from .folders import is_own_output, levels
 from .splits import SPLITS, splits_in
 
@@ -26,6 +26,7 @@ _CLUTTER = re.compile(
 )
 # `detect` runs on every source, so it looks at no more than this.
 _PEEK_FOLDERS, _PEEK_MEMBERS = 30, 12
+_FIRST_CHECK = 1024
 
 
 def key_and_suffix(path: str) -> tuple[str, str] | None:
@@ -70,7 +71,7 @@ def list_tar(tar: Media) -> Iterator[tuple[str, Media]]:
 
 
 def tars_matching(pattern: Any, storage_options: Mapping[str, Any] | None = None) -> list[Path]:
-    """The tars that a file, folder, glob or brace pattern names. Files are not checked to exist."""
+    """The tars that a file, folder, glob or brace pattern names. Most are not checked to exist."""
     if not isinstance(pattern, str | Path):
         return _tars_at(location(pattern))
     if (text := str(pattern)).startswith("pipe:"):
@@ -78,10 +79,27 @@ def tars_matching(pattern: Any, storage_options: Mapping[str, Any] | None = None
     if "://" not in text and os.path.exists(text):
         return _tars_at(location(text))
     try:
-        names = list(braceexpand(os.path.expandvars(text), escape=False))
+        names = expand_braces(os.path.expandvars(text))
     except ValueError:
         raise UsageError(f"The braces in {text} do not pair up. Write them as in {{000..099}}.") from None
-    return [tar for name in names for tar in _globbed(name, storage_options)]
+    tars: list[Path] = []
+    next_check = _FIRST_CHECK
+    for name in names:
+        tars += _globbed(name, storage_options)
+        # Checked at each doubling, a pattern with too many digits costs at most twice the tars that exist.
+        if len(tars) >= next_check:
+            _check_pattern(text, tars)
+            next_check = 2 * len(tars)
+    return tars
+
+
+def _check_pattern(pattern: str, tars: list[Path]) -> None:
+    if StampedFile.find(tars[-1]) is None:
+        raise ShardsmithError(
+            f"{public_name(pattern)} names {public_name(tars[-1])}, which does not exist. Check the pattern."
+        )
+    if len(tars) > _FIRST_CHECK * len(set(tars)):
+        raise UsageError(f"{public_name(pattern)} names the same tars over and over. Give a weight instead.")
 
 
 def _globbed(name: str, storage_options: Mapping[str, Any] | None) -> list[Path]:

@@ -30,6 +30,9 @@ _WORKBOOKS = {
 }
 _USUAL_GROWTH = 200
 _MAX_SNIFFED_LINE = 1 << 20
+_PIECE = 1 << 16
+# More than a table's row may span, so that thinning never joins two.
+_BLANK_LINES_KEPT = 64
 # Around text that was copied from a chat or a README.
 _FENCE = re.compile(r"```\w* *")
 
@@ -93,16 +96,21 @@ def open_from(span: Span, path: Path | bytes, name: str, encoding: str | None) -
 
 def read_lines(path: Path | bytes, name: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:
     """Each line with its number, and without its line end."""
-    for number, line in read_lines_or_none(path, name, encoding):
-        if line is None:
-            raise past_limit(current_limits().exceeded("max_record_bytes", f"{name} line {number}"))
-        yield number, line
+    return _within_limit(read_lines_or_none(path, name, encoding, thins_blanks=False), name)
 
 
 def filled_lines(path: Path | bytes, name: str, encoding: str | None = None) -> Iterator[tuple[int, str]]:
     """As `read_lines`, stripped, and without the lines that hold nothing but a spreadsheet's empty cells."""
-    lines = ((number, line.strip()) for number, line in read_lines(path, name, encoding))
-    return ((number, line) for number, line in lines if not is_blank(line, "\t,;|"))
+    lines = _within_limit(read_lines_or_none(path, name, encoding), name)
+    stripped = ((number, line.strip()) for number, line in lines)
+    return ((number, line) for number, line in stripped if not is_blank(line, "\t,;|"))
+
+
+def _within_limit(lines: Iterable[tuple[int, str | None]], name: str) -> Iterator[tuple[int, str]]:
+    for number, line in lines:
+        if line is None:
+            raise past_limit(current_limits().exceeded("max_record_bytes", f"{name} line {number}"))
+        yield number, line
 
 
 def is_blank(line: str, separators: str) -> bool:
@@ -110,14 +118,29 @@ def is_blank(line: str, separators: str) -> bool:
 
 
 def read_lines_or_none(
-    path: Path | bytes, name: str, encoding: str | None, span: Span = WHOLE
+    path: Path | bytes, name: str, encoding: str | None, span: Span = WHOLE, *, thins_blanks: bool = True
 ) -> Iterator[tuple[int, str | None]]:
-    """As `read_lines` from the span's start on, with None for a line that is past `--max-record-bytes`."""
-    max_length = min(LARGE, current_limits().max_record_bytes)
+    """As `read_lines` from the span's start on, with None for a line that is past `--max-record-bytes`.
+
+    With `thins_blanks`, most lines of a very long run of blank ones are left out.
+    """
+    max_length, first = min(LARGE, current_limits().max_record_bytes), span.line
     with open_from(span, path, name, encoding) as text:
-        for number, start in enumerate(iter(partial(text.readline, max_length), ""), span.line):
-            line = gather(_whole_line(start, text)) if len(start) == max_length else start
-            yield number, line and _checked(line, name, number, encoding)
+        while piece := text.read(min(_PIECE, max_length - 1) or 1):
+            is_thinned = thins_blanks and _is_white(piece)
+            lines = piece.split("\n", _BLANK_LINES_KEPT if is_thinned else -1)[:-1]
+            for number, line in enumerate(lines, first):
+                yield number, _checked(line, name, number, encoding)
+            first += piece.count("\n") if is_thinned else len(lines)
+            if start := piece[piece.rfind("\n") + 1 :]:
+                start += text.readline(max_length - len(start))
+                last = gather(_whole_line(start, text)) if len(start) == max_length else start
+                yield first, last and _checked(last, name, first, encoding)
+                first += 1
+
+
+def _is_white(piece: str) -> bool:
+    return piece[:100].isspace() and piece.isascii() and not piece.encode().translate(None, b" \t\n")
 
 
 def first_lines(path: Path, name: str, encoding: str | None, count: int) -> list[tuple[int, str]]:

@@ -11,6 +11,7 @@ from typing import IO, Any
 import numpy as np
 
 from ..errors import Reject
+from ..limits import current_limits
 
 # No records: NumPy could take their bytes for pointers. Objects are never made from bytes.
 _PLAIN_DTYPE = re.compile(r"[biufcSU]\d+|O[48]")
@@ -29,16 +30,19 @@ _SIZED |= {pickle.LONG_BINPUT: 4, pickle.FRAME: 8}
 
 def parse_pickle(content: bytes, name: str) -> Any:
     try:
-        _check_sizes(content)
+        _check_sizes(content, name)
         return load_plain(BytesIO(content), objects=True)
     except ValueError as error:
         raise Reject("bad_pickle", f"{name}: {error}") from None
 
 
-def _check_sizes(content: bytes) -> None:
+def _check_sizes(content: bytes, name: str) -> None:
     """The unpickler takes the memory that a length or an index asks for, before it looks for the data."""
-    at = 0
+    at, room = 0, (limits := current_limits()).max_record_values
     while at < len(content) and (code := content[at : at + 1]) != pickle.STOP:
+        # An opcode makes one value at most, which can take a hundred times its byte.
+        if (room := room - 1) < 0:
+            raise limits.exceeded("max_record_values", name)
         at += 1
         start = at
         if code in _SIZED:
