@@ -1,12 +1,15 @@
 """Below the limits, an input of ten times the usual size takes ten times as long, in about the same memory.
 
-Times are counted from that of a build of one row, which is all start-up.
+Times are counted from that of a build of one row, which is all start-up. Past the limits, an input is
+refused within seconds. An hour of stereo is resampled in under 500 MB.
 """
 
 import argparse
 import gzip
 import json
 import math
+import sys
+import tarfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from io import BytesIO
@@ -25,6 +28,7 @@ LIST = "rows.jsonl"
 MOST_TIME, MOST_MEMORY = 15, 1.5
 # Less work than this cannot be told from the drift of the start-up.
 LEAST_SECONDS = 0.5
+MOST_SECONDS_TO_REFUSE, MOST_MB_TO_RESAMPLE = 15, 500
 
 
 def write_rows(folder: Path, rows: Iterable[str]) -> None:
@@ -79,6 +83,71 @@ def unpacked_bytes(folder: Path, megabytes: int, times: int) -> None:
     (folder / LIST).write_bytes(member * times)
 
 
+def empty_values(folder: Path, layout: str) -> None:
+    """Two sound rows around one of 30 million empty lists or objects."""
+    sound = json.dumps({"conversations": [{"from": "human", "value": "Hi"}]})
+    items = ",".join(["{}" if layout == "array" else "[]"] * 30_000_000)
+    rows = [sound, f'{sound[:-1]}, "more": [{items}]}}', sound]
+    if layout == "tar":
+        with tarfile.open(folder / "rows.tar", "w") as tar:
+            for number, row in enumerate(rows):
+                (member := tarfile.TarInfo(f"{number}.json")).size = len(row)
+                tar.addfile(member, BytesIO(row.encode()))
+    else:
+        write_rows(folder, [f"[{','.join(rows)}]"] if layout == "array" else rows)
+
+
+def blank_lines(folder: Path) -> None:
+    (folder / "list.csv").write_bytes(
+        gzip.compress(b"audio,text\na.wav,Hi\n") + gzip.compress(b"\n" * 10**7) * 300
+    )
+
+
+def stereo_hour(folder: Path, suffix: str, rate: int) -> None:
+    """Noise, whose FLAC is larger than that of speech."""
+    random = np.random.default_rng(0)
+    with soundfile.SoundFile(folder / f"a.{suffix}", "w", rate, 2) as file:
+        for _ in range(360):
+            file.write(random.uniform(-0.1, 0.1, (10 * rate, 2)))
+    (folder / "list.csv").write_text(f"audio,text\na.{suffix},Hi\n")
+
+
+def refused(call: str, message: str) -> Command:
+    """Succeeds only if the call raises an error with that message."""
+    code = f"""import shardsmith, sys
+try: shardsmith.{call}
+except shardsmith.ShardsmithError as error: sys.exit(0 if {message!r} in str(error) else error)
+sys.exit("It was not refused.")"""
+    return lambda out: [sys.executable, "-c", code, out]
+
+
+def refusals(work: Path) -> dict[str, Command]:
+    def build(source: Path, **options: str) -> str:
+        return f"build({str(source)!r}, sys.argv[1], on_error='fail', **{options})"
+
+    commands = {
+        "brace pattern": refused(f"Mix([{str(work)!r} + '/{{00000000..99999999}}.tar'])", "does not exist"),
+        "blank lines": refused(
+            build(prepared(work / "blank", blank_lines) / "list.csv", processor="audio"),
+            "--max-unpacked-bytes",
+        ),
+    }
+    for layout in ("lines", "array", "tar"):
+        name, builder = ("rows.tar", "webdataset") if layout == "tar" else (LIST, "sharegpt")
+        source = prepared(work / "empty", empty_values, layout) / name
+        commands[f"empty values, {layout}"] = refused(build(source, builder=builder), "--max-record-values")
+    return commands
+
+
+def resamplings(work: Path) -> dict[str, Command]:
+    def resample(suffix: str, rate: int) -> Command:
+        source = prepared(work / "hour", stereo_hour, suffix, rate) / "list.csv"
+        return lambda out: [SHARDSMITH, "build", source, out, "--processor=audio", "--sampling-rate=16000"]
+
+    kinds = {"wav": 48_000, "flac": 48_000, "mp3": 44_100}
+    return {f"an hour of {suffix}": resample(suffix, rate) for suffix, rate in kinds.items()}
+
+
 @dataclass(frozen=True)
 class Case:
     make: Callable[[Path, int, int], None]
@@ -104,10 +173,13 @@ def shardsmith(folder: Path, flags: tuple[str, ...] = ()) -> Command:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=list(CASES), action="append")
+    parser.add_argument("--only", choices=[*CASES, "refusals", "resampling"], action="append")
     parser.add_argument("--share", type=float, default=1, help="of the usual number of rows")
     given = arguments(parser, rounds=1)
-    names = given.only or list(CASES)
+    chosen = given.only or [*CASES, "refusals", "resampling"]
+    names = [name for name in chosen if name in CASES]
+    bombs = refusals(given.work) if "refusals" in chosen else {}
+    hours = resamplings(given.work) if "resampling" in chosen else {}
     commands = {"start-up": shardsmith(prepared(given.work / "one-row", repeat_row, 1))}
     for name, times in product(names, (1, 10)):
         case = CASES[name]
@@ -117,7 +189,7 @@ def main() -> None:
         return
     # The first run also pays for reading the libraries from disk.
     alternate({"warm-up": commands["start-up"]}, given.work, 1)
-    runs = alternate(commands, given.work, given.rounds)
+    runs = alternate(commands | bombs | hours, given.work, given.rounds)
     targets: list[Target] = []
     for name in names:
         usual, large, start = runs[f"{name} x1"], runs[f"{name} x10"], runs["start-up"].seconds
@@ -126,6 +198,12 @@ def main() -> None:
         targets.append(
             (f"memory at ten times the size, {name}", large.peak_bytes / usual.peak_bytes, "<=", MOST_MEMORY)
         )
+    targets += [
+        (f"seconds to refuse {name}", runs[name].seconds, "<=", MOST_SECONDS_TO_REFUSE) for name in bombs
+    ]
+    targets += [
+        (f"MB to resample {name}", runs[name].peak_bytes / 1e6, "<=", MOST_MB_TO_RESAMPLE) for name in hours
+    ]
     report(targets)
 
 
