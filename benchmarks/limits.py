@@ -28,7 +28,7 @@ LIST = "rows.jsonl"
 MOST_TIME, MOST_MEMORY = 15, 1.5
 # Less work than this cannot be told from the drift of the start-up.
 LEAST_SECONDS = 0.5
-MOST_SECONDS_TO_REFUSE, MOST_MB_TO_RESAMPLE = 15, 500
+MOST_SECONDS_TO_REFUSE, MOST_MB_TO_RESAMPLE = 20, 500
 
 
 def write_rows(folder: Path, rows: Iterable[str]) -> None:

@@ -16,7 +16,9 @@ from ..errors import ShardsmithError, damaged, is_machine_fault
 from ..limits import current_limits
 
 _MAGIC = re.compile(rb"(?P<gzip>\x1f\x8b)|(?P<bzip2>BZh\d1AY)|(?P<xz>\xfd7zXZ\0)|(?P<zstd>\x28\xb5\x2f\xfd)")
-_PIECE = 1 << 20
+_PIECE = 1 << 17
+# A reader gets through less than this soon enough.
+_WORTH_SCOUTING = 1 << 20
 _OPENERS: dict[str, Callable[[Any], Any]] = {
     "gzip": gzip.open,
     "bzip2": bz2.open,
@@ -60,7 +62,7 @@ class _Unpacked(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         count = self._pass.readinto(buffer)
-        if self._pass.is_unusual and self._pass.size > (self._scout.size if self._scout else _PIECE):
+        if self._pass.is_unusual and self._pass.size > (self._scout.size if self._scout else _WORTH_SCOUTING):
             self._scout_ahead()
         return count
 

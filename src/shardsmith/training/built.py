@@ -24,6 +24,8 @@ from .ranges import Located, OpenFiles, read_local, read_remote
 
 _MAX_OPEN_SHARDS = 8
 _OpenShard = Callable[[int], ShardReader]
+_Held = dict[int, tuple[Sample, int]]
+"""By row, its sample and its shard."""
 
 
 def open_built(out: Path, split: str, decode: bool) -> Store:
@@ -88,7 +90,7 @@ class _Blocks:
         due: deque[int] = deque()
         uses: dict[int, int] = {}
         unread: defaultdict[int, list[int]] = defaultdict(list)
-        held: dict[int, tuple[Sample, int]] = {}
+        held: _Held = {}
         while True:
             if planned:
                 blocks = self._starts.searchsorted(planned, "right") - 1
@@ -100,20 +102,20 @@ class _Blocks:
                 planned.clear()
             if (row := due.popleft()) not in held:
                 block = int(self._starts.searchsorted(row, "right")) - 1
-                held.update(self._read(block, unread.pop(block), open_shard))
+                self._hold(block, unread.pop(block), open_shard, held)
             if count := uses.pop(row) - 1:
                 uses[row] = count
             stored, shard = held[row] if count else held.pop(row)
             yield self._stored.finish(_detached(stored) if count else stored, shard)
 
-    def _read(self, number: int, rows: list[int], open_shard: _OpenShard) -> dict[int, tuple[Sample, int]]:
-        """Those rows of that block, each with its shard."""
+    def _hold(self, number: int, rows: list[int], open_shard: _OpenShard, held: _Held) -> None:
+        """Add those rows of that block to `held`."""
         shard, block = self._blocks[number]
         try:
             samples = self._taken(open_shard(shard), block, np.array(rows) - self._starts[number])
         except Exception as error:
             self._stored.fail(shard, error)
-        return {row: (sample, shard) for row, sample in zip(rows, samples, strict=True)}
+        held.update((row, (sample, shard)) for row, sample in zip(rows, samples, strict=True))
 
     def _taken(self, reader: ShardReader, block: Block, places: np.ndarray) -> list[Sample]:
         # Arrays would be copied out of their block one by one, so they may as well be read so.
