@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 from datasets import Audio, Features, Value
 
 from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError
-from shardsmith.corpus import Splits, group_by_split, guess, logger, nearest_files, some
+from shardsmith.corpus import Splits, group_by_split, guess, nearest_files, some
 from shardsmith.media import segment
 
 FILES = ("wav.scp", "text", "segments", "utt2spk", "utt2lang")
@@ -90,7 +90,7 @@ class Kaldi(Builder):
 
     def records(self, split: str) -> Iterator[Record | Reject]:
         if len(folders := self._splits.places(split)) > 1:
-            logger.warning("Split %s is made of %s.", split, some([*map(self.label, folders)]))
+            guess(f"Split {split} is made of {some([*map(self.label, folders)])}.")
         for folder in folders:
             yield from self._utterances(folder)
 
