@@ -112,8 +112,9 @@ class AudioList:
         if role in ("start", "end"):
             named = [name for name in named if name not in roles.values()]
         if role == "channel":
-            # Clips that were cut already have only their own channel left.
-            named = [name for name in named if "start" in roles and holds_channels(name, rows)]
+            named = [name for name in named if holds_channels(name, roles.get("audio", ""), rows)]
+        if role == "duration" and "start" in roles:
+            named += [name for name in self.columns if re.fullmatch(r"dur(_m?s|_secs?)?", name)]
         return next(iter(named), None)
 
     def say_guesses(self) -> None:

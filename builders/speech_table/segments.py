@@ -1,6 +1,7 @@
 """A list's times and channels, which mean what the rest of their column shows them to."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from shardsmith import Reject, UsageError
@@ -24,11 +25,13 @@ def holds_times(column: str, rows: Sequence[Row]) -> bool:
     return 2 * sum(bool(_TIME.fullmatch(cell)) for cell in cells) > len(cells)
 
 
-def holds_channels(column: str, rows: Sequence[Row]) -> bool:
-    """Not YouTube's. Nor a 1 or 2 throughout, which may be how many the recordings have."""
-    cells = {row.get(column).lower() for row in rows} - {""}
-    numbers = set(map(_number, cells - _SIDES.keys()))
-    return bool(cells) and None not in numbers and numbers not in ({1}, {2})
+def holds_channels(column: str, audio: str, rows: Sequence[Row]) -> bool:
+    """Only if rows take different ones of one recording. Otherwise it may be a source's number or name."""
+    cells: dict[str, set[str]] = defaultdict(set)
+    for row in filter(lambda row: row.get(column), rows):
+        cells[row.get(audio)].add(row.get(column).lower())
+    numbers = set(map(_number, set[str]().union(*cells.values()) - _SIDES.keys()))
+    return any(len(its) > 1 for its in cells.values()) and numbers <= set(range(len(numbers) + 1))
 
 
 def _number(cell: str) -> int | None:

@@ -37,6 +37,7 @@ class SpeechTable(Builder):
     text_column = column("The column of text, or none.")
     start_column = column("The column of the times at which the clips start, or none.")
     end_column = column("The column of the times at which they end, or none.")
+    duration_column = column("The column of their lengths, where there are no ends.")
     time_unit: Option[str | None] = Option(
         None, "The unit of the times. [default: ms if a column's name says so, else s]", choices=["s", "ms"]
     )
@@ -167,7 +168,10 @@ class SpeechTable(Builder):
 
     @cached_property
     def _tables(self) -> dict[Path, AudioList]:
-        more = {role: getattr(self, f"{role}_column") for role in ("start", "end", "channel", "speaker")}
+        more = {
+            role: getattr(self, f"{role}_column")
+            for role in ("start", "end", "duration", "channel", "speaker")
+        }
         if not self.segments and (cutting := [role for role in more if more[role] and role != "speaker"]):
             raise UsageError(f"--{cutting[0]}-column has no use with --no-segments. Leave one out.")
         tables = AudioLists(self.source).open(self.encoding, self.audio_column, self.text_column, **more)

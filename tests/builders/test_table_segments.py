@@ -37,6 +37,7 @@ def spans(folder, header, *cells, **options):
         ("Onset (s)|Offset (s)", "0.5|2.25"),
         ("start|finish", "0.5|2.25"),
         ("tmin|tmax", "0.5|2.25"),
+        ("start|dur", "0.5|1.75"),
         ("t_start|t_end", "0,5|2,25"),
         ("Begin Time - ss.msec|End Time - ss.msec", "0.5|2.25"),
         ("Begin Time - hh:mm:ss.ms|End Time - hh:mm:ss.ms", "00:00:00.500|00:00:02.250"),
@@ -97,6 +98,7 @@ def test_an_empty_start_is_no_zero(tmp_path):
 def test_flags_name_any_columns_and_the_unit(tmp_path):
     options = {"start_column": "Von", "end_column": "bis", "channel_column": "side", "time_unit": "ms"}
     assert spans(tmp_path, "von|bis|side", "500|900|B", **options) == [(0.5, 0.9, 1)]
+    assert spans(tmp_path, "start|len_ms", "1|500", duration_column="len_ms") == [(1, 1.5, None)]
     with pytest.raises(UsageError, match=r"no column vom for --start-column\. Did you mean von"):
         spans(tmp_path, "von|bis", "1|2", start_column="vom")
     with pytest.raises(UsageError, match="start_sample counts samples or frames"):
@@ -111,7 +113,7 @@ def test_flags_name_any_columns_and_the_unit(tmp_path):
         ("0 1", [0, 1]),
         ("1 2", [0, 1]),
         ("0.0 1.0", [0, 1]),
-        ("B B", [1, 1]),
+        ("3 17", [None] * 2),
         ("A b", [0, 1]),
         ("right L", [1, 0]),
         ("1 1", [None] * 2),
@@ -121,6 +123,13 @@ def test_flags_name_any_columns_and_the_unit(tmp_path):
 def test_a_column_called_channel_counts_if_it_holds_channels(cells, channels, tmp_path):
     found = spans(tmp_path, "start|end|channel", *(f"1|2|{cell}" for cell in cells.split()))
     assert [span[2] for span in found] == channels
+
+
+def test_it_needs_no_times_but_must_differ_within_a_recording(tmp_path):
+    assert spans(tmp_path, "channel", "A", "B") == [(0, None, 0), (0, None, 1)]
+    files = {"list.tsv": "audio,text,start,channel\na.wav,Hi,1,1\nb.wav,Ho,1,2\n", "b.wav": b"x"}
+    rows = listed("speech_table", write_files(tmp_path, files))["train"]
+    assert [row.fields["audio"].channel for row in rows] == [None, None]
 
 
 def test_each_speaker_gets_their_own_channel(tmp_path, out):

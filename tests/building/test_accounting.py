@@ -161,6 +161,13 @@ def test_files_from_outside_the_corpus_are_named(tmp_path, out, caplog):
             assert (f"outside SOURCE and --media-root, such as {private}/a.jpg" in caplog.text) == is_outside
 
 
+def test_so_is_a_list_that_links_out_of_it(tmp_path, out, caplog):
+    private = write_files(tmp_path / "private", {"key.txt": "84-1-0000 SECRET"}) / "key.txt"
+    (write_files(tmp_path / "c", {"84-1-0000.flac": None}) / "84-1.trans.txt").symlink_to(private)
+    assert shardsmith.build(tmp_path / "c", out, plan_only=True, **AUDIO)["unused"] == {}
+    assert f"outside SOURCE and --media-root, such as {private}." in caplog.text
+
+
 def test_guesses_are_said_and_returned(tmp_path, out, caplog):
     table = "wav,sentence,spk,start_ms,stop_ms\na.wav,Hi,ann,0,200\n"
     source = write_files(tmp_path / "c", {"train.csv": table, "a.wav": None})
@@ -184,6 +191,16 @@ COCO = json.dumps({"images": [{"id": 1, "file_name": "1.jpg"}], "annotations": [
         (PETS | {"cat/1.txt": "a cat", "dog/2.txt": "a dog"}, "c/cat/1.txt"),
         (PETS | {"dog/2.jpg.caption": "a dog"}, "c/dog/2.jpg.caption"),
         (PETS | {"cat/1.json": '{"caption": "a cat"}'}, "c/cat/1.json"),
+        ({"images/1.jpg": plain(), "captions/1.txt": "a cat"}, "c/captions/1.txt"),
+        (
+            {"images/my 1.jpg": plain(), "list.csv": "id,caption\nmy 1,a cat\n"},
+            "list.csv gives the media captions",
+        ),
+        (
+            {f"{'ab'[n > 39]}/{n}.jpg": plain() for n in range(80)}
+            | {f"b/{n}.txt": "x" for n in range(60, 80)},
+            "c/b/6",
+        ),
         (PETS | {"annotations/captions_train.json": COCO}, "captions_train.json gives the media captions"),
         (PETS | {"notes.tsv": "image\tprompt\ndog/2.jpg\ta dog\n"}, "notes.tsv gives the media captions"),
         ({"images/1.jpg": plain(), "truth.csv": "id,label\n1.jpg,cat\n"}, "truth.csv gives the media labels"),
@@ -191,7 +208,7 @@ COCO = json.dumps({"images": [{"id": 1, "file_name": "1.jpg"}], "annotations": [
 )
 def test_unread_captions_stop_the_build_until_the_flag_is_given(files, named, tmp_path, out):
     source = write_tree(tmp_path / "c", files)
-    for options in ({}, {"dry_run": True}, {"limit": 5}):
+    for options in ({}, {"dry_run": True}, {"limit": 99}):
         with pytest.raises(ShardsmithError, match=f"{re.escape(named)}.*--ignore-unread"):
             shardsmith.build(source, out, **options, **IN_PROCESS)
     assert not out.exists()
@@ -203,6 +220,7 @@ def test_unread_captions_stop_the_build_until_the_flag_is_given(files, named, tm
     [
         {"cat/1.xml": "<box/>", "cat/about.txt": "Cats"},
         {"cat/1.json": '{"camera": "x"}'},
+        {"credits.csv": "file,license_text\ncat/1.jpg,CC0\n"},
         {"images.txt": "1 cat/1.jpg\n2 dog/2.jpg\n"},
         {"pets.csv": "path,label\ncat/1.jpg,cat\n"},
         {"captions.csv": "image,caption\nof_another_corpus.jpg,a bus\n"},
@@ -243,7 +261,6 @@ def test_captions_in_split_folders_are_read(tmp_path, out):
     [
         ("from,to", ["0.1,0.2", "0.2,0.4"], "from, to"),
         ("début,fin", ["100,200", "200,400"], "début, fin"),
-        ("start,until", ["0.1,0.2", "0.2,0.4"], "until"),
         ("t0,end", ["0,0.2", "0.2,0.4"], "t0"),
         ("when", ["00:00.1 --> 00:00.2", "00:00.2 --> 00:00.4"], "when"),
     ],
@@ -258,6 +275,14 @@ def test_unread_times_of_a_shared_recording_stop_the_build(header, cells, named,
         shardsmith.build(source, out, keep_columns=keep_columns, **AUDIO)
 
 
+@pytest.mark.parametrize(("column", "second"), [("until", "a"), ("length", "a"), ("len_ms", "b")])
+def test_starts_whose_ends_are_unread_stop_the_build(column, second, tmp_path, out):
+    files = {"list.csv": f"audio,text,start,{column}\na.wav,One,0,2\n{second}.wav,Two,2,3\n"}
+    source = write_files(tmp_path / "c", files | {"a.wav": None, "b.wav": None})
+    with pytest.raises(ShardsmithError, match=rf"times: {column}\. Pass --end-column or --duration-column"):
+        shardsmith.build(source, out, **AUDIO)
+
+
 def test_unread_times_of_a_long_recording_stop_the_build(tmp_path, out):
     files = {"list.csv": "audio,text,from,to\na.mp3,One,3,5\n", "a.mp3": bytes(2_000_000)}
     with pytest.raises(ShardsmithError, match="look like times: from, to"):
@@ -269,6 +294,8 @@ def test_unread_times_of_a_long_recording_stop_the_build(tmp_path, out):
     [
         "audio,text,orig_start,orig_end\na.wav,One,7.5,8\nb.wav,Two,8,8.5\n",
         "audio,text,listener,score\na.wav,One,1,4.5\na.wav,One,2,3.5\n",
+        "audio,text,score\na.wav,A bell,0.7\na.wav,A chime,0.9\n",
+        "audio,text,annotator,rating\na.wav,A bell,1,4\na.wav,A chime,2,5\n",
         "audio,text,number\na.wav,A bell,1\na.wav,A chime,2\n",
     ],
 )
@@ -293,7 +320,7 @@ def test_the_text_must_be_that_of_the_task(tmp_path, out, tiny):
 
     for header, task, column in [
         ("sentence,translation", "translate", "translation"),
-        ("text,text_en", "translate", "text_en"),
+        ("text,en_sentence", "translate", "en_sentence"),
         ("src_text,tgt_text", "transcribe", "src_text"),
     ]:
         with pytest.raises(ShardsmithError, match=f"Pass --text-column {column} to train on it"):
@@ -301,6 +328,7 @@ def test_the_text_must_be_that_of_the_task(tmp_path, out, tiny):
     assert text_of("sentence,translation", "transcribe") == "Salut"
     assert text_of("sentence,translation", "translate", text_column="translation") == "Hello"
     assert text_of("sentence,translation", "translate", keep_columns=True) == "Hello"
+    assert text_of("text,translator", "translate") == "Salut"
     assert text_of("src_text,tgt_text", "translate") == "Hello"
 
 

@@ -1,9 +1,9 @@
 import io
+import itertools
 import os
 import stat
 import tarfile
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,6 +103,8 @@ def test_a_cache_without_room_is_refused_before_anything_is_written(tmp_path, ca
 def test_a_folder_with_one_download_is_that_corpus_and_with_several_is_refused(tmp_path):
     packed(common_voice(tmp_path / "hi"), tmp_path / "downloads/hi.tar.gz")
     assert find_corpus(tmp_path / "downloads")[0] == "common_voice"
+    rows = load_dataset("shardsmith:common_voice", data_dir=str(tmp_path / "downloads"), processor="audio")
+    assert len(rows["train"]) == 4
     packed(common_voice(tmp_path / "or"), tmp_path / "downloads/or.tar.gz")
     with pytest.raises(
         ShardsmithError, match=r"several archives, and hi\.tar\.gz is a corpus for common_voice"
@@ -116,15 +118,48 @@ def test_a_folder_with_one_download_is_that_corpus_and_with_several_is_refused(t
         {"a.jpg": plain(), "a.txt": b"red", "b.jpg": plain(), "b.txt": b"red too"},
         {"x/a.jpg": plain(), "x/a.cls": b"1", "y/b.jpg": plain(), "y/b.cls": b"2", "stats.json": b"{}"},
         {"shard/a.jpg": plain(), "shard/b.jpg": plain()},
-        {f"{number}.json": b'{"messages": []}' for number in range(20)},
+        {f"{number}.json": b'{"messages": []}' for number in range(4)},
+        {"a.json": b"{}", "b.json": b"{}"},
+        {
+            "1.wav": b"",
+            "1.txt": b"one",
+            "2.wav": b"",
+            "2.txt": b"two",
+            "index.tsv": b"1.wav\t1.0\n2.wav\t1.0\n",
+        },
     ],
 )
-def test_a_tar_of_samples_is_still_webdataset(members, tmp_path):
-    archive = saved(tmp_path / "000.tar", tar_of(members))
+@pytest.mark.parametrize("name", ["000.tar", "samples.tar"])
+def test_a_tar_of_samples_is_still_webdataset(members, name, tmp_path):
+    archive = saved(tmp_path / name, tar_of(members))
     assert [find_corpus(source)[::2] for source in (archive, tmp_path)] == [
         ("webdataset", archive),
         ("webdataset", tmp_path),
     ]
+
+
+CLIPS = {f"c/wavs/{number}.{suffix}": b"x" for number in range(300) for suffix in ("wav", "txt")}
+
+
+@pytest.mark.parametrize(
+    ("members", "builder"),
+    [
+        (CLIPS | {"c/metadata.txt": b"wavs/0.wav|Hi\nwavs/1.wav|Ho\n"}, "speech_table"),
+        ({"c/a.wav": b"x", "c/a.stm": b"a 1 ann 0.5 1.5 hello"}, "stm"),
+        (
+            {"c/chat.json": b'[{"messages": []}]', "c/images/1.jpg": b"x", "c/images/1.json": b"{}"},
+            "sharegpt",
+        ),
+        (
+            {f"c/{name}/1.{suffix}": b"x" for name in ("cat", "dog") for suffix in ("jpg", "xml")},
+            "image_folder",
+        ),
+    ],
+)
+def test_a_corpus_whose_files_come_in_pairs_is_no_tar_of_samples(members, builder, tmp_path):
+    (folder := tmp_path / "downloads").mkdir()
+    archive = saved(folder / "c.tar.gz", tar_of(members, "w:gz"))
+    assert find_corpus(archive)[0] == find_corpus(folder)[0] == builder
 
 
 @pytest.mark.parametrize("name", ["train2017.zip", "train2017.tar.gz"])
@@ -164,15 +199,25 @@ class InFolder(Names):
 
 
 class InZip(Names):
+    numbers = itertools.count()
+
     def records(self, split):
         with zipfile.ZipFile(self.source) as file:
-            yield from (Record(Path(name).stem, {"name": name}) for name in file.namelist()[:1])
+            yield Record(str(next(self.numbers)), {"name": file.namelist()[0]})
+
+
+class Mistyped(Names):
+    def records(self, split):
+        yield from self.sorce.iterdir()
 
 
 def test_a_script_gets_a_real_folder_unless_it_opens_the_archive_itself(tmp_path, out, cache):
     archive = saved(tmp_path / "pets.zip", zip_of(PETS))
     shardsmith.build(archive, out, builder=InZip, **IN_PROCESS)
-    assert keys(out) == ["1"] and not cache.exists()
+    assert keys(out) == ["0"]
+    with pytest.raises(AttributeError, match="sorce"):
+        shardsmith.build(archive, out, builder=Mistyped, **IN_PROCESS)
+    assert not cache.exists()
     shardsmith.build(archive, out, builder=InFolder, **IN_PROCESS)
     assert keys(out) == ["cat", "dog"]
 

@@ -19,14 +19,17 @@ from .inputs import is_shipped, media_roots
 from .inventory import Inventory
 from .job import Job
 from .misreadings import misreading
-from .usage import FileSet, Usage, real_folder
+from .usage import FileSet, Usage, real_folder, usage_of
 
 _COLUMN_EXAMPLES, _NAMES_AT_ONCE = 20, 1 << 16
 
 
 def account_for(job: Job, usage: Usage, trace: Trace) -> Account:
     """It stops the build where what is unread would change what the rows mean."""
-    used, source = FileSet(usage, trace.files), job.builder.source
+    source, within = job.builder.source, tuple(_as_prefix(str(root)) for root in _roots(job, trace))
+    # Any other list was named by the user, or is looked for beside the corpus.
+    lists = usage_of(path for path in trace.files if path.startswith(within))
+    used = FileSet(usage, lists)
     # The Hub's client chooses a repo's files, and keeps them in its own cache.
     has_files = not (job.builder.takes_hub_names and is_remote(source))
     if not job.settings.ignore_unread and (
@@ -38,7 +41,7 @@ def account_for(job: Job, usage: Usage, trace: Trace) -> Account:
         logger.warning("%s", problem)
     unused: Unused = {}
     if has_files:
-        _note_outside_files(job, usage, trace)
+        _note_outside_files(job, usage.folders | lists.folders, trace)
     # With a limit, most files are unused on purpose.
     if has_files and job.settings.limit is None:
         unused = _unused_files(job, usage, trace, used)
@@ -60,13 +63,13 @@ def _roots(job: Job, trace: Trace) -> list[Path]:
     ]
 
 
-def _note_outside_files(job: Job, usage: Usage, trace: Trace) -> None:
+def _note_outside_files(job: Job, folders: dict[str, str], trace: Trace) -> None:
     # Downloads and unpacked archives lie in the cache.
     cached = real_folder(config.HF_DATASETS_CACHE) + "/shardsmith-"
     inside = (cached, *(_as_prefix(real_folder(root)) for root in _roots(job, trace)))
     if outside := [
         f"{folder}/{posixpath.basename(path)}"
-        for folder, path in usage.folders.items()
+        for folder, path in folders.items()
         if not _as_prefix(folder).startswith(inside)
     ]:
         logger.warning(

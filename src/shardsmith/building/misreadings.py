@@ -3,7 +3,8 @@
 import posixpath
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, permutations, product
+from operator import le, lt
 from pathlib import Path
 
 from ..corpus.folders import label, nearest_files
@@ -19,64 +20,95 @@ _GO_ON = "--ignore-unread to build without"
 _TIME_NAME = re.compile(
     r"start|beg|end(?!er)|stop|finish|onset|offset|time|stamp|span|range|\A(t_?[0-2]|from|to)\Z"
 )
+_LENGTH_NAME = re.compile(r"dur|len|sec")
 _TIME_CELL = re.compile(r"[\[(]?\d[\d:.,]* ?[a-z]{,4}(\W{1,5}\d[\d:.,]* ?[a-z]{,4})?[\])]?")
+_NUMBER = re.compile(r"\d+([.,]\d+)?")
+_RISING_CELLS = 4
+_ENGLISH = r"((text|sentence)_?)?en(g|glish)?(_?(text|sentence))?"
 _TEXT_OF_TASK = {
-    "translate": ("translation", r".*translat.*|(tgt|target)_?(text)?|(text_)?en(g|glish)?(_text)?"),
+    "translate": ("translation", rf".*translat(ion|ed).*|(tgt|target)_?(text|sentence)?|{_ENGLISH}"),
     "transcribe": ("transcript", r"(src|source)_?text"),
 }
 _OWN_COLUMNS = ("text", "id", "language", "speaker")
 _SIDECARS = (".txt", ".caption", ".lab", ".srt", ".vtt", ".json")
+_SIDE_FOLDERS = ("captions", "labels", "texts", "text", "txt", "prompts", "transcripts")
 _LIST = re.compile(r"\.(csv|tsv|jsonl?|txt|token)\Z", re.IGNORECASE)
-_FILE_NAME = re.compile(r"[^\s\"',;|/\\]{1,200}\.\w{2,4}\b")
-_FIELD = r"""(?i)(\A|["',;|\t])\s*\w*({})s?\s*(["',;|\t]|$)"""
-_CAPTION_FIELD = re.compile(
-    _FIELD.format("caption|text|prompt|sentence|transcript|transcription"), re.MULTILINE
+_FIELD = (
+    r"""(?im)(\A|["',;|\t])\s*((image|raw|alt|en|class)[_ ]?)?({})s?(_?\d|_?name|_?id)?\s*(["',;|\t]|$)"""
 )
-_TRANSLATION_FIELD = re.compile(_FIELD.format("translation"), re.MULTILINE)
-_LABEL_FIELD = re.compile(_FIELD.format("label|class|category|breed|target"), re.MULTILINE)
-_LISTS_TRIED, _NAMES_TRIED, _FOLDERS_TRIED = 20, 50, 1000
+_CAPTION_FIELD = re.compile(_FIELD.format("caption|text|prompt|sentence|transcript|transcription"))
+_TRANSLATION_FIELD = re.compile(_FIELD.format("translation"))
+_LABEL_FIELD = re.compile(_FIELD.format("label|class|category|breed|target"))
+_LISTS_TRIED, _NAMES_TRIED, _FOLDERS_TRIED = 20, 200, 200
+
+Idle = dict[str, list[str]]
+"""The first cells of each column that shapes no row."""
 
 
 def misreading(job: Job, usage: Usage, trace: Trace, used: FileSet | None) -> str | None:
     """The first, as a message that names the flags which settle it."""
-    idle = {column: cell for (_, column), cell in trace.unread_columns().items() if cell}
-    if usage.samples and not trace.seen:
-        # The rows come from no table that was watched, so all their further columns are just carried along.
-        fields = usage.samples[0].fields.items()
-        idle = {name: cell for name, cell in fields if isinstance(cell, str) and name not in _OWN_COLUMNS}
+    idle = {column: cells for (_, column), cells in trace.unread_columns().items() if cells}
+    # Where the rows come from no table that was watched, all their further columns are just carried along.
+    for row in () if trace.seen else usage.samples.records:
+        for name, cell in row.fields.items():
+            if cell and isinstance(cell, str) and name not in _OWN_COLUMNS:
+                idle.setdefault(name, []).append(cell)
     problems = [_uncut_recording(job, usage, idle), _other_language(job, usage, idle, used)]
     if used and _has_bare_media(job, usage):
         problems += [_sidecars(usage, used), _list_of_the_media(job, usage, used)]
     return next(chain(*problems), None)
 
 
-def _uncut_recording(job: Job, usage: Usage, idle: dict[str, str]) -> Iterator[str]:
+def _uncut_recording(job: Job, usage: Usage, idle: Idle) -> Iterator[str]:
     options, recording = job.recipe["options"], usage.shared_recording or usage.long_recording
     if options.get("segments") is False or "none" in (options.get("start_column"), options.get("end_column")):
         return
-    numbers = [column for column, cell in idle.items() if _TIME_CELL.fullmatch(cell)]
-    times = list(filter(_TIME_NAME.search, numbers))
-    # Whatever their names, if rows share a recording. One whole number is rather a count or an id.
-    if usage.shared_recording and not times and (numbers[1:] or not all(idle[n].isdigit() for n in numbers)):
-        times = numbers
+    numbers = {column: cells for column, cells in idle.items() if _TIME_CELL.fullmatch(cells[0])}
+    times, flags = list(filter(_TIME_NAME.search, numbers)), "--start-column and --end-column"
+    if usage.endless_recording and not usage.has_ends:
+        recording, flags = usage.endless_recording, "--end-column or --duration-column"
+        # After a start, what else would a lone number be.
+        times = (
+            times
+            or list(filter(_LENGTH_NAME.search, numbers))
+            or list(numbers) * bool(usage.shared_recording)
+        )
+    elif usage.shared_recording:
+        times = times or _shaped_as_times(numbers)
     if times and recording:
-        remedy = "--start-column and --end-column to cut by them, or " if "start_column" in options else ""
+        remedy = f"{flags} to cut by them, or " if "start_column" in options else ""
         yield (
             f"The clips are not cut out of {recording} by the columns that look like times: {some(times)}. "
             f"Pass {remedy}{_GO_ON} them."
         )
 
 
-def _other_language(job: Job, usage: Usage, idle: dict[str, str], used: FileSet | None) -> Iterator[str]:
-    options, text = job.recipe["options"], usage.samples[0].fields.get("text") if usage.samples else None
+def _shaped_as_times(columns: Idle) -> list[str]:
+    """Whatever their names: clock times, stretches that follow each other, or fractions that keep rising."""
+    if clocks := [column for column, cells in columns.items() if re.search(r"\d(:| ?-+>? ?)\d", cells[0])]:
+        return clocks
+    plain = {column: cells for column, cells in columns.items() if all(map(_NUMBER.fullmatch, cells))}
+    values = {column: [float(cell.replace(",", ".")) for cell in cells] for column, cells in plain.items()}
+    for (first, starts), (second, ends) in permutations(values.items(), 2):
+        if all(map(lt, starts, ends)) and 2 * sum(map(le, ends, starts[1:])) >= max(1, len(starts) - 1):
+            return [first, second]
+    return [
+        column
+        for column, its in values.items()
+        if len(its) >= _RISING_CELLS and all(map(lt, its, its[1:])) and any(value % 1 for value in its)
+    ]
+
+
+def _other_language(job: Job, usage: Usage, idle: Idle, used: FileSet | None) -> Iterator[str]:
+    options, texts = job.recipe["options"], [str(row.fields.get("text")) for row in usage.samples.records]
     if (task := str(options.get("task"))) not in _TEXT_OF_TASK or options.get("text_column"):
         return
     what, pattern = _TEXT_OF_TASK[task]
     # The processor takes a column of that name by itself.
     if task == "translate" and "translation" in job.chain.builder_columns:
         return
-    for column, cell in idle.items():
-        if re.fullmatch(pattern, column.lower()) and not str(text).startswith(cell):
+    for column, cells in idle.items():
+        if re.fullmatch(pattern, column.lower()) and not any(text.startswith(cells[0]) for text in texts):
             remedy = f"--text-column {column} to train on it, or " if "text_column" in options else ""
             yield f"With --task {task}, the {what} seems to be the column {column}. Pass {remedy}{_GO_ON} it."
     for path, _, fields in _unread_lists(job, used) if used and task == "translate" else ():
@@ -90,7 +122,9 @@ def _other_language(job: Job, usage: Usage, idle: dict[str, str], used: FileSet 
 def _has_bare_media(job: Job, usage: Usage) -> bool:
     """Whether the rows come from the files alone, and from no list."""
     is_bare = job.chain.builder_columns.keys() <= {"image", "audio", "video", "label"}
-    return is_bare or any(row.source == media.name for row in usage.samples for media in _files_of(row))
+    return is_bare or any(
+        row.source == media.name for row in usage.samples.records for media in _files_of(row)
+    )
 
 
 def _files_of(row: Record) -> list[Media]:
@@ -98,7 +132,7 @@ def _files_of(row: Record) -> list[Media]:
 
 
 def _sidecars(usage: Usage, used: FileSet) -> Iterator[str]:
-    files = [media for row in usage.samples for media in _files_of(row)]
+    files = [media for row in usage.samples.records for media in _files_of(row)]
     for suffix in _SIDECARS:
         names = [name for media in files if (name := _sidecar(media, suffix, used))]
         # A stray note is no caption.
@@ -110,14 +144,22 @@ def _sidecars(usage: Usage, used: FileSet) -> Iterator[str]:
 
 
 def _sidecar(media: Media, suffix: str, used: FileSet) -> str | None:
-    for path, name in ((_stem(media.path), _stem(media.name)), (media.path, media.name)):
-        if Media.at(path + suffix, name).size and not _is_in(used, file := location(path + suffix)):
-            return name + suffix if suffix != ".json" or _CAPTION_FIELD.search(start_of(file)) else None
+    places = [(_stem(media.path), _stem(media.name)), (media.path, media.name)]
+    # As in images/train/1.jpg and labels/train/1.txt.
+    for depth, folder in product((2, 3), _SIDE_FOLDERS if suffix == ".txt" else ()):
+        path, name = (_stem(text).split("/") for text in (media.path, media.name))
+        if len(name) >= depth:
+            path[-depth] = name[-depth] = folder
+            places.append(("/".join(path), "/".join(name)))
+    for stem, shown in places:
+        if Media.at(stem + suffix, shown).size and not _is_in(used, file := location(stem + suffix)):
+            return shown + suffix if suffix != ".json" or _CAPTION_FIELD.search(start_of(file)) else None
     return None
 
 
 def _list_of_the_media(job: Job, usage: Usage, used: FileSet) -> Iterator[str]:
     source, labels = job.builder.source, job.chain.builder_columns.get("label")
+    suffixes = {"", *(posixpath.splitext(path)[1] for path in islice(usage.folders.values(), _FOLDERS_TRIED))}
     for path, head, fields in _unread_lists(job, used):
         if re.search("(?i)caption|token", path.name) or _CAPTION_FIELD.search(fields):
             what = "captions"
@@ -125,8 +167,10 @@ def _list_of_the_media(job: Job, usage: Usage, used: FileSet) -> Iterator[str]:
             what = "labels"
         else:
             continue
-        names, folders = _FILE_NAME.findall(head)[:_NAMES_TRIED], islice(usage.folders, _FOLDERS_TRIED)
-        if any(used.holds(folder, names).any() for folder in folders):
+        cells = dict.fromkeys(cell.strip() for cell in re.split(r'[",;|\t\n/\\#]', head))
+        # A list may leave the extension out.
+        names = [cell + suffix for cell in islice(cells, _NAMES_TRIED) for suffix in suffixes]
+        if any(used.holds(folder, names).any() for folder in islice(usage.folders, _FOLDERS_TRIED)):
             yield (
                 f"{label(path, source)} gives the media {what}, and is not read. Save it beside them as a "
                 f"metadata.csv with a column file_name, or pass {_GO_ON} it."

@@ -37,7 +37,7 @@ from ..storage.locks import locked
 from ..storage.paths import is_remote
 from .staging import Staging, is_intact
 
-STAGING_FOLDER, PLAN_FOLDER = "staged", "plan"
+STAGING_FOLDER, PLAN_FOLDER, SLURM_FOLDER = "staged", "plan", "slurm"
 _SCRATCH, _LOCK = "scratch", "lock"
 _FAILED_REJECT_LIST = "rejects-of-failed-build.jsonl"
 _HARMLESS = {".DS_Store", ".git", ".gitattributes", ".gitkeep", "Thumbs.db", "lost+found"}
@@ -168,7 +168,8 @@ def open_workspace(out: Path, own_prefix: str, *, beside_other_files: bool = Fal
 def check_writable(out: Path) -> None:
     """Refuse the links that a build, or a part of one, would write or read through."""
     (links := Links(out, for_writing=True)).check(TOP_FILES)
-    links.check_folder(STATE_FOLDER)
+    # submitit makes links there, in a folder that is new for each build.
+    links.check_folder(STATE_FOLDER, but=(f"{STATE_FOLDER}/{SLURM_FOLDER}/",))
 
 
 def _remove_unused_state(out: Path) -> None:

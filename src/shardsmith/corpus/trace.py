@@ -12,7 +12,7 @@ from ..errors import logger
 from ..options import using
 
 _WATCHED_ROWS = 32
-_EXAMPLE_LENGTH = 80
+_EXAMPLES, _EXAMPLE_LENGTH = 8, 80
 
 
 @dataclass
@@ -24,8 +24,8 @@ class Trace:
     files: set[str] = field(default_factory=set)
     opened: set[Path] = field(default_factory=set)
     """The folders that stand for archives."""
-    seen: dict[tuple[str, str], str] = field(default_factory=dict)
-    """A cell of each column, by the names of its list and of itself."""
+    seen: dict[tuple[str, str], list[str]] = field(default_factory=dict)
+    """The first filled cells of each column, by the names of its list and of itself."""
     taken: set[tuple[str, str]] = field(default_factory=set)
 
     def guess(self, text: str) -> None:
@@ -40,10 +40,10 @@ class Trace:
         self.files |= other.files
         self.opened |= other.opened
         self.taken |= other.taken
-        self.seen |= {column: cell for column, cell in other.seen.items() if not self.seen.get(column)}
+        self.seen |= {column: cells for column, cells in other.seen.items() if not self.seen.get(column)}
 
-    def unread_columns(self) -> dict[tuple[str, str], str]:
-        return {column: cell for column, cell in self.seen.items() if column not in self.taken}
+    def unread_columns(self) -> dict[tuple[str, str], list[str]]:
+        return {column: cells for column, cells in self.seen.items() if column not in self.taken}
 
 
 _trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -103,8 +103,9 @@ class ColumnWatch:
         self._left -= 1
         self._known.update(cells)
         for column, cell in cells.items():
-            if not trace.seen.get((self._name, column)):
-                trace.seen[self._name, column] = "" if cell is None else str(cell)[:_EXAMPLE_LENGTH]
+            examples = trace.seen.setdefault((self._name, column), [])
+            if len(examples) < _EXAMPLES and cell not in (None, ""):
+                examples.append(str(cell)[:_EXAMPLE_LENGTH])
         return _WatchedCells(cells, self._name, trace.taken)
 
 

@@ -64,7 +64,7 @@ class Manifest:
     @classmethod
     def of(cls, out: Path) -> "Manifest":
         """All reading starts here, so this is where links are checked. `verify` replaces its note unread."""
-        (links := Links(out)).check_folder(STATE_FOLDER, but=[f"{STATE_FOLDER}/{DAMAGED}"])
+        (links := Links(out)).check_folder(STATE_FOLDER, but=(f"{STATE_FOLDER}/{DAMAGED}",))
         if (out / MANIFEST_PATH).is_file():
             manifest = cls.load(out / MANIFEST_PATH)
             links.check(sorted(paths_of(manifest.receipts())))

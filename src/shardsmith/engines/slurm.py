@@ -16,6 +16,7 @@ from submitit.core.utils import FailedJobError, UncompletedJobError, environment
 
 from ..building.parts import Part
 from ..building.settings import BuildSettings
+from ..building.workspace import SLURM_FOLDER
 from ..errors import ShardsmithError, UsageError, with_notes
 from ..formats.receipts import STATE_FOLDER
 from ..storage.files import delete_folder, remove_if_empty
@@ -55,7 +56,7 @@ def run(parts: Sequence[Part], settings: BuildSettings, uses_gpu: bool) -> Gener
     logs = (
         Path("shardsmith-slurm").absolute()
         if is_url(parts[0].out)
-        else Path(parts[0].out, STATE_FOLDER, "slurm")
+        else Path(parts[0].out, STATE_FOLDER, SLURM_FOLDER)
     )
     jobs = _submit(parts, settings, uses_gpu, folder := logs / uuid.uuid4().hex[:8])
     running, array = dict(zip(jobs, parts, strict=True)), jobs[0].job_id.partition("_")[0]

@@ -62,10 +62,13 @@ class Links:
                 if not self._is_followed(link, path):
                     raise self._refusal(link, path)
 
-    def check_folder(self, folder: str, *, but: Collection[str] = ()) -> None:
-        """Likewise for a folder and what it holds: at any depth for writing, and else at its top."""
+    def check_folder(self, folder: str, *, but: tuple[str, ...] = ()) -> None:
+        """Likewise for a folder and what it holds: at any depth for writing, and else at its top.
+
+        Paths that start with one of `but` are passed over.
+        """
         self.check([folder])
-        self.check(path for path in self._links_in(folder) if path not in but)
+        self.check(path for path in self._links_in(folder) if not path.startswith(but))
 
     def are_followed(self, path: str) -> bool:
         return all(self._is_followed(link, path) for link in self._links_to(path))
