@@ -158,7 +158,7 @@ def test_a_workbook_gives_what_its_cells_show(tmp_path, caplog):
         ["Calls of May"],
         [],
         ["ID", "Audio File", "Text", "Start", "End"],
-        ["007", "a.wav", 'He said "no,\nnot\tnow', 0.1 + 0.2, 2],
+        ["007", "a.wav", 'He said "no,_x000D_\nnot\tnow', 0.1 + 0.2, 2],
         [8, "a.wav", 1999, time(0, 0, 3, 500000), timedelta(hours=25)],
         [9, None, "Lost"],
     ]

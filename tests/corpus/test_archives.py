@@ -138,6 +138,11 @@ def test_a_tar_of_samples_is_still_webdataset(members, name, tmp_path):
     ]
 
 
+def test_the_tars_beside_one_are_not_its_unused_files(tmp_path, out):
+    first, _ = (saved(tmp_path / name, tar_of({"1.txt": b"a"})) for name in ("000.tar", "001.tar"))
+    assert shardsmith.build(first, out, **IN_PROCESS)["unused"] == {}
+
+
 CLIPS = {f"c/wavs/{number}.{suffix}": b"x" for number in range(300) for suffix in ("wav", "txt")}
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from datasets import config
 
+from ..corpus.archives import is_archive
 from ..corpus.folders import Folder, label, walk
 from ..corpus.trace import Trace
 from ..dataset.account import ANNOTATIONS, COLUMNS, OTHER_FILES, Account, Count, Unused
@@ -104,6 +105,9 @@ def _searched(job: Job, usage: Usage, trace: Trace) -> Iterator[tuple[Path, Path
     for root in _roots(job, trace):
         if root in whole:
             yield root, root, None
+            continue
+        # Its rows lie in the tar itself, which says nothing about the files beside it.
+        if root == job.builder.source.parent and is_archive(job.builder.source):
             continue
         prefix, branches = _as_prefix(real_folder(root)), defaultdict(list)
         for folder in sorted(usage.folders):

@@ -17,7 +17,8 @@ _ANNOTATIONS = (
 )
 # Kaldi's lists have no extension.
 _BARE_LISTS = re.compile(r"text|segments|(utt|spk|reco)2\w+")
-_PAPERWORK = re.compile(r"(readme|licen[sc]e|copying|notice)\b", re.IGNORECASE)
+# Excel keeps ~$NAME beside a workbook that is open.
+_PAPERWORK = re.compile(r"(readme|licen[sc]e|copying|notice)\b|~\$", re.IGNORECASE)
 
 
 def suffix_of(name: str) -> str:

@@ -30,7 +30,7 @@ _TEXT_OF_TASK = {
     "transcribe": ("transcript", r"(src|source)_?text"),
 }
 _OWN_COLUMNS = ("text", "id", "language", "speaker")
-_SIDECARS = (".txt", ".caption", ".lab", ".srt", ".vtt", ".json")
+_SIDECARS = (".txt", ".TXT", ".caption", ".lab", ".srt", ".vtt", ".json")
 _SIDE_FOLDERS = ("captions", "labels", "texts", "text", "txt", "prompts", "transcripts")
 _LIST = re.compile(r"\.(csv|tsv|jsonl?|txt|token)\Z", re.IGNORECASE)
 _FIELD = (
@@ -161,7 +161,7 @@ def _list_of_the_media(job: Job, usage: Usage, used: FileSet) -> Iterator[str]:
     source, labels = job.builder.source, job.chain.builder_columns.get("label")
     suffixes = {"", *(posixpath.splitext(path)[1] for path in islice(usage.folders.values(), _FOLDERS_TRIED))}
     for path, head, fields in _unread_lists(job, used):
-        if re.search("(?i)caption|token", path.name) or _CAPTION_FIELD.search(fields):
+        if re.search(r"(?i)caption|\.token", path.name) or _CAPTION_FIELD.search(fields):
             what = "captions"
         elif _LABEL_FIELD.search(fields) and getattr(labels, "num_classes", 0) < 2:
             what = "labels"

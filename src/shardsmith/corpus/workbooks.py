@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import warnings
 import zipfile
 import zlib
@@ -18,6 +19,8 @@ from ..storage.stamps import StampedFile
 
 LINE_BREAK = "\x1e"
 """Stands for one within a cell, so that a line's number is its row's. XML cannot hold this character."""
+# Excel writes a carriage return as _x000D_.
+_LINE_END = re.compile(r"(\r|_x000D_)\n?|\n")
 _USUAL_GROWTH = 200
 
 
@@ -95,8 +98,4 @@ def _text(value: Any) -> str:
         return f"{value:.15g}"
     if isinstance(value, bool):
         return str(value).upper()
-    return (
-        ""
-        if value is None
-        else str(value).replace("\r\n", "\n").replace("\r", "\n").replace("\n", LINE_BREAK)
-    )
+    return "" if value is None else _LINE_END.sub(LINE_BREAK, str(value))
