@@ -167,8 +167,13 @@ def split_of_list(name: str) -> str | None:
 
 
 def lists_in(folder: Path) -> dict[str, Path]:
-    found = {split: folder / name for name, split in SPLIT_OF.items() if (folder / name).is_file()}
-    for name, is_folder in list_folder(folder, PEEKED_NAMES):
+    entries = list_folder(folder, PEEKED_NAMES)
+    # Of a folder that was listed whole, no more need be asked.
+    names = SPLIT_OF if len(entries) == PEEKED_NAMES else [name for name, _ in entries if name in SPLIT_OF]
+    found = {
+        SPLIT_OF[name]: folder / name for name in SPLIT_OF if name in names and (folder / name).is_file()
+    }
+    for name, is_folder in entries:
         split = None if is_folder else split_of_list(name)
         if split and split not in found and is_common_voice(folder / name, by_name=name.lower() in SPLIT_OF):
             found[split] = folder / name
