@@ -15,6 +15,7 @@ _LOSS = re.compile("[Pp]remature end|bad Huffman code|instead of RST")
 _MUCH_LEFT_OVER, _HOLE = re.compile(r"\d{3} extraneous bytes"), bytes(512)
 # Sound data may end in a few zeros, and the decoder reads a little ahead.
 _SLACK = bytes(16)
+_MOST_PIXELS_TO_COPY = 8_000_000
 _NEXT_SCAN = b"\xff\xda"
 
 
@@ -61,8 +62,11 @@ def _complaint(content: bytes) -> str:
 
 
 def sound_pixels(content: bytes, size: tuple[int, int]) -> Image.Image | None:
-    """Pillow's pixels at a `size` that its `draft` chose, or None if libjpeg has any complaint."""
-    if not is_huffman_coded(content):
+    """Pillow's pixels at a `size` that its `draft` chose, or None if libjpeg has any complaint.
+
+    They are held twice on the way, so a large image gives None too.
+    """
+    if size[0] * size[1] > _MOST_PIXELS_TO_COPY or not is_huffman_coded(content):
         return None
     try:
         pixels: np.ndarray = simplejpeg.decode_jpeg(content, "RGBX", min_width=size[0], min_height=size[1])
