@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, ClassVar
 
@@ -120,3 +120,5 @@ class Record:
     """Where it is written down, such as `hi/train.tsv line 812`."""
     speaker: str = ""
     """Who speaks in it, if the corpus says. It is no column: the report finds leaks between splits by it."""
+    cells: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
+    """The row as the corpus has it, so that `--where` and `--group-by` can name columns that are not kept."""
