@@ -66,6 +66,7 @@ def _summary_of(owner: type) -> str:
 
 
 def _engine_sections() -> list[Section]:
+    from shardsmith.building.curation.settings import CurationSettings
     from shardsmith.building.settings import BuildSettings
     from shardsmith.limits import Limits
 
@@ -79,6 +80,7 @@ def _engine_sections() -> list[Section]:
             *declared(shardsmith.Builder),
             "ignore_unread",
         ],
+        "Curating": list(declared(CurationSettings)),
         "Output": ["format", "shard_size", "shard_samples", "overwrite", "dry_run"],
         "Bad rows": ["on_error", "max_rejects"],
         "Limits on one row": [*declared(Limits), "sample_timeout"],

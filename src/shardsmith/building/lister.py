@@ -1,7 +1,6 @@
 """The first stage: lists a corpus once, on every core where its builder gives the rows in parts."""
 
 import os
-import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..corpus.parts import map_runs
-from ..corpus.splits import find_split
+from ..corpus.splits import SPLIT_NAME_RULE, find_split, is_split_name
 from ..corpus.trace import Trace, current_trace, tracing_apart
 from ..dataset.account import Account
 from ..errors import Dropped, ShardsmithError, UsageError, logger
@@ -74,10 +73,8 @@ def _wanted_splits(job: Job) -> list[str]:
     wanted = [find_split(split, known, job.builder.source, UsageError) for split in job.settings.split]
     splits = [split for split in known if split in (wanted or usual)]
     for split in splits:
-        if not re.fullmatch(r"\w+", split) or len(split.encode()) > 100 or split.lower() == "all":
-            raise ShardsmithError(
-                f"A split cannot be called {split!r}. Use 1 to 100 letters, digits or underscores, not `all`."
-            )
+        if not is_split_name(split):
+            raise ShardsmithError(f"A split cannot be called {split!r}. Use {SPLIT_NAME_RULE}.")
     return splits
 
 

@@ -51,6 +51,8 @@ class Plan:
     max_rejects: RejectLimit
     shards: list[PlannedShard]
     account: Account
+    held_out: list[str] = field(default_factory=list)
+    """The splits that must not end up empty."""
 
     @property
     def listed(self) -> int:

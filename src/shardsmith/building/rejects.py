@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -82,3 +83,11 @@ def no_survivor(path: Path, listed: int) -> str:
     if not path.stat().st_size:
         return f"No row survived: the options filter out all {listed:,}. Loosen them."
     return f"No row survived. {describe_rejects(path, listed)}"
+
+
+def none_held_out(split: str, reasons: Mapping[str, int]) -> str:
+    counts = ", ".join(f"{reason} {count:,}" for reason, count in reasons.items())
+    return (
+        f"The split {split} would be empty: the rows that --holdout took were all rejected or filtered as "
+        f"they were processed ({counts}). Hold out more, or pass another --holdout-seed."
+    )

@@ -10,7 +10,7 @@ from datasets import Features
 
 from ..dataset.account import ACCOUNT_PATH
 from ..dataset.manifest import Manifest
-from ..errors import logger
+from ..errors import ShardsmithError, logger
 from ..formats import format_named
 from ..formats.base import Format
 from ..formats.receipts import CHANGES, Receipt
@@ -19,6 +19,7 @@ from . import publish
 from .job import Job
 from .lister import list_corpus
 from .plan import Plan, PlannedShard, plan_shards
+from .rejects import none_held_out
 from .reuse import reusable
 from .settings import BuildSettings
 from .tally import Tally
@@ -36,12 +37,17 @@ def list_and_plan(
     receipts = reusable(shards, workspace, settings)
     if not workspace.manifest_path.exists():
         publish.block_stock_readers(workspace)
-    recipe = {**job.recipe, "options": {**job.recipe["options"], "limit": settings.limit}}
+    recipe = {
+        **job.recipe,
+        "options": {**job.recipe["options"], "limit": settings.limit, **settings.curation()},
+    }
     # As they will read back, with lists for tuples, so that an unchanged manifest compares equal.
     features = json.loads(json.dumps(job.chain.features.to_dict()))
     shards = [replace(shard, is_reused=shard in receipts) for shard in shards]
     padded = job.chain.padded_columns()
-    return Plan(settings.format, features, padded, recipe, settings.max_rejects, shards, account), receipts
+    held_out = [one.split for one in settings.holdout]
+    plan = Plan(settings.format, features, padded, recipe, settings.max_rejects, shards, account, held_out)
+    return plan, receipts
 
 
 def tally_of(plan: Plan, receipts: Mapping[PlannedShard, Receipt], workspace: Workspace) -> Tally:
@@ -68,6 +74,11 @@ def finish(plan: Plan, tally: Tally, workspace: Workspace) -> dict[str, Any]:
         for split, shards in groupby(plan.shards, lambda shard: shard.records.split)
     }
     manifest = Manifest(plan.format, plan.features, plan.padded, plan.recipe, splits)
+    for split in plan.held_out:
+        if not (counts := manifest.summary()["splits"][split])["rows"]:
+            raise ShardsmithError(
+                none_held_out(split, counts["rejected_by_reason"] | counts["filtered_by_reason"])
+            )
     manifest = publish.with_dataset_files(workspace, manifest, shard_format)
     workspace.write(workspace.out / ACCOUNT_PATH, json.dumps(plan.account, indent=1) + "\n")
     publish.publish(workspace, manifest, shard_format)

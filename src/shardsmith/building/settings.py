@@ -12,6 +12,7 @@ from ..limits import Limits, byte_size
 from ..options import Option, assign, boolean, flag
 from ..storage.paths import parse_storage_options
 from ..workers.machine import usable_cores
+from .curation.settings import CurationSettings
 from .rejects import RejectLimit
 
 BUILDERS_CHOICE = "auto"
@@ -71,7 +72,7 @@ def _slurm_size(value: Any) -> int:
     return byte_size(f"{text}mi" if text.isdecimal() else re.sub(r"(?<=[kmg])\Z", "i", text))
 
 
-class RowSettings(Limits):
+class RowSettings(Limits, CurationSettings):
     """Which rows there are. `load_dataset` takes these too."""
 
     processor: Option[tuple[Any, ...]] = Option(
@@ -123,6 +124,7 @@ class RowSettings(Limits):
 
     def check_together(self) -> None:
         """Raises UsageError for options that contradict each other."""
+        self.check_curation()
 
 
 class BuildSettings(RowSettings):
@@ -185,6 +187,7 @@ class BuildSettings(RowSettings):
         return self.num_proc if self.num_proc and self.engine == "local" else usable_cores()
 
     def check_together(self) -> None:
+        super().check_together()
         if self.shard_size and self.shard_samples:
             raise UsageError("Pass --shard-size or --shard-samples, not both.")
         if self.master and self.engine not in ("spark", "ray"):

@@ -10,6 +10,7 @@ from .folders import label
 from .trace import guess
 
 SPLITS = ("train", "validation", "test")
+SPLIT_NAME_RULE = "1 to 100 letters, digits or underscores, not `all`"
 VALIDATION_NAMES = ("val", "validation", "valid", "dev")
 _SPLIT_OF = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -23,6 +24,22 @@ _KIND = re.compile(rf"(?<![a-z])({'|'.join(_KINDS)})(?![a-z])")
 _WHOLE_NAME = re.compile(rf"{_KIND.pattern}([-_](clean|other)([-_]\d+)?)?")
 _SHARD = re.compile(r"([\W_]*(manifest|metadata|data|list|part|shard|of|\d+))*[\W_]*")
 _SUFFIX = re.compile(r"\.\w+(\.gz)?\Z")
+
+
+def is_split_name(name: str) -> bool:
+    return bool(re.fullmatch(r"\w+", name)) and len(name.encode()) <= 100 and name.lower() != "all"
+
+
+def is_training(split: str) -> bool:
+    return _kinds_in(split) == {"train"}
+
+
+def is_evaluation(split: str) -> bool:
+    return bool(kinds := _kinds_in(split)) and "train" not in kinds
+
+
+def _kinds_in(split: str) -> set[str]:
+    return {_KINDS[word] for word in _KIND.findall(split.lower())}
 
 
 def split_of(word: str) -> str | None:

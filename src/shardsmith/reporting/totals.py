@@ -19,6 +19,7 @@ from ..dataset.manifest import Manifest
 from ..dataset.statistics import CLASS_PREFIX, HASH_FIELDS, MEASURE_PREFIX, read_statistics
 from ..errors import ShardsmithError, needs_repair
 from ..formats.receipts import STATISTICS, Receipt
+from ..storage.database import connect, interruptible
 from ..storage.paths import for_each, is_remote
 from .overlaps import Finding, overlaps
 
@@ -32,14 +33,8 @@ _FETCHED_AT_ONCE_BYTES = 32 << 20
 _COLUMNS_OF_SHARED_MEDIA = {"messages", "keypoints_2d"}
 # Splits go by number, so none of the user's text reaches DuckDB.
 _HASHES = pa.schema([*HASH_FIELDS, ("split", pa.int64())])
-_DUCKDB_SETTINGS: dict[str, Any] = {
-    # With under 100 MB, large joins run out of memory instead of spilling. Each thread needs its own share.
-    "memory_limit": "256MB",
-    "threads": 1,
-    "preserve_insertion_order": False,
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-}
+# With under 100 MB, large joins run out of memory instead of spilling.
+_MEMORY = "256MB"
 
 
 class Distribution:
@@ -106,15 +101,13 @@ def add_up(out: Path, manifest: Manifest) -> tuple[Measures, Classes, dict[str, 
 def _database(folder: str) -> Iterator[duckdb.DuckDBPyConnection]:
     """It spills into `folder`, and can open nothing outside it."""
     try:
-        with duckdb.connect(config={"temp_directory": folder, **_DUCKDB_SETTINGS}) as db:
-            yield db.execute("SET enable_external_access = false")
+        with (
+            interruptible(),
+            connect(temp_directory=folder, memory_limit=_MEMORY, preserve_insertion_order=False) as db,
+        ):
+            yield db
     except duckdb.OperationalError as error:
         raise ShardsmithError(f"Rows cannot be compared in the temporary folder: {error}") from None
-    except RuntimeError as error:
-        # This is what DuckDB makes of Ctrl-C.
-        if str(error) == "Query interrupted":
-            raise KeyboardInterrupt from None
-        raise
 
 
 def _add(measures: Measures, classes: Classes, split: str, batch: pa.RecordBatch) -> None:
