@@ -82,7 +82,7 @@ class CommonVoice(Builder):
                 fields[column] = parse_cell(column, row.get(column))
         except ValueError:
             return Reject("malformed_row", "a vote count is not a number", key=key, source=row.source)
-        return Record(key, fields, row.source, cells.get("client_id", ""))
+        return Record(key, fields, row.source, cells.get("client_id", ""), cells)
 
     def _table(self, path: Path) -> Table:
         return self.read_table(path, ["path", "sentence"], aliases={"filename": "path", "text": "sentence"})

@@ -100,7 +100,8 @@ class Covost(SpeechList, Builder):
             if sentences is not None:
                 row.cells["sentence"], row.cells["client_id"] = sentences[name]
             fields = self.fields_of(row, self.find_media(name, *folders), one.language)
-            yield Record(key, fields | {"translation": translation}, row.source, row.get("client_id"))
+            fields["translation"] = translation
+            yield Record(key, fields, row.source, row.get("client_id"), row.cells)
 
     def _homes(self, one: List) -> list[Path]:
         """Where the source language's folder of Common Voice may be."""

@@ -24,6 +24,7 @@ from shardsmith.corpus import (
 
 # The sentence's number; the clip; the text as written, normalised and spelled out; samples; gender.
 COLUMNS = ["1", "2", "3", "4", "5", "6", "7"]
+CELLS = ["sentence_id", "path", "raw_transcription", "transcription", "characters", "num_samples", "gender"]
 ROW = r'^[ "\ufeff]*[\d.]+[ "]*([\t,;|])[ "]*\d+\.wav(?>.*?\1){5}.*(MALE|FEMALE|OTHER)\W*$'
 LISTS = Landmark(r"(train|dev|test)\.tsv", 2, start=ROW)
 # Such as hi_in, es_419 and cmn_hans_cn.
@@ -65,7 +66,10 @@ class Fleurs(SpeechList, Builder):
                 yield row
                 continue
             clip = find_clip(self.find_media, name := self.audio_of(row), *folders)
-            yield Record(name.removesuffix(".wav"), self.fields_of(row, clip, language), row.source)
+            # The row's own `values` would count every column as read.
+            cells = dict(zip(CELLS, dict.values(row.cells), strict=False))
+            fields = self.fields_of(row, clip, language)
+            yield Record(name.removesuffix(".wav"), fields, row.source, cells=cells)
 
     def _folders(self, path: Path) -> list[Path]:
         home, split = path.parent, path.stem

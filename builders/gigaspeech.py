@@ -19,6 +19,7 @@ SUBSETS = ("XL", "L", "M", "S", "XS")
 HELD_OUT = {"validation": "DEV", "test": "TEST"}
 PUNCTUATION = {"COMMA": ",", "PERIOD": ".", "QUESTIONMARK": "?", "EXCLAMATIONPOINT": "!"}
 TAG = re.compile(rf"\s*<({'|'.join(PUNCTUATION)}|SIL|MUSIC|NOISE|OTHER)>")
+NOT_OF_A_SEGMENT = ("segments", "duration")
 # A subset counts as downloaded with this share of its recordings.
 DOWNLOADED = 0.9
 
@@ -67,18 +68,21 @@ class GigaSpeech(Builder):
                 continue
             fields = watched(row.fields)
             recording, of_recording = self._recording(fields), subsets_of(fields)
-            for number, said in enumerate(fields["segments"], 1):
-                subsets = subsets_of(said := watched_segment(said), of_recording)
+            about = {name: cell for name, cell in row.fields.items() if name not in NOT_OF_A_SEGMENT}
+            for number, listed in enumerate(fields["segments"], 1):
+                subsets = subsets_of(said := watched_segment(listed), of_recording)
                 key, source = str(said.get("sid") or ""), f"{row.source}, segment {number}"
                 try:
                     if subset in subsets:
-                        yield self._record(key, said, recording, source)
+                        yield self._record(key, said, recording, source, about | listed)
                     elif not subsets and split == "train":
                         raise Filtered("no_subset", "the segment is in no subset")
                 except (Reject, Filtered) as dropped:
                     yield dropped.at(key, source)
 
-    def _record(self, key: str, said: dict[str, Any], recording: Media, source: str) -> Record:
+    def _record(
+        self, key: str, said: dict[str, Any], recording: Media, source: str, cells: dict[str, Any]
+    ) -> Record:
         start, end, text = said.get("begin_time"), said.get("end_time"), said.get("text_tn")
         if start in (None, "") or end in (None, "") or not isinstance(text, str):
             raise Reject("malformed_row", "a segment takes begin_time, end_time and text_tn")
@@ -88,7 +92,7 @@ class GigaSpeech(Builder):
                 raise Filtered("no_speech", "the text is only tags")
         speaker = str(said.get("speaker") or "")
         fields = {"audio": segment(recording, start, end=end), "text": text, "language": "en"}
-        return Record(key, fields, source, "" if speaker == "N/A" else speaker)
+        return Record(key, fields, source, "" if speaker == "N/A" else speaker, cells)
 
     def _recordings(self) -> Iterator[JsonRow | Reject]:
         for row in self.read_json_rows(self._path, ["aid", "segments"]):

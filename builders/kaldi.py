@@ -117,7 +117,8 @@ class Kaldi(Builder):
             fields: dict[str, Any] = {"audio": audio, "language": language and language.value}
             fields |= {"text": text if is_transcribed else None} if self._has_text else {}
             fields |= {"speaker": speaker and speaker.value} if self.keep_columns else {}
-            yield Record(key, fields, source, speaker.value if speaker else "")
+            cells = {"recording_id": clip.value.split(maxsplit=1)[0] if clips == "segments" else key}
+            yield Record(key, fields, source, speaker.value if speaker else "", cells)
         for key, _, source in files[clips].not_taken() if is_transcribed else ():
             yield Reject("empty_text", f"{key} has no line in text", key=key, source=source)
 

@@ -98,7 +98,7 @@ class LhotseCuts(Builder):
                     )
                 else:
                     cuts = [cut_around(fields, 0, recordings.get(str(fields["recording_id"])))]
-                found = [self._record(cut, folders, row.source) for cut in cuts]
+                found = [self._record(cut, folders, row) for cut in cuts]
             except Reject as reject:
                 found = [reject.at(str(fields.get("id", "")), row.source)]
             except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -122,15 +122,16 @@ class LhotseCuts(Builder):
         same = {name: cut.get(name) for name in ("channel", "recording")}
         return [same | {name: cut[name] for name in ("id", "start", "duration")} | {"said": supervisions}]
 
-    def _record(self, cut: Fields, folders: list[Path], source: str) -> Record | Reject:
+    def _record(self, cut: Fields, folders: list[Path], row: JsonRow) -> Record | Reject:
         try:
             audio = self._audio(cut, folders)
         except Reject as reject:
-            return reject.at(str(cut["id"]), source)
+            return reject.at(str(cut["id"]), row.source)
         fields = {"audio": audio, "language": shared(cut["said"], "language")}
         if self._has_text:
             fields["text"] = " ".join(said["text"].strip() for said in cut["said"] if said.get("text"))
-        return Record(str(cut["id"]), fields, source, shared(cut["said"], "speaker") or "")
+        speaker = shared(cut["said"], "speaker") or ""
+        return Record(str(cut["id"]), fields, row.source, speaker, cells_of(cut, row.fields))
 
     def _audio(self, cut: Fields, folders: list[Path]) -> Media:
         if not (recording := cut["recording"]):
@@ -217,6 +218,22 @@ def shared(supervisions: list[Fields], name: str) -> str | None:
     """The value that all have."""
     values = {said.get(name) for said in supervisions}
     return str(value) if len(values) == 1 and (value := values.pop()) is not None else None
+
+
+def cells_of(cut: Fields, row: Fields) -> Fields:
+    """The cut's own id and times, and the fields on which its supervisions agree, `custom` ones too."""
+    cells = dict(custom_of(row))
+    if cut["said"]:
+        # Their own `items` would count every field as read.
+        first, *others = (custom_of(said) | dict(dict.items(said)) for said in cut["said"])
+        cells |= first
+        for other in others:
+            cells |= {name: None for name in first | other if first.get(name) != other.get(name)}
+    return cells | {"id": cut["id"], "start": cut["start"], "duration": cut["duration"]}
+
+
+def custom_of(fields: Fields) -> Fields:
+    return custom if isinstance(custom := dict.get(fields, "custom"), dict) else {}
 
 
 def unsupported(why: str) -> Reject:

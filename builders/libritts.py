@@ -63,7 +63,10 @@ class LibriTts(SpeechList, Builder):
                     continue
                 key = self.audio_of(row)
                 clip = find_clip(self.find_media, f"{key}.wav", path.parent)
-                yield Record(key, self.fields_of(row, clip, "en"), row.source, key.partition("_")[0])
+                speaker, _, rest = key.partition("_")
+                # The row's own `get` would count the column as read.
+                cells = {"chapter_id": rest.partition("_")[0], "text_normalized": dict.get(row.cells, "3")}
+                yield Record(key, self.fields_of(row, clip, "en"), row.source, speaker, cells)
 
     @cached_property
     def _splits(self) -> Splits:

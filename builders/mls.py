@@ -106,9 +106,8 @@ class Mls(Builder):
             elif found := ID.fullmatch(row["1"]):
                 key, speaker, book = found[0], found[1], found[2]
                 clip = find_clip(self.find_media, f"{speaker}/{book}/{key}{suffix}", audio)
-                yield Record(
-                    key, {"audio": clip, "text": row["2"], "language": language}, row.source, speaker
-                )
+                fields = {"audio": clip, "text": row["2"], "language": language}
+                yield Record(key, fields, row.source, speaker, {"book_id": book})
             else:
                 yield Reject("malformed_row", "the id is not SPEAKER_BOOK_NUMBER", source=row.source)
 

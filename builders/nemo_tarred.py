@@ -105,7 +105,7 @@ class NemoTarred(SpeechList, Builder):
                 continue
             language = row.get("lang") or row.get("language") or row.get("source_lang") or None
             speaker = row.get("speaker") or row.get("speaker_id")
-            yield Record(key, self.fields_of(row, audio, language), row.source, speaker)
+            yield Record(key, self.fields_of(row, audio, language), row.source, speaker, row.cells)
 
     def _members(self, tars: dict[int, Path], shard: str) -> dict[str, Media]:
         """By name, and by name without the extension. An old manifest names no shard, so all are searched."""

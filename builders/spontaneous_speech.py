@@ -74,7 +74,7 @@ class SpontaneousSpeech(SpeechList, Builder):
                 if split == UNASSIGNED and fields.get("text") == "":
                     yield Filtered("not_transcribed", "it has no transcript yet", key=key, source=row.source)
                 else:
-                    yield Record(key, fields, row.source, row.get("client_id"))
+                    yield Record(key, fields, row.source, row.get("client_id"), row.cells)
 
     @cached_property
     def _tables(self) -> dict[Path, Table]:

@@ -13,7 +13,7 @@ from shardsmith.corpus import Landmark, Parts, Splits, find_clip, group_by_split
 from shardsmith.media import segment
 
 # Recording, channel, speaker, start and end; a label such as <o,f0,male>; the words.
-LINE = re.compile(r"(\S+)\s+(\S+)\s+(\S+)\s+(\S+)\s+(\S+)(?:\s+<(?!unk>|sil>)[^>]*>)?(.*)")
+LINE = re.compile(r"(\S+)\s+(\S+)\s+(\S+)\s+(\S+)\s+(\S+)(?:\s+<(?!unk>|sil>)([^>]*)>)?(.*)")
 TRANSCRIPTS = Landmark(r"(?i).+\.stm", 3, start=r"^\s*(\S+[ \t]+){3}[\d.]+[ \t]+[\d.]+")
 AUDIO_FOLDERS = ("sph", "wav", "audio", "")
 # A pronunciation's number, sounds that are no words, and the utterance's name at the end.
@@ -64,12 +64,14 @@ class Stm(Builder):
                 detail = "a line takes a recording, a channel, a speaker, a start and an end"
                 yield Reject("malformed_row", detail, source=source)
                 continue
-            name, side, speaker, start, end, words = found.groups()
+            name, side, speaker, start, end, tags, words = found.groups()
             key = "_".join([name, *([side] if len(channels) > 1 else []), re.sub(r"\W", "_", start)])
             try:
                 text = self._text(words)
                 audio = segment(recording(name), start, end=end, channel=channels[side])
-                yield Record(key, {"audio": audio, "text": text, "language": language}, source, speaker)
+                fields = {"audio": audio, "text": text, "language": language}
+                cells = {"recording_id": name, "channel": side, "start": start, "end": end, "label": tags}
+                yield Record(key, fields, source, speaker, cells)
             except (Reject, Filtered) as dropped:
                 yield dropped.at(key, source)
 

@@ -17,6 +17,7 @@ from shardsmith.corpus import load_member, member_kind, tar_samples, tar_suffixe
 
 TEXT, BINARY = Value("string"), Value("binary")
 FEATURE_OF = {"image": Image(), "audio": Audio(), "video": Video(), "text": TEXT, "json": TEXT}
+LOADED = ("text", "label", "json", "pickle")
 # Class numbers above this are ids of some other sort, and a list of names for them would be huge.
 MAX_CLASSES = 30_000
 # An array column's type is the most common among this many of its first arrays.
@@ -43,11 +44,16 @@ class WebDataset(Builder):
                 yield sample
                 continue
             fields: dict[str, Any] = dict(absent)
+            cells: dict[str, Any] | None = None
             try:
                 for suffix, member in sample.fields.items():
                     column, feature = self._columns[suffix]
-                    fields[column] = value_of(member, member_kind(suffix), feature)
-                yield Record(sample.key, fields, sample.source)
+                    # Loading rejects a member that does not parse, and a pickle that would run code.
+                    loaded = load_member(member) if (kind := member_kind(suffix)) in LOADED else None
+                    fields[column] = value_of(member, kind, feature, loaded)
+                    if kind == "json" and isinstance(loaded, dict):
+                        cells = cells | loaded if cells else loaded
+                yield Record(sample.key, fields, sample.source, cells=cells)
             except Reject as reject:
                 yield reject.at(sample.key, sample.source)
 
@@ -115,11 +121,9 @@ def array_feature(members: list[Media]) -> Any:
     return BINARY
 
 
-def value_of(member: Media, kind: str, feature: Any) -> Any:
-    # Loading rejects a member that does not parse, and a pickle that would run code.
-    value: Any = load_member(member) if kind in ("text", "label", "json", "pickle") else None
+def value_of(member: Media, kind: str, feature: Any, loaded: Any) -> Any:
     if kind in ("text", "label"):
-        return str(value) if feature == TEXT else value
+        return str(loaded) if feature == TEXT else loaded
     if kind == "json":
         # As it was written: samples need not agree on their fields, and numbers keep their digits.
         try:

@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -170,7 +171,7 @@ def evaluation_people(path: Path, name: str, rules: People) -> Rows:
 
 def stored(row: Record | Reject | Filtered) -> Record | Reject | Filtered:
     try:
-        return Record(row.key, storable(row.fields), row.source) if isinstance(row, Record) else row
+        return replace(row, fields=storable(row.fields)) if isinstance(row, Record) else row
     except MALFORMED as error:
         return Reject("bad_person", str(error), key=row.key, source=row.source)
 

@@ -96,7 +96,7 @@ class ShareGpt(Builder):
             return reject.at(identity or "", source)
         except RecursionError:
             return Reject("malformed_row", "the row is nested too deeply", source=source)
-        return Record(identity or "", fields, source)
+        return Record(identity or "", fields, source, cells=row)
 
     def _conversation(self, turns: list[Any], rest: Fields, folders: tuple[Path, ...]) -> dict[str, Any]:
         messages, slots, details = read_turns(turns)

@@ -117,7 +117,7 @@ class SpeechTable(Builder):
             except Reject as reject:
                 yield reject.at(cells.get("id") or name, row.source)
                 continue
-            yield Record(cells.get("id") or name, fields, row.source, cells.get("speaker", ""))
+            yield Record(cells.get("id") or name, fields, row.source, cells.get("speaker", ""), row.cells)
 
     def _kept(self, row: Row) -> dict[str, Any]:
         # To carry a column of times along is not to read it.
@@ -135,7 +135,7 @@ class SpeechTable(Builder):
             fields["audio"] = segment(fields["audio"], **fields.pop(TIMES))
         except Reject as reject:
             return reject.at(row.key, row.source)
-        return Record(row.key, fields, row.source, row.speaker)
+        return Record(row.key, fields, row.source, row.speaker, row.cells)
 
     def _folders(self, table: AudioList) -> list[Path]:
         """A list's paths start at its own folder, the corpus's, or the one above, where a script ran."""
