@@ -87,24 +87,26 @@ class AudioProcessor(Processor):
     def process(self, record: Record) -> dict[str, Any]:
         clip = clip_of(record)
         # None is a clip that nobody has transcribed.
-        if isinstance(text := record.fields.get("text"), str):
+        text = record.fields.get("text")
+        if has_transcript := isinstance(text, str):
             check_text(text)
         # Spares the decoding. A segment can end a little sooner than it is listed.
         if not self.trim_silence and (listed_seconds(clip) or 0) - 1 > self._max_seconds:
             raise Filtered("too_long")
         audio: Media | dict[str, Any]
         if self._encodes and self.is_last_step and not self.trim_silence:
-            changed, seconds = flac_of(clip, self.sampling_rate)
+            changed, seconds = flac_of(clip, self.sampling_rate, has_transcript=has_transcript)
             self._in_range(seconds)
             audio = changed.stored(changed.read())
         elif self._encodes or clip.is_decoded:
-            samples, rate = samples_of(clip, self.sampling_rate)
+            samples, rate = samples_of(clip, self.sampling_rate, has_transcript=has_transcript)
             samples = self._trimmed(samples, clip.name) if self.trim_silence else samples
             seconds = self._in_range(len(samples) / rate)
             changed = decoded_audio(samples, rate, clip, "flac") if self._encodes else clip
             audio = changed.stored(changed.read()) if self.is_last_step else changed
         else:
-            seconds = self._in_range(check_audio(content := clip.read(), clip.name))
+            content = clip.read()
+            seconds = self._in_range(check_audio(content, clip.name, has_transcript=has_transcript))
             audio = clip.stored(content)
         others = super().process(Record(record.key, {**record.fields, "audio": None}))
         return {**others, "audio": audio, "duration": seconds}

@@ -103,7 +103,8 @@ class Pretrained(Processor):
             max_samples = getattr(extractor, "n_samples", None) or getattr(extractor, "nb_max_samples", None)
             max_seconds = (max_samples or math.inf) / extractor.sampling_rate
             clip = clip_of(record, max_seconds)
-            samples, rate = samples_of(clip, extractor.sampling_rate, max_seconds)
+            has_text = isinstance(text := record.fields.get("text"), str) and bool(text.strip())
+            samples, rate = samples_of(clip, extractor.sampling_rate, max_seconds, has_transcript=has_text)
             sample |= {"duration": len(samples) / rate, **self._checked(samples, clip.name)}
         elif self._medium == "image":
             media = as_media(record.fields["image"])

@@ -110,7 +110,7 @@ class Whisper(Processor):
 
         if self.keep_audio:
             sample["audio"] = clip.stored(clip.read())
-        samples, rate = samples_of(clip, mel.rate, mel.seconds)
+        samples, rate = samples_of(clip, mel.rate, mel.seconds, has_transcript=True)
         # Resampling can round a clip of exactly 30 s up by a sample.
         frames, padding = mel.sounding_frames(samples[: mel.seconds * rate])
         sample["duration"] = len(samples) / rate

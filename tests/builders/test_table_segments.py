@@ -133,13 +133,13 @@ def test_it_needs_no_times_but_must_differ_within_a_recording(tmp_path):
 
 
 def test_each_speaker_gets_their_own_channel(tmp_path, out):
-    stereo = sound_file(np.stack([tone(1), np.zeros(16000)], axis=1))
+    stereo = sound_file(np.stack([tone(1), tone(1) / 100], axis=1))
     table = "audio,text,who,side\ncall.wav,Hello,ann,0\ncall.wav,Hm,bob,1\n"
     source = write_files(tmp_path / "c", {"list.csv": table, "call.wav": stereo})
     shardsmith.build(
         source, out, processor="audio", channel_column="side", speaker_column="who", **IN_PROCESS
     )
-    rows = [(row["key"], row["speaker"], row["audio"]["array"].any()) for row in shardsmith.read(out)]
+    rows = [(row["key"], row["speaker"], row["audio"]["array"].max() > 0.1) for row in shardsmith.read(out)]
     assert rows == [("call_0", "ann", True), ("call_1", "bob", False)]
 
 

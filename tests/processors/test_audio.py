@@ -71,7 +71,7 @@ def test_trimming_is_librosas_and_comes_before_the_duration_range(tmp_path):
     expected = librosa.effects.trim(padded, top_db=30)[0]
     np.testing.assert_allclose(soundfile.read(io.BytesIO(rows["a"]["audio"]))[0], expected, 0, 2**-15)
     assert rows["a"]["duration"] == len(expected) / 16000 < 1.2
-    assert counts["rejected_by_reason"] == {"empty_media": 1}
+    assert counts["rejected_by_reason"] == {"silent_audio": 1}
 
 
 @pytest.mark.parametrize(

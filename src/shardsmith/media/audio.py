@@ -17,6 +17,7 @@ from ..limits import current_limits
 from .containers import audio_is_cut
 from .ffmpeg import MATROSKA, MP4, check_decoder, open_container, rejecting_damage
 from .mp3 import MP3_STARTS, Run, scan_mp3
+from .silence import is_silent, only_silence
 
 # How far the sound may fall short of the length in the header. Codecs pad, and containers round.
 SLACK_SECONDS = {"flac": 1e-6, MP4: 0.15, MATROSKA: 0.15, "ogg": 0.15}
@@ -51,23 +52,27 @@ def decode_audio(
     return sound.whole() if isinstance(sound, LongSound) else sound
 
 
-def open_sound(file: BinaryIO, name: str, rate: int | None, max_seconds: float) -> "Stretch | LongSound":
+def open_sound(
+    file: BinaryIO, name: str, rate: int | None, max_seconds: float, has_transcript: bool = False
+) -> "Stretch | LongSound":
     """As `decode_audio`, but long sound is only checked and measured."""
     max_seconds = min(max_seconds, current_limits().max_audio_seconds)
     try:
-        return _decode_mono(file, name, rate, min(max_seconds, _MAX_UNMEASURED_SECONDS))
+        return _decode_mono(file, name, rate, min(max_seconds, _MAX_UNMEASURED_SECONDS), has_transcript)
     except Reject as reject:
         if reject.reason != "audio_too_long" or max_seconds <= _MAX_UNMEASURED_SECONDS:
             raise
-    return LongSound(file, name, rate, max_seconds)
+    return LongSound(file, name, rate, max_seconds, has_transcript)
 
 
 class LongSound:
     """Decoded and resampled a piece at a time, to the same samples as if it were short."""
 
-    def __init__(self, file: BinaryIO, name: str, rate: int | None, max_seconds: float) -> None:
+    def __init__(
+        self, file: BinaryIO, name: str, rate: int | None, max_seconds: float, has_transcript: bool
+    ) -> None:
         self._decode, self._name = partial(_decode, file, name, max_seconds), name
-        self._stretches = self._decode(_positions)
+        self._stretches = _measure(file, name, max_seconds, has_transcript)
         self.rate = rate or self._stretches[0][1]
 
     def whole(self) -> Stretch:
@@ -111,10 +116,29 @@ class LongSound:
         return length
 
 
-def check_audio(content: bytes, name: str) -> float:
-    """The seconds of sound, or `Reject` unless it decodes whole. No samples are kept, so any length fits."""
-    stretches = _decode(BytesIO(content), name, current_limits().max_audio_seconds, _positions)
+def check_audio(content: bytes, name: str, *, has_transcript: bool = False) -> float:
+    """The seconds of sound, or `Reject` unless it decodes whole. No samples are kept, so any length fits.
+
+    With `has_transcript`, complete silence is rejected too.
+    """
+    stretches = _measure(BytesIO(content), name, current_limits().max_audio_seconds, has_transcript)
     return sum(len(samples) / rate for samples, rate in stretches)
+
+
+def _measure(file: BinaryIO, name: str, max_seconds: float, has_transcript: bool) -> list[tuple[range, int]]:
+    lacks_sound = has_transcript
+
+    def listening(frames: _Frames) -> _Frames:
+        nonlocal lacks_sound
+        for frame in frames:
+            # Only the frames up to the first sound are converted.
+            lacks_sound = lacks_sound and is_silent(mono(frame))
+            yield frame
+
+    stretches = _decode(file, name, max_seconds, lambda frames: _positions(listening(frames)))
+    if lacks_sound:
+        raise only_silence(name)
+    return stretches
 
 
 def decode_stored(content: bytes, feature: Any) -> dict[str, Any]:
@@ -144,17 +168,21 @@ def open_audio(file: BinaryIO, name: str) -> Iterator[av.container.InputContaine
         yield container
 
 
-def _decode_mono(file: BinaryIO, name: str, rate: int | None, max_seconds: float) -> Stretch:
-    return resampled(_decode(file, name, max_seconds, _to_mono), name, rate)
+def _decode_mono(
+    file: BinaryIO, name: str, rate: int | None, max_seconds: float, has_transcript: bool = False
+) -> Stretch:
+    return resampled(_decode(file, name, max_seconds, _to_mono), name, rate, has_transcript)
 
 
-def resampled(stretches: list[Stretch], name: str, rate: int | None) -> Stretch:
+def resampled(stretches: list[Stretch], name: str, rate: int | None, has_transcript: bool = False) -> Stretch:
     """Joined, at `rate` or else the first one's, and checked."""
     rate = rate or stretches[0][1]
     parts = [part if own == rate else soxr.resample(part, own, rate, "HQ") for part, own in stretches]
     samples = parts[0] if len(parts) == 1 else np.concatenate(parts)
     if not len(samples):
         raise no_sound(name)
+    if has_transcript and all(is_silent(part) for part, _ in stretches):
+        raise only_silence(name)
     return _checked(samples, name), rate
 
 

@@ -93,25 +93,30 @@ def as_media(value: Any) -> Any:
     return value
 
 
-def samples_of(clip: Any, rate: int | None = None, max_seconds: float = math.inf) -> tuple[np.ndarray, int]:
-    """As `decode_audio`, of an `Audio` field: a file, or what an earlier step decoded."""
+def samples_of(
+    clip: Any, rate: int | None = None, max_seconds: float = math.inf, *, has_transcript: bool = False
+) -> tuple[np.ndarray, int]:
+    """As `decode_audio`, of an `Audio` field: a file, or what an earlier step decoded.
+
+    With `has_transcript`, complete silence is rejected too.
+    """
     if not isinstance(clip := as_media(clip), _Audio):
         with _opened(clip) as file:
-            sound = open_sound(file, clip.name, rate, max_seconds)
+            sound = open_sound(file, clip.name, rate, max_seconds, has_transcript)
             return sound.whole() if isinstance(sound, LongSound) else sound
     max_seconds = min(max_seconds, current_limits().max_audio_seconds)
     if round(len(clip.samples) / clip.rate, 6) > max_seconds:
         raise too_long(clip.name, max_seconds)
-    return resampled([(clip.samples, clip.rate)], clip.name, rate)
+    return resampled([(clip.samples, clip.rate)], clip.name, rate, has_transcript)
 
 
-def flac_of(clip: Any, rate: int | None = None) -> tuple[Media, float]:
+def flac_of(clip: Any, rate: int | None = None, *, has_transcript: bool = False) -> tuple[Media, float]:
     """`samples_of` a clip as 16-bit FLAC, and its seconds. A long clip's samples are never all in memory."""
     if isinstance(clip := as_media(clip), _Audio):
-        sound = samples_of(clip, rate)
+        sound = samples_of(clip, rate, has_transcript=has_transcript)
     else:
         with _opened(clip) as file:
-            if isinstance(found := open_sound(file, clip.name, rate, math.inf), LongSound):
+            if isinstance(found := open_sound(file, clip.name, rate, math.inf, has_transcript), LongSound):
                 with writing_flac(flac := BytesIO(), found.rate) as write:
                     seconds = found.write_to(write) / found.rate
                 place = _place(clip, "", len(content := flac.getvalue()))
