@@ -72,6 +72,9 @@ class HfDataset(Builder):
     def columns(self) -> Features:
         for path in self._stock.lists():
             mark_read(path)
+        if self._stock.is_built:
+            notice = "Shardsmith built %s. To keep its keys as they are, pass --builder shardsmith_dataset."
+            logger.warning(notice, self._stock.name)
         return Features({ours: self._features[theirs] for theirs, ours in self._names.items()} | self._added)
 
     def splits(self) -> list[str]:

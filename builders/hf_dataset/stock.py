@@ -71,6 +71,14 @@ class StockDataset:
         files = (str(path) for paths in self._builder.config.data_files.values() for path in paths)
         return [path for path in files if not path.lower().endswith(media)]
 
+    @property
+    def is_built(self) -> bool:
+        """Whether Shardsmith wrote it, or pushed it."""
+        if not self._repo:
+            return any((self._source / name).is_dir() for name in (".shardsmith", "__shards__"))
+        files = self._builder.config.data_files or {}
+        return any("/__shards__/" in str(path) for paths in files.values() for path in paths[:1])
+
     def columns_for(self, role: str) -> list[str]:
         """Those with a usual name for audio, text, id, speaker or language, the likeliest first."""
         return columns_for(role, list(self.features))

@@ -3,13 +3,14 @@
 import shutil
 
 import numpy as np
-from datasets import Audio, Value
+from datasets import Audio, Image, Value
 
 from . import people
 from .conversations import chat, picture, save_rows
 from .downloads import DOWNLOADS, EXTRAS
 from .features import write_features
 from .images import plain, tar_of
+from .rows import build_rows
 from .speech import common_voice, kaldi, librispeech, parquet_file, sound_file, speech_list, write_files
 
 SPEECH = ("common_voice", "hf_dataset", "kaldi", "librispeech", "speech_table", *DOWNLOADS)
@@ -68,6 +69,12 @@ def _sharegpt(folder):
     save_rows(
         folder / "chats.jsonl", [chat("<image>What?", image=name) for name in ("a.png", "b.png", "a.png")]
     )
+    return 3
+
+
+def _shardsmith_dataset(folder):
+    rows = [{"image": content} for content in (plain(), b"junk", plain())]
+    build_rows(folder, {"image": Image()}, {"train": rows}, sample_timeout="none")
     return 3
 
 

@@ -6,6 +6,8 @@ import re
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from ..dataset.records import StoredKey
+
 # Dots end a key in a tar, slashes make folders, and readers skip names that start with two underscores.
 _UNSAFE = re.compile(r"[^\w-]|\A-|\A_(?=_)")
 _MAX_BYTES = 160
@@ -16,6 +18,8 @@ _NO_NUMBER = 1 << 63
 
 def safe_key(name: str) -> str:
     """`name` with unsafe characters percent-encoded, so that different names stay different."""
+    if type(name) is StoredKey:
+        return str.__str__(name)
     if _PLAIN.fullmatch(name):
         return name
     key = _UNSAFE.sub(lambda found: "%" + found[0].encode(errors="surrogatepass").hex("%").upper(), name)
@@ -41,10 +45,10 @@ def count_repeats(hashes: np.ndarray) -> np.ndarray:
 
 
 def unique_key(key: str, repeats: int) -> str:
-    """No safe key holds a tilde, so this cannot run into another row's."""
+    """No escaped name holds a tilde and no `StoredKey` repeats, so this cannot run into another row's."""
     return f"{key}~{repeats + 1}" if repeats else key
 
 
 def piece_key(key: str, number: int) -> str:
-    """For a row that a step made of the record with `key`. No safe key holds a plus sign either."""
+    """For a row that a step made of the record with `key`. No escaped name holds a plus sign."""
     return f"{key}+{number}"

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from importlib.metadata import entry_points
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, NoReturn, cast
+from urllib.parse import unquote
 
 import numpy as np
+import pyarrow as pa
 from datasets import Features
 
 from ..corpus.splits import find_split
@@ -18,13 +20,14 @@ from ..formats.base import Block, Format, ShardReader
 from ..formats.receipts import DATA, INDEX, LOCAL_ROLES, STATE_FOLDER, StoredFile
 from ..media.audio import decode_stored
 from ..media.images import loaded, open_image
-from ..storage.columns import ARRAY_FEATURES, LIST_FEATURES, MEDIA_FEATURES, Sample, has_feature
+from ..storage.columns import ARRAY_FEATURES, LIST_FEATURES, MEDIA_FEATURES, Sample, has_feature, value_at
 from ..storage.files import sha256_of
 from ..storage.open_files import open_ranges
 from ..storage.paths import is_remote, public_name, reconnected
 from ..storage.stamps import StampedFile
 from .index import read_index
 from .manifest import MANIFEST_PATH, Manifest
+from .rows import OPEN_SHARDS, Rows, cached_method, locate
 
 
 class StoredDataset:
@@ -134,6 +137,60 @@ class StoredSplit:
         first, *rest = (file for its, file in files.items() if role in (its, its.partition("-")[0]))
         last = max((file.path for file in rest), key=lambda path: (len(path), path), default="")
         return public_name(self.out / first.path) + (last and f" or a file up to {Path(last).name}")
+
+
+class StoredRows(Rows):
+    """Rows as they are stored: with `bytes` and `path` for each file, and compact arrays compact."""
+
+    def __init__(self, stored: StoredSplit, *, maps_arrays: bool) -> None:
+        super().__init__(stored.out, stored.name, (receipt.rows for receipt in stored.receipts))
+        self._stored, self._maps_arrays = stored, maps_arrays
+
+    def _row(self, shard: int, at: int) -> Sample:
+        try:
+            reader, blocks, starts = self._open_shard(shard)
+            block, at = locate(starts, at)
+            if reader.reads_rows:
+                stored: Sample = reader.row(blocks[block], at)
+            else:
+                features, arrays = self._stored.features, self._stored.array_columns
+                stored = {
+                    name: value_at(column, at, features[name]) if name in arrays else column[at].as_py()
+                    for name, column in self._read_block(shard, block).items()
+                }
+        except Exception as error:
+            self._stored.fail(shard, error)
+        return stored
+
+    def _get(self, key: str) -> Sample | None:
+        hashes, positions = self._key_hashes
+        # A key is its name with some characters percent-encoded. The row with that very key comes first.
+        for name, spell in ((unquote(key), str), (key, unquote)):
+            for at in positions[hashes.searchsorted(hash(name)) : hashes.searchsorted(hash(name), "right")]:
+                if spell((row := self[at])["key"]) == key:
+                    return row
+        return None
+
+    @cached_property
+    def _key_hashes(self) -> tuple[np.ndarray, np.ndarray]:
+        indexes = map(self._stored.index, range(len(self._stored.receipts)))
+        keys = (key for index in indexes for _, keys in index for key in keys)
+        hashes = np.fromiter(map(hash, map(unquote, keys)), np.int64, len(self))
+        self._stored.dataset.check_not_rebuilt()
+        positions = hashes.argsort()
+        return hashes[positions], positions
+
+    @cached_method(OPEN_SHARDS)
+    def _open_shard(self, shard: int) -> tuple[ShardReader, list[Block], list[int]]:
+        blocks = [block for block, _ in self._stored.index(shard)]
+        reader = self._stored.open(shard, maps_arrays=self._maps_arrays)
+        return reader, blocks, [block.first for block in blocks]
+
+    @cached_method(2)
+    def _read_block(self, shard: int, block: int) -> dict[str, pa.Array]:
+        reader, blocks, _ = self._open_shard(shard)
+        batch = reader.block(blocks[block])
+        return {name: batch[name] for name in self._stored.features}
 
 
 def find_file(path: Path) -> StampedFile | None:
