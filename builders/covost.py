@@ -45,8 +45,8 @@ class Covost(SpeechList, Builder):
     }
     usual_columns = "path", "sentence"
 
-    locale: Option[str | None] = Option(
-        None, "Which pair, such as en_de, or source language.", metavar="CODE"
+    locale: Option[tuple[str, ...]] = Option(
+        (), "Which pair, such as en_de, or source language. Repeatable.", multiple=True, metavar="CODE"
     )
 
     @classmethod
@@ -133,12 +133,15 @@ class Covost(SpeechList, Builder):
                 f"{self.source} holds no list such as covost_v2.fr_en.tsv. Name its folder."
             )
         pairs = sorted({f"{one.language}_{one.target}" for one in lists})
-        lists = [one for one in lists if self.locale in (None, one.language, f"{one.language}_{one.target}")]
-        if len({one.target for one in lists}) != 1:
-            problem = "has translations into several languages" if lists else f"has no pair {self.locale}"
+        names = {one: {"all", one.language, f"{one.language}_{one.target}"} for one in lists}
+        lists = [one for one in lists if names[one].intersection(self.locale or ["all"])]
+        unknown = sorted(set(self.locale).difference(*names.values()))
+        if unknown or len({one.target for one in lists}) > 1:
+            problem = f"has no pair {unknown[0]}" if unknown else "has translations into several languages"
             raise ShardsmithError(f"{self.source} {problem}. Pass --locale with one of: {', '.join(pairs)}.")
         if len({one.language for one in lists}) > 1:
-            guess(f"The splits are made of {some(pairs)}. --locale picks one.")
+            taken = sorted({f"{one.language}_{one.target}" for one in lists})
+            guess(f"The splits are made of {some(taken)}. --locale picks among them.")
         # The lists by split are made from the whole one, and that is unpacked from its tar.
         divided = {one.language for one in lists if one.split}
         kept = [one for one in lists if one.split or one.language not in divided]

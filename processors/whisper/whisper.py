@@ -10,8 +10,18 @@ from typing import Any
 import numpy as np
 from datasets import Array2D, Audio, Features, List, Value
 
-from shardsmith import Media, ModelFiles, Option, Processor, Record, Reject, ShardsmithError, UsageError
-from shardsmith.corpus import check_text, guess
+from shardsmith import (
+    Filtered,
+    Media,
+    ModelFiles,
+    Option,
+    Processor,
+    Record,
+    Reject,
+    ShardsmithError,
+    UsageError,
+)
+from shardsmith.corpus import check_text, guess, listed_languages
 from shardsmith.media import clip_of, likely_seconds, samples_of
 
 from .languages import language_code
@@ -35,6 +45,7 @@ class Whisper(Processor):
     language: Option[str | None] = Option(
         None, "The language token, or none to leave it out. [default: the row's locale]", metavar="NAME"
     )
+    skip_unknown_languages = Option(False, "Leave out the rows of a language that the model lacks.")
     task = Option("transcribe", "The task token.", choices=["transcribe", "translate"])
     keep_audio = Option(False, "Store each clip's file too, as the column audio.")
     mel_storage = Option(
@@ -58,6 +69,13 @@ class Whisper(Processor):
                 self._prefix(self.language)
             except ShardsmithError as error:
                 raise UsageError(str(error)) from None
+        # Otherwise the build would stop at that language's first row, which may be hours away.
+        elif not self.skip_unknown_languages and (lacking := sorted(filter(self._lacks, listed_languages()))):
+            names = ", ".join(f'"{language}"' for language in lacking)
+            raise ShardsmithError(
+                f"{os.path.basename(self.model)} has no language {names}. Pass --skip-unknown-languages "
+                "to build the others, or --language none to build all without a language token."
+            )
 
     def fingerprint(self) -> str:
         return self._fingerprint
@@ -106,6 +124,8 @@ class Whisper(Processor):
         if self._takes_translation:
             sample["text"] = sample["translation"]
         sample["language"] = sample.get("language") or (None if self.language == "none" else self.language)
+        if self.skip_unknown_languages and not self.language and self._lacks(sample["language"]):
+            raise Filtered("unknown_language", f"the model has no language {sample['language']}")
         sample["labels"] = self._labels(sample["text"], self.language or sample["language"])
 
         if self.keep_audio:
@@ -137,7 +157,7 @@ class Whisper(Processor):
         code = language_code(language or "")
         if not self._is_multilingual:
             # These models were trained with neither token.
-            if code in ("", "en", "none") and self.task == "transcribe":
+            if not self._lacks(language) and self.task == "transcribe":
                 return []
             raise ShardsmithError(
                 f"{model} only transcribes English. Pass another --model, or --language none."
@@ -146,11 +166,18 @@ class Whisper(Processor):
             return [self.task]
         if not code:
             raise ShardsmithError("The corpus names no language. Pass --language NAME, or --language none.")
-        if len(code) > 3 or not code.isalpha() or self._tokenizer.token_to_id(f"<|{code}|>") is None:
+        if self._lacks(language):
             raise ShardsmithError(
                 f'{model} has no language "{language}". Pass --language NAME, or --language none.'
             )
         return [code, self.task]
+
+    def _lacks(self, language: str | None) -> bool:
+        if (code := language_code(language or "")) in ("", "none"):
+            return False
+        if not self._is_multilingual:
+            return code != "en"
+        return len(code) > 3 or not code.isalpha() or self._tokenizer.token_to_id(f"<|{code}|>") is None
 
     def _token(self, name: str) -> int:
         token: int | None = self._tokenizer.token_to_id(f"<|{name}|>")

@@ -24,7 +24,7 @@ from .tar_index import tar_samples
 from .tar_values import load_member, member_kind
 from .tars import FileRange, list_tar, tar_suffixes, tars_by_split
 from .text import check_text, filled_lines, open_text, read_lines
-from .trace import ColumnWatch, guess, mark_read, peeking
+from .trace import ColumnWatch, guess, listed_languages, mark_read, peeking
 
 __all__ = [
     "COLUMN_NAMES",
@@ -56,6 +56,7 @@ __all__ = [
     "levels",
     "list_folder",
     "list_tar",
+    "listed_languages",
     "load_member",
     "logger",
     "mark_read",

@@ -27,6 +27,7 @@ class Trace:
     seen: dict[tuple[str, str], list[str]] = field(default_factory=dict)
     """The first filled cells of each column, by the names of its list and of itself."""
     taken: set[tuple[str, str]] = field(default_factory=set)
+    languages: set[str] = field(default_factory=set)
 
     def guess(self, text: str) -> None:
         if text not in self.guesses:
@@ -69,6 +70,11 @@ def tracing_apart() -> Iterator[Trace]:
 def guess(text: str) -> None:
     """Tell the user, once, what was taken for granted, and which flag changes it."""
     current_trace().guess(text)
+
+
+def listed_languages() -> set[str]:
+    """A builder that joins languages adds them in `columns`, so a processor can refuse one at the start."""
+    return current_trace().languages
 
 
 def peeking() -> AbstractContextManager[object]:
