@@ -180,21 +180,24 @@ class CommonVoice(Builder):
     @cached_property
     def _languages(self) -> list[dict[str, Path]]:
         """Each one's lists, by split."""
-        if not self.source.is_file():
-            return list(map(self._lists_of, self._folders()))
-        if isinstance(self.locale, tuple):
-            raise UsageError(f"{self.source.name} is one language's list. Name the release's folder.")
-        split = split_of_list(self.source.name)
-        return [{split if split in SPLITS else "train": self.source}]
+        if self.source.is_file():
+            if isinstance(self.locale, tuple):
+                raise UsageError(f"{self.source.name} is one language's list. Name the release's folder.")
+            split = split_of_list(self.source.name)
+            return [{split if split in SPLITS else "train": self.source}]
+        languages = list(map(self._lists_of, self._folders()))
+        trains = (lists["train"] for lists in languages if "train" in lists)
+        undivided = [path.parent.name for path in trains if split_of_list(path.name) == "validated"]
+        if undivided and self._joins_languages:
+            guess(f"Of {some(undivided, 8)}, only validated.tsv has clips, so it goes into train.")
+        return languages
 
     def _lists_of(self, folder: Path) -> dict[str, Path]:
         found = lists_in(folder)
         if any(name.startswith("covost_v2.") for name, _ in list_folder(folder, PEEKED_NAMES)):
             guess("The rows are Common Voice's. --builder covost takes CoVoST's, with their translations.")
         if "validated" in found and not any(self._has_clips(found[s]) for s in SPLITS if s in found):
-            if self._joins_languages:
-                guess(f"Of {folder.name}, only validated.tsv has clips, so it is built as part of train.")
-            elif found.keys() & SPLITS:
+            if found.keys() & SPLITS and not self._joins_languages:
                 guess("Only validated.tsv has clips, so it is built as train.")
             others = {split: path for split, path in found.items() if split not in SPLITS}
             return {"train": found["validated"], **others}
