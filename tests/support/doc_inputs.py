@@ -46,6 +46,7 @@ def _english(path):
 @makes("cv-corpus-17.0")
 def _release(path):
     common_voice(path / "hi")
+    common_voice(path / "ar", locale="ar")
 
 
 @makes("LJSpeech-1.1")
