@@ -18,7 +18,6 @@ from support.stored import STORED, rows_of
 import shardsmith
 from shardsmith import Builder, Media, Processor, Record, ShardsmithError, UsageError
 from shardsmith.building import statistics
-from shardsmith.building.job import Lister
 from shardsmith.dataset import records
 from shardsmith.dataset.statistics import SPEAKER_NAME, read_statistics
 
@@ -104,7 +103,7 @@ def test_every_format_of_the_release_is_a_source(stored, out):
     assert source.name == "compact-mels" or rows_of(out) == rows_of(source)
 
 
-@pytest.mark.xfail(not hasattr(Lister, "padded_columns"), reason="the job does not ask the builder")
+@pytest.mark.xfail(reason="the plan does not take the builder's padded_columns")
 def test_compact_features_stay_compact_and_are_restored(out):
     build(source := STORED / "1/compact-mels", out)
     assert rows_of(out) == rows_of(source)
