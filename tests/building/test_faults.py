@@ -7,7 +7,6 @@ import resource
 import shutil
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 import pytest
@@ -19,8 +18,7 @@ from support.outputs import COMMAND, published_bytes, rejects
 import shardsmith
 from shardsmith import Media, Record, ShardsmithError
 from shardsmith.building import orders
-from shardsmith.building.blocks import Run
-from shardsmith.building.orders import Encode, past_limit
+from shardsmith.building.fatal_rows import past_limit
 from shardsmith.building.tally import Tally
 from shardsmith.dataset.verify import verify
 from shardsmith.formats.arrow import ArrowFormat
@@ -90,10 +88,10 @@ def test_another_timeout_builds_just_the_shards_with_a_timeout_again(tmp_path, o
 
 def test_the_default_timeout_grows_with_the_media():
     rows = [Record("a", {"videos": [Media("a.mp4", "a.mp4", size)]}) for size in (1000, 600_000_000)]
-    order, small, large = Encode(Run(rows, Path())), range(1), range(1, 2)
-    assert [past_limit(None, order, small, spent) for spent in (119, 120)] == [None, 120]
-    assert [past_limit(None, order, large, spent) for spent in (6119, 6120)] == [None, 6120]
-    assert past_limit(math.inf, order, small, 10**9) is None
+    small, large = range(1), range(1, 2)
+    assert [past_limit(None, rows, small, spent) for spent in (119, 120)] == [None, 120]
+    assert [past_limit(None, rows, large, spent) for spent in (6119, 6120)] == [None, 6120]
+    assert past_limit(math.inf, rows, small, 10**9) is None
 
 
 def test_one_worker_without_a_timeout_is_the_callers_own_process(source, out, tmp_path, monkeypatch):

@@ -128,7 +128,7 @@ def test_overwrite_deletes_no_file_that_we_did_not_write(source, out, format):
 def test_an_edit_to_the_media_toolkit_rebuilds(source, out, tmp_path, monkeypatch):
     shutil.copytree(Path(media.__file__).parent, copy := tmp_path / "media")
     monkeypatch.setattr(media, "__file__", str(copy / "__init__.py"))
-    monkeypatch.setattr(job, "_media_digest", job._media_digest.__wrapped__)
+    monkeypatch.setattr(job, "media_digest", job.media_digest.__wrapped__)
     assert [build(source, out)["shards_built"] for _ in range(2)] == [1, 0]
     (copy / "mp3.py").write_text("# Another decoder.")
     assert build(source, out)["shards_built"] == 1

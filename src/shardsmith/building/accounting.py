@@ -50,7 +50,8 @@ def account_for(job: Job, usage: Usage, trace: Trace) -> Account:
         # It opens its lists itself, so nothing is known of them.
         unused = {kind: count for kind, count in unused.items() if kind not in (ANNOTATIONS, OTHER_FILES)}
     unread = dict.fromkeys(column for _, column in trace.unread_columns())
-    if columns := [column for column in unread if column not in job.chain.builder_columns]:
+    used_columns = {*job.chain.builder_columns, *((job.curator and job.curator.names.cell_names()) or ())}
+    if columns := [column for column in unread if column not in used_columns]:
         unused[COLUMNS] = Count(count=len(columns), examples=columns[:_COLUMN_EXAMPLES])
     return Account(unused=unused, guesses=list(trace.guesses))
 

@@ -26,6 +26,8 @@ from .steps import MAX_BATCH_BYTES, Report, Row, Step
 
 T = TypeVar("T")
 
+Gate = Callable[[Iterable[Row], Report], Iterator[Row]]
+
 _thread_pools = cache(ThreadpoolController)
 
 
@@ -48,6 +50,8 @@ class Chain:
     limits: Limits
     stop_at_reject: bool
     storage_options: Mapping[str, Any] | None = None
+    gates: Mapping[int, Gate] = field(default_factory=dict)
+    """By the number of the step that each follows."""
     home_process: int = field(default_factory=os.getpid)
     _started_in: set[int] = field(default_factory=set, init=False)
 
@@ -91,7 +95,7 @@ class Chain:
         """Once in each process that makes samples."""
         if (process := os.getpid()) in self._started_in:
             return
-        with self._context({}):
+        with self.context():
             for step in self.steps:
                 if step.has_start:
                     step.start()
@@ -115,11 +119,13 @@ class Chain:
             Row(position, record, record.key, record.fields if isinstance(record, Record) else record)
             for position, record in enumerate(records)
         )
-        for step in self.steps:
+        for number, step in enumerate(self.steps):
             rows = step.apply(rows, report)
+            if gate := self.gates.get(number):
+                rows = gate(rows, report)
         while True:
             batch = Batch()
-            with self._context(reads), noting_changes(batch.changes):
+            with self.context(reads), noting_changes(batch.changes):
                 for row in rows:
                     self._add(row, batch)
                     watch(row)
@@ -145,13 +151,13 @@ class Chain:
             raise
 
     @contextmanager
-    def _context(self, reads: Reads) -> Iterator[None]:
+    def context(self, reads: Reads | None = None) -> Iterator[None]:
         # There is a process for each core already, and BLAS may round differently on more threads.
         with (
             _thread_pools().limit(limits=1),
             using_storage_options(self.storage_options),
             using_limits(self.limits),
-            watching_reads(reads),
+            watching_reads({} if reads is None else reads),
         ):
             yield
 

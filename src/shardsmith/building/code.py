@@ -27,6 +27,8 @@ from typing import Any
 
 import psutil
 
+from .. import media
+from ..storage.files import digest, sha256_of
 from ..workers import scripts
 
 _SCALARS = (type(None), bool, int, float, complex, str)
@@ -249,3 +251,9 @@ def _constants_differ(source: bytes, module: ModuleType) -> bool:
                 written |= {ast.unparse(target): node.value.value for target in targets}
     held = {name: value for name, value in vars(module).items() if type(value) in _SCALARS}
     return any(value is not None and held.get(name, value) != value for name, value in written.items())
+
+
+@cache
+def media_digest() -> str:
+    """Any processor may decode through the toolkit, and every segment does."""
+    return digest([sha256_of(path) for path in sorted(Path(media.__file__).parent.glob("*.py"))])

@@ -13,7 +13,9 @@ from ..errors import Reject
 from ..record import Media, Record, content_read
 
 # These name a row, so they differ between its copies.
-_NAMES = frozenset({"id", "idx", "imgname"})
+_NAMES = frozenset(
+    {"id", "idx", "imgname", "image_id", "source_key", "path", "file", "file_name", "filename", "url"}
+)
 # A value of any other type holds no media.
 _WITH_MEDIA = (Media, bytes, list, dict)
 _PIECES, _PIECE_BYTES = 16, 16 << 10
@@ -41,7 +43,10 @@ class Identifier(pickle.Pickler):
             # Votes, age and accent say nothing that a model learns from the clip.
             values = [one for name, one in fields.items() if name == "text" or isinstance(one, _WITH_MEDIA)]
         else:
-            values = [item for item in fields.items() if item[0] not in _NAMES] or list(fields.items())
+            values = [
+                item for item in fields.items() if item[0] not in _NAMES or isinstance(item[1], _WITH_MEDIA)
+            ]
+            values = values or list(fields.items())
         self._digest.reset()
         self.dump(values)
         speaker = _of_text(str(record.speaker)) if record.speaker else 0
@@ -54,13 +59,13 @@ class Identifier(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Media):
-            self._files.append(self._of_media(value))
+            self._files.append(self.of_media(value))
             return int, (self._files[-1],)
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             return tuple, ([value.dtype.str, value.shape, xxh3_64_intdigest(value.tobytes())],)
         return NotImplemented
 
-    def _of_media(self, media: Any) -> int:
+    def of_media(self, media: Any) -> int:
         if (recording := getattr(media, "recording", None)) is not None:
             content = content_read(recording)
             whole = _of_recording(recording) if content is None else _of_pieces(BytesIO(content))

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from importlib.metadata import version
 from itertools import combinations
 from pathlib import Path
@@ -12,7 +11,6 @@ from typing import Any, ClassVar, Protocol
 
 from datasets import Features, Value
 
-from .. import media
 from ..corpus.parts import using_workers
 from ..errors import Filtered, Reject, ShardsmithError, UsageError, logger
 from ..formats import format_named
@@ -20,12 +18,13 @@ from ..limits import Limits, using_limits
 from ..options import assign, declared, describe, flag
 from ..processor import Processor
 from ..record import Record
-from ..storage.files import digest, sha256_of
+from ..storage.files import digest
 from ..storage.paths import IN_ARCHIVE, is_url, location
 from ..storage.stamps import list_remote
 from ..workers import scripts
 from .chain import Chain
-from .code import Code
+from .code import Code, media_digest
+from .curation.curator import Curator
 from .inputs import media_roots, open_inputs
 from .registry import explain_unknown_option, find
 from .settings import BUILDERS_CHOICE, RESERVED, BuildSettings, RowSettings
@@ -57,6 +56,7 @@ class Job:
     settings: RowSettings
     seed: int | None
     chain: Chain
+    curator: Curator | None
     code: list[Code]
     """Of each step."""
     recipe: dict[str, Any]
@@ -89,7 +89,9 @@ class Job:
         if "key" in columns:
             raise ShardsmithError(f"Builder {name} declares a column called key.")
         steps = _prepare_steps(chosen, columns)
-        chain = Chain(steps, columns, builder.limits, settings.on_error == "fail", settings.storage_options)
+        curator = Curator(settings, columns, steps, source, limits) if settings.curation() else None
+        gates = curator.gates if curator else {}
+        chain = Chain(steps, columns, limits, settings.on_error == "fail", settings.storage_options, gates)
 
         shuffle = builder.default_shuffle if settings.shuffle == BUILDERS_CHOICE else settings.shuffle
         seed = shuffle if isinstance(shuffle, int) else None
@@ -103,7 +105,11 @@ class Job:
             "options": {**described, "shuffle": seed},
             "versions": {library: version(library) for library in ["shardsmith", *sorted(libraries)]},
         }
-        return cls(builder, settings, seed, chain, code, recipe, _fingerprint(recipe, chain, code))
+        fingerprint = _fingerprint(recipe, chain, code)
+        # What is decided before the steps shows in the records, so that other shards are still reused.
+        if gates:
+            fingerprint = digest([fingerprint, [term.text for gate in gates.values() for term in gate.terms]])
+        return cls(builder, settings, seed, chain, curator, code, recipe, fingerprint)
 
 
 @contextmanager
@@ -225,10 +231,4 @@ def _fingerprint(recipe: Mapping[str, Any], chain: Chain, code: list[Code]) -> s
         # What the recipe leaves out of a path still tells two builds apart.
         options = {option: repr(getattr(processor, option)) for option in declared(type(processor))}
         steps.append([its_code.digest, processor.version, processor.fingerprint(), options, step.batch_size])
-    return digest([recipe, steps, _media_digest(), describe(chain.limits), chain.features.to_dict()])
-
-
-@cache
-def _media_digest() -> str:
-    """Any processor may decode through the toolkit, and every segment does."""
-    return digest([sha256_of(path) for path in sorted(Path(media.__file__).parent.glob("*.py"))])
+    return digest([recipe, steps, media_digest(), describe(chain.limits), chain.features.to_dict()])

@@ -17,19 +17,23 @@ from ..errors import Dropped, ShardsmithError, UsageError, logger
 from ..record import Media
 from ..workers.progress import Bar
 from .accounting import account_for
+from .curation.crew import Crew
 from .job import Job, reading
 from .listing import Listing
 from .ordering import number_repeated_keys, shuffled
+from .settings import BuildSettings
 from .spool import ENTRY, NO_KEY, NO_SOURCE, Spooled, spool_rows
 from .usage import Usage
 
 
 def list_corpus(job: Job, folder: Path) -> tuple[list[Listing], Account]:
     """Each wanted split that has rows, in its final order, and the account of it. Files go in `folder`."""
-    trace, usage = current_trace(), Usage()
+    trace, usage, cell_names = current_trace(), Usage(), set[str]()
     listings, missing, any_found = [], list[Media](), False
     with reading(job.builder, job.settings):
         wanted = _wanted_splits(job)
+    if job.curator:
+        job.curator.split_to_hold_out_of(wanted)
     for number, split in enumerate(wanted):
         table = folder / f"split-{number}"
         spools: dict[str, int] = {}
@@ -42,6 +46,7 @@ def list_corpus(job: Job, folder: Path) -> tuple[list[Listing], Account]:
             for run, traced in runs:
                 trace.add(traced)
                 usage.add(run.usage)
+                cell_names |= run.cell_names
                 entries = np.frombuffer(run.entries, ENTRY)
                 _place(entries, spools.setdefault(str(run.spool), len(spools)), file.tell() // ENTRY.itemsize)
                 file.write(run.entries)
@@ -63,8 +68,17 @@ def list_corpus(job: Job, folder: Path) -> tuple[list[Listing], Account]:
             f"None of the media files that {job.builder.source} names was found. The first was looked for at "
             f"{missing[0].path}. Pass --media-root with the folder that holds them."
         )
+    if job.curator:
+        job.curator.names.check(cell_names)
     with reading(job.builder, job.settings):
-        return listings, account_for(job, usage, trace)
+        account = account_for(job, usage, trace)
+    return job.curator.curate(listings, _crew(job), folder) if job.curator else listings, account
+
+
+def _crew(job: Job) -> Crew:
+    if isinstance(settings := job.settings, BuildSettings):
+        return Crew(job.chain, settings.workers, settings.sample_timeout)
+    return Crew(job.chain)
 
 
 def _wanted_splits(job: Job) -> list[str]:
@@ -88,11 +102,12 @@ def _place(entries: np.ndarray, spool: int, start: int) -> None:
 
 def _spooled(job: Job, split: str, table: Path) -> Generator[tuple[Spooled, Trace], None, None]:
     estimate_bytes, limit = job.chain.estimator(), job.settings.limit if job.seed is None else None
+    cells = job.curator.names.cell_names() if job.curator else None
 
     def spool(rows: Iterable[Any]) -> tuple[Spooled, Trace]:
         with tracing_apart() as traced:
             path = table.with_suffix(f".{os.getpid()}")
-            return spool_rows(rows, path, estimate_bytes, job.builder.limits), traced
+            return spool_rows(rows, path, estimate_bytes, job.builder.limits, cells), traced
 
     with _refusing_raised_rejects(job.recipe["builder"]):
         rows = job.builder.records(split)

@@ -38,9 +38,10 @@ class Listing:
 
     def __iter__(self) -> Iterator[Record | Dropped]:
         for entries in self.entries():
-            numbers = entries["position"].tolist(), entries["repeats"].tolist()
-            for content, position, repeats in zip(self._pickles(entries), *numbers, strict=True):
-                yield unspool(content, self.split, position, repeats)
+            yield from self._unspooled(entries)
+
+    def at(self, places: np.ndarray) -> Iterator[Record | Dropped]:
+        return self._unspooled(self._entries_at(places))
 
     def entries(self) -> Iterator[np.ndarray]:
         """A piece at a time."""
@@ -69,7 +70,7 @@ class Listing:
 
     def take(self, positions: np.ndarray, table: Path) -> "Listing":
         """A few of its rows, with their entries in the new file `table`."""
-        table.write_bytes(b"".join(next(self[at : at + 1].entries()).tobytes() for at in positions))
+        table.write_bytes(self._entries_at(positions).tobytes())
         return replace(self, table=str(table), rows=range(len(positions)))
 
     def pack(self, file: BinaryIO) -> None:
@@ -81,6 +82,14 @@ class Listing:
             file.write(entries.tobytes())
         for entries in self.entries():
             file.writelines(self._pickles(entries))
+
+    def _entries_at(self, places: np.ndarray) -> np.ndarray:
+        return np.asarray(np.memmap(self.table, ENTRY, "r")[places + self.rows.start])
+
+    def _unspooled(self, entries: np.ndarray) -> Iterator[Record | Dropped]:
+        numbers = entries["position"].tolist(), entries["repeats"].tolist()
+        for content, position, repeats in zip(self._pickles(entries), *numbers, strict=True):
+            yield unspool(content, self.split, position, repeats)
 
     def _pickles(self, entries: np.ndarray) -> Iterator[bytes]:
         # In their listed order, many records come in one read.

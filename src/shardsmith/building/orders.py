@@ -7,16 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..formats.receipts import Receipt
-from ..processor import Processor
-from ..record import Record
 from ..storage.paths import using_storage_options
 from ..workers.pool import Link
 from .blocks import Block, Outcome, Run
 from .plan import PlannedShard
 from .shards import Tools, build_shard
-
-_SECONDS_PER_ROW = 120
-_SECONDS_PER_BYTE = 10 / 1e6
 
 
 @dataclass(frozen=True)
@@ -93,15 +88,3 @@ def _read_back(path: Path) -> Iterator[Block | Outcome]:
         while not isinstance(item := pickle.load(file), Outcome):
             yield item
     yield item
-
-
-def past_limit(timeout: float | None, order: Encode, rows: range, spent: float) -> float | None:
-    """The seconds that these rows of the order may take, if `spent` is past them."""
-    if timeout:
-        return timeout * len(rows) if spent >= timeout * len(rows) else None
-    if spent < _SECONDS_PER_ROW:
-        return None
-    records = (row for row in order.run.records[rows.start : rows.stop] if isinstance(row, Record))
-    media_bytes = sum(map(Processor().estimate_bytes, records))
-    limit = _SECONDS_PER_ROW + round(media_bytes * _SECONDS_PER_BYTE)
-    return limit if spent >= limit else None

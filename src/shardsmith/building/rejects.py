@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import Dropped, escaped
+from ..errors import Dropped, Filtered, escaped
 from ..storage.paths import open_stream
 
 TIMEOUT = "timeout"
@@ -40,9 +40,17 @@ class RejectLimit:
         return f"{self.amount:g}%" if self.is_percent else f"{self.amount:.0f}"
 
 
+class Repeated(Filtered):
+    """A duplicate or a leak."""
+
+    repeats: dict[str, str]
+    """The split and the key of the row that stays."""
+
+
 def reject_line(split: str, reject: Dropped) -> bytes:
     fields = {name: str(getattr(reject, name)) for name in ("key", "source", "reason", "detail")}
-    line = json.dumps({"split": split, **fields}, ensure_ascii=False)
+    repeats = {"repeats": reject.repeats} if isinstance(reject, Repeated) else {}
+    line = json.dumps({"split": split, **fields, **repeats}, ensure_ascii=False)
     # Some readers take these for line ends.
     for separator in "\x85\u2028\u2029":
         line = line.replace(separator, f"\\u{ord(separator):04x}")
@@ -57,6 +65,10 @@ def _text(reject: dict[str, str]) -> str:
     return str(Dropped(reject["reason"], reject["detail"], source=reject["source"]))
 
 
+def by_reason(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{reason} {count:,}" for reason, count in Counter(counts).most_common())
+
+
 def describe_rejects(path: Path, listed: int) -> str:
     """How many rows the list at `path` holds, why, and its first."""
     reasons: Counter[str] = Counter()
@@ -65,10 +77,9 @@ def describe_rejects(path: Path, listed: int) -> str:
         for reject in map(json.loads, lines):
             reasons[reject["reason"]] += 1
             first = first or _text(reject)
-    counts = ", ".join(f"{reason} {count:,}" for reason, count in reasons.most_common())
     return (
-        f"{reasons.total():,} of {listed:,} rows were rejected ({counts}). They are listed in {path}. "
-        f"The first is {escaped(first)}."
+        f"{reasons.total():,} of {listed:,} rows were rejected ({by_reason(reasons)}). "
+        f"They are listed in {path}. The first is {escaped(first)}."
     )
 
 
@@ -85,9 +96,9 @@ def no_survivor(path: Path, listed: int) -> str:
     return f"No row survived. {describe_rejects(path, listed)}"
 
 
-def none_held_out(split: str, reasons: Mapping[str, int]) -> str:
-    counts = ", ".join(f"{reason} {count:,}" for reason, count in reasons.items())
+def none_held_out(split: str, reasons: Mapping[str, int] | None = None) -> str:
+    counts = f" ({by_reason(reasons)})" if reasons else ""
     return (
         f"The split {split} would be empty: the rows that --holdout took were all rejected or filtered as "
-        f"they were processed ({counts}). Hold out more, or pass another --holdout-seed."
+        f"they were processed{counts}. Hold out more, or pass another --holdout-seed."
     )

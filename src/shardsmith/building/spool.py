@@ -5,7 +5,7 @@ import json
 import pickle
 import re
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from ..corpus.tables import column_name
+from ..corpus.trace import peeking
 from ..errors import Dropped, Reject, ShardsmithError
 from ..limits import Limits
 from ..record import Media, Record
@@ -39,6 +41,8 @@ ENTRY = np.dtype(
 )
 _PACKED_ENTRY = struct.Struct("<qIqQQQB10x")
 DROPPED, NO_KEY, NO_SOURCE = 1, 2, 4
+RESPOOLED = 0xFFFF
+"""Stands for the number of the spool that `respool` wrote to."""
 
 _SURROGATE = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]")
 # No value is this many times longer in JSON than in a pickle.
@@ -59,6 +63,7 @@ class Spooled:
     first_missing: Media | None
     """Of their media files."""
     usage: Usage
+    cell_names: set[str]
 
 
 class _Pickler(pickle.Pickler):
@@ -90,22 +95,26 @@ class _PlaceFreePickler(_Pickler):
         if not isinstance(value, Media):
             return NotImplemented
         kind: Any = type(value)
-        return tuple, ((value.name, value.size, value.found, _code_of(kind)),)
+        return tuple, ((value.name, value.size, value.found, code_of(kind)),)
 
 
 @cache
-def _code_of(kind: Any) -> str:
+def code_of(kind: Any) -> str:
     """A builder's own kind of `Media` reads in its own way."""
     return "" if kind is Media else Code(kind).digest
 
 
 def spool_rows(
-    rows: Iterable[Any], path: Path, estimate_bytes: Callable[[Record], int], limits: Limits
+    rows: Iterable[Any],
+    path: Path,
+    estimate_bytes: Callable[[Record], int],
+    limits: Limits,
+    cells: Collection[str] | None = None,
 ) -> Spooled:
-    """Append `rows` to the spool at `path`."""
+    """Append `rows` to the spool at `path`, with those of their `cells`."""
     exact, place_free, entries = _Pickler(), _PlaceFreePickler(), bytearray()
     any_found, first_missing, surely_fits = False, None, limits.max_record_bytes // _JSON_GROWTH
-    watch = UsageWatch()
+    watch, spellings = UsageWatch(), dict[str, str]()
     with open(path, "ab", buffering=1 << 20) as spool:
         offset = spool.tell()
         for row in rows:
@@ -113,8 +122,7 @@ def spool_rows(
                 if not isinstance(row, Dropped):
                     raise ShardsmithError(f"The builder gave a {type(row).__name__}. Yield a Record.")
                 content = pickle.dumps(row)
-                digest = _hash([type(row).__name__, row.reason, row.detail, row.key, row.source])
-                entries += _PACKED_ENTRY.pack(offset, len(content), 0, digest, 0, 0, DROPPED)
+                entries += _PACKED_ENTRY.pack(offset, len(content), 0, _digest_of(row), 0, 0, DROPPED)
                 offset += spool.write(content)
                 continue
             key = "" if row.key is None else safe_key(str(row.key))
@@ -135,20 +143,56 @@ def spool_rows(
                 flags |= DROPPED
             else:
                 estimate = int(estimate_bytes(row))
+                if cells is not None and row.cells:
+                    # They change no sample, so they are no part of its identity.
+                    content = exact.dumps((*values, _chosen(row.cells, cells, spellings)))
             digest = xxh3_64_intdigest(identity)
             entries += _PACKED_ENTRY.pack(
                 offset, len(content), estimate, digest, stamps, key_hash(key), flags
             )
             offset += spool.write(content)
-    return Spooled(path, entries, any_found, first_missing, watch.usage)
+    return Spooled(path, entries, any_found, first_missing, watch.usage, set(spellings.values()))
+
+
+def _chosen(cells: Mapping[str, Any], wanted: Collection[str], spellings: dict[str, str]) -> dict[str, Any]:
+    """By their names in `lower_snake_case`, which `spellings` gathers."""
+    if not spellings.keys() >= cells.keys():
+        spellings |= {spelled: column_name(str(spelled)) for spelled in cells}
+    # To ask for a column of times is not to read it.
+    with peeking():
+        return {name: cells[spelled] for spelled in cells if (name := spellings[spelled]) in wanted}
+
+
+def respool(path: Path, entries: np.ndarray, changes: Iterable[tuple[int, Record | Dropped, Any]]) -> None:
+    """Append rows to the spool at `path`, and point their entries there.
+
+    Each change is a place in `entries`, the new row, and what tells a new record from the old.
+    """
+    places, spooled, digests = [], [], entries["digest"].tolist()
+    with open(path, "ab") as spool:
+        for at, row, change in changes:
+            if isinstance(row, Record):
+                content = pickle.dumps((row.key, row.fields, row.source, row.speaker, row.cells))
+                digest = _hash([digests[at], row.key, change])
+            else:
+                content, digest = pickle.dumps(row), _digest_of(row)
+                entries[["estimate", "stamps", "flags"]][at] = 0, 0, DROPPED
+            places.append(at)
+            spooled.append((spool.tell(), spool.write(content), digest, RESPOOLED, 0))
+    moved = entries[["offset", "size", "digest", "spool", "repeats"]]
+    moved[places] = np.array(spooled, moved.dtype)
 
 
 def unspool(content: bytes, split: str, position: int, repeats: int) -> Record | Dropped:
     if isinstance(row := pickle.loads(content), Dropped):
         return row
-    key, fields, source, speaker = row
+    key, fields, source, *rest = row
     key, source = unique_key(key or str(position), repeats), source or f"{split} row {position + 1}"
-    return fields.at(key, source) if isinstance(fields, Dropped) else Record(key, fields, source, speaker)
+    return fields.at(key, source) if isinstance(fields, Dropped) else Record(key, fields, source, *rest)
+
+
+def _digest_of(row: Dropped) -> int:
+    return _hash([type(row).__name__, row.reason, row.detail, row.key, row.source])
 
 
 def _hash(value: Any) -> int:

@@ -39,6 +39,8 @@ class Row:
     key: str
     value: Any
     """The last step's fields, or a `Dropped`."""
+    known: Any = None
+    """What `--where` needs of earlier steps' results."""
 
     @property
     def record(self) -> Record:
@@ -105,7 +107,7 @@ class Step:
                     row.value = _dropped(error, row)
                     yield row
                 else:
-                    yield from (Row(row.position, row.listed, key, value) for key, value in pieces)
+                    yield from (Row(row.position, row.listed, key, value, row.known) for key, value in pieces)
 
     def _batched(self, rows: Iterable[Row], report: Report) -> Iterator[Row]:
         waiting: list[Row] = []

@@ -22,9 +22,9 @@ from ..workers.machine import keep_freed_memory, usable_cores, usable_gpus
 from ..workers.pool import TASKS_AHEAD_PER_WORKER, Pool, WorkerFailure, can_have_workers
 from .blocks import Block, Outcome, Run, TooManyRejects
 from .chain import Chain
-from .orders import Append, Begin, Encode, End, Order, obey, past_limit
+from .fatal_rows import fatal_reject, past_limit
+from .orders import Append, Begin, Encode, End, Order, obey
 from .plan import PlannedShard
-from .rejects import TIMEOUT
 from .shards import Tools, build_shard
 from .tally import Tally
 
@@ -48,7 +48,11 @@ class Workers:
         if tools.chain.uses_gpu and not gpus:
             logger.warning("A step asks for a GPU, and none was found. It runs without.")
         self._tools, self._count = tools, worker_count(tools.chain, wanted)
-        self._pool = Pool(partial(obey, tools), partial(past_limit, tools.timeout), gpus)
+        self._pool = Pool(
+            partial(obey, tools),
+            lambda order, *clock: past_limit(tools.timeout, order.run.records, *clock),
+            gpus,
+        )
         keep_freed_memory()
 
     def build(self, shards: Sequence[PlannedShard], scratch: Path, tally: Tally) -> None:
@@ -233,7 +237,7 @@ class _Supervisor:
             if isinstance(reply, WorkerFailure) and len(suspects) > 1:
                 reply = yield Encode(Run(alone, self._scratch), file)
             if isinstance(reply, WorkerFailure) and reply.rows:
-                fatal[position] = _fatal(reply).at(row.key, row.source)
+                fatal[position] = fatal_reject(reply).at(row.key, row.source)
                 self._tally.count_fatal(shard.planned, number, list(fatal.values()))
         self._spare_files.append(file)
         if fatal == run.fatal:
@@ -261,8 +265,3 @@ class _Supervisor:
 
 def _is_failure(reply: Any) -> bool:
     return isinstance(reply, WorkerFailure | Exception)
-
-
-def _fatal(failure: WorkerFailure) -> Reject:
-    reason, remedy = ("crash", "") if failure.hung_for is None else (TIMEOUT, ", by --sample-timeout")
-    return Reject(reason, f"the worker that processed it {failure}{remedy}")

@@ -67,7 +67,7 @@ class LoadableBuilder(datasets.ArrowBasedBuilder):
         super()._download_and_prepare(*args, **kwargs)
         for split in [name for name, split in self.info.splits.items() if not split.num_examples]:
             del self.info.splits[split]
-        self._load.check_outcome(self._rejects_folder, self._output_dir, any_row=bool(self.info.splits))
+        self._load.check_outcome(self._rejects_folder, self._output_dir, self.info.splits)
         shutil.rmtree(self._rejects_folder, ignore_errors=True)
 
     def download_and_prepare(self, *args: Any, **kwargs: Any) -> None:

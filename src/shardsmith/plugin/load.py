@@ -1,11 +1,13 @@
 """One `load_dataset` call: the engine's listing and sample generator, with rejects kept beside the cache."""
 
 import atexit
+import json
 import os
 import shutil
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,7 +21,14 @@ from ..building.job import Job, Lister, existing_source
 from ..building.lister import list_corpus
 from ..building.listing import Listing
 from ..building.plan import plan_blocks
-from ..building.rejects import describe_rejects, no_survivor, reject_line, too_many_rejects
+from ..building.rejects import (
+    by_reason,
+    describe_rejects,
+    no_survivor,
+    none_held_out,
+    reject_line,
+    too_many_rejects,
+)
 from ..building.settings import RowSettings
 from ..corpus.trace import Trace, tracing
 from ..dataset.account import unused_lines
@@ -31,6 +40,7 @@ from ..storage.files import atomic_file, digest
 from ..storage.paths import using_storage_options
 
 _PARTS_PER_SPLIT = 128
+_FILTERED_LIST = "filtered.jsonl"
 
 
 class LoadError(ShardsmithError, DatasetGenerationError):
@@ -88,28 +98,40 @@ class Load:
                     raise ShardsmithError(
                         "This stream ended with the process that made it. Call load_dataset again."
                     )
-                lines = []
+                lines, filtered = list[bytes](), list[bytes]()
                 for span in plan_blocks(part.records, self._chain):
                     for batch in self._chain.batches(part.records[span]):
-                        rejects = [dropped for dropped in batch.dropped if isinstance(dropped, Reject)]
-                        lines += [reject_line(part.records.split, reject) for reject in rejects]
+                        for dropped in batch.dropped:
+                            line = reject_line(part.records.split, dropped)
+                            (lines if isinstance(dropped, Reject) else filtered).append(line)
                         changes |= batch.changes
                         if batch.samples:
                             yield pa.Table.from_batches([self._chain.encode(encode, batch.samples)])
+                if filtered:
+                    _replace(Path(rejects_folder, f"{part.name}.filtered"), filtered)
                 self._record_rejects(part, lines, rejects_folder, is_stream)
         except (ShardsmithError, OSError) as error:
             raise LoadError(with_notes(error)) from error
         for notice in notices([counted(changes)]):
             logger.warning("%s", notice)
 
-    def check_outcome(self, rejects_folder: str, cache: str, *, any_row: bool) -> None:
-        """The list of rejects moves into the cache, so that the two stay together."""
-        if not any_row:
+    def check_outcome(self, rejects_folder: str, cache: str, filled_splits: Collection[str]) -> None:
+        """The lists of the rows that were left out move into the cache, so that all stay together."""
+        if not filled_splits:
             raise LoadError(no_survivor(_gather(rejects_folder), self._listed))
+        for holdout in self._settings.holdout:
+            if holdout.split not in filled_splits:
+                raise LoadError(none_held_out(holdout.split))
         _gather(rejects_folder, into=cache)
+        if parts := sorted(Path(rejects_folder).glob("*.filtered")):
+            _replace(Path(cache, _FILTERED_LIST), map(Path.read_bytes, parts))
 
     def warn_of_rejects(self, cache: str) -> None:
         """The cache serves any `on_error` and `max_rejects`, so they are applied here, on every load."""
+        if (path := Path(cache, _FILTERED_LIST)).exists():
+            with open(path, "rb") as lines:
+                reasons = Counter(json.loads(line)["reason"] for line in lines)
+            logger.warning("Filtered: %s. They are listed in %s.", by_reason(reasons), path)
         path = Path(cache, REJECT_LIST)
         with open(path, "rb") as lines:
             count = sum(1 for _ in lines)
@@ -122,7 +144,7 @@ class Load:
 
     def _record_rejects(self, part: Part, lines: list[bytes], folder: str, is_stream: bool) -> None:
         if lines:
-            _replace(Path(folder, f"{part.name}.part"), b"".join(lines))
+            _replace(Path(folder, f"{part.name}.part"), lines)
             self._rejects_by_part[part.name] = len(lines)
         count = sum(self._rejects_by_part.values())
         if count > self._tolerated:
@@ -136,14 +158,14 @@ class Load:
 def _gather(folder: str, into: str | None = None) -> Path:
     """Join the parts' rejects in one list."""
     path = Path(into or folder, REJECT_LIST)
-    _replace(path, b"".join(map(Path.read_bytes, sorted(Path(folder).glob("*.part")))))
+    _replace(path, map(Path.read_bytes, sorted(Path(folder).glob("*.part"))))
     return path
 
 
-def _replace(path: Path, content: bytes) -> None:
+def _replace(path: Path, content: Iterable[bytes]) -> None:
     # Several ranks or workers may write the same file at once.
     with atomic_file(path, path.with_suffix(f".{os.getpid()}")) as file:
-        file.write(content)
+        file.writelines(content)
 
 
 def _remove_spool(spool: Path, owner: int) -> None:

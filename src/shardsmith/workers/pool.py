@@ -200,7 +200,7 @@ def _work(function: Any, pipe: Connection, progress: Any, gpu: str | None) -> No
 
 @contextmanager
 def ordered_map(
-    function: Callable[[T, Link], R], tasks: Sequence[T], workers: int, row_seconds: float = math.inf
+    function: Callable[[T, Link], R], tasks: Sequence[T], workers: int, timeout: Timeout | float = math.inf
 ) -> Iterator[Iterator[R | WorkerFailure]]:
     """The results, in the order of `tasks`. A task fails only if it kills or hangs a second worker too."""
 
@@ -227,6 +227,8 @@ def ordered_map(
     if not can_have_workers():
         yield (function(task, Link(None, bytearray(_PROGRESS.size))) for task in tasks)
         return
-    pool = Pool(function, lambda _task, _rows, spent: row_seconds if spent >= row_seconds else None)
+    pool = Pool(
+        function, timeout if callable(timeout) else lambda _, __, spent: timeout if spent >= timeout else None
+    )
     with closing(pool):
         yield results()

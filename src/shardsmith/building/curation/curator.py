@@ -1,0 +1,95 @@
+"""What a job's options ask of measure and select, checked before the corpus is listed."""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+from pathlib import Path
+
+from datasets import Features
+
+from ...corpus.splits import is_training, split_of
+from ...errors import UsageError
+from ...limits import Limits
+from ..listing import Listing
+from ..steps import Step
+from .crew import Crew
+from .duplicates import Comparison
+from .examining import Examiner
+from .gate import Gate
+from .measures import cache_of
+from .names import Names
+from .normalizing import Normalizer
+from .selection import Selection
+from .settings import CurationSettings
+from .survey import Survey
+from .terms import parse_terms
+
+
+class Curator:
+    def __init__(
+        self,
+        settings: CurationSettings,
+        columns: Features,
+        steps: Sequence[Step],
+        source: Path,
+        limits: Limits,
+    ) -> None:
+        """`columns` are the builder's."""
+        self._settings = settings
+        self.names = names = Names(columns, [step.features for step in steps])
+        terms = parse_terms(settings.where, names)
+        models = [model for step in steps if isinstance(model := getattr(step.processor, "model", None), str)]
+        group_by = settings.group_by or ("key" if settings.holdout else None)
+        self._examiner = Examiner(
+            columns,
+            terms,
+            Normalizer(settings.normalize, columns, models) if settings.normalize else None,
+            names.column(group_by, "--group-by") if group_by else None,
+            names.column(settings.stratify, "--stratify") if settings.stratify else None,
+            settings.dedup or ("exact" if settings.drop_leaks else None),
+            partial(cache_of, source, limits),
+        )
+        stages = sorted({name.stage for term in terms for name in term.names if name.stage >= 0})
+        self.gates = {
+            stage: Gate(
+                stage,
+                [one for one in terms if one.stage == stage],
+                [one for one in terms if one.stage > stage],
+            )
+            for stage in stages
+        }
+        """By the number of the step that each follows."""
+
+    def split_to_hold_out_of(self, splits: Collection[str]) -> str | None:
+        if not self._settings.holdout:
+            return None
+        training = ["train"] if "train" in splits else list(filter(is_training, splits)) or list(splits)
+        if len(training) > 1:
+            raise UsageError(
+                f"--holdout takes rows out of train, and this corpus has {', '.join(splits)}. "
+                "Name the one to train on with --split, beside any evaluation splits."
+            )
+        for holdout in self._settings.holdout:
+            for split in splits:
+                if (split_of(split) or split.lower()) == (split_of(holdout.split) or holdout.split.lower()):
+                    raise UsageError(
+                        f"--holdout {holdout} would make a split {holdout.split}, and the corpus has {split} "
+                        f"already. Choose another name, or leave the corpus's out with --split {training[0]}."
+                    )
+        return training[0]
+
+    def curate(self, listings: Sequence[Listing], crew: Crew, folder: Path) -> list[Listing]:
+        """The rows that are left out stay in their place, as `Dropped`. Files go in `folder`."""
+        settings, survey = self._settings, Survey(listings, self._examiner, crew, folder)
+        if not (settings.holdout or self._examiner.compares):
+            return survey.listings
+        selection, comparison = (
+            Selection(survey, settings),
+            Comparison(survey.contents(), settings.near_distance),
+        )
+        if settings.dedup:
+            selection.drop_duplicates(comparison)
+        if held_from := self.split_to_hold_out_of([listing.split for listing in listings]):
+            selection.hold_out(held_from)
+        if settings.drop_leaks:
+            selection.drop_leaks(comparison, held_from)
+        return selection.listings()

@@ -1,0 +1,156 @@
+"""The stage select: the decisions that take all rows. Duplicates go first, then the holdout, then leaks."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from ...corpus.splits import is_evaluation, is_training
+from ...errors import Dropped, ShardsmithError, logger, plural
+from ..listing import Listing
+from ..rejects import Repeated
+from ..spool import DROPPED, RESPOOLED, respool
+from .duplicates import REASONS, Comparison, Pairs, shared
+from .holdout import STAYS, hold_out
+from .settings import CurationSettings
+from .survey import Survey
+
+_VERDICTS = [
+    (REASONS[0], "it repeats {key} of {split}"),
+    (REASONS[1], "it repeats {key} of {split}, resized or encoded anew"),
+    (REASONS[2], "it repeats {key} of {split}, which has another label"),
+    ("leak", "its media or text is in {split} too, as {key}"),
+    ("leak", "its {group} is that of {key} in {split}"),
+]
+_CONFLICT, _LEAK, _GROUP_LEAK = 2, 3, 4
+_KEPT = -1
+_ROWS_AT_ONCE = 4096
+
+
+class Selection:
+    """Rows go by their numbers over all listings."""
+
+    def __init__(self, survey: Survey, settings: CurationSettings) -> None:
+        self._survey, self._settings, self._listings = survey, settings, survey.listings
+        lengths = list(map(len, self._listings))
+        self._starts = np.cumsum([0, *lengths])
+        self._names = [listing.split for listing in self._listings] + [one.split for one in settings.holdout]
+        self._split = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
+        self._is_alive = np.concatenate([one.column("flags") & DROPPED == 0 for one in self._listings])
+        self._verdict = np.full(sum(lengths), _KEPT, np.int8)
+        self._repeated = np.zeros(sum(lengths), np.uint32)
+
+    def drop_duplicates(self, comparison: Comparison) -> None:
+        variants = 0
+        for number, listing in enumerate(self._listings):
+            # As they were listed, whatever the shuffle.
+            rows = (listing.column("position").argsort() + self._starts[number]).astype(np.uint32)
+            pairs = comparison.duplicates(rows[self._is_alive[rows]])
+            self._drop(pairs, comparison.reasons(*pairs))
+            variants += comparison.variants(rows[self._is_alive[rows]])
+        if variants:
+            notice = (
+                "--dedup keeps %s with the media of an earlier one, since the text or another column differs."
+            )
+            logger.warning(notice, plural(variants, "row"))
+        if conflicts := np.count_nonzero(self._verdict == _CONFLICT):
+            notice = "--dedup left out %s whose first copy has another label. Check them: the reason is %s."
+            logger.warning(notice, plural(int(conflicts), "row"), REASONS[_CONFLICT])
+
+    def hold_out(self, split: str) -> None:
+        rows = np.flatnonzero((self._split == self._names.index(split)) & self._is_alive)
+        if not len(rows):
+            raise ShardsmithError(f"--holdout has no row to take: all of {split} are rejected or filtered.")
+        grouping, settings = self._survey.grouping()[rows], self._settings
+        for flag, column, hashes in [
+            ("--group-by", settings.group_by, grouping["group"]),
+            ("--stratify", settings.stratify, grouping["stratum"]),
+        ]:
+            if column and not hashes.any():
+                raise ShardsmithError(f"No row of {split} has a {column}. Pass {flag} with another column.")
+        if nameless := int(np.count_nonzero(grouping["group"] == 0)):
+            logger.warning(
+                "Kept in %s for want of a %s: %s.", split, settings.group_by, plural(nameless, "row")
+            )
+        places = hold_out(
+            grouping["group"], grouping["stratum"], settings, split, partial(self._rows_made, rows)
+        )
+        self._split[rows[places != STAYS]] = len(self._listings) + places[places != STAYS]
+
+    def drop_leaks(self, comparison: Comparison, held_from: str | None) -> None:
+        held_out = [one.split for one in self._settings.holdout]
+        trains = np.array([name == held_from or is_training(name) for name in self._names])
+        tests = ~trains & [is_evaluation(name) or name in held_out for name in self._names]
+        if not (trains.any() and tests.any()):
+            raise ShardsmithError(
+                f"--drop-leaks needs a training split and an evaluation split, and this build has "
+                f"{', '.join(self._names)}. Add --holdout validation=5%, or name both with --split."
+            )
+
+        def sides() -> tuple[np.ndarray, np.ndarray]:
+            return trains[self._split] & self._is_alive, tests[self._split] & self._is_alive
+
+        had_rows = np.unique(self._split[sides()[0]])
+        self._drop(comparison.leaks(*sides()), _LEAK)
+        if self._settings.group_by:
+            groups = self._survey.grouping()["group"]
+            self._drop(shared(np.arange(len(groups)), groups, *sides()), _GROUP_LEAK)
+        for number in np.setdiff1d(had_rows, self._split[sides()[0]]):
+            raise ShardsmithError(
+                f"The split {self._names[number]} would be empty: each of its rows leaks into an evaluation "
+                f"split. Leave out --drop-leaks{' or --group-by' * bool(self._settings.group_by)}."
+            )
+
+    def listings(self) -> list[Listing]:
+        """Of each split, in the order that its rows had."""
+        folder, found = self._survey.folder, dict[int, Listing]()
+        spool = folder / "selected"
+        for listing, start in zip(self._listings, self._starts, strict=False):
+            for offset in range(0, len(listing), _ROWS_AT_ONCE):
+                entries = next(listing[offset : offset + _ROWS_AT_ONCE].entries())
+                rows = np.arange(len(entries)) + start + offset
+                respool(spool, entries, self._left_out(rows))
+                entries["spool"][entries["spool"] == RESPOOLED] = len(listing.spools)
+                for split in np.unique(self._split[rows]).tolist():
+                    table, spools = folder / f"selected-{split}", (*listing.spools, str(spool))
+                    with open(table, "ab") as file:
+                        file.write(entries[self._split[rows] == split].tobytes())
+                        length = file.tell() // entries.itemsize
+                    found[split] = Listing(self._names[split], str(table), spools, range(length))
+        return [found[split] for split in sorted(found)]
+
+    def _rows_made(self, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """`rows` are of one listing."""
+        crew, number = self._survey.crew, self._split[rows[0]]
+        # This machine may be no place for a step's model.
+        if any(step.has_start for step in crew.chain.steps):
+            return np.ones_like(places)
+        tried = self._listings[number].take(
+            rows[places] - self._starts[number], self._survey.folder / "tried"
+        )
+        return crew.rows_made(tried)
+
+    def _drop(self, pairs: Pairs, verdicts: np.ndarray | int) -> None:
+        rows, self._repeated[pairs[0]] = pairs
+        self._verdict[rows], self._is_alive[rows] = verdicts, False
+
+    def _left_out(self, rows: np.ndarray) -> Iterator[tuple[int, Dropped, None]]:
+        places = np.flatnonzero(self._verdict[rows] != _KEPT)
+        gone, firsts = rows[places], self._repeated[rows[places]]
+        names = self._keys_and_sources(np.union1d(gone, firsts))
+        for at, row, first in zip(places.tolist(), gone.tolist(), firsts.tolist(), strict=True):
+            (reason, detail), (key, source) = _VERDICTS[self._verdict[row]], names[row]
+            original = {"split": self._names[self._split[first]], "key": names[first][0]}
+            dropped = Repeated(
+                reason, detail.format(**original, group=self._settings.group_by), key=key, source=source
+            )
+            dropped.repeats = original
+            yield at, dropped, None
+
+    def _keys_and_sources(self, rows: np.ndarray) -> dict[int, tuple[str, str]]:
+        """`rows` are in order."""
+        parts = zip(
+            self._listings, self._starts, np.split(rows, rows.searchsorted(self._starts[1:-1])), strict=False
+        )
+        records = (record for listing, start, own in parts for record in listing.at(own - start))
+        return {row: (one.key, one.source) for row, one in zip(rows.tolist(), records, strict=True)}
