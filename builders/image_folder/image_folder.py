@@ -75,7 +75,7 @@ class ImageFolder(Builder):
     @classmethod
     def detect(cls, source: Path) -> int:
         # Many corpora of other kinds keep images in folders too.
-        return {"imagenet": 40, "classes": 35, "images": 20, None: 0}[ClassTree(source).peek()]
+        return {"imagenet": 40, "classes": 35, "images": 20, "flat": 2, None: 0}[ClassTree(source).peek()]
 
     def columns(self) -> Features:
         if not self._texts:
@@ -136,22 +136,24 @@ class ClassTree:
         self._place = partial(_Place, source=source, encoding=encoding)
 
     def peek(self) -> str | None:
-        """What a quick look shows, if anything: `imagenet`, several `classes`, or one folder of `images`."""
+        """What a quick look shows: `imagenet`, `classes`, one folder of `images`, a `flat` one, or None."""
         source = self._source
         if source.is_file():
             return "imagenet" if _is_tar(source.name) and _is_download(source) else None
         if source.joinpath(*KAGGLE_FOLDERS).is_dir():
             return "imagenet"
-        with_images = 0
+        with_images, is_flat = 0, False
         for folder in islice(chain.from_iterable(levels(source, most=_PEEKED_NAMES)), _PEEKED_FOLDERS):
             for name in folder.files:
                 patterns = (DOWNLOAD, WORDNET_ID) if _is_tar(name) else (VALIDATION_IMAGE,)
                 if any(pattern.fullmatch(stem_of(name)) for pattern in patterns):
                     return "imagenet"
             with_images += folder.path != source and any(map(_is_image, folder.files))
+            if folder.path == source and (entries := folder.entries):
+                is_flat = all(_is_image(name) for name, _ in entries)
             if with_images > 1:
                 return "classes"
-        return "images" if with_images else None
+        return "images" if with_images else "flat" if is_flat else None
 
     @cached_property
     def splits(self) -> dict[str, "_Place"]:
@@ -182,7 +184,7 @@ class ClassTree:
         if not nouns:
             for place in self.splits.values():
                 place.check_needs_no_labels()
-        if not nouns and any(place.path == self._source or not place.loose for place in self.splits.values()):
+        if not nouns and any(not place.loose for place in self.splits.values()):
             raise ShardsmithError(
                 f"{self._source} holds no classes. Name the folder of the classes' folders."
             )

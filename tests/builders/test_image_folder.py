@@ -328,9 +328,10 @@ def test_validation_labels_are_never_guessed(build, out):
     ]
 
 
-def test_a_folder_without_classes_is_not_claimed(build, corpus):
-    with pytest.raises(ShardsmithError, match="holds no classes"):
-        build(["1.jpg", "2.jpg"], builder="image_folder")
+def test_a_flat_folder_is_claimed_only_if_it_holds_nothing_but_images(build, corpus, out, caplog):
+    build(["1.jpg", "2.jpg"])
+    assert [list(row) for row in shardsmith.read(out)] == [["key", "image"]] * 2
+    assert "has no class folders, so its rows have no label" in caplog.text
     write_tree(corpus, {"train.tar": tar_of({"a.jpg": plain(), "a.cls": b"1"})})
     assert ImageFolder.detect(corpus) == ImageFolder.detect(corpus / "train.tar") == 0
 

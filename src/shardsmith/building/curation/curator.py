@@ -82,10 +82,9 @@ class Curator:
         settings, survey = self._settings, Survey(listings, self._examiner, crew, folder)
         if not (settings.holdout or self._examiner.compares):
             return survey.listings
-        selection, comparison = (
-            Selection(survey, settings),
-            Comparison(survey.contents(), settings.near_distance),
-        )
+        # The search takes the most memory, so it goes first.
+        comparison = Comparison(survey.contents(), settings.near_distance)
+        selection = Selection(survey, settings)
         if settings.dedup:
             selection.drop_duplicates(comparison)
         if held_from := self.split_to_hold_out_of([listing.split for listing in listings]):

@@ -2,7 +2,7 @@
 
 Each pass sorts the hashes by a random choice of their bits, and compares only those that agree in all of
 these. There are as many passes as it takes to find 999 of 1,000 pairs at the very limit, and closer pairs are
-found all but surely. The hashes may lie in a mapped file: beside them it takes some 20 bytes for each.
+found all but surely. The hashes may lie in a mapped file: beside them it takes 12 bytes for each.
 """
 
 import math
@@ -17,63 +17,39 @@ LIKENESS = np.dtype([("bits", "<u8", BITS // 64), ("levels", "<f4", 3)])
 _MISSED = 1e-3
 _AT_ONCE = 1 << 18
 _LOW = np.uint64(0xFFFFFFFF)
+_MIXERS = hashed(0, np.arange(1, BITS // 64 + 1)) | np.uint64(1)
 
 
 def originals(hashes: np.ndarray, distance: int) -> np.ndarray:
-    """For each hash, the place of the earlier one that it copies, or else its own. An original is no copy."""
-    original = np.arange(len(hashes), dtype=np.uint32)
-    undecided = original.copy()
-    while len(undecided) > 1:
-        first = _first_neighbours(hashes, undecided, distance)
-        copies = np.flatnonzero(first != np.arange(len(first), dtype=np.uint32))
-        is_kept = _kept(first, copies)
-        gone = copies[~is_kept[copies]]
-        original[undecided[gone]] = undecided[first[gone]]
-        # One whose first neighbour is gone may still be near another that stays.
-        if len(gone) == len(copies):
-            break
-        undecided = undecided[is_kept]
-    while ((earlier := original[original]) != original).any():
-        original = earlier
-    return original
-
-
-def _kept(first: np.ndarray, copies: np.ndarray) -> np.ndarray:
-    is_kept = np.ones(len(first), bool)
-    is_kept[copies] = False
-    for copy in copies[~is_kept[first[copies]]]:
-        is_kept[copy] = not is_kept[first[copy]]
-    return is_kept
-
-
-def _first_neighbours(hashes: np.ndarray, places: np.ndarray, distance: int) -> np.ndarray:
-    """For each of `places`, which of them is the first that is near it. That may be itself."""
-    first = np.arange(len(places), dtype=np.uint32)
-    keys = np.empty(len(places), np.uint64)
-    for mask in _masks(len(places), distance):
-        for start in range(0, len(places), _AT_ONCE):
-            words = hashes.take(places[start : start + _AT_ONCE])["bits"] & mask
-            mixed = hashed(0, words @ _MIXERS)
-            keys[start : start + _AT_ONCE] = mixed & ~_LOW | np.arange(
-                start, start + len(mixed), dtype=np.uint64
-            )
+    """For each hash, the place of the first that is near it, if that is no copy itself; and else its own."""
+    first, keys = np.arange(len(hashes), dtype=np.uint32), np.empty(len(hashes), np.uint64)
+    for mask in _masks(len(hashes), distance):
+        # A key is a bucket in its upper half, and a place in its lower.
+        for start in range(0, len(hashes), _AT_ONCE):
+            buckets = hashed(0, (hashes["bits"][start : start + _AT_ONCE] & mask) @ _MIXERS) & ~_LOW
+            keys[start : start + _AT_ONCE] = buckets | np.arange(start, start + len(buckets), dtype=np.uint64)
         keys.sort()
         for start in range(1, len(keys), _AT_ONCE):
-            _compare_in_buckets(hashes, places, keys, slice(start, start + _AT_ONCE), first, distance)
+            _compare_in_buckets(hashes, keys, start, first, distance)
+    # Or frames that drift ever further apart would all go for the first.
+    for place in np.flatnonzero(first[first] != first):
+        if first[first[place]] != first[place]:
+            first[place] = place
     return first
 
 
 def _compare_in_buckets(
-    hashes: np.ndarray, places: np.ndarray, keys: np.ndarray, span: slice, first: np.ndarray, distance: int
+    hashes: np.ndarray, keys: np.ndarray, start: int, first: np.ndarray, distance: int
 ) -> None:
     """Each goes through its bucket from the start until one is near, so that many copies cost no more."""
-    ours = keys[span]
-    ours = ours[(ours ^ keys[span.start - 1 :][: len(ours)]) <= _LOW]
+    ours = keys[start : start + _AT_ONCE]
+    ours = ours[(ours ^ keys[start - 1 :][: len(ours)]) <= _LOW]
     at, own = keys.searchsorted(ours & ~_LOW), ours.astype(np.uint32)
     while len(own):
         other = keys[at].astype(np.uint32)
-        at, own, other = (one[other < first[own]] for one in (at, own, other))
-        left, right = hashes.take(places[own]), hashes.take(places[other])
+        is_earlier = other < first[own]
+        at, own, other = at[is_earlier], own[is_earlier], other[is_earlier]
+        left, right = hashes.take(own), hashes.take(other)
         is_near = np.bitwise_count(left["bits"] ^ right["bits"]).sum(axis=1) <= distance
         is_near[is_near] = (np.abs(left["levels"][is_near] - right["levels"][is_near]) < 1).all(axis=1)
         first[own[is_near]] = other[is_near]
@@ -88,6 +64,3 @@ def _masks(count: int, distance: int) -> Iterator[np.ndarray]:
         chosen = np.zeros(BITS, bool)
         chosen[hashed(key_of(number, "bits"), np.arange(BITS)).argsort()[:width]] = True
         yield np.packbits(chosen).view("<u8")
-
-
-_MIXERS = hashed(0, np.arange(1, BITS // 64 + 1)) | np.uint64(1)

@@ -40,9 +40,9 @@ def query(sql: str, *values: Any) -> list[tuple[Any, ...]]:
 def terms_of(expression: str) -> list[Node]:
     """The conditions that AND joins."""
     parsed = _parsed(expression)
-    if parsed["error"]:
+    if parsed.get("error_type") == "parser":
         raise UsageError(f"--where cannot be {expression!r}: {parsed['error_message']}.")
-    condition = _take_condition(parsed)
+    condition = parsed["error"] or _take_condition(parsed)
     if parsed != _without_condition():
         raise UsageError(f"--where cannot be {expression!r}: it takes one condition, and nothing after it.")
     _check_pure(condition)

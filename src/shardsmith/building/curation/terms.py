@@ -2,7 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from itertools import combinations, islice
 from typing import Any
@@ -16,6 +18,7 @@ from .sql import Node, columns_in, cursor, nodes_in, predicates_of, sql_of, term
 
 WHERE = "where"
 _EQUALITIES = ("COMPARE_EQUAL", "COMPARE_NOTEQUAL", "COMPARE_DISTINCT_FROM", "COMPARE_NOT_DISTINCT_FROM")
+_MEMBERSHIPS = ("COMPARE_IN", "COMPARE_NOT_IN")
 _NULL_TESTS = ("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL", "OPERATOR_COALESCE", "OPERATOR_CAST")
 _WORDS = {"true": 1.0, "false": 0.0, **dict.fromkeys(["", "na", "n/a", "nan", "none", "null", "-"])}
 # With three digits after it, a comma may mark thousands.
@@ -90,11 +93,12 @@ def judge(terms: Sequence[Term], rows: Sequence[Values]) -> list[Dropped | None]
 
     if not (terms and rows):
         return [None] * len(rows)
-    columns = {called: one.column(rows) for term in terms for called, one in term.inputs.items()}
+    inputs = {called: one for term in terms for called, one in term.inputs.items()}
     try:
-        results = _evaluate([f"({term.sql})::BOOLEAN" for term in terms], columns, len(rows))
+        with _table(inputs, rows) as table:
+            results = table.project(", ".join(f"({term.sql})::BOOLEAN" for term in terms)).fetchall()
     except Error as error:
-        raise UsageError(f"--where fails on a row: {_problem(error, terms)}") from None
+        raise UsageError(f"--where fails on a row: {_problem(error, inputs)}") from None
     return [
         None
         if all(holds)
@@ -103,10 +107,11 @@ def judge(terms: Sequence[Term], rows: Sequence[Values]) -> list[Dropped | None]
     ]
 
 
-def _evaluate(sql: Sequence[str], columns: Mapping[str, pa.Array], length: int) -> list[tuple[Any, ...]]:
+@contextmanager
+def _table(inputs: Mapping[str, _Input], rows: Sequence[Values]) -> Iterator[Any]:
+    columns = {called: one.column(rows) for called, one in inputs.items()}
     with interruptible(), cursor() as database:
-        table = pa.table(columns or {"nothing": pa.nulls(length)})
-        return database.from_arrow(table).project(", ".join(sql)).fetchall()
+        yield database.from_arrow(pa.table(columns or {"nothing": pa.nulls(len(rows))}))
 
 
 def _term(tree: Node, names: Names, prefix: str) -> Term:
@@ -131,7 +136,7 @@ def _typed(predicate: Node, names: Names, prefix: str) -> dict[str, _Input]:
     cells = [called for called, name in found.items() if name.type is None]
     # As text, 10 would come before 9.
     ordered = _operands(node for node in nodes_in(predicate) if _orders_cells(node, cells))
-    check, problems = f"CASE WHEN {_strict(predicate)} THEN 1 END", []
+    check, problems = _strict(predicate, cells), []
     for numbers in islice(_subsets([called for called in cells if called not in ordered]), _MOST_TYPINGS):
         inputs = {
             called: _Input(name, called in (*numbers, *ordered), called in nullable)
@@ -140,22 +145,24 @@ def _typed(predicate: Node, names: Names, prefix: str) -> dict[str, _Input]:
         if predicate["class"] == "COLUMN_REF" and cells and not numbers:
             continue
         try:
-            _evaluate([check], {called: one.column([]) for called, one in inputs.items()}, 0)
+            with _table(inputs, []) as table:
+                table.filter(check).fetchall()
             return inputs
         except Error as error:
-            problems.append(_problem(error, [Term(text, "", inputs)]))
+            problems.append(_problem(error, inputs))
     raise UsageError(f"--where cannot hold {text}: {problems[0]}")
 
 
-def _strict(predicate: Node) -> str:
+def _strict(predicate: Node, cells: Sequence[str]) -> str:
     """To test for equality DuckDB would round the text 0.4 to the whole number 0. To order, it refuses."""
-    equalities = [(node, node["type"]) for node in nodes_in(predicate) if node["type"] in _EQUALITIES]
-    for node, _ in equalities:
-        node["type"] = "COMPARE_LESSTHAN"
-    sql = sql_of(predicate)
-    for node, kind in equalities:
-        node["type"] = kind
-    return sql
+    for node in list(nodes_in(predicate := deepcopy(predicate))):
+        if node["type"] in (*_EQUALITIES, *_MEMBERSHIPS) and _operands([node]) & set(cells):
+            left, right, *_ = _children(node)
+            for literal in (side.get("literal", {}) for side in (left, right)):
+                literal |= {"kind": "INTEGER", "text": "1"} if literal.get("kind") == "BOOLEAN" else {}
+            node.pop("children", None)
+            node |= {"class": "COMPARISON", "type": "COMPARE_LESSTHAN", "left": left, "right": right}
+    return sql_of(predicate)
 
 
 def _orders_cells(node: Node, cells: Sequence[str]) -> bool:
@@ -163,7 +170,7 @@ def _orders_cells(node: Node, cells: Sequence[str]) -> bool:
     return is_order and all(_called(operand) in cells for operand in _children(node))
 
 
-def _operands(nodes: Iterator[Node]) -> set[str]:
+def _operands(nodes: Iterable[Node]) -> set[str]:
     return {_called(child) for node in nodes for child in _children(node)}
 
 
@@ -184,9 +191,9 @@ def _subsets(items: Sequence[str]) -> Iterator[tuple[str, ...]]:
         yield from combinations(items, size)
 
 
-def _problem(error: Exception, terms: Sequence[Term]) -> str:
+def _problem(error: Exception, inputs: Mapping[str, _Input]) -> str:
     """DuckDB's first sentence, with the user's names."""
-    names = {called: one.name.text for term in terms for called, one in term.inputs.items()}
+    names = {called: one.name.text for called, one in inputs.items()}
     message = re.sub(r"^[\w ]+ Error: ", "", str(error)).partition("\n")[0].rstrip(".")
     return re.sub(r"\bt\d+_\d+_\d+\b", lambda found: names.get(found[0], found[0]), message) + "."
 
