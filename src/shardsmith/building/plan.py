@@ -10,6 +10,7 @@ import numpy as np
 
 from ..dataset.account import Account
 from ..dataset.manifest import FORMAT_VERSION
+from ..dataset.recipe import Recipe
 from ..formats import format_named
 from ..storage.columns import fixed_array_bytes
 from ..storage.files import digest
@@ -53,6 +54,7 @@ class Plan:
     account: Account
     held_out: list[str] = field(default_factory=list)
     """The splits that must not end up empty."""
+    local_recipe: Recipe | None = None
 
     @property
     def listed(self) -> int:
