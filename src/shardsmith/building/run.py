@@ -10,6 +10,7 @@ from datasets import Features
 
 from ..dataset.account import ACCOUNT_PATH
 from ..dataset.manifest import Manifest
+from ..dataset.recipe import RECIPE_PATH, recipe_text
 from ..errors import ShardsmithError, logger
 from ..formats import format_named
 from ..formats.base import Format
@@ -81,6 +82,8 @@ def finish(plan: Plan, tally: Tally, workspace: Workspace) -> dict[str, Any]:
             )
     manifest = publish.with_dataset_files(workspace, manifest, shard_format)
     workspace.write(workspace.out / ACCOUNT_PATH, json.dumps(plan.account, indent=1) + "\n")
+    if plan.local_recipe:
+        workspace.write(workspace.out / RECIPE_PATH, recipe_text(plan.local_recipe, manifest))
     publish.publish(workspace, manifest, shard_format)
     for notice in notices(receipt.notes.get(CHANGES, {}) for receipt in manifest.receipts()):
         logger.warning("%s", notice)
