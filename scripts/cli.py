@@ -18,6 +18,7 @@ from .compat import compat
 from .completion import completion
 from .dataset import build, info, mix, publish, push, report, verify, work
 from .demo import demo
+from .rows import show
 from .terminal import EscapingStderr
 
 
@@ -48,6 +49,7 @@ class _Commands(click.Group):
         work,
         publish,
         info,
+        show,
         verify,
         report,
         push,

@@ -36,7 +36,9 @@ def describe_dataset(summary: dict[str, Any], out: str) -> str:
         prefix = "_" if os.path.exists(os.path.join(out, f"_{REJECT_LIST}")) else ""
         lines.append(f"Rejected: {rejected}. See {os.path.join(name, prefix + REJECT_LIST)}")
     if filtered := _reasons(splits, "filtered_by_reason"):
-        lines.append(f"Filtered: {filtered}")
+        counts = total(split["filtered_by_reason"] for split in splits.values())
+        reason = shlex.quote(next(iter(counts))) if len(counts) == 1 else "NAME"
+        lines.append(f"Filtered: {filtered}. See shardsmith show {shlex.quote(name)} --reason {reason}")
     lines += _unused_lines(summary)
     lines.append(f"Load it with: {_loading_call(summary, out)}")
     return "\n".join(lines)

@@ -20,6 +20,7 @@ from shardsmith.formats.receipts import STATISTICS
 from shardsmith.reporting import totals
 from shardsmith.reporting.charts import histograms
 from shardsmith.reporting.overlaps import Group, Leak
+from shardsmith.storage import database
 
 
 def spread(number):
@@ -104,7 +105,7 @@ def test_one_speaker_of_many_rows_takes_little_memory_and_leaves_no_files(tmp_pa
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     # Less than these rows take, so they must spill.
-    monkeypatch.setitem(totals._DUCKDB_SETTINGS, "memory_limit", "24MB")
+    monkeypatch.setattr(totals, "_MEMORY", "24MB")
     shard, odd_name = statistics_of([(0, 0, 7)] * 50_000), "'; DROP VIEW hashes; --"
     speakers = findings_of({"train": [shard] * 20, odd_name: [shard[:2]]})["speaker"]
     examples = [("train", at) for at in range(4)] + [(odd_name, at) for at in range(2)]
@@ -114,8 +115,8 @@ def test_one_speaker_of_many_rows_takes_little_memory_and_leaves_no_files(tmp_pa
 
 
 def test_a_full_temporary_folder_is_an_error_without_a_traceback(monkeypatch):
-    monkeypatch.setitem(totals._DUCKDB_SETTINGS, "memory_limit", "24MB")
-    monkeypatch.setitem(totals._DUCKDB_SETTINGS, "max_temp_directory_size", "1KB")
+    monkeypatch.setattr(totals, "_MEMORY", "24MB")
+    monkeypatch.setitem(database._SETTINGS, "max_temp_directory_size", "1KB")
     with pytest.raises(ShardsmithError, match="Rows cannot be compared in the temporary folder"):
         findings_of({"train": [statistics_of([(0, 0, 7)] * 50_000)] * 20})
 

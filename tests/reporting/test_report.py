@@ -165,7 +165,7 @@ def test_keys_and_rejects_are_found_across_shards(tmp_path, out):
     pairs = re.findall(r"train (\d{4}) train (\d{4})", words(page, "duplicates"))
     assert pairs == [(f"{at:04d}", f"{at + 50:04d}") for at in (0, 1, 2, 3, 5, 6, 9)]
     rejects = words(page, "rejects")
-    assert re.findall(r"train/(\d+).txt", rejects) == ["0004", "0013", "0022", "0031", "0040"]
+    assert re.findall(r"train/(\d+).txt", rejects) == ["0004", "0013", "0022", "0031", "0040", "0007"]
     assert "The other 2 are in rejects.jsonl. unwanted 1 row filtered" in rejects
 
 

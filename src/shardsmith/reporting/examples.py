@@ -1,8 +1,7 @@
-"""Fetches the few rows, keys and rejects that the page shows."""
+"""Fetches the few rows, keys, rejects and filtered rows that the page shows."""
 
-import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,10 @@ from datasets import Features
 from ..dataset.manifest import Manifest
 from ..dataset.rows import Rows, locate
 from ..dataset.statistics import SPEAKER
-from ..dataset.stored import StoredDataset
-from ..errors import needs_repair
-from ..formats.receipts import REJECTS
-from ..storage.paths import for_each, open_stream
+from ..dataset.stored import StoredDataset, StoredSplit
+from ..storage.paths import for_each
 from .cards import Card, card_of
+from .left_out import OUTCOMES, Entry, counts_of, listed_in
 from .overlaps import VARIANTS, Finding, Place
 
 GROUPS_WITH_A_PREVIEW, _COMPARED_ROWS = 4, 3
@@ -69,10 +67,15 @@ def keys_of(out: Path, findings: Mapping[str, Finding]) -> dict[Place, str]:
     return dict(chain.from_iterable(for_each(out, look_up, last_wanted)))
 
 
+def keys_in(split: StoredSplit) -> Iterator[str]:
+    return (key for shard in range(len(split.receipts)) for _, keys in split.index(shard) for key in keys)
+
+
 def reasons(out: Path, manifest: Manifest) -> list[tuple[str, str, Counter[str], list[Any]]]:
     """Each reason's outcome, name, counts by split and examples. Rejects come first, then the commonest."""
     listed, splits = [], manifest.summary()["splits"]
-    for outcome, examples in (("rejected", _first_rejects(out, manifest)), ("filtered", {})):
+    for outcome in OUTCOMES:
+        examples = _first_entries(out, manifest, outcome)
         counts: dict[str, Counter[str]] = defaultdict(Counter)
         for split, summary in splits.items():
             for name, count in summary[f"{outcome}_by_reason"].items():
@@ -82,20 +85,13 @@ def reasons(out: Path, manifest: Manifest) -> list[tuple[str, str, Counter[str],
     return listed
 
 
-def _first_rejects(out: Path, manifest: Manifest) -> dict[str, list[Any]]:
-    """By reason. A shard's reject list is read only as far as it has examples that are still wanted."""
-    found: dict[str, list[Any]] = {name: [] for shard in manifest.receipts() for name in shard.rejected}
+def _first_entries(out: Path, manifest: Manifest, outcome: str) -> dict[str, list[Entry]]:
+    """By reason. A shard's list is read only as far as it has examples that are still wanted."""
+    found: dict[str, list[Entry]] = defaultdict(list)
     for shard in manifest.receipts():
-        wanted = sum(min(count, _MAX_EXAMPLES - len(found[name])) for name, count in shard.rejected.items())
-        if not wanted or REJECTS not in shard.files:
-            continue
-        path = out / shard.files[REJECTS].path
-        try:
-            with open_stream(path) as lines:
-                rejects = map(json.loads, lines)
-                with_room = (one for one in rejects if len(found[one["reason"]]) < _MAX_EXAMPLES)
-                for reject in islice(with_room, wanted):
-                    found[reject["reason"]].append(reject)
-        except (FileNotFoundError, KeyError, TypeError, ValueError):
-            raise needs_repair(path) from None
+        counts = counts_of(shard, outcome).items()
+        wanted = sum(min(count, _MAX_EXAMPLES - len(found[name])) for name, count in counts)
+        entries = listed_in(out, shard, outcome)
+        for entry in islice((one for one in entries if len(found[one["reason"]]) < _MAX_EXAMPLES), wanted):
+            found[entry["reason"]].append(entry)
     return found

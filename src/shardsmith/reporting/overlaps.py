@@ -1,9 +1,11 @@
 """Duplicates within a dataset, and leaks between its splits, as queries on the hashes of its rows."""
 
-from collections.abc import Mapping
-from itertools import accumulate, combinations
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate, chain, combinations, groupby, islice
 from typing import NamedTuple
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 from duckdb import DuckDBPyConnection
 
 from ..dataset.statistics import FILES, RECORDINGS, SPEAKER
@@ -45,6 +47,15 @@ _PAIRS_OF_SPLITS = """
     SELECT own.split, other.split, count(*), sum(own.rows)
     FROM shares AS own JOIN shares AS other USING (hash) GROUP BY ALL
 """
+_KEPT_MEMBERS = """
+    CREATE TABLE members_{kind} AS
+        SELECT size, first_row, hash, split, row FROM members JOIN groups USING (hash)
+"""
+_EVERY_MEMBER = """
+    CREATE OR REPLACE TABLE named AS FROM members_{kind} JOIN keys USING (row);
+    SELECT size, hash, split, key FROM named ORDER BY size DESC, first_row, hash, row
+"""
+_ROWS_AT_ONCE = 1 << 14
 
 
 class Group(NamedTuple):
@@ -70,7 +81,9 @@ class Finding(NamedTuple):
     leaks: list[Leak]
 
 
-def overlaps(db: DuckDBPyConnection, split_rows: Mapping[str, int], shares_media: bool) -> dict[str, Finding]:
+def overlaps(
+    db: DuckDBPyConnection, split_rows: Mapping[str, int], shares_media: bool, keeps_members: bool
+) -> dict[str, Finding]:
     """A finding of each kind that the view `hashes` could have. With `shares_media`, variants are normal."""
     kinds = [COPIES] if shares_media else [COPIES, VARIANTS]
     if len(split_rows) > 1:
@@ -81,7 +94,26 @@ def overlaps(db: DuckDBPyConnection, split_rows: Mapping[str, int], shares_media
         if entries.limit(1).fetchall():
             entries.create_view("entries")
             findings[kind] = _finding(db, kind, split_rows)
+            if keeps_members:
+                db.execute(_KEPT_MEMBERS.format(kind=kind))
     return findings
+
+
+def store_keys(db: DuckDBPyConnection, folder: str, keys: Iterable[str]) -> None:
+    """Those of all rows, in the order of `hashes`."""
+    path, schema, waiting = f"{folder}/keys.parquet", pa.schema({"key": pa.string()}), iter(keys)
+    with pq.ParquetWriter(path, schema, use_dictionary=False) as file:
+        while some := list(islice(waiting, _ROWS_AT_ONCE)):
+            file.write(pa.record_batch([some], schema))
+    db.read_parquet(path).select("key, file_row_number AS row").create_view("keys")
+
+
+def every_group(db: DuckDBPyConnection, kind: str) -> Iterator[tuple[int, Iterator[tuple[int, str]]]]:
+    """The size of each, and its rows as a split's number and a key. It takes `store_keys` first."""
+    db.execute(_EVERY_MEMBER.format(kind=kind))
+    members = chain.from_iterable(iter(lambda: db.fetchmany(_ROWS_AT_ONCE), []))
+    for (size, _), group in groupby(members, lambda member: member[:2]):
+        yield size, (member[2:] for member in group)
 
 
 def _finding(db: DuckDBPyConnection, kind: str, split_rows: Mapping[str, int]) -> Finding:

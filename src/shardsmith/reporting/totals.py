@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 import numpy as np
@@ -75,11 +75,30 @@ Classes = dict[str, dict[str, Counter[str]]]
 """By column and split."""
 
 
+class Totals(NamedTuple):
+    measures: Measures
+    classes: Classes
+    findings: dict[str, Finding]
+    db: duckdb.DuckDBPyConnection
+    folder: str
+    """The only one that `db` can read."""
+    splits: list[str]
+    """By their numbers in `db`."""
+
+
 def add_up(out: Path, manifest: Manifest) -> tuple[Measures, Classes, dict[str, Finding]]:
     """All three are empty if the dataset has no statistics, as after a push."""
+    with totals_of(out, manifest) as totals:
+        return totals[:3] if totals else ({}, {}, {})
+
+
+@contextmanager
+def totals_of(out: Path, manifest: Manifest, *, keeps_members: bool = False) -> Iterator[Totals | None]:
+    """`keeps_members` is for `overlaps.every_group`."""
     shards = {split: [shard for shard in own if shard.rows] for split, own in manifest.splits.items()}
     if not all(STATISTICS in shard.files for shard in chain(*shards.values())):
-        return {}, {}, {}
+        yield None
+        return
     split_rows = {split: sum(shard.rows for shard in own) for split, own in shards.items() if own}
     shares_media = not _COLUMNS_OF_SHARED_MEDIA.isdisjoint(manifest.features)
     measures: Measures = defaultdict(lambda: defaultdict(Distribution))
@@ -93,8 +112,9 @@ def add_up(out: Path, manifest: Manifest) -> tuple[Measures, Classes, dict[str, 
                     numbered = batch.append_column("split", pa.repeat(number, len(batch)))
                     hashes.write(numbered.select(_HASHES.names))
         db.read_parquet(path).select("*, file_row_number AS row").create_view("hashes")
-        findings = overlaps(db, split_rows, shares_media)
-    return measures, {column: own for column, own in classes.items() if _holds_classes(own)}, findings
+        findings = overlaps(db, split_rows, shares_media, keeps_members)
+        classes = {column: own for column, own in classes.items() if _holds_classes(own)}
+        yield Totals(measures, classes, findings, db, folder, list(split_rows))
 
 
 @contextmanager
