@@ -74,6 +74,7 @@ def _engine_sections() -> list[Section]:
         "Input": [
             "builder",
             "processor",
+            "recipe",
             "split",
             "limit",
             "shuffle",

@@ -2,12 +2,14 @@
 
 import re
 import time
+from collections.abc import Generator
 from dataclasses import asdict
 from typing import Any
 
 import click
 
 import shardsmith
+from shardsmith.dataset.opening import opened
 from shardsmith.errors import escaped, plural, size_text
 
 from .flags import PATH, Command, CommandWithDeclaredOptions, json_flag, storage_options_flag
@@ -18,7 +20,7 @@ from .summary import (
     describe_plan,
     describe_push,
 )
-from .terminal import say, show, show_json
+from .terminal import json_pieces, say, show, show_json, stream
 
 
 @click.command(cls=CommandWithDeclaredOptions)
@@ -113,10 +115,21 @@ def publish(out: str, storage_options: dict[str, Any] | None, as_json: bool) -> 
 
 @click.command(cls=Command)
 @click.argument("out", type=PATH)
+@click.option("--recipe", is_flag=True, help="Print its options instead, as build --recipe FILE takes them.")
 @storage_options_flag
 @json_flag
-def info(out: str, as_json: bool, storage_options: dict[str, Any] | None) -> None:
+def info(out: str, recipe: bool, as_json: bool, storage_options: dict[str, Any] | None) -> None:
     """Show the splits, sizes and rejects of the dataset in OUT."""
+    if recipe:
+        from shardsmith.building.recipes import printed_recipe
+
+        with opened(out, storage_options) as folder:
+            text, is_whole = printed_recipe(folder, as_json=as_json)
+        # As bytes, so that a file gets UTF-8 in any locale.
+        click.echo(text.encode())
+        if not is_whole:
+            say("Some of this recipe is not known. Its comments in YAML say what.", err=True)
+        return
     summary = shardsmith.info(out, storage_options=storage_options)
     show(describe_dataset, summary, out, as_json=as_json)
 
@@ -157,11 +170,24 @@ def verify(out: str, deep: bool, as_json: bool, storage_options: dict[str, Any] 
     help="Where to write the page. [default: OUT/report.html; for a URL, NAME-report.html here]",
 )
 @storage_options_flag
-def report(out: str, output: str | None, storage_options: dict[str, Any] | None) -> None:
+@click.option("--json", "as_json", is_flag=True, help="Print the figures, with every duplicate and leak.")
+def report(out: str, output: str | None, storage_options: dict[str, Any] | None, as_json: bool) -> None:
     """Write one HTML page about the dataset in OUT: charts, examples, rejects, duplicates and leakage."""
+    if as_json:
+        if output:
+            raise click.UsageError("--json prints, and writes no page. Leave out -o, and add > FILE.")
+        stream(_figures(out, storage_options))
+        return
     from shardsmith.reporting.page import write_report
 
     say(write_report(out, output, storage_options=storage_options))
+
+
+def _figures(out: str, storage_options: dict[str, Any] | None) -> Generator[str, None, None]:
+    from shardsmith.reporting.figures import figures_of
+
+    with opened(out, storage_options) as folder, figures_of(folder) as figures:
+        yield from json_pieces(figures)
 
 
 @click.command(cls=Command)

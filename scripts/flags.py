@@ -1,6 +1,7 @@
 """Turns the options of the engine, builders and processors into flags, with their help and completion."""
 
 import copy
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from click.shell_completion import CompletionItem
 
 import shardsmith
 from shardsmith.building import registry
+from shardsmith.options import flag
 from shardsmith.storage.paths import parse_storage_options
 
 from .catalog import KINDS, NO_PROCESSOR, Flag, Section, installed_sections, remembered_sections, section_of
@@ -74,7 +76,15 @@ class CommandWithDeclaredOptions(Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # Completion parses resiliently.
         every = remembered_sections() if ctx.resilient_parsing else installed_sections()
-        named = list(_named_sections(every, args, ctx.resilient_parsing))
+        # `--builder=x` means `--builder x`.
+        words = [word for arg in args for word in (arg.split("=", 1) if arg.startswith("--") else [arg])]
+        chosen = {kind: _following(f"--{kind}", words) for kind in KINDS}
+        named = list(_named_sections(every, chosen, ctx.resilient_parsing))
+        has_recipe = "--recipe" in words and not any(
+            one.name == "recipe" for its in named for one in its.flags
+        )
+        if has_recipe and not ctx.resilient_parsing:
+            named = _with_those_of_recipe(every, chosen, words)
         kinds = {section.kind for section in named}
         # Naming a processor leaves every builder possible. Naming a builder settles the processor too.
         applicable = [section for section in every if section.kind not in kinds] + named
@@ -83,6 +93,8 @@ class CommandWithDeclaredOptions(Command):
         flags = {one.name: one for section in parsed for one in section.flags}
         # A user's own option wins over one of ours that has its name.
         flags |= {one.name: one for section in applicable for one in section.flags if not one.is_ours}
+        if has_recipe:
+            flags = {name: one if f"no_{name}" in flags else _negatable(one) for name, one in flags.items()}
         options = [_to_option(one, partial(_values, one, applicable, every)) for one in flags.values()]
         ctx.meta[__name__] = named or every, options
         try:
@@ -109,12 +121,39 @@ class CommandWithDeclaredOptions(Command):
                     formatter.write_dl([(name.ljust(_FLAG_WIDTH), text) for name, text in rows], _FLAG_WIDTH)
 
 
-def _named_sections(every: list[Section], args: list[str], is_completing: bool) -> Iterator[Section]:
-    """Those of the builder and the processors that `args` name. A builder has a default processor."""
+def _following(wanted: str, words: list[str]) -> list[str]:
+    return [value for name, value in pairwise(words) if name == wanted]
+
+
+def _with_those_of_recipe(
+    every: list[Section], chosen: dict[str, list[str]], words: list[str]
+) -> list[Section]:
+    """So that a flag can override an option of a script that only the recipe names."""
+    from shardsmith.building.recipe_files import UNKNOWN, read_recipe
+
+    # A pipe can be read only once, and that is for the engine.
+    files = [file for file in _following("--recipe", words)[-1:] if os.path.isfile(os.path.expanduser(file))]
+    recipe, names = read_recipe(files[0]) if files else {}, {}
+    for kind in KINDS:
+        listed = given if isinstance(given := recipe.get(kind), list) else [given]
+        names[kind] = chosen[kind] or [one for one in listed if isinstance(one, str) and one != UNKNOWN]
+    return [
+        section._replace(flags=[one for one in section.flags if one.name != "recipe"])
+        for section in _named_sections(every, names, is_completing=False)
+    ]
+
+
+def _negatable(one: Flag) -> Flag:
+    """A recipe may have turned a switch on."""
+    is_bare_switch = one.metavar is None and len(one.spellings) == 1
+    return one._replace(spellings=[*one.spellings, flag(f"no_{one.name}")]) if is_bare_switch else one
+
+
+def _named_sections(
+    every: list[Section], following: dict[str, list[str]], is_completing: bool
+) -> Iterator[Section]:
+    """Those of the builder and the processors that are named. A builder has a default processor."""
     known = {(section.kind, section.name): section for section in [*every, NO_PROCESSOR]}
-    # `--builder=x` means `--builder x`.
-    words = [word for arg in args for word in (arg.split("=", 1) if arg.startswith("--") else [arg])]
-    following = {kind: [value for name, value in pairwise(words) if name == f"--{kind}"] for kind in KINDS}
     default: Any = None
     named = [("builder", one) for one in following["builder"][-1:]]
     for kind, given in named + [("processor", one) for one in following["processor"] or [""]]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from .building.detection import detect_builder
 from .building.dry_run import dry_run
 from .building.job import Job, existing_source, is_hub_name
 from .building.parts import publish_parts
+from .building.recipes import recipe_of, with_recipe
 from .building.registry import find, working
 from .building.run import finish, list_and_plan, tally_of
 from .building.settings import BuildSettings
@@ -21,6 +23,7 @@ from .building.workspace import Workspace, check_writable, open_workspace
 from .corpus.folders import hiding_output
 from .corpus.trace import Trace, tracing
 from .dataset.opening import summary_of
+from .dataset.recipe import Recipe
 from .engines.cluster import Engine, build_on_cluster, cluster_engine
 from .engines.local import build_locally
 from .errors import UsageError, explaining_os_errors
@@ -36,6 +39,8 @@ def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options
 
     The options are those of `shardsmith build`, as keywords. Returns what `shardsmith build --json` prints.
     """
+    with _building(out, BuildSettings.storage_options.convert(options.get("storage_options"))):
+        options = with_recipe(options, source, Builder, lambda: find_corpus(source)[1])
     settings = BuildSettings.of(options)
     settings.check_together()
     engine = None if settings.engine == "local" else cluster_engine(settings.engine)
@@ -68,14 +73,22 @@ def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options
                     settings.push_to_hub, settings.private, settings.revision, settings.config_name
                 )
                 destination.check_files(shard_format)
-            summary = _run(job, shard_format, settings, workspace, engine)
+            is_named = bool(settings.builder) or is_hub_name(source)
+            recipe = recipe_of(job, options, names_builder=is_named or corpus == location(source))
+            summary = _run(job, recipe, shard_format, settings, workspace, engine)
         return {**summary, "push": destination.push(folder)} if destination else summary
 
 
 def _run(
-    job: Job, shard_format: Format, settings: BuildSettings, workspace: Workspace, engine: Engine | None
+    job: Job,
+    recipe: Recipe,
+    shard_format: Format,
+    settings: BuildSettings,
+    workspace: Workspace,
+    engine: Engine | None,
 ) -> dict[str, Any]:
     plan, reused = list_and_plan(job, shard_format, settings, workspace)
+    plan = replace(plan, local_recipe=recipe)
     tools = Tools(job.chain, shard_format, workspace.staging, settings.sample_timeout)
     tally = tally_of(plan, reused, workspace)
     if settings.plan_only:

@@ -46,7 +46,7 @@ def press_tab(tmp_path_factory):
         ("build a b --format web", "dataset"),
         ("build --format=arrow s3://raw/cv co", "rpus/"),
         ("build a b --format=web", "dataset"),
-        ("build --builder sha", "regpt"),
+        ("build --builder share", "gpt"),
         ("build --builder ./mi", "ne.py"),
         ("build --builder mine.py --overw", "rite"),
         ("build --processor no", "ne"),

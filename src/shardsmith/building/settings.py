@@ -4,6 +4,7 @@ import math
 import operator
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
 from ..errors import UsageError
@@ -81,6 +82,12 @@ class RowSettings(Limits, CurationSettings):
         parse=lambda given: given,
         multiple=True,
         metavar="NAME|SCRIPT",
+    )
+    recipe: Option[Path | None] = Option(
+        None,
+        "Options as info --recipe prints them. Flags override them, and --no-NAME turns a switch off.",
+        parse=Option.existing_file,
+        metavar="FILE",
     )
     split: Option[tuple[str, ...]] = Option(
         (), "Build only this split. Repeatable.", multiple=True, metavar="NAME"

@@ -11,6 +11,7 @@ import pyarrow as pa
 from datasets.builder import Key
 
 from ..building.job import Lister
+from ..building.recipes import with_recipe
 from ..errors import UsageError
 from .load import Load, Part
 
@@ -35,7 +36,7 @@ class LoadableBuilder(datasets.ArrowBasedBuilder):
                 raise UsageError(f"The config name and {self.config_option} differ. Pass only one.")
             keywords[self.config_option] = config_name
         name = stock.get("dataset_name") or type(self).__name__
-        self._load = Load(name, cast(Lister, self), source, keywords)
+        self._load = Load(name, cast(Lister, self), source, with_recipe(keywords, source, type(self)))
         # The stock id is made of the arguments, and so misses any edit to the corpus.
         config_id = f"{config_name}-{self._load.fingerprint(stock.get('features'))}"
         super().__init__(config_name=config_name, config_id=config_id, **stock)
