@@ -1,4 +1,4 @@
-"""For curation.py: the stage select, as a build runs it, on N made-up rows of which a tenth are near copies."""
+"""For curation.py: the stage select on N made-up rows, of which a tenth are near copies."""
 
 import sys
 from pathlib import Path

@@ -103,7 +103,6 @@ def test_every_format_of_the_release_is_a_source(stored, out):
     assert source.name == "compact-mels" or rows_of(out) == rows_of(source)
 
 
-@pytest.mark.xfail(reason="the plan does not take the builder's padded_columns")
 def test_compact_features_stay_compact_and_are_restored(out):
     build(source := STORED / "1/compact-mels", out)
     assert rows_of(out) == rows_of(source)

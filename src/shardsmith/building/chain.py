@@ -68,8 +68,10 @@ class Chain:
     def uses_gpu(self) -> bool:
         return any(step.uses_gpu for step in self.steps)
 
-    def padded_columns(self) -> dict[str, dict[str, Any]]:
-        padded = (item for step in self.steps for item in step.processor.padded_columns().items())
+    def padded_columns(self, listed: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        """`listed` are those that the records come with."""
+        padded = [item for item in listed.items() if item[0] not in self.features]
+        padded += [item for step in self.steps for item in step.processor.padded_columns().items()]
         return {name: how for name, how in padded if {how["frames"], how["fill"]} <= self.features.keys()}
 
     def estimator(self) -> Callable[[Record], int]:

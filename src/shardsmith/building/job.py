@@ -25,7 +25,7 @@ from ..workers import scripts
 from .chain import Chain
 from .code import Code, media_digest
 from .curation.curator import Curator
-from .inputs import media_roots, open_inputs
+from .inputs import is_shipped, media_roots, open_inputs
 from .registry import explain_unknown_option, find
 from .settings import BUILDERS_CHOICE, RESERVED, BuildSettings, RowSettings
 from .steps import Step
@@ -63,6 +63,12 @@ class Job:
     """How the rows are made, fit to publish."""
     fingerprint: str
     """Changes with anything but the records that could change a sample."""
+
+    @property
+    def padded_in_source(self) -> dict[str, dict[str, Any]]:
+        """A built dataset may have compact arrays. A user's script may mean anything by that name."""
+        builder: Any = self.builder
+        return builder.padded_columns() if is_shipped(builder) and hasattr(builder, "padded_columns") else {}
 
     @classmethod
     def assemble(

@@ -45,7 +45,7 @@ def list_and_plan(
     # As they will read back, with lists for tuples, so that an unchanged manifest compares equal.
     features = json.loads(json.dumps(job.chain.features.to_dict()))
     shards = [replace(shard, is_reused=shard in receipts) for shard in shards]
-    padded = job.chain.padded_columns()
+    padded = job.chain.padded_columns(job.padded_in_source)
     held_out = [one.split for one in settings.holdout]
     plan = Plan(settings.format, features, padded, recipe, settings.max_rejects, shards, account, held_out)
     return plan, receipts
