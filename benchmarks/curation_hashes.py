@@ -44,8 +44,13 @@ def main(count: int, folder: Path) -> None:
     cut, settings = count - count // 100 - 5, CurationSettings()
     spans = {"train": range(cut), "test": range(cut, count)}
     listings = [Listing(split, str(folder / "entries"), (), rows) for split, rows in spans.items()]
-    mapped = (np.asarray(np.memmap(folder / name, TYPES[name], "r")) for name in Contents._fields)
-    comparison = Comparison(Contents(*mapped), settings.near_distance)
+
+    def contents() -> Contents:
+        return Contents(
+            *(np.asarray(np.memmap(folder / name, TYPES[name], "r")) for name in Contents._fields)
+        )
+
+    comparison = Comparison(contents, settings.near_distance)
     selection = Selection(SimpleNamespace(listings=listings), settings)
     selection.drop_duplicates(comparison)
     selection.drop_leaks(comparison, None)

@@ -6,7 +6,6 @@ import shutil
 
 import fsspec
 import numpy as np
-import pyarrow as pa
 import pytest
 from datasets import Array2D, Audio, ClassLabel, Features, Image, List, Value, load_dataset
 from support.images import plain
@@ -17,9 +16,8 @@ from support.stored import STORED, rows_of
 
 import shardsmith
 from shardsmith import Builder, Media, Processor, Record, ShardsmithError, UsageError
-from shardsmith.building import statistics
 from shardsmith.dataset import records
-from shardsmith.dataset.statistics import SPEAKER_NAME, read_statistics
+from shardsmith.dataset.statistics import speaker_hash
 
 NAMES = ["a.b", "a.b", "100%", "-x", "", "किताब/1", "long" * 60]
 SPEAKERS = ["ann", "bob", "ann", "", "\udcff", "राम", "bob"]
@@ -86,7 +84,9 @@ def test_keys_speakers_splits_and_bytes_last_through_generations(tmp_path, forma
     assert (summary["builder"], summary["unused"]) == ("shardsmith_dataset", {})
     assert rows_of(three) == rows_of(one) and list(rows_of(three)) == ["train", "dev_other"]
     assert [row["key"] for row in rows_of(three)["train"][1:3]] == ["a%2Eb+1", "a%2Eb~2+0"]
-    assert speakers(three) == [speaker for speaker in SPEAKERS for _ in range(2)]
+    assert list(map(speaker_hash, speakers(three))) == [
+        speaker_hash(one) for one in SPEAKERS for _ in range(2)
+    ]
 
 
 def test_load_dataset_gives_the_same_keys(first):
@@ -161,12 +161,20 @@ def test_listing_parquet_at_a_url_fetches_no_media(tmp_path, out, monkeypatch):
     assert rows_of(out) == rows_of(source)
 
 
-def test_with_only_hashes_rows_still_share_a_speaker(tmp_path, out, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(statistics, "SPEAKER_NAME", "unknown to readers")
-        build(tmp_path, source := tmp_path / "first", builder=Spoken)
-    (batch,) = read_statistics(source / ".shardsmith/statistics/train-00000.arrows")
-    assert SPEAKER_NAME not in batch.schema.names and batch["speaker"].type == pa.uint64()
+def test_a_speaker_is_held_out_as_in_the_corpus(tmp_path):
+    corpus, (clips, direct, second) = (
+        common_voice(tmp_path / "hi", train=12),
+        (tmp_path / name for name in "abc"),
+    )
+    options = {"processor": "none", "holdout": "held=40%", "group_by": "speaker"}
+    build(corpus, clips, processor="none")
+    build(corpus, direct, **options)
+    assert "so they are called speaker-HASH" in build(clips, second, **options)["guesses"][-1]
+    assert rows_of(second) == rows_of(direct)
+
+
+def test_rows_share_a_speaker_though_only_hashes_are_stored(tmp_path, out):
+    build(tmp_path, source := tmp_path / "first", builder=Spoken)
     build(source, out, processor="none")
     found = speakers(out)
     assert list(map(found.index, found)) == list(map(SPEAKERS.index, SPEAKERS))

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest
 
+from ..dataset.statistics import speaker_hash
 from ..errors import Reject
 from ..record import Media, Record, content_read
 
@@ -49,7 +50,7 @@ class Identifier(pickle.Pickler):
             values = values or list(fields.items())
         self._digest.reset()
         self.dump(values)
-        speaker = _of_text(str(record.speaker)) if record.speaker else 0
+        speaker = speaker_hash(record.speaker) if record.speaker else 0
         if not files:
             return self._digest.intdigest(), 0, speaker, files, files
         media = _of_text(repr(files))

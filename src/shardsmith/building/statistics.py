@@ -9,15 +9,7 @@ import numpy as np
 import pyarrow as pa
 from datasets import Array2D, ClassLabel, Features, Image, Value
 
-from ..dataset.statistics import (
-    CLASS_PREFIX,
-    CLASS_TYPE,
-    HASH_FIELDS,
-    MEASURE_PREFIX,
-    MEASURE_TYPE,
-    SPEAKER_NAME,
-    speaker_names,
-)
+from ..dataset.statistics import CLASS_PREFIX, CLASS_TYPE, HASH_FIELDS, MEASURE_PREFIX, MEASURE_TYPE
 from ..media.images import image_size
 from ..record import Media, Record, content_read
 from ..storage.columns import LIST_FEATURES, Sample
@@ -39,7 +31,7 @@ class Gatherer:
     def __init__(self, features: Features, builder_columns: Mapping[str, Any]) -> None:
         self._identifier = Identifier()
         self._record: Record | None = None
-        self._notes: list[tuple[Identity, str, list[tuple[int, int]]]] = []
+        self._notes: list[tuple[Identity, list[tuple[int, int]]]] = []
         self._stored_images = _image_columns(features)
         self._source_images = [] if self._stored_images else _image_columns(builder_columns)
         self._classes = {name: found for name, kind in features.items() if (found := _classes(name, kind))}
@@ -53,22 +45,20 @@ class Gatherer:
             self._measures.pop("characters", None)
 
     def note(self, record: Record, sample: Sample) -> None:
-        """Of its hashes, its speaker, and the sizes of its images. `record` is the listed one."""
+        """Of its hashes, and the sizes of its images. `record` is the listed one."""
         if record is not self._record:
             self._record, self._identity = record, self._identifier.identify(record)
             self._sizes = _sizes_in(record.fields, self._source_images)
         suffix = sample["key"][len(record.key) :]
         sizes = self._sizes or _sizes_in(sample, self._stored_images)
-        identity = of_piece(self._identity, suffix) if suffix else self._identity
-        self._notes.append((identity, record.speaker, sizes))
+        self._notes.append((of_piece(self._identity, suffix) if suffix else self._identity, sizes))
 
     def statistics(self, samples: Sequence[Sample]) -> pa.RecordBatch:
         """Of the samples that were noted since the last call. They must fit their features."""
-        identities, speakers, sizes = zip(*self._notes, strict=True)
+        identities, sizes = zip(*self._notes, strict=True)
         self._notes = []
         hashes = zip(HASH_FIELDS, zip(*identities, strict=True), strict=True)
         columns = {field.name: pa.array(values, field.type) for field, values in hashes}
-        columns[SPEAKER_NAME] = speaker_names(speakers)
         for name, (column, measure) in self._measures.items():
             columns[MEASURE_PREFIX + name] = _numbers(_apply(measure, column, samples))
         if self._stored_images or self._source_images:

@@ -30,7 +30,7 @@ from ..storage.files import sha256_of
 from ..storage.paths import RemoteRanges, for_each, is_remote, location, public_name
 from .manifest import TOP_FILES
 from .outlines import Outline, ParquetOutlines, Route
-from .statistics import read_statistics, speaker_hash, speakers_in
+from .statistics import SPEAKER, read_statistics, speaker_hash, speaker_of
 from .stored import StoredDataset, StoredRows, StoredSplit, find_file
 
 # What `building.keys` makes: an escaped name, and then the numbers of repeats and pieces.
@@ -224,25 +224,26 @@ class SplitRecords:
         stored = self._split.receipts[shard].files.get(STATISTICS)
         return bool(stored and find_file(self._split.out / stored.path))
 
-    def _stored_speakers(self, shard: int) -> Iterator[str | int]:
+    def _stored_speakers(self, shard: int) -> Iterator[int]:
         receipt = self._split.receipts[shard]
         path = self._split.out / (stored := receipt.files[STATISTICS]).path
         # A changed byte would be another speaker, and nothing else would show it.
         if sha256_of(path) != stored.sha256:
             raise needs_repair(public_name(path), "damaged")
-        yield from chain.from_iterable(map(speakers_in, read_statistics(path)))
+        yield from chain.from_iterable(batch[SPEAKER].to_pylist() for batch in read_statistics(path))
         raise needs_repair(public_name(path), "cut")
 
-    def _speaker(self, stored: str | int | None, fields: Sample) -> str:
-        """From the statistics' name or hash, if there is one, and the columns that may name the speaker."""
-        if isinstance(stored, str):
-            return stored
+    def _speaker(self, stored: int | None, fields: Sample) -> str:
+        """From the statistics' hash, if there is one, and the columns that may name the speaker."""
         if stored == 0:
             return ""
         names = (_as_name(fields[column], self.columns[column]) for column in self._speaker_columns)
         if stored is None:
             return next(names, "")
-        return next((name for name in names if speaker_hash(name) == stored), f"speaker-{stored:016x}")
+        if name := next((name for name in names if speaker_hash(name) == stored), None):
+            return name
+        guess("SOURCE keeps only hashes of its speakers' names, so they are called speaker-HASH.")
+        return speaker_of(stored)
 
 
 def _as_name(value: Any, feature: Any) -> str:

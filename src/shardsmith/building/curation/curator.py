@@ -83,7 +83,7 @@ class Curator:
         if not (settings.holdout or self._examiner.compares):
             return survey.listings
         # The search takes the most memory, so it goes first.
-        comparison = Comparison(survey.contents(), settings.near_distance)
+        comparison = Comparison(survey.contents, settings.near_distance)
         selection = Selection(survey, settings)
         if settings.dedup:
             selection.drop_duplicates(comparison)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 from datasets import Features
-from xxhash import xxh3_64_intdigest
 
+from ...dataset.statistics import speaker_hash
 from ...errors import Dropped, Filtered, Reject
 from ...record import Record, watching_reads
 from ..spool import NO_SOURCE, respool
@@ -151,8 +151,9 @@ class Examiner:
         grouping, rows = np.zeros(len(run.task.records), GROUPING), run.alive()
         for column, name in (("group", self.group), ("stratum", self.stratum)):
             if name:
-                texts = (as_text(name.value(run.subject(row))).encode(errors="surrogatepass") for row in rows)
-                hashes = np.fromiter((xxh3_64_intdigest(text) if text else 0 for text in texts), np.uint64)
+                texts = (as_text(name.value(run.subject(row))) for row in rows)
+                # So that a speaker of a built dataset falls to the same split as in the corpus.
+                hashes = np.fromiter((speaker_hash(text) if text else 0 for text in texts), np.uint64)
                 grouping[column][[row.at for row in rows]] = hashes
         return grouping
 

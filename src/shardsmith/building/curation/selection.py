@@ -91,7 +91,8 @@ class Selection:
             return trains[self._split] & self._is_alive, tests[self._split] & self._is_alive
 
         had_rows = np.unique(self._split[sides()[0]])
-        self._drop(comparison.leaks(*sides()), _LEAK)
+        for pairs in comparison.leaks(*sides()):
+            self._drop(pairs, _LEAK)
         if self._settings.group_by:
             groups = self._survey.grouping()["group"]
             self._drop(shared(np.arange(len(groups)), groups, *sides()), _GROUP_LEAK)
