@@ -32,6 +32,8 @@ def write_rows(folder: Path, count: int) -> None:
         bits[
             np.arange(9, len(rows), 10)[:, None], chance.integers(0, 256, (len(rows) // 10, FLIPPED_BITS))
         ] ^= 1
+        # A copy, and a row that is near only that: this takes a second search.
+        bits[1:3] = bits[0] ^ (np.arange(256) < [[16], [32]])
         likenesses["bits"] = np.packbits(bits, axis=1).view("<u8")
         for name, values in made.items():
             with open(folder / name, "ab") as file:
@@ -52,10 +54,10 @@ def main(count: int, folder: Path) -> None:
 
     comparison = Comparison(contents, settings.near_distance)
     selection = Selection(SimpleNamespace(listings=listings), settings)
-    selection.drop_duplicates(comparison)
+    selection.drop_duplicates(comparison, tries_rows=False)
     selection.drop_leaks(comparison, None)
-    if (found := np.count_nonzero(~selection._is_alive)) != count // 10:
-        raise SystemExit(f"{found:,} of {count // 10:,} copies were found.")
+    if (found := np.count_nonzero(~selection._is_alive)) != (made := count // 10 + count // AT_ONCE):
+        raise SystemExit(f"{found:,} of {made:,} copies were found.")
 
 
 if __name__ == "__main__":

@@ -5,18 +5,19 @@ import numpy as np
 import PIL.Image
 import PIL.ImageOps
 import pytest
+from datasets import Value
 from hypothesis import given
 from hypothesis import strategies as st
 from support.curation import blurry, build_lines, filtered, keys
 from support.images import plain, saved, write_tree
 from support.notes import FATAL
 from support.outputs import IN_PROCESS, published_bytes, rejects
-from support.speech import encoded, kaldi, sound_file, speech_list, write_files
+from support.speech import encoded, kaldi, parquet_file, sound_file, speech_list, write_files
 
 import shardsmith
 from shardsmith import ShardsmithError
 from shardsmith.building.curation import measures
-from shardsmith.building.curation.neighbours import LIKENESS, originals
+from shardsmith.building.curation.neighbours import LIKENESS, copies_among, copies_of
 from shardsmith.building.parts import Part
 from shardsmith.media import decode_audio
 
@@ -135,7 +136,7 @@ def test_conversations_that_share_an_image_are_no_duplicates_but_can_leak(tmp_pa
     files |= {"train.json": rows(*train), "test.json": rows(("c.png", "Bird?"), ("", "Ho"))}
     shardsmith.build(write_tree(tmp_path / "chat", files), out, dedup="near", drop_leaks=True)
     assert keys(out) == {"train": ["0", "1", "4"], "test": ["0", "1"]}
-    assert "keeps 1 row with the media of an earlier one" in caplog.text
+    assert "keeps 1 row with the media or the turns of an earlier one" in caplog.text
 
 
 def test_duplicates_go_before_the_holdout_and_by_normalised_text(tmp_path, out):
@@ -211,7 +212,7 @@ def test_the_same_speech_in_another_encoding_goes(hindi, tmp_path, out):
     assert repeats(out) == {f"b{n}": ("near_duplicate", "train", f"a0{n}") for n in range(3)}
 
 
-@given(st.integers(0, 2**32), st.integers(1, 300), st.sampled_from([0, 12, 24]))
+@given(st.integers(0, 2**32), st.integers(1, 200), st.sampled_from([0, 12, 24]))
 def test_the_search_agrees_with_comparing_all_pairs(seed, count, distance):
     """Each hash is new, or an earlier one with some bits flipped, so that there are chains."""
     random = np.random.default_rng(seed)
@@ -219,19 +220,71 @@ def test_the_search_agrees_with_comparing_all_pairs(seed, count, distance):
     for at in np.flatnonzero(random.random(count) < 0.6)[1:]:
         bits[at] = bits[random.integers(at)]
         bits[at, random.integers(0, 256, distance // 2)] ^= 1
-    hashes = np.zeros(count, LIKENESS)
+    hashes, places = np.zeros(count, LIKENESS), np.arange(count, dtype=np.uint32)
     hashes["bits"] = np.packbits(bits, axis=1).view("<u8")
     apart = np.bitwise_count(hashes["bits"][:, None] ^ hashes["bits"]).sum(axis=2)
-    original = originals(hashes, distance)
-    is_kept = original == np.arange(count)
-    assert (original <= np.arange(count)).all() and is_kept[original].all()
-    assert (apart[np.arange(count), original] <= distance).all()
-    first = (apart <= distance).argmax(axis=1)
-    surely_found = is_kept[first] & (apart[np.arange(count), first] <= distance // 2)
-    assert (original == first)[surely_found].all()
+    copies, originals = copies_among(hashes, places, distance)
+    kept, surely_near = np.setdiff1d(places, copies), apart <= distance * 2 // 3
+    assert (originals < copies).all() and np.isin(originals, kept).all() and len(set(copies)) == len(copies)
+    assert (apart[copies, originals] <= distance).all()
+    assert not np.triu(surely_near[np.ix_(kept, kept)], 1).any()
+    leaks, held = copies_of(hashes, places[1::2], places[::2], distance)
+    assert (apart[leaks, held] <= distance).all() and (held % 2 > leaks % 2).all()
+    assert set(leaks) >= set(places[::2][surely_near[::2, 1::2].any(axis=1)])
 
 
-def test_frames_that_drift_apart_do_not_all_go():
-    hashes, bits = np.zeros(200, LIKENESS), np.tri(200, 256, dtype=np.uint8)
-    hashes["bits"] = np.packbits(bits, axis=1).view("<u8")
-    assert originals(hashes, 24)[:50].tolist() == [0] * 25 + [*range(25, 49), 25]
+def test_of_frames_that_drift_apart_one_stays_for_each_distance():
+    hashes, places = np.zeros(200, LIKENESS), np.arange(200, dtype=np.uint32)
+    hashes["bits"] = np.packbits(np.tri(200, 256, dtype=np.uint8), axis=1).view("<u8")
+    assert np.setdiff1d(places, copies_among(hashes, places, 24)[0]).tolist() == list(range(0, 200, 25))
+
+
+def test_which_frames_stay_depends_on_no_shuffle(tmp_path, out):
+    frames = {f"{n:02}.png": saved(PIL.Image.blend(blurry(0), blurry(1), n / 20)) for n in range(21)}
+    source, found = write_tree(tmp_path / "frames", frames), []
+    for shuffle in (None, 1, 2):
+        shardsmith.build(source, out, dedup="near", shuffle=shuffle, **IN_PROCESS)
+        found.append(repeats(out))
+    assert found[0] == found[1] == found[2] and 10 < len(found[0]) < 20
+
+
+def test_small_things_on_a_plain_ground_are_told_apart(real_data, tmp_path, out):
+    files = {}
+    for path in sorted((real_data / "near-duplicates").glob("*[0-9].jpg")):
+        for number in range(4):
+            crop = PIL.Image.open(path).crop((130 * number, 180, 130 * number + 120, 300))
+            photo = PIL.ImageOps.expand(crop, 140, "white")
+            files[f"a{path.stem}{number}.jpg"] = saved(photo, "JPEG")
+            files[f"b{path.stem}{number}.jpg"] = saved(photo.resize((240, 240)), "JPEG")
+    shardsmith.build(write_tree(tmp_path / "things", files), out, dedup="near")
+    assert (
+        all(first == f"a{key[1:]}" for key, (*_, first) in repeats(out).items()) and len(repeats(out)) >= 18
+    )
+
+
+def test_a_copy_stays_if_the_first_is_filtered_after_a_step(tmp_path, out):
+    rows = "audio,text,votes\na.wav,hi,1\nb.wav,hi,3\nc.wav,hi,4\n"
+    source = write_files(tmp_path / "list", {"a.wav": None, "b.wav": None, "c.wav": None, "list.csv": rows})
+    shardsmith.build(source, out, processor="audio", dedup="exact", where="votes > 2 or duration > 5")
+    assert keys(out)["train"] == ["b"] and filtered(out)["c"]["repeats"]["key"] == "b"
+
+
+def test_a_files_name_is_the_content_of_a_row_that_lacks_the_file(tmp_path, out):
+    rows = [{"url": url, "label": "cat"} for url in "aba"]
+    source = write_files(
+        tmp_path, {"list.parquet": parquet_file(rows, dict.fromkeys(rows[0], Value("string")))}
+    )
+    shardsmith.build(source / "list.parquet", out, dedup="exact", **IN_PROCESS)
+    assert keys(out)["train"] == ["0", "1"]
+
+
+def test_metadata_hides_no_leak_and_can_be_ignored_in_duplicates(tmp_path, out, caplog):
+    def rows(*texts):
+        turns = [[{"from": "human", "value": text}, {"from": "gpt", "value": "Yes."}] for text in texts]
+        return json.dumps([{"conversations": one, "source": f"{texts} {n}"} for n, one in enumerate(turns)])
+
+    source = write_files(tmp_path / "chat", {"train.json": rows("Hi", "Hi", "Ho"), "test.json": rows("Ho")})
+    shardsmith.build(source, out, dedup="exact", drop_leaks=True)
+    assert keys(out)["train"] == ["0", "1"] and "--dedup-ignore COLUMN" in caplog.text
+    shardsmith.build(source, out, dedup="exact", drop_leaks=True, dedup_ignore="extra")
+    assert keys(out)["train"] == ["0"]

@@ -35,6 +35,7 @@ def normalized(names, text, *models):
         ("punctuation", "مَرْحَبًا، كيف حالك؟", "مَرْحَبًا كيف حالك"),
         ("punctuation", "你好，世界。「是」", "你好世界是"),
         ("punctuation", "می\u200cخواهم col·legi.", "می\u200cخواهم col·legi"),
+        ("punctuation", "50% of R&D, at -5 - or so", "50% of R&D at -5 or so"),
         ("lower", "İSTANBUL Straße ΟΔΟΣ", "istanbul straße οδος"),
         ("nfc", "e\u0301 ﬁ", "é ﬁ"),
         ("NFKC", "e\u0301 ﬁ１", "é fi1"),
@@ -78,6 +79,13 @@ def test_it_runs_before_tokenizing_and_filters_what_it_empties(tmp_path, out, ti
     }
 
 
+def test_whisper_english_refuses_another_language(tmp_path, out, tiny):
+    with pytest.raises(UsageError, match="would damage the language hi"):
+        shardsmith.build(
+            write_list(tmp_path / "hi", "train.tsv", ["किताबें"]), out, model=tiny, normalize="whisper-english"
+        )
+
+
 def test_a_changed_rule_rebuilds(tmp_path, out):
     for names, text in (("lower", "a!"), ("punctuation", "A"), (None, "A!")):
         build_lines(tmp_path, out, [{"text": "A!"}], normalize=names)
@@ -86,11 +94,15 @@ def test_a_changed_rule_rebuilds(tmp_path, out):
 
 def test_a_conversation_keeps_its_tags(tmp_path, out):
     row = {"image": "a.jpg", "messages": [{"role": "user", "content": "<image>\nWhat's THIS (here)?"}]}
-    row["messages"].append({"role": "assistant", "content": "Red."})
+    row["messages"] += [
+        {"role": "function_call", "content": '{"A": 1}'},
+        {"role": "assistant", "content": "Red."},
+    ]
     source = write_tree(tmp_path / "chat", {"a.jpg": plain(size=(32, 32)), "train.json": json.dumps([row])})
     shardsmith.build(source, out, normalize="brackets,lower,punctuation", **IN_PROCESS)
     assert [turn["content"] for turn in shardsmith.read(out)[0]["messages"]] == [
         "<image>\nwhat's this",
+        '{"A": 1}',
         "red",
     ]
 

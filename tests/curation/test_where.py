@@ -23,7 +23,17 @@ ROWS = [
         "label": 0,
         "who": "ann",
     },
-    {"id": "b", "up": "2", "down": "0.4", "gender": "", "code": "7", "ok": False, "label": 1, "tags": ["x"]},
+    {
+        "id": "b",
+        "up": "2",
+        "down": "0.4",
+        "gender": "",
+        "code": "7",
+        "ok": False,
+        "label": 1,
+        "kinds": ["z"],
+        "tags": ["x"],
+    },
     {
         "id": "c",
         "up": 3,
@@ -32,7 +42,15 @@ ROWS = [
         "Meta Data": {"score": 0.9},
         "text": "Hi [noise]",
     },
-    {"id": "d", "up": "n/a", "down": "", "label": 2, "tags": ["x", "y"], "text": '{"n": 4}'},
+    {
+        "id": "d",
+        "up": "n/a",
+        "down": "",
+        "label": 2,
+        "kinds": '["x", "y"]',
+        "tags": ["x", "y"],
+        "text": '{"n": 4}',
+    },
 ]
 
 
@@ -58,6 +76,9 @@ ROWS = [
         ("speaker = 'ann' or key = 'b' -- a comment", "ab"),
         ("text like '%[noise]%' and characters = 10 and split = 'train'", "c"),
         (["up > 2", "down < 1"], "c"),
+        ("greatest(up, down) = up and coalesce(up, down) > down", "abc"),
+        ("len(kinds) = 2 or list_contains(kinds, 'z') or length(code) = 3", "abd"),
+        ("gender < 'g' and gender > ''", "c"),
         ("1 = 1", "abcd"),
     ],
 )
@@ -92,6 +113,8 @@ def test_a_row_says_which_term_left_it_out_and_a_word_for_a_number_is_a_reject(t
         ("count(*) > 1", "cannot hold"),
         ("random() < 0.5", "random\\(\\), whose result changes"),
         ("now() > '2020-01-01'", "now\\(\\)"),
+        ("code = 1234567890123456783", "would round"),
+        ("offset > 1", "double quotes"),
         ("nope(up)", "nope"),
         ("gender::int > 1", "fails on a row"),
         ("(" * 3000 + "up" + ")" * 3000, "--where"),
@@ -207,6 +230,25 @@ def test_a_term_waits_for_the_step_that_makes_its_column(tmp_path, out):
     rows[1]["bonus"] = 0
     build_lines(tmp_path, out, rows, processor=[Words, Score], where=where)
     assert keys(out)["train"] == ["0+2", "0+3"]
+
+
+def test_where_nothing_is_left_the_first_row_says_why(tmp_path, out):
+    with pytest.raises(
+        shardsmith.ShardsmithError, match="The first is train row 1: up > 50 does not hold: up is 10"
+    ):
+        build_lines(tmp_path, out, ROWS, where="up > 50")
+
+
+def test_a_built_datasets_speakers_go_by_their_names(tmp_path, out):
+    build_lines(tmp_path, first := tmp_path / "first", [{"who": "ann"}, {"who": "bob"}, {"who": "eve"}])
+    shardsmith.build(first, out, where="speaker not in ('ann', 'eve')", **IN_PROCESS)
+    assert keys(out)["train"] == ["1"]
+
+
+def test_none_switches_off_what_a_recipe_asks(tmp_path, out):
+    (recipe := tmp_path / "recipe.yaml").write_text("where: up > 2\nholdout: test=1\ndedup: exact\n")
+    build_lines(tmp_path, out, ROWS, recipe=recipe, where="none", holdout=["none"], dedup="none")
+    assert keys(out) == {"train": list("abcd")}
 
 
 def test_a_filter_renames_no_row(tmp_path, out):

@@ -14,9 +14,9 @@ from ..errors import Reject
 from ..record import Media, Record, content_read
 
 # These name a row, so they differ between its copies.
-_NAMES = frozenset(
-    {"id", "idx", "imgname", "image_id", "source_key", "path", "file", "file_name", "filename", "url"}
-)
+_NAMES = frozenset({"id", "idx", "imgname"})
+# And so do these, where the row has the file itself.
+_FILE_NAMES = _NAMES | {"image_id", "source_key", "path", "file", "file_name", "filename", "url"}
 # A value of any other type holds no media.
 _WITH_MEDIA = (Media, bytes, list, dict)
 _PIECES, _PIECE_BYTES = 16, 16 << 10
@@ -44,9 +44,11 @@ class Identifier(pickle.Pickler):
             # Votes, age and accent say nothing that a model learns from the clip.
             values = [one for name, one in fields.items() if name == "text" or isinstance(one, _WITH_MEDIA)]
         else:
-            values = [
-                item for item in fields.items() if item[0] not in _NAMES or isinstance(item[1], _WITH_MEDIA)
-            ]
+            has_file = not _FILE_NAMES.isdisjoint(fields) and any(
+                isinstance(one, Media) for one in fields.values()
+            )
+            names = _FILE_NAMES if has_file else _NAMES
+            values = [item for item in fields.items() if item[0] not in names or isinstance(item[1], Media)]
             values = values or list(fields.items())
         self._digest.reset()
         self.dump(values)

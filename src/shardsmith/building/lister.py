@@ -20,7 +20,7 @@ from .accounting import account_for
 from .curation.crew import Crew
 from .job import Job, reading
 from .listing import Listing
-from .ordering import number_repeated_keys, shuffled
+from .ordering import drawn, number_repeated_keys, shuffled
 from .settings import BuildSettings
 from .spool import ENTRY, NO_KEY, NO_SOURCE, Spooled, spool_rows
 from .usage import Usage
@@ -32,8 +32,6 @@ def list_corpus(job: Job, folder: Path) -> tuple[list[Listing], Account]:
     listings, missing, any_found = [], list[Media](), False
     with reading(job.builder, job.settings):
         wanted = _wanted_splits(job)
-    if job.curator:
-        job.curator.split_to_hold_out_of(wanted)
     for number, split in enumerate(wanted):
         table = folder / f"split-{number}"
         spools: dict[str, int] = {}
@@ -58,7 +56,9 @@ def list_corpus(job: Job, folder: Path) -> tuple[list[Listing], Account]:
             logger.warning("Split %s has no rows, so it is left out.", split)
             continue
         number_repeated_keys(listing)
-        listings.append(listing if job.seed is None else shuffled(listing, job.seed)[: job.settings.limit])
+        if job.seed is not None and job.settings.limit is not None:
+            listing = drawn(listing, job.seed, job.settings.limit)
+        listings.append(listing)
     if not listings:
         others = ", ".join(split for split in job.builder.other_splits() if split not in wanted)
         remedy = f"Pass --split with one of: {others}." if others else "Check that it is the corpus's folder."
@@ -72,7 +72,9 @@ def list_corpus(job: Job, folder: Path) -> tuple[list[Listing], Account]:
         job.curator.names.check(cell_names)
     with reading(job.builder, job.settings):
         account = account_for(job, usage, trace)
-    return job.curator.curate(listings, _crew(job), folder) if job.curator else listings, account
+    if job.curator:
+        listings = job.curator.curate(listings, _crew(job), folder)
+    return [listing if job.seed is None else shuffled(listing, job.seed) for listing in listings], account
 
 
 def _crew(job: Job) -> Crew:

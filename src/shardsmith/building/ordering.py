@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -36,34 +37,42 @@ def _repeated_keys(listing: Listing) -> np.ndarray:
 
 def shuffled(listing: Listing, seed: int) -> Listing:
     """Each entry goes to the piece of a new table that it belongs in, and then each piece is sorted."""
-    ranks, path = _ranks(len(listing), seed), f"{listing.table}-shuffled"
+    ranks, path = _ranks(listing, seed), f"{listing.table}-shuffled"
     filled = list(range(0, len(listing), ENTRIES_AT_ONCE))
-    result = replace(listing, table=path)
+    result = replace(listing, table=path, rows=range(len(listing)))
     with open(path, "wb") as table:
-        for entries in listing.entries():
-            entries = entries[ranks[entries["position"]].argsort()]
-            cuts = np.bincount(ranks[entries["position"]] // ENTRIES_AT_ONCE).cumsum()
-            for piece, run in enumerate(np.split(entries, cuts[:-1])):
+        for number, entries in enumerate(listing.entries()):
+            own = ranks[number * ENTRIES_AT_ONCE :][: len(entries)]
+            cuts = np.bincount(own // ENTRIES_AT_ONCE).cumsum()
+            for piece, run in enumerate(np.split(entries[own.argsort()], cuts[:-1])):
                 table.seek(filled[piece] * ENTRY.itemsize)
                 table.write(run.tobytes())
                 filled[piece] += len(run)
         table.flush()
         table.seek(0)
         for entries in result.entries() if len(filled) > 1 else ():
-            table.write(entries[ranks[entries["position"]].argsort()].tobytes())
+            table.write(entries[_draws(entries, seed).argsort()].tobytes())
     return result
 
 
-def _ranks(length: int, seed: int) -> np.ndarray:
-    """Each row's place when sorted by SplitMix64, which unlike NumPy's generators no release can change."""
-    key = int.from_bytes(hashlib.blake2b(str(seed).encode(), digest_size=8).digest(), "little")
-    draws = np.empty(length, np.uint64)
-    for start in range(0, length, ENTRIES_AT_ONCE):
-        piece = draws[start : start + ENTRIES_AT_ONCE]
-        piece[:] = hashed(key, np.arange(start, start + len(piece)))
+def drawn(listing: Listing, seed: int, count: int) -> Listing:
+    """The rows that the shuffle puts first, in the order that they have now."""
+    return listing.take(np.flatnonzero(_ranks(listing, seed) < count), Path(f"{listing.table}-drawn"))
+
+
+def _ranks(listing: Listing, seed: int) -> np.ndarray:
+    draws = np.empty(len(listing), np.uint64)
+    for number, entries in enumerate(listing.entries()):
+        draws[number * ENTRIES_AT_ONCE :][: len(entries)] = _draws(entries, seed)
     # No two draws are equal, so any way of sorting gives one order.
     order = draws.argsort()
-    del draws, piece
-    ranks = np.empty(length, np.uint32)
-    ranks[order] = np.arange(length, dtype=np.uint32)
+    del draws
+    ranks = np.empty(len(listing), np.uint32)
+    ranks[order] = np.arange(len(listing), dtype=np.uint32)
     return ranks
+
+
+def _draws(entries: np.ndarray, seed: int) -> np.ndarray:
+    """By SplitMix64, which unlike NumPy's generators no release can change."""
+    key = int.from_bytes(hashlib.blake2b(str(seed).encode(), digest_size=8).digest(), "little")
+    return hashed(key, entries["position"])

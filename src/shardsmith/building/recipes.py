@@ -18,6 +18,7 @@ from ..processor import Processor
 from ..storage.models import ModelFiles
 from ..storage.paths import location, public_name
 from ..workers import scripts
+from .curation.settings import CurationSettings
 from .inputs import is_shipped
 from .job import Job
 from .recipe_files import UNKNOWN, read_recipe, recipe_yaml
@@ -242,6 +243,9 @@ def with_recipe(
     if stray and replaced:
         logger.warning("Left out of %s, as options of another builder or processor: %s.", file, some(stray))
         taken = {name: value for name, value in taken.items() if name in known}
+    for name in declared(CurationSettings).keys() & flags.keys() & recipe.keys():
+        if _is_ours(known[name]) and list(_listed(flags[name])) == ["none"]:
+            flags[name] = None
     return {name: _checked(file, name, value, known.get(name)) for name, value in taken.items()} | flags
 
 

@@ -4,8 +4,9 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from ..errors import Dropped, Filtered, escaped
@@ -90,9 +91,10 @@ def too_many_rejects(path: Path, listed: int, limit: RejectLimit) -> str:
     )
 
 
-def no_survivor(path: Path, listed: int) -> str:
+def no_survivor(path: Path, listed: int, filtered_lists: Iterable[Path]) -> str:
     if not path.stat().st_size:
-        return f"No row survived: the options filter out all {listed:,}. Loosen them."
+        first = "".join(f" The first is {reject_texts(one)[0]}." for one in islice(filtered_lists, 1))
+        return f"No row survived: the options filter out all {listed:,}. Loosen them.{first}"
     return f"No row survived. {describe_rejects(path, listed)}"
 
 

@@ -6,7 +6,7 @@ from typing import Self
 
 from ..errors import Reject, ShardsmithError
 from ..formats.base import Locate
-from ..formats.receipts import REJECTS, Receipt
+from ..formats.receipts import FILTERED, REJECTS, Receipt
 from ..storage.files import atomic_file
 from ..workers.progress import Bar
 from .blocks import Outcome
@@ -77,7 +77,9 @@ class Tally:
     def check_whole(self) -> None:
         """Whether what all the shards hold is a dataset."""
         if not any(receipt.rows for receipt in self.receipts.values()):
-            raise ShardsmithError(no_survivor(self._list_rejects(), self._listed))
+            receipts = map(self.receipts.__getitem__, self._shards)
+            filtered = (self._locate(receipt, FILTERED) for receipt in receipts if receipt.filtered)
+            raise ShardsmithError(no_survivor(self._list_rejects(), self._listed, filtered))
         self._check_limit()
 
     @property

@@ -117,14 +117,15 @@ class Load:
 
     def check_outcome(self, rejects_folder: str, cache: str, filled_splits: Collection[str]) -> None:
         """The lists of the rows that were left out move into the cache, so that all stay together."""
+        filtered = sorted(Path(rejects_folder).glob("*.filtered"))
         if not filled_splits:
-            raise LoadError(no_survivor(_gather(rejects_folder), self._listed))
+            raise LoadError(no_survivor(_gather(rejects_folder), self._listed, filtered))
         for holdout in self._settings.holdout:
             if holdout.split not in filled_splits:
                 raise LoadError(none_held_out(holdout.split))
         _gather(rejects_folder, into=cache)
-        if parts := sorted(Path(rejects_folder).glob("*.filtered")):
-            _replace(Path(cache, _FILTERED_LIST), map(Path.read_bytes, parts))
+        if filtered:
+            _replace(Path(cache, _FILTERED_LIST), map(Path.read_bytes, filtered))
 
     def warn_of_rejects(self, cache: str) -> None:
         """The cache serves any `on_error` and `max_rejects`, so they are applied here, on every load."""

@@ -17,6 +17,8 @@ from .neighbours import LIKENESS
 ROW = np.dtype([("rest", "<u8"), ("labels", "<u8")])
 """`rest` is 0 for a row that is not compared."""
 FILE = np.dtype([("row", "<u4"), ("content", "<u8"), ("has_likeness", "?")])
+_LABELS = ("cls", "language")
+_NO_LIKENESS = "00" * LIKENESS["bits"].itemsize, [0.0] * 3
 _LIKENESS_OF = {Image: PICTURE, Audio: SOUND}
 
 
@@ -25,17 +27,18 @@ class Contents(NamedTuple):
     files: np.ndarray
     """In the order of their rows."""
     likenesses: np.ndarray
-    """Of the files that have one."""
+    """One for each file, or none at all."""
 
 
 class ContentsWriter(Identifier):
     """The rest of a row is what the report compares too, with blanks for its files."""
 
     def __init__(self, columns: Features, measurer: Measurer, length: int, is_near: bool) -> None:
+        """Only `columns` count."""
         super().__init__()
         self._columns, self._measurer, self._is_near = columns, measurer, is_near
         self._labels = [
-            name for name, kind in columns.items() if isinstance(kind, ClassLabel) or name == "cls"
+            name for name, kind in columns.items() if isinstance(kind, ClassLabel) or name in _LABELS
         ]
         # There the text is only the class's name.
         self._labels += ["noun_id", "text"] if "noun_id" in columns else []
@@ -44,22 +47,25 @@ class ContentsWriter(Identifier):
         self._likenesses: list[tuple[np.ndarray, list[float]]] = []
 
     def add(self, at: int, fields: Mapping[str, Any]) -> None:
+        fields = {name: value for name, value in fields.items() if name in self._columns}
         media = list(media_in(fields, self._columns))
         self._blanks = {id(one) for one, _ in media}
-        labels = self._labels if media else ()
+        labels = [fields.pop(name, None) for name in self._labels if media]
         try:
             measures = [self._measure(one, feature) for one, feature in media]
-            rest, *_ = self.identify(
-                Record("", {name: fields[name] for name in fields if name not in labels})
-            )
+            rest, *_ = self.identify(Record("", fields))
         except Reject:
             # The steps say what is wrong with it.
             return
-        self._rows[at] = rest or 1, xxh3_64_intdigest(ascii([fields.get(name) for name in labels]).encode())
+        if not media and fields.get("messages"):
+            # Its turns leak as a file does, whatever else the row says.
+            measures = [[_hash(fields["messages"])]]
+        self._rows[at] = rest or 1, _hash(labels)
         for content, *likeness in measures:
             self._all_files.append((at, content, bool(likeness)))
-            if likeness:
-                self._likenesses.append((np.frombuffer(bytes.fromhex(likeness[0]), "<u8"), likeness[1]))
+            if self._is_near:
+                bits, levels = likeness or _NO_LIKENESS
+                self._likenesses.append((np.frombuffer(bytes.fromhex(bits), "<u8"), levels))
 
     def contents(self) -> Contents:
         return Contents(self._rows, np.array(self._all_files, FILE), np.array(self._likenesses, LIKENESS))
@@ -73,3 +79,7 @@ class ContentsWriter(Identifier):
             with suppress(Reject):
                 return list(self._measurer.of(media, likeness))
         return [self._measurer.of(media, CONTENT)]
+
+
+def _hash(value: Any) -> int:
+    return xxh3_64_intdigest(ascii(value).encode())

@@ -7,7 +7,7 @@ from pathlib import Path
 from datasets import Features
 
 from ...corpus.splits import is_training, split_of
-from ...errors import UsageError
+from ...errors import UsageError, logger, suggest
 from ...limits import Limits
 from ..listing import Listing
 from ..steps import Step
@@ -40,7 +40,7 @@ class Curator:
         models = [model for step in steps if isinstance(model := getattr(step.processor, "model", None), str)]
         group_by = settings.group_by or ("key" if settings.holdout else None)
         self._examiner = Examiner(
-            columns,
+            _without(columns, settings.dedup_ignore),
             terms,
             Normalizer(settings.normalize, columns, models) if settings.normalize else None,
             names.column(group_by, "--group-by") if group_by else None,
@@ -59,7 +59,7 @@ class Curator:
         }
         """By the number of the step that each follows."""
 
-    def split_to_hold_out_of(self, splits: Collection[str]) -> str | None:
+    def _split_to_hold_out_of(self, splits: Collection[str]) -> str | None:
         if not self._settings.holdout:
             return None
         training = ["train"] if "train" in splits else list(filter(is_training, splits)) or list(splits)
@@ -73,22 +73,43 @@ class Curator:
                 if (split_of(split) or split.lower()) == (split_of(holdout.split) or holdout.split.lower()):
                     raise UsageError(
                         f"--holdout {holdout} would make a split {holdout.split}, and the corpus has {split} "
-                        f"already. Choose another name, or leave the corpus's out with --split {training[0]}."
+                        "already. Choose another name, or name the splits to keep with --split."
                     )
+        if not is_training(training[0]):
+            logger.warning("There is no train, so --holdout takes its rows out of %s.", training[0])
         return training[0]
 
     def curate(self, listings: Sequence[Listing], crew: Crew, folder: Path) -> list[Listing]:
-        """The rows that are left out stay in their place, as `Dropped`. Files go in `folder`."""
+        """`listings` are in the corpus's order. Rows that are left out keep their place, as `Dropped`."""
+        held_from = self._split_to_hold_out_of([listing.split for listing in listings])
         settings, survey = self._settings, Survey(listings, self._examiner, crew, folder)
         if not (settings.holdout or self._examiner.compares):
             return survey.listings
-        # The search takes the most memory, so it goes first.
-        comparison = Comparison(survey.contents, settings.near_distance)
-        selection = Selection(survey, settings)
+        selection, comparison = (
+            Selection(survey, settings),
+            Comparison(survey.contents, settings.near_distance),
+        )
         if settings.dedup:
-            selection.drop_duplicates(comparison)
-        if held_from := self.split_to_hold_out_of([listing.split for listing in listings]):
+            selection.drop_duplicates(comparison, tries_rows=self._tells_copies_apart_late)
+        if held_from:
             selection.hold_out(held_from)
         if settings.drop_leaks:
             selection.drop_leaks(comparison, held_from)
         return selection.listings()
+
+    @property
+    def _tells_copies_apart_late(self) -> bool:
+        """Whether a term that follows a step may leave out one copy of a row, and keep another."""
+        return any(
+            name.stage < 0 for gate in self.gates.values() for term in gate.terms for name in term.names
+        )
+
+
+def _without(columns: Features, ignored: Sequence[str]) -> Features:
+    if unknown := [name for name in ignored if name not in columns]:
+        raise UsageError(
+            f"--dedup-ignore names {unknown[0]}, which is not kept. {suggest(unknown[0], columns)}"
+        )
+    if ignored and columns.keys() <= set(ignored):
+        raise UsageError("--dedup-ignore names every column, which leaves nothing to compare.")
+    return Features({name: kind for name, kind in columns.items() if name not in ignored})

@@ -1,56 +1,66 @@
-"""Which rows repeat which, from the hashes of their contents. Rows go by their numbers over all splits."""
+"""Which rows repeat which, from the hashes of their contents.
+
+Rows go by their numbers over all splits, in the corpus's order. A set of them is a mask.
+"""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from ...dataset.permutation import hashed
 from .contents import Contents
-from .neighbours import originals
+from .neighbours import Pairs, copies_among, copies_of
 
-REASONS = ("duplicate", "near_duplicate", "conflicting_duplicate")
 _AT_ONCE = 1 << 18
 
-Pairs = tuple[np.ndarray, np.ndarray]
-"""Rows, and for each the row that it repeats."""
+
+class Duplicates(NamedTuple):
+    copies: np.ndarray
+    firsts: np.ndarray
+    is_exact: np.ndarray
+    has_other_label: np.ndarray
+    variants: int
+    """How many more rows have the files of an earlier one, and differ in the rest."""
 
 
 class Comparison:
     def __init__(self, contents: Callable[[], Contents], distance: int) -> None:
         """`contents` maps the files anew each time, so that what was read does not stay in memory."""
-        self._contents = contents
-        original = originals(contents().likenesses, distance)
-        self._ids = self._files("content")
-        """For each file, the content of the first that is like it."""
-        has_likeness = self._files("has_likeness")
-        self._ids[has_likeness] = self._ids[has_likeness][original]
+        self._contents, self._distance = contents, distance
 
-    def duplicates(self, rows: np.ndarray) -> Pairs:
-        """Among `rows`, of which the earlier stay."""
-        rows = rows[(self._rows("rest") != 0)[rows]]
-        return _repeats(rows, self._with_files(self._rows("rest"), self._ids)[rows])
-
-    def reasons(self, copies: np.ndarray, firsts: np.ndarray) -> np.ndarray:
-        """Which of `REASONS` each pair of duplicates has."""
-
-        def differ(hashes: np.ndarray) -> np.ndarray:
-            return np.asarray(hashes[copies] != hashes[firsts])
-
-        is_near = differ(self._with_files(self._rows("rest"), self._files("content")))
-        return np.where(differ(self._rows("labels")), 2, is_near)
-
-    def variants(self, rows: np.ndarray) -> int:
-        """How many of `rows` have the same files as an earlier one."""
-        media = self._with_files(np.zeros(len(self._contents().rows), np.uint64), self._ids)[rows]
+    def duplicates(self, among: np.ndarray) -> Duplicates:
+        near, originals = copies_among(self._contents().likenesses, self._likened(among), self._distance)
+        ids = self._files("content")
+        ids[near] = ids[originals]
+        rows = _numbers(among & (self._rows("rest") != 0))
+        copies, firsts = _repeats(rows, self._with_files(self._rows("rest"), ids)[rows])
+        media = self._with_files(np.zeros(len(among), np.uint64), ids)
+        media[copies] = media[~among] = 0
         media.sort()
-        return int(np.count_nonzero((media[1:] == media[:-1]) & (media[1:] != 0)))
+        variants = int(np.count_nonzero((media[1:] == media[:-1]) & (media[1:] != 0)))
+        del ids, media, rows
+        exact, labels = self._with_files(self._rows("rest"), self._files("content")), self._rows("labels")
+        return Duplicates(
+            copies, firsts, exact[copies] == exact[firsts], labels[copies] != labels[firsts], variants
+        )
 
-    def leaks(self, is_training: np.ndarray, is_evaluation: np.ndarray) -> Iterator[Pairs]:
-        """Rows that share a file; and rows without files that are the same."""
-        yield shared(self._files("row"), self._ids, is_training, is_evaluation)
+    def leaks(self, training: np.ndarray, evaluation: np.ndarray) -> Iterator[Pairs]:
+        """Rows with near files; rows that share a file; and rows without files that are the same."""
+        near, originals = copies_of(
+            self._contents().likenesses, self._likened(evaluation), self._likened(training), self._distance
+        )
+        rows = self._files("row")
+        leaks, firsts = np.unique(rows[near], return_index=True)
+        yield leaks, rows[originals[firsts]]
+        yield shared(rows, self._files("content"), training, evaluation)
         rest = self._rows("rest")
-        rest[self._files("row")] = 0
-        yield shared(np.arange(len(rest), dtype=np.uint32), rest, is_training, is_evaluation)
+        rest[rows] = 0
+        yield shared(np.arange(len(rest), dtype=np.uint32), rest, training, evaluation)
+
+    def _likened(self, rows: np.ndarray) -> np.ndarray:
+        """The files of these rows that have a perceptual hash."""
+        return _numbers(rows[self._files("row")] & self._files("has_likeness"))
 
     def _rows(self, column: str) -> np.ndarray:
         return np.array(self._contents().rows[column])
@@ -68,16 +78,20 @@ class Comparison:
         return hashes
 
 
-def shared(rows: np.ndarray, hashes: np.ndarray, is_training: np.ndarray, is_evaluation: np.ndarray) -> Pairs:
+def shared(rows: np.ndarray, hashes: np.ndarray, training: np.ndarray, evaluation: np.ndarray) -> Pairs:
     """The training rows that have a hash of an evaluation row's. `rows` says whose each hash is."""
-    held, firsts = np.unique(hashes[is_evaluation[rows]], return_index=True)
-    found = np.flatnonzero(is_training[rows] & (hashes != 0) & bool(len(held)))
-    pieces = np.array_split(found, len(found) // _AT_ONCE + 1)
+    held, firsts = np.unique(hashes[evaluation[rows]], return_index=True)
+    asked = _numbers(training[rows] & (hashes != 0) & bool(len(held)))
+    pieces = np.array_split(asked, len(asked) // _AT_ONCE + 1)
     found = np.concatenate(
         [one[held.take(held.searchsorted(hashes[one]), mode="clip") == hashes[one]] for one in pieces]
     )
     leaks, first_found = np.unique(rows[found], return_index=True)
-    return leaks, rows[is_evaluation[rows]][firsts[held.searchsorted(hashes[found[first_found]])]]
+    return leaks, rows[evaluation[rows]][firsts[held.searchsorted(hashes[found[first_found]])]]
+
+
+def _numbers(mask: np.ndarray) -> np.ndarray:
+    return np.arange(len(mask), dtype=np.uint32).compress(mask)
 
 
 def _repeats(rows: np.ndarray, hashes: np.ndarray) -> Pairs:

@@ -78,7 +78,7 @@ class _Run:
 
 @dataclass(frozen=True)
 class Examiner:
-    columns: Features
+    compared_columns: Features
     terms: Sequence[Term]
     normalizer: Normalizer | None
     group: Name | None
@@ -141,7 +141,9 @@ class Examiner:
 
     def _contents(self, run: _Run) -> Contents:
         assert run.measurer
-        writer = ContentsWriter(self.columns, run.measurer, len(run.task.records), self.compares == "near")
+        writer = ContentsWriter(
+            self.compared_columns, run.measurer, len(run.task.records), self.compares == "near"
+        )
         for row in run.alive():
             with run.opening(row):
                 writer.add(row.at, row.fields)

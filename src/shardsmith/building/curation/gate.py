@@ -8,8 +8,9 @@ from ...media.audio import check_audio
 from ...media.segments import clip_of, listed_seconds
 from ...storage.columns import approximate_bytes
 from ..steps import MAX_BATCH_BYTES, Report, Row
+from .inputs import Values
 from .names import Subject
-from .terms import Term, Values, judge
+from .terms import Term, judge
 
 _KNOWN_BY_LENGTH = {"duration", "chars_per_second"}
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from datasets import Audio, ClassLabel, Features, Image, Value
 from ...corpus.json_values import DECODER, json_text
 from ...corpus.tables import column_name
 from ...corpus.trace import guess
-from ...errors import UsageError, suggest
+from ...errors import UsageError
 from ...record import Media, Record
 from ...storage.columns import ARRAY_FEATURES, LIST_FEATURES, MEDIA_FEATURES, has_feature
 from .measures import LEVELS, SIZE, Measurer, media_in
@@ -49,6 +50,7 @@ class Name:
     value: Callable[[Subject], Any]
     type: pa.DataType | None = None
     """None for a cell, which is text or a number by the way it is used."""
+    is_kept: bool = False
 
 
 class Names:
@@ -94,8 +96,11 @@ class Names:
         for name in self._asked.values():
             if name.stage != LISTED and name.text in cells:
                 guess(f"{name.text} in --where is measured. The corpus's own column is {CORPUS}.{name.text}.")
-        if (length := self._asked.get("length")) and length.stage == LISTED and "length" not in self._columns:
-            guess("No step makes tokens, so length in --where counts characters.")
+            if name.text == "length" and not name.is_kept and not any(map(self._first, _TOKEN_COLUMNS)):
+                guess("No step makes tokens, so length in --where counts characters.")
+            classes = getattr(self._columns.get(name.text), "names", [])
+            if any(its.isdecimal() and int(its) != at for at, its in enumerate(classes)):
+                guess(f"In --where, {name.text} = 2 is the class of index 2, and '2' that of name 2.")
 
     def cell_names(self) -> set[str] | None:
         """Those that must be listed with each record. None if no cell matters, not even by its name."""
@@ -105,11 +110,12 @@ class Names:
     def _unknown(self, wrong: str, flag: str, cells: set[str]) -> str:
         usable = [name for name in self._known.values() if flag == "--where" or name.stage == LISTED]
         names = sorted({name.text for name in usable} | (cells - self._known.keys()))
-        nearest = suggest(wrong, names)
-        hint = nearest if nearest.endswith("?") else "Text goes in single quotes." * (flag == "--where")
-        return f"{flag} names {wrong}, which is no column. {hint} The names are: {', '.join(names)}.".replace(
-            ".  ", ". ", 1
-        )
+        sentences = [f"{flag} names {wrong}, which is no column."]
+        if nearest := get_close_matches(wrong, names, n=1):
+            sentences.append(f"Did you mean {nearest[0]}?")
+        elif flag == "--where":
+            sentences.append("Text goes in single quotes.")
+        return " ".join([*sentences, f"The names are: {', '.join(names)}."])
 
     def _of_any_record(self) -> Iterator[Name]:
         yield Name("key", LISTED, lambda row: row.record.key)
@@ -168,7 +174,7 @@ def _of_columns(features: Features, stage: int) -> Iterator[Name]:
         if not has_feature(feature, ARRAY_FEATURES):
             is_cell = isinstance(feature, ClassLabel) or _plain_feature(feature) == Value("string")
             kind = None if is_cell else Features({column: _plain_feature(feature)}).arrow_schema.types[0]
-            yield Name(column, stage, partial(_field, column, feature, stage), kind)
+            yield Name(column, stage, partial(_field, column, feature, stage), kind, is_kept=True)
 
 
 def _field(column: str, feature: Any, stage: int, row: Subject) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, cast
 
+from ...corpus.trace import guess
 from ...errors import ShardsmithError, UsageError
 from ...storage.models import ModelFiles
 from .texts import TEXT_COLUMNS, rewritten, text_columns
@@ -14,7 +15,9 @@ _BRACKETS = re.compile(r"\[[^][]*\]|\([^()]*\)|<[^<>]*>|\{[^{}]*\}|（[^（）]*
 _DEEPEST_BRACKETS = 8
 _APOSTROPHES = "'’"
 _SPELLINGS, _USUAL_SPELLER = "normalizer.json", "openai/whisper-tiny"
-_NO_WORD = re.compile(r"[^\w\s]|_")
+# Unicode counts the last four as punctuation, but they are spoken.
+_NO_WORD = re.compile(r"[^\w\s%&@#]|_")
+_ENGLISH = re.compile(r"(en|eng|english)([-_ ].*)?", re.IGNORECASE)
 
 
 class Normalizer:
@@ -26,12 +29,22 @@ class Normalizer:
                 f"--normalize rewrites the columns {', '.join(TEXT_COLUMNS)}, and the corpus has only "
                 f"{', '.join(columns)}."
             )
+        if not models and (tokens := [name for name in ("labels", "input_ids") if name in columns]):
+            guess(
+                f"--normalize rewrites the text, and not the corpus's {tokens[0]}, which no step makes anew."
+            )
+        self._is_for_english = "whisper-english" in names
         self._rules = [
             _whisper_english(models) if name == "whisper-english" else _RULES[name] for name in names
         ]
 
     def __call__(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """The columns that change."""
+        if self._is_for_english and not _ENGLISH.fullmatch(language := str(fields.get("language") or "en")):
+            raise UsageError(
+                f"--normalize whisper-english would damage the language {language}, as it drops marks. "
+                "Pass --normalize lower,punctuation."
+            )
         changed = ((name, rewritten(fields.get(name), self._text)) for name in self._columns)
         return {name: value for name, value in changed if value != fields.get(name)}
 
@@ -71,7 +84,8 @@ def _in_place_of(found: re.Match[str]) -> str:
     before, after = text[at - 1 : at], text[at + 1 : at + 2]
     if mark in _APOSTROPHES and _is_letter(before) and after.isalpha():
         return "'"
-    if (mark in ".,:" and before.isdecimal() and after.isdecimal()) or mark + before + after == "·ll":
+    is_in_number = (mark in ".,:" and before.isdecimal()) or (mark == "-" and not before.strip())
+    if (is_in_number and after.isdecimal()) or before + mark + after == "l·l":
         return mark
     # Chinese and Japanese have no spaces for it to become.
     return "" if _is_unspaced(mark) or (_is_unspaced(before) and _is_unspaced(after)) else " "

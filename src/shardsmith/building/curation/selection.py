@@ -1,7 +1,7 @@
 """The stage select: the decisions that take all rows. Duplicates go first, then the holdout, then leaks."""
 
 from collections.abc import Iterator
-from functools import partial
+from enum import IntEnum
 
 import numpy as np
 
@@ -10,20 +10,24 @@ from ...errors import Dropped, ShardsmithError, logger, plural
 from ..listing import Listing
 from ..rejects import Repeated
 from ..spool import DROPPED, RESPOOLED, respool
-from .duplicates import REASONS, Comparison, Pairs, shared
+from .duplicates import Comparison, shared
 from .holdout import STAYS, hold_out
+from .neighbours import Pairs
 from .settings import CurationSettings
 from .survey import Survey
 
-_VERDICTS = [
-    (REASONS[0], "it repeats {key} of {split}"),
-    (REASONS[1], "it repeats {key} of {split}, resized or encoded anew"),
-    (REASONS[2], "it repeats {key} of {split}, which has another label"),
-    ("leak", "its media or text is in {split} too, as {key}"),
-    ("leak", "its {group} is that of {key} in {split}"),
-]
-_CONFLICT, _LEAK, _GROUP_LEAK = 2, 3, 4
-_KEPT = -1
+
+class _Verdict(IntEnum):
+    KEPT, DUPLICATE, NEAR_DUPLICATE, CONFLICT, LEAK, GROUP_LEAK = range(6)
+
+
+_REASONS = {
+    _Verdict.DUPLICATE: ("duplicate", "it repeats {key} of {split}"),
+    _Verdict.NEAR_DUPLICATE: ("near_duplicate", "it repeats {key} of {split}, resized or encoded anew"),
+    _Verdict.CONFLICT: ("conflicting_duplicate", "it repeats {key} of {split}, which has another label"),
+    _Verdict.LEAK: ("leak", "its media or text is in {split} too, as {key}"),
+    _Verdict.GROUP_LEAK: ("leak", "its {group} is that of {key} in {split}"),
+}
 _ROWS_AT_ONCE = 4096
 
 
@@ -35,27 +39,32 @@ class Selection:
         lengths = list(map(len, self._listings))
         self._starts = np.cumsum([0, *lengths])
         self._names = [listing.split for listing in self._listings] + [one.split for one in settings.holdout]
-        self._split = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
+        self._split = np.repeat(np.arange(len(lengths), dtype=np.int16), lengths)
         self._is_alive = np.concatenate([one.column("flags") & DROPPED == 0 for one in self._listings])
-        self._verdict = np.full(sum(lengths), _KEPT, np.int8)
+        self._verdict = np.zeros(sum(lengths), np.int8)
         self._repeated = np.zeros(sum(lengths), np.uint32)
 
-    def drop_duplicates(self, comparison: Comparison) -> None:
+    def drop_duplicates(self, comparison: Comparison, *, tries_rows: bool) -> None:
+        """With `tries_rows`, a row that will not get through the steps is no first copy."""
         variants = 0
-        for number, listing in enumerate(self._listings):
-            # As they were listed, whatever the shuffle.
-            rows = (listing.column("position").argsort() + self._starts[number]).astype(np.uint32)
-            pairs = comparison.duplicates(rows[self._is_alive[rows]])
-            self._drop(pairs, comparison.reasons(*pairs))
-            variants += comparison.variants(rows[self._is_alive[rows]])
+        for number in range(len(self._listings)):
+            found = comparison.duplicates(among := (self._split == number) & self._is_alive)
+            if tries_rows and len(rows := np.union1d(found.copies, found.firsts)):
+                among[rows] = self._rows_made(rows) > 0
+                found = comparison.duplicates(among)
+            self._drop((found.copies, found.firsts), _Verdict.NEAR_DUPLICATE)
+            self._verdict[found.copies[found.is_exact]] = _Verdict.DUPLICATE
+            self._verdict[found.copies[found.has_other_label]] = _Verdict.CONFLICT
+            variants += found.variants
         if variants:
-            notice = (
-                "--dedup keeps %s with the media of an earlier one, since the text or another column differs."
+            logger.warning(
+                "--dedup keeps %s with the media or the turns of an earlier one, since another column "
+                "differs. --dedup-ignore COLUMN lets it differ.",
+                plural(variants, "row"),
             )
-            logger.warning(notice, plural(variants, "row"))
-        if conflicts := np.count_nonzero(self._verdict == _CONFLICT):
+        if conflicts := int(np.count_nonzero(self._verdict == _Verdict.CONFLICT)):
             notice = "--dedup left out %s whose first copy has another label. Check them: the reason is %s."
-            logger.warning(notice, plural(int(conflicts), "row"), REASONS[_CONFLICT])
+            logger.warning(notice, plural(conflicts, "row"), _REASONS[_Verdict.CONFLICT][0])
 
     def hold_out(self, split: str) -> None:
         rows = np.flatnonzero((self._split == self._names.index(split)) & self._is_alive)
@@ -73,7 +82,7 @@ class Selection:
                 "Kept in %s for want of a %s: %s.", split, settings.group_by, plural(nameless, "row")
             )
         places = hold_out(
-            grouping["group"], grouping["stratum"], settings, split, partial(self._rows_made, rows)
+            grouping["group"], grouping["stratum"], settings, split, lambda some: self._rows_made(rows[some])
         )
         self._split[rows[places != STAYS]] = len(self._listings) + places[places != STAYS]
 
@@ -92,14 +101,15 @@ class Selection:
 
         had_rows = np.unique(self._split[sides()[0]])
         for pairs in comparison.leaks(*sides()):
-            self._drop(pairs, _LEAK)
+            self._drop(pairs, _Verdict.LEAK)
         if self._settings.group_by:
             groups = self._survey.grouping()["group"]
-            self._drop(shared(np.arange(len(groups)), groups, *sides()), _GROUP_LEAK)
-        for number in np.setdiff1d(had_rows, self._split[sides()[0]]):
+            self._drop(shared(np.arange(len(groups)), groups, *sides()), _Verdict.GROUP_LEAK)
+        if len(emptied := np.setdiff1d(had_rows, self._split[sides()[0]])):
+            cause = "--group-by" if self._settings.group_by else "--drop-leaks"
             raise ShardsmithError(
-                f"The split {self._names[number]} would be empty: each of its rows leaks into an evaluation "
-                f"split. Leave out --drop-leaks{' or --group-by' * bool(self._settings.group_by)}."
+                f"The split {self._names[emptied[0]]} would be empty: each of its rows leaks into an evaluation "
+                f"split. Leave out {cause}."
             )
 
     def listings(self) -> list[Listing]:
@@ -120,27 +130,25 @@ class Selection:
                     found[split] = Listing(self._names[split], str(table), spools, range(length))
         return [found[split] for split in sorted(found)]
 
-    def _rows_made(self, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+    def _rows_made(self, rows: np.ndarray) -> np.ndarray:
         """`rows` are of one listing."""
         crew, number = self._survey.crew, self._split[rows[0]]
         # This machine may be no place for a step's model.
         if any(step.has_start for step in crew.chain.steps):
-            return np.ones_like(places)
-        tried = self._listings[number].take(
-            rows[places] - self._starts[number], self._survey.folder / "tried"
-        )
-        return crew.rows_made(tried)
+            return np.ones_like(rows)
+        table = self._survey.folder / "tried"
+        return crew.rows_made(self._listings[number].take(rows - self._starts[number], table))
 
-    def _drop(self, pairs: Pairs, verdicts: np.ndarray | int) -> None:
-        rows, self._repeated[pairs[0]] = pairs
-        self._verdict[rows], self._is_alive[rows] = verdicts, False
+    def _drop(self, pairs: Pairs, verdict: _Verdict) -> None:
+        rows, originals = pairs
+        self._verdict[rows], self._repeated[rows], self._is_alive[rows] = verdict, originals, False
 
     def _left_out(self, rows: np.ndarray) -> Iterator[tuple[int, Dropped, None]]:
-        places = np.flatnonzero(self._verdict[rows] != _KEPT)
+        places = np.flatnonzero(self._verdict[rows] != _Verdict.KEPT)
         gone, firsts = rows[places], self._repeated[rows[places]]
         names = self._keys_and_sources(np.union1d(gone, firsts))
         for at, row, first in zip(places.tolist(), gone.tolist(), firsts.tolist(), strict=True):
-            (reason, detail), (key, source) = _VERDICTS[self._verdict[row]], names[row]
+            (reason, detail), (key, source) = _REASONS[_Verdict(self._verdict[row])], names[row]
             original = {"split": self._names[self._split[first]], "key": names[first][0]}
             dropped = Repeated(
                 reason, detail.format(**original, group=self._settings.group_by), key=key, source=source

@@ -91,6 +91,9 @@ class CurationSettings:
         parse=Option.whole_number(0, 48),
         metavar="BITS",
     )
+    dedup_ignore: Option[tuple[str, ...]] = Option(
+        (), "A column in which duplicates and leaks may differ. Repeatable.", multiple=True, metavar="COLUMN"
+    )
     drop_leaks = Option(False, "Leave out the training rows whose media or text an evaluation split has.")
 
     @property
@@ -114,6 +117,8 @@ class CurationSettings:
             raise UsageError("--group-by applies only with --holdout or --drop-leaks.")
         if self.dedup_distance is not None and self.dedup != "near":
             raise UsageError("--dedup-distance applies only with --dedup near.")
+        if self.dedup_ignore and not (self.dedup or self.drop_leaks):
+            raise UsageError("--dedup-ignore applies only with --dedup or --drop-leaks.")
         if len({one.split.lower() for one in self.holdout}) < len(self.holdout):
             raise UsageError("--holdout names a split twice. Give each a name of its own.")
         if sum(one.percent for one in self.holdout) >= 100:

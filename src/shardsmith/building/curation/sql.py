@@ -41,7 +41,10 @@ def terms_of(expression: str) -> list[Node]:
     """The conditions that AND joins."""
     parsed = _parsed(expression)
     if parsed.get("error_type") == "parser":
-        raise UsageError(f"--where cannot be {expression!r}: {parsed['error_message']}.")
+        raise UsageError(
+            f"--where cannot be {expression!r}: {parsed['error_message']}. A column that is called like a "
+            'word of SQL goes in double quotes, as in "offset" > 1.'
+        )
     condition = parsed["error"] or _take_condition(parsed)
     if parsed != _without_condition():
         raise UsageError(f"--where cannot be {expression!r}: it takes one condition, and nothing after it.")
@@ -66,6 +69,11 @@ def nodes_in(value: Any) -> Iterator[Node]:
         yield value
     for part in _parts(value):
         yield from nodes_in(part)
+
+
+def operands_of(node: Node) -> list[Node]:
+    sides = [node[side] for side in ("left", "right", "input", "lower", "upper", "child") if side in node]
+    return [*sides, *node.get("children", ()), *(one["expression"] for one in node.get("arguments", ()))]
 
 
 def columns_in(value: Any, own: Collection[str] = ()) -> Iterator[Node]:
@@ -111,8 +119,8 @@ def _joined(node: Node, joints: Collection[str]) -> Iterator[Node]:
 
 def _check_pure(condition: Node) -> None:
     nodes = list(nodes_in(condition))
-    for what in filter(None, (_REFUSED.get(node["class"]) for node in nodes)):
-        raise UsageError(f"--where judges each row by its own values, so it cannot hold {what}.")
+    if refused := [_REFUSED[node["class"]] for node in nodes if node["class"] in _REFUSED]:
+        raise UsageError(f"--where judges each row by its own values, so it cannot hold {refused[0]}.")
     called = {node["function_name"].lower() for node in nodes if node["class"] == "FUNCTION"}
     if any(map(str.isidentifier, called)) and (
         changing := called & {f for (f,) in query(_CHANGING_FUNCTIONS)}

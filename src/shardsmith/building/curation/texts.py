@@ -10,6 +10,8 @@ from ...storage.columns import LIST_FEATURES
 
 TEXT_COLUMNS = ("text", "sentence", "txt", "caption", "messages", "captions", "translation")
 """The first that a row has is the one that is measured."""
+# A call to a tool, and its result, are JSON.
+_SPEAKING_ROLES = ("system", "user", "assistant")
 _MEDIA_TAG = re.compile(r"(\s*<(?:image|video|audio)>\s*)")
 
 
@@ -34,7 +36,11 @@ def characters_in(value: Any) -> int:
 def rewritten(value: Any, rewrite: Callable[[str], str]) -> Any:
     if isinstance(value, list | tuple):
         return [rewritten(item, rewrite) for item in value]
-    if isinstance(value, dict) and isinstance(content := value.get("content"), str):
+    if (
+        isinstance(value, dict)
+        and value.get("role") in _SPEAKING_ROLES
+        and isinstance(content := value.get("content"), str)
+    ):
         # A turn's tags stand for its media.
         pieces = _MEDIA_TAG.split(content)
         pieces[::2] = map(rewrite, pieces[::2])
