@@ -34,6 +34,13 @@ def test_it_continues_any_build_with_the_same_bytes_and_rejects(engine, workers,
     assert sorted(os.listdir(out / ".shardsmith")) == sorted(os.listdir(tmp_path / "local/.shardsmith"))
 
 
+def test_it_curates_as_the_local_engine_does(engine, source, tmp_path, out):
+    options = {"where": "text != 'note 7' or key < '0005'", "holdout": "test=4", "dedup": "exact", "parts": 1}
+    assert build(source, out, **options, **engine)["splits"]["train"]["filtered_by_reason"] == {"where": 1}
+    build(source, tmp_path / "local", **{**options, "parts": None})
+    assert published_bytes(out) == published_bytes(tmp_path / "local")
+
+
 def test_a_failure_reads_as_it_does_locally(engine, tmp_path, out):
     with pytest.raises(ShardsmithError, match=r"^notes/train/0001\.txt: the note is bad"):
         build(write_notes(tmp_path / "notes", ["a", "bad"]), out, on_error="fail", **engine)

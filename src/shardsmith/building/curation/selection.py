@@ -108,8 +108,8 @@ class Selection:
         if len(emptied := np.setdiff1d(had_rows, self._split[sides()[0]])):
             cause = "--group-by" if self._settings.group_by else "--drop-leaks"
             raise ShardsmithError(
-                f"The split {self._names[emptied[0]]} would be empty: each of its rows leaks into an evaluation "
-                f"split. Leave out {cause}."
+                f"The split {self._names[emptied[0]]} would be empty: each of its rows leaks into an "
+                f"evaluation split. Leave out {cause}."
             )
 
     def listings(self) -> list[Listing]:
