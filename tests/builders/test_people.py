@@ -231,7 +231,7 @@ def test_an_evaluation_set_is_cropped_as_that_loader_does(tmp_path, out):
         ({"center": None}, "it has no center"),
         ({"scale": np.ones(3)}, r"scale has the shape \(3,\)"),
         ({"extra_keypoints_3d": np.ones((2, 14, 4))}, r"not \(2, 19, 4\)"),
-        ({"extra_info": np.array([print, print])}, "builtins.print"),
+        ({"extra_info": np.array([sorted, sorted])}, "builtins.sorted"),
     ],
 )
 def test_an_unsound_evaluation_set_is_an_error(tmp_path, out, changes, message):

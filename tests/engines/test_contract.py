@@ -35,9 +35,9 @@ def test_it_continues_any_build_with_the_same_bytes_and_rejects(engine, workers,
 
 
 def test_it_curates_as_the_local_engine_does(engine, source, tmp_path, out):
-    options = {"where": "text != 'note 7' or key < '0005'", "holdout": "test=4", "dedup": "exact", "parts": 1}
+    options = {"where": "text != 'note 7' or key < '0005'", "holdout": "test=4", "dedup": "exact"}
     assert build(source, out, **options, **engine)["splits"]["train"]["filtered_by_reason"] == {"where": 1}
-    build(source, tmp_path / "local", **{**options, "parts": None})
+    build(source, tmp_path / "local", **options)
     assert published_bytes(out) == published_bytes(tmp_path / "local")
 
 
