@@ -8,8 +8,8 @@ from typing import Any
 
 from datasets import Audio, Features, Image, Value
 
-from shardsmith import Builder, Option, Record, UsageError, info, read
-from shardsmith.corpus import Parts, download_media, mark_read
+from shardsmith import Builder, Record, UsageError, info, read
+from shardsmith.corpus import DatasetColumns, Parts, download_media, mark_read
 
 STATE, PUSHED = ".shardsmith", "__shards__"
 KINDS = {"audio": Audio, "image": Image}
@@ -19,19 +19,9 @@ BYTES_TYPES = (Value("binary"), Value("large_binary"))
 MODEL_INPUTS = {"input_features", "mel_frames", "input_values", "pixel_values", "input_ids"}
 
 
-class ShardsmithDataset(Builder):
+class ShardsmithDataset(DatasetColumns, Builder):
     config_option = "dataset_config"
     takes_hub_names = needs_local_files = True
-
-    # Those of hf_dataset, which used to be detected for these folders.
-    dataset_config: Option[str | None] = Option(None, "Which of a pushed dataset's configs.", metavar="NAME")
-    dataset_revision: Option[str | None] = Option(
-        None, "A branch, tag or commit on the Hub. [default: main]", metavar="REVISION"
-    )
-    audio_column: Option[str | None] = Option(None, "The column of audio, or none.", metavar="NAME")
-    image_column: Option[str | None] = Option(None, "The column of images, or none.", metavar="NAME")
-    text_column: Option[str | None] = Option(None, "The column of text, or none.", metavar="NAME")
-    allow_remote = Option(False, "Download the media that rows name by an http(s) address.")
 
     @classmethod
     def detect(cls, source: Path) -> int:
@@ -40,11 +30,7 @@ class ShardsmithDataset(Builder):
         return 100 if is_built or source.parent.name == PUSHED else 0
 
     def choose_processor(self) -> str:
-        if not MODEL_INPUTS.isdisjoint(self._stored.columns):
-            return "none"
-        if "audio" in self._roles:
-            return "whisper" if "text" in self._roles else "audio"
-        return "image" if "image" in self._roles else "none"
+        return self.processor_for(self._roles) if MODEL_INPUTS.isdisjoint(self._stored.columns) else "none"
 
     def columns(self) -> Features:
         columns = {ours: self._stored.columns[theirs] for theirs, ours in self._names.items()}
@@ -104,14 +90,9 @@ class ShardsmithDataset(Builder):
     def _roles(self) -> dict[str, str]:
         """The columns that processors know as audio, image and text."""
         columns, roles = self._stored.columns, {}
-        choices = {"audio": self.audio_column, "image": self.image_column, "text": self.text_column}
-        for role, chosen in choices.items():
+        for role in (*KINDS, "text"):
             fit = [name for name, feature in columns.items() if can_hold(role, feature)]
-            if chosen and chosen != "none" and chosen not in fit:
-                raise UsageError(
-                    f"{self.source.name} has no column {chosen} that can hold {role}. Pass "
-                    f"--{role}-column with one of: {', '.join([*fit, 'none'])}."
-                )
+            chosen = self.chosen_column(role, fit, self.source.name)
             if chosen and chosen != "none":
                 roles[role] = chosen
             elif not chosen and role in fit and isinstance(columns[role], KINDS.get(role, Value)):
@@ -120,14 +101,7 @@ class ShardsmithDataset(Builder):
 
     @cached_property
     def _names(self) -> dict[str, str]:
-        """Ours by theirs. A column whose name is needed for another becomes source_NAME."""
-        role_of, names = {column: role for role, column in self._roles.items()}, {}
-        for column in self._stored.columns:
-            name = column
-            while name in self._roles or (name != column and name in self._stored.columns):
-                name = f"source_{name}"
-            names[column] = role_of.get(column, name)
-        return names
+        return self.renamed(self._stored.columns, self._roles)
 
 
 def can_hold(role: str, feature: Any) -> bool:

@@ -8,8 +8,8 @@ from typing import Any
 
 from datasets import Audio, ClassLabel, Features, Image, List, Value
 
-from shardsmith import Builder, Media, Option, Record, UsageError
-from shardsmith.corpus import download_media, levels, logger, mark_read, say_columns
+from shardsmith import Builder, Media, Record
+from shardsmith.corpus import DatasetColumns, download_media, levels, logger, mark_read, say_columns
 from shardsmith.media import AUDIO_SUFFIXES
 
 from .stock import StockDataset
@@ -27,18 +27,9 @@ CARD = re.compile(rb"\A---.*?^(configs|dataset_info):", re.DOTALL | re.MULTILINE
 PEEKED_NAMES, PEEKED_FOLDERS = 100, 10
 
 
-class HfDataset(Builder):
+class HfDataset(DatasetColumns, Builder):
     config_option = "dataset_config"
     takes_hub_names = needs_local_files = True
-
-    dataset_config: Option[str | None] = Option(None, "Which of the dataset's configs.", metavar="NAME")
-    dataset_revision: Option[str | None] = Option(
-        None, "A branch, tag or commit on the Hub. [default: main]", metavar="REVISION"
-    )
-    audio_column: Option[str | None] = Option(None, "The column of audio, or none.", metavar="NAME")
-    image_column: Option[str | None] = Option(None, "The column of images, or none.", metavar="NAME")
-    text_column: Option[str | None] = Option(None, "The column of text, or none.", metavar="NAME")
-    allow_remote = Option(False, "Download the media that rows name by an http(s) address.")
 
     @classmethod
     def detect(cls, source: Path) -> int:
@@ -65,9 +56,7 @@ class HfDataset(Builder):
         return 3 if has_clips and suffixes.isdisjoint(TRANSCRIPTS) else 0
 
     def choose_processor(self) -> str:
-        if "audio" in self._roles:
-            return "whisper" if "text" in self._roles else "audio"
-        return "image" if "image" in self._roles else "none"
+        return self.processor_for(self._roles)
 
     def columns(self) -> Features:
         for path in self._stock.lists():
@@ -117,14 +106,10 @@ class HfDataset(Builder):
         """The columns that processors know as audio, image and text."""
         features = self._stock.features
         roles: dict[str, str] = {}
-        choices = {"audio": self.audio_column, "image": self.image_column, "text": self.text_column}
-        for role, chosen in choices.items():
+        choices: dict[str, str | None] = {}
+        for role in (*KINDS, "text"):
             fit = [name for name, feature in features.items() if can_hold(role, feature)]
-            if chosen and chosen != "none" and chosen not in fit:
-                raise UsageError(
-                    f"{self._stock.name} has no column {chosen} that can hold {role}. Pass "
-                    f"--{role}-column with one of: {', '.join([*fit, 'none'])}."
-                )
+            chosen = choices[role] = self.chosen_column(role, fit, self._stock.name)
             if role == "text":
                 usual = [*self._stock.columns_for("text"), "txt"] if roles else []
                 guesses = [name for name in usual if name in fit]
@@ -159,15 +144,7 @@ class HfDataset(Builder):
 
     @cached_property
     def _names(self) -> dict[str, str]:
-        """Ours by theirs. A column whose name is needed for another becomes source_NAME."""
-        role_of = {column: role for role, column in self._roles.items()}
-        taken, names = {"key", *self._roles, *self._added}, {}
-        for column in self._features:
-            name = column
-            while name in taken or (name != column and name in self._features):
-                name = f"source_{name}"
-            names[column] = role_of.get(column, name)
-        return names
+        return self.renamed(self._features, self._roles, *self._added)
 
 
 def can_hold(role: str, feature: Any) -> bool:

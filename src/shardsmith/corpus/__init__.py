@@ -17,6 +17,7 @@ from .json_tables import as_table_rows
 from .json_values import json_text, parse_json
 from .landmarks import Landmark, start_of
 from .parts import Parts
+from .roles import DatasetColumns
 from .speech import SpeechList, find_clip, numbered_table
 from .splits import SPLITS, Splits, group_by_split, split_called, split_of, splits_in
 from .tables import COLUMN_NAMES, Row, Table, column_name, columns_for, say_columns, split_quoted
@@ -30,6 +31,7 @@ __all__ = [
     "COLUMN_NAMES",
     "SPLITS",
     "ColumnWatch",
+    "DatasetColumns",
     "FileRange",
     "Folder",
     "InlineMedia",
