@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
@@ -11,7 +12,7 @@ from urllib.parse import quote
 from shardsmith.dataset.account import unused_lines
 from shardsmith.dataset.manifest import REJECT_LIST, total
 from shardsmith.dataset.opening import PUSHED_FOLDER
-from shardsmith.errors import escaped, plural, size_text
+from shardsmith.errors import by_reason, escaped, plural, size_text
 from shardsmith.storage.paths import is_url
 
 _COUNTS = ("rows", "rejected", "filtered", "shards")
@@ -34,11 +35,12 @@ def describe_dataset(summary: dict[str, Any], out: str) -> str:
     if rejected := _reasons(splits, "rejected_by_reason"):
         # A format whose readers open every visible file hides the list.
         prefix = "_" if os.path.exists(os.path.join(out, f"_{REJECT_LIST}")) else ""
-        lines.append(f"Rejected: {rejected}. See {os.path.join(name, prefix + REJECT_LIST)}")
+        lines.append(f"Rejected: {by_reason(rejected)}. See {os.path.join(name, prefix + REJECT_LIST)}")
     if filtered := _reasons(splits, "filtered_by_reason"):
-        counts = total(split["filtered_by_reason"] for split in splits.values())
-        reason = shlex.quote(next(iter(counts))) if len(counts) == 1 else "NAME"
-        lines.append(f"Filtered: {filtered}. See shardsmith show {shlex.quote(name)} --reason {reason}")
+        reason = shlex.quote(next(iter(filtered))) if len(filtered) == 1 else "NAME"
+        lines.append(
+            f"Filtered: {by_reason(filtered)}. See shardsmith show {shlex.quote(name)} --reason {reason}"
+        )
     lines += _unused_lines(summary)
     lines.append(f"Load it with: {_loading_call(summary, out)}")
     return "\n".join(lines)
@@ -111,9 +113,8 @@ def _unused_lines(summary: dict[str, Any]) -> list[str]:
     return ["Not used:", *(f"  {line}" for line in lines)] if lines else []
 
 
-def _reasons(splits: dict[str, Any], field: str) -> str:
-    counts = total(split[field] for split in splits.values())
-    return ", ".join(f"{reason} {count:,}" for reason, count in counts.most_common())
+def _reasons(splits: dict[str, Any], field: str) -> Counter[str]:
+    return total(split[field] for split in splits.values())
 
 
 def describe_dry_run(summary: dict[str, Any]) -> str:
@@ -132,7 +133,7 @@ def describe_dry_run(summary: dict[str, Any]) -> str:
     ]
     for outcome in ("rejected", "filtered"):
         if reasons := _reasons(splits, f"{outcome}_by_reason"):
-            lines.append(f"{outcome.capitalize()}, by estimate: {reasons}.")
+            lines.append(f"{outcome.capitalize()}, by estimate: {by_reason(reasons)}.")
     lines += [f"  {reject}" for reject in summary["first_rejects"]]
     lines += _unused_lines(summary)
     if summary["too_many_rejects"]:

@@ -3,7 +3,8 @@
 import errno
 import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from typing import Self
@@ -121,6 +122,11 @@ def explaining_os_errors(failure: str, remedy: str = "") -> Iterator[None]:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def by_reason(counts: Mapping[str, int]) -> str:
+    """The commonest first."""
+    return ", ".join(f"{reason} {count:,}" for reason, count in Counter(counts).most_common())
 
 
 def size_text(count: float) -> str:

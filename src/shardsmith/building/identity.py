@@ -16,7 +16,7 @@ from ..record import Media, Record, content_read
 # These name a row, so they differ between its copies.
 _NAMES = frozenset({"id", "idx", "imgname"})
 # And so do these, where the row has the file itself.
-_FILE_NAMES = _NAMES | {"image_id", "source_key", "path", "file", "file_name", "filename", "url"}
+_FILE_NAMES = frozenset({"image_id", "source_key", "path", "file", "file_name", "filename", "url"})
 # A value of any other type holds no media.
 _WITH_MEDIA = (Media, bytes, list, dict)
 _PIECES, _PIECE_BYTES = 16, 16 << 10
@@ -47,7 +47,7 @@ class Identifier(pickle.Pickler):
             has_file = not _FILE_NAMES.isdisjoint(fields) and any(
                 isinstance(one, Media) for one in fields.values()
             )
-            names = _FILE_NAMES if has_file else _NAMES
+            names = _NAMES | _FILE_NAMES if has_file else _NAMES
             values = [item for item in fields.items() if item[0] not in names or isinstance(item[1], Media)]
             values = values or list(fields.items())
         self._digest.reset()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from ..errors import Dropped, Filtered, escaped
+from ..errors import Dropped, Filtered, by_reason, escaped
 from ..storage.paths import open_stream
 
 TIMEOUT = "timeout"
@@ -64,10 +64,6 @@ def reject_texts(path: Path) -> list[str]:
 
 def _text(reject: dict[str, str]) -> str:
     return str(Dropped(reject["reason"], reject["detail"], source=reject["source"]))
-
-
-def by_reason(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{reason} {count:,}" for reason, count in Counter(counts).most_common())
 
 
 def describe_rejects(path: Path, listed: int) -> str:

@@ -133,7 +133,7 @@ def spool_rows(
             if exact.media:
                 identity = place_free.dumps(values)
                 watch.note(row, exact.media)
-                stamps = _hash([media.stamp for media in exact.media]) or 1
+                stamps = value_hash([media.stamp for media in exact.media]) or 1
                 for media in () if any_found else exact.media:
                     any_found |= media.found
                     first_missing = first_missing or media
@@ -173,7 +173,7 @@ def respool(path: Path, entries: np.ndarray, changes: Iterable[tuple[int, Record
         for at, row, change in changes:
             if isinstance(row, Record):
                 content = pickle.dumps((row.key, row.fields, row.source, row.speaker, row.cells))
-                digest = _hash([digests[at], row.key, change])
+                digest = value_hash([digests[at], row.key, change])
             else:
                 content, digest = pickle.dumps(row), _digest_of(row)
                 entries[["estimate", "stamps", "flags"]][at] = 0, 0, DROPPED
@@ -192,10 +192,10 @@ def unspool(content: bytes, split: str, position: int, repeats: int) -> Record |
 
 
 def _digest_of(row: Dropped) -> int:
-    return _hash([type(row).__name__, row.reason, row.detail, row.key, row.source])
+    return value_hash([type(row).__name__, row.reason, row.detail, row.key, row.source])
 
 
-def _hash(value: Any) -> int:
+def value_hash(value: Any) -> int:
     return xxh3_64_intdigest(ascii(value).encode())
 
 

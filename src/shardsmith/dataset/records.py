@@ -161,11 +161,7 @@ class SplitRecords:
 
     def _check_keys(self) -> None:
         """The engine would call a repeat of `a` `a~2`, which may be the key of another row here."""
-
-        def keys() -> Iterator[str]:
-            indexes = map(self._split.index, range(len(self._split.receipts)))
-            return (key for index in indexes for _, block in index for key in block)
-
+        keys = self._split.keys
         hashes = np.fromiter(map(_hash, keys()), np.uint64)
         hashes.sort()
         if suspects := set(hashes[1:][hashes[1:] == hashes[:-1]].tolist()):

@@ -93,6 +93,10 @@ class StoredSplit:
         except Exception as error:
             self.fail(shard, error, INDEX)
 
+    def keys(self) -> Iterator[str]:
+        """Of all its rows, in order."""
+        return (key for shard in range(len(self.receipts)) for _, keys in self.index(shard) for key in keys)
+
     def open(self, shard: int, *, maps_arrays: bool = False) -> ShardReader:
         files = self.files(shard)
         self.dataset.check_not_rebuilt()
@@ -173,9 +177,7 @@ class StoredRows(Rows):
 
     @cached_property
     def _key_hashes(self) -> tuple[np.ndarray, np.ndarray]:
-        indexes = map(self._stored.index, range(len(self._stored.receipts)))
-        keys = (key for index in indexes for _, keys in index for key in keys)
-        hashes = np.fromiter(map(hash, map(unquote, keys)), np.int64, len(self))
+        hashes = np.fromiter(map(hash, map(unquote, self._stored.keys())), np.int64, len(self))
         self._stored.dataset.check_not_rebuilt()
         positions = hashes.argsort()
         return hashes[positions], positions

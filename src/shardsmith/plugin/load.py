@@ -22,7 +22,6 @@ from ..building.lister import list_corpus
 from ..building.listing import Listing
 from ..building.plan import plan_blocks
 from ..building.rejects import (
-    by_reason,
     describe_rejects,
     no_survivor,
     none_held_out,
@@ -33,7 +32,7 @@ from ..building.settings import RowSettings
 from ..corpus.trace import Trace, tracing
 from ..dataset.account import unused_lines
 from ..dataset.manifest import REJECT_LIST
-from ..errors import Reject, ShardsmithError, logger, with_notes
+from ..errors import Reject, ShardsmithError, by_reason, logger, with_notes
 from ..media.changes import Changes, counted, notices
 from ..storage.columns import to_batch
 from ..storage.files import atomic_file, digest

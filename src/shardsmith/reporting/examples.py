@@ -1,7 +1,7 @@
 """Fetches the few rows, keys, rejects and filtered rows that the page shows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from datasets import Features
 from ..dataset.manifest import Manifest
 from ..dataset.rows import Rows, locate
 from ..dataset.statistics import SPEAKER
-from ..dataset.stored import StoredDataset, StoredSplit
+from ..dataset.stored import StoredDataset
 from ..storage.paths import for_each
 from .cards import Card, card_of
 from .left_out import OUTCOMES, Entry, counts_of, listed_in
@@ -65,10 +65,6 @@ def keys_of(out: Path, findings: Mapping[str, Finding]) -> dict[Place, str]:
         return [((split, at), key) for at, key in zip(positions, keys, strict=False) if (split, at) in places]
 
     return dict(chain.from_iterable(for_each(out, look_up, last_wanted)))
-
-
-def keys_in(split: StoredSplit) -> Iterator[str]:
-    return (key for shard in range(len(split.receipts)) for _, keys in split.index(shard) for key in keys)
 
 
 def reasons(out: Path, manifest: Manifest) -> list[tuple[str, str, Counter[str], list[Any]]]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ from ..dataset.opening import summary_of
 from ..dataset.statistics import FILES, RECORDINGS, SPEAKER
 from ..dataset.stored import StoredDataset
 from ..storage.columns import LIST_FEATURES
-from .examples import keys_in
 from .left_out import has_lists, listed_in
 from .overlaps import COPIES, LEAKS, TEXTS, VARIANTS, Finding, every_group, store_keys
 from .totals import Distribution, Totals, totals_of
@@ -52,7 +52,7 @@ def _counted(dataset: StoredDataset, totals: Totals) -> dict[str, Any]:
     measures, classes, findings, db, folder, splits = totals
     found = [kind for kind, finding in findings.items() if finding.groups]
     if found:
-        store_keys(db, folder, (key for split in splits for key in keys_in(dataset.split(split, False))))
+        store_keys(db, folder, chain.from_iterable(dataset.split(split, False).keys() for split in splits))
 
     def groups(of_leaks: bool) -> Iterator[dict[str, Any]]:
         for kind in (kind for kind in found if (kind in LEAKS) == of_leaks):

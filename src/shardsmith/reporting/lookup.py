@@ -13,8 +13,7 @@ from ..corpus.splits import find_split
 from ..dataset.manifest import total
 from ..dataset.reading import BuiltRows
 from ..dataset.stored import StoredDataset
-from ..errors import ShardsmithError, UsageError, plural, some
-from .examples import keys_in
+from ..errors import ShardsmithError, UsageError, by_reason, plural, some
 from .left_out import OUTCOMES, Entry, counts_of, has_lists, left_out
 from .tokens import TOKEN_COLUMNS, TokenDecoder
 from .values import described, holds_tokens
@@ -46,7 +45,7 @@ class Lookup:
     def left_out(self, reasons: Sequence[str]) -> Iterator[Entry]:
         shards = list(self._manifest.receipts())
         counts = total(counts_of(shard, outcome) for shard in shards for outcome in OUTCOMES)
-        known = ", ".join(f"{reason} {count:,}" for reason, count in counts.most_common())
+        known = by_reason(counts)
         for reason in reasons:
             if reason not in counts and reason != ANY_REASON:
                 others = f"Its reasons are: {known}." if counts else "No row was rejected or filtered."
@@ -65,7 +64,7 @@ class Lookup:
         written = (
             self._written(split, at)
             for split, stored in self._splits.items()
-            for at, key in enumerate(keys_in(stored))
+            for at, key in enumerate(stored.keys())
             if is_meant(key)
         )
         dropped = (one for one in self._left_out(None) if is_meant(one["key"]) or one["source"] == wanted)
@@ -94,7 +93,7 @@ class Lookup:
     def _not_found(self, wanted: str) -> str:
         # People paste a file's name or path, where the key is its stem.
         stem, near, compared = safe_key(Path(wanted).stem).casefold(), list[str](), list[str]()
-        written = chain.from_iterable(map(keys_in, self._splits.values()))
+        written = chain.from_iterable(stored.keys() for stored in self._splits.values())
         for key in chain(written, (entry["key"] for entry in self._left_out(None))):
             if stem and stem in key.casefold() and len(near) < _KEYS_COMPARED:
                 near.append(key)

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from datasets import Audio, ClassLabel, Features, Image
-from xxhash import xxh3_64_intdigest
 
 from ...errors import Reject
 from ...record import Media, Record
 from ..identity import Identifier
+from ..spool import value_hash
 from .measures import CONTENT, PICTURE, SOUND, Measurer, media_in
 from .neighbours import LIKENESS
 
@@ -59,8 +59,8 @@ class ContentsWriter(Identifier):
             return
         if not media and fields.get("messages"):
             # Its turns leak as a file does, whatever else the row says.
-            measures = [[_hash(fields["messages"])]]
-        self._rows[at] = rest or 1, _hash(labels)
+            measures = [[value_hash(fields["messages"])]]
+        self._rows[at] = rest or 1, value_hash(labels)
         for content, *likeness in measures:
             self._all_files.append((at, content, bool(likeness)))
             if self._is_near:
@@ -79,7 +79,3 @@ class ContentsWriter(Identifier):
             with suppress(Reject):
                 return list(self._measurer.of(media, likeness))
         return [self._measurer.of(media, CONTENT)]
-
-
-def _hash(value: Any) -> int:
-    return xxh3_64_intdigest(ascii(value).encode())

@@ -1,7 +1,6 @@
 """What a job's options ask of measure and select, checked before the corpus is listed."""
 
 from collections.abc import Collection, Sequence
-from functools import partial
 from pathlib import Path
 
 from datasets import Features
@@ -46,7 +45,7 @@ class Curator:
             names.column(group_by, "--group-by") if group_by else None,
             names.column(settings.stratify, "--stratify") if settings.stratify else None,
             settings.dedup or ("exact" if settings.drop_leaks else None),
-            partial(cache_of, source, limits),
+            cache_of(source, limits),
         )
         stages = sorted({name.stage for term in terms for name in term.names if name.stage >= 0})
         self.gates = {

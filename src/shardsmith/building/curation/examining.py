@@ -1,7 +1,7 @@
 """All that curating can tell of a row by itself. Any worker does this for any run of a listing."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -85,7 +85,7 @@ class Examiner:
     stratum: Name | None
     compares: str | None
     """`exact` or `near`, if rows are compared by their contents."""
-    cache: Callable[[], Path]
+    cache: Path
 
     @property
     def opens_media(self) -> bool:
@@ -94,7 +94,7 @@ class Examiner:
     def examine(self, folder: Path, task: Task, report: Report) -> Examined:
         entries = np.concatenate(list(task.records.entries()))
         with ExitStack() as stack:
-            measurer = stack.enter_context(measuring(self.cache())) if self.opens_media else None
+            measurer = stack.enter_context(measuring(self.cache)) if self.opens_media else None
             run = _Run(task, measurer, report)
             self._look_at_columns(run)
             self._judge(run, LISTED)

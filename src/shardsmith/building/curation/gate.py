@@ -9,7 +9,7 @@ from ...media.segments import clip_of, listed_seconds
 from ...storage.columns import approximate_bytes
 from ..steps import MAX_BATCH_BYTES, Report, Row
 from .inputs import Values
-from .names import Subject
+from .names import Name, Subject
 from .terms import Term, judge
 
 _KNOWN_BY_LENGTH = {"duration", "chars_per_second"}
@@ -38,21 +38,16 @@ class Gate:
     def _judged(self, rows: list[Row], report: Report) -> list[Row]:
         report(0, 0)
         alive = [row for row in rows if not isinstance(row.value, Dropped)]
+        names = self._own_names([*self.terms, *self.later])
         for row in alive:
-            row.known = self._values([*self.terms, *self.later], row, row.value)
+            row.known = _values(names, row, row.value)
         for row, dropped in zip(alive, judge(self.terms, [row.known for row in alive]), strict=True):
             if dropped:
                 row.value = dropped.at(row.key, row.listed.source)
         return rows
 
-    def _values(self, terms: Sequence[Term], row: Row, fields: Values) -> Values:
-        subject = Subject(row.listed, fields)
-        names = (name for term in terms for name in term.names if name.stage == self.stage)
-        return {
-            **(row.listed.cells or {}),
-            **(row.known or {}),
-            **{name.text: name.value(subject) for name in names},
-        }
+    def _own_names(self, terms: Sequence[Term]) -> list[Name]:
+        return [name for term in terms for name in term.names if name.stage == self.stage]
 
     def _judge_by_length(self, row: Row, report: Report) -> None:
         """A clip that is too long for the model is no reject where the user has left it out."""
@@ -69,8 +64,14 @@ class Gate:
             seconds = listed_seconds(clip) or check_audio(clip.read(), clip.name)
         except (KeyError, Reject):
             return
-        if dropped := judge(terms, [self._values(terms, row, {"duration": seconds})])[0]:
+        if dropped := judge(terms, [_values(self._own_names(terms), row, {"duration": seconds})])[0]:
             row.value = dropped.at(row.key, row.listed.source)
+
+
+def _values(names: Sequence[Name], row: Row, fields: Values) -> Values:
+    subject = Subject(row.listed, fields)
+    own = {name.text: name.value(subject) for name in names}
+    return {**(row.listed.cells or {}), **(row.known or {}), **own}
 
 
 def _media_bytes(row: Row) -> int:
