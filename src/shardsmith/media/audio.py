@@ -141,6 +141,39 @@ def _measure(file: BinaryIO, name: str, max_seconds: float, has_transcript: bool
     return stretches
 
 
+def length_of(file: BinaryIO, name: str) -> float:
+    """The seconds of sound, or up to two packets more. It is decoded only if its packets have no times."""
+    if audio_is_cut(file):
+        raise cut_short(name)
+    with rejecting_bad_audio(name):
+        if _read(file, 3).startswith(MP3_STARTS) and (runs := scan_mp3(_read(file))):
+            if any(run.is_cut for run in runs):
+                raise cut_short(name)
+            seconds = sum(len(run.sound) / run.rate for run in runs)
+        else:
+            with open_audio(file, name) as container:
+                is_exact = container.format.name in ("wav", "flac")
+                seconds = (is_exact and declared_seconds(container)) or _seconds_of_packets(container)
+    limit = current_limits().max_audio_seconds
+    return seconds or sum(len(kept) / rate for kept, rate in _measure(file, name, limit, False))
+
+
+def _seconds_of_packets(container: av.container.InputContainer) -> float:
+    stream, first, last, total, longest, count = container.streams.audio[0], None, 0, 0, 0, 0
+    for packet in container.demux(stream):
+        if packet.size:
+            if packet.pts is None or not packet.duration:
+                return 0
+            first, last = packet.pts if first is None else first, packet.pts
+            total, longest, count = total + packet.duration, max(longest, packet.duration), count + 1
+    if first is None or not stream.time_base:
+        return 0
+    # A bare stream's times are sums of durations that were rounded down.
+    total += count if stream.time_base * stream.rate < 1 else 0
+    # A last packet may decode to more than it says, and times may start anew.
+    return float((max(total, last - first + longest) + 1) * stream.time_base)
+
+
 def decode_stored(content: bytes, feature: Any) -> dict[str, Any]:
     """An `Audio` value for `shardsmith.read`."""
     try:

@@ -12,7 +12,7 @@ from ..errors import Reject
 from ..limits import current_limits
 from ..record import Media, Record
 from ..storage.paths import is_url, open_stream
-from .audio import too_long
+from .audio import length_of, too_long
 from .audio_encoding import as_wav
 from .decoded import as_media
 from .segment_decoding import cut_segment
@@ -46,10 +46,7 @@ class Segment(Media):
         return None
 
     def open_recording(self) -> BinaryIO:
-        whole = self.recording
-        if type(whole) is Media and whole.size and is_url(whole.path):
-            return open_stream(whole.path)
-        return open(whole.local_path, "rb") if whole.local_path else BytesIO(whole.read())
+        return _open(self.recording)
 
     def read(self) -> bytes:
         return as_wav(*cut_segment(self))
@@ -113,6 +110,23 @@ def clip_of(record: Record, max_seconds: float = math.inf) -> Media:
 def listed_seconds(clip: Media) -> float | None:
     """The length that the corpus gives a segment. None for a whole file, or a segment with no end."""
     return getattr(clip, "seconds", None)
+
+
+def stated_seconds(clip: Media) -> float:
+    """A clip's length by its times, header or packets. It errs on the long side, and may raise `Reject`.
+
+    A clip that has a length may still fail to decode.
+    """
+    if (listed := listed_seconds(clip)) is not None:
+        return listed
+    with _open(clip.recording if isinstance(clip, Segment) else clip) as file:
+        return max(0, length_of(file, clip.name) - getattr(clip, "start", 0))
+
+
+def _open(whole: Media) -> BinaryIO:
+    if type(whole) is Media and whole.size and is_url(whole.path):
+        return open_stream(whole.path)
+    return open(whole.local_path, "rb") if whole.local_path else BytesIO(whole.read())
 
 
 def likely_seconds(clip: Media | None) -> float:
