@@ -55,6 +55,8 @@ class Plan:
     held_out: list[str] = field(default_factory=list)
     """The splits that must not end up empty."""
     local_recipe: Recipe | None = None
+    processor_files: dict[str, str] = field(default_factory=dict)
+    """The text of each by its name: see `fitting`."""
 
     @property
     def listed(self) -> int:
