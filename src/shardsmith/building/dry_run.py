@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,11 @@ from ..formats.receipts import REJECTS, Receipt
 from ..storage.columns import type_name
 from ..workers.machine import usable_cores
 from .chain import Chain
+from .fitting import fit_steps
 from .job import Job
 from .lister import list_corpus
 from .listing import Listing
-from .plan import PlannedShard, plan_shards
+from .plan import PlannedShard, plan_shards, row_estimates
 from .publish import placed
 from .rejects import RejectLimit, reject_texts
 from .settings import BuildSettings
@@ -46,9 +48,8 @@ class _Sample(PlannedShard):
     size_scale: float = 1
 
     def blocks(self, chain: Chain) -> list[slice]:
-        return [
-            slice(start, start + self.block_rows) for start in range(0, len(self.records), self.block_rows)
-        ]
+        starts = row_estimates(self.records, chain)[1][: -1 : self.block_rows]
+        return [slice(*span) for span in pairwise([*starts, len(self.records)])]
 
 
 def dry_run(job: Job, settings: BuildSettings) -> dict[str, Any]:
@@ -59,6 +60,7 @@ def dry_run(job: Job, settings: BuildSettings) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="shardsmith-") as name:
         staging = Staging((folder := Path(name)) / "staged")
         listings, account = list_corpus(job, folder)
+        job, _ = fit_steps(job, listings)
         listing_seconds, building_seconds = time.monotonic() - started, 0.0
         plans = {listing.split: plan_shards(listing, job, settings) for listing in listings}
         samples = [
@@ -102,14 +104,15 @@ def dry_run(job: Job, settings: BuildSettings) -> dict[str, Any]:
 def _samples(listing: Listing, first: PlannedShard, chain: Chain, folder: Path) -> Iterator[_Sample]:
     """From each class of size, so that a few videos among many lines of text are not missed."""
     # Blocks are as long as in the build, since each costs some bytes and compresses by itself.
-    block_rows = math.ceil(len(first.records) / len(first.blocks(chain)))
-    estimates = listing.column("estimate")
+    block_rows = math.ceil(len(row_estimates(first.records, chain)[0]) / len(first.blocks(chain)))
+    estimates, bounds = row_estimates(listing, chain)
     for members in filter(len, _size_classes(estimates)):
         wanted = math.ceil(_BYTES_PER_CLASS / max(1, estimates[members].mean()))
         count = min(wanted, _MAX_ROWS_PER_CLASS, len(members))
         chosen = members[((np.arange(count) + 0.5) * len(members) / count).astype(int)]
         size_scale = (estimates[members] + 1).sum() / (estimates[chosen] + 1).sum()
-        records = listing.take(np.sort(chosen), folder / (name := uuid.uuid4().hex))
+        places = np.concatenate([np.arange(bounds[row], bounds[row + 1]) for row in np.sort(chosen)])
+        records = listing.take(places, folder / (name := uuid.uuid4().hex))
         yield _Sample(
             records, name, block_rows=block_rows, scale=len(members) / count, size_scale=float(size_scale)
         )

@@ -1,6 +1,6 @@
 """Which of a processor's methods the engine calls.
 
-A script from before there were steps may use `start`, `expand` or `process_batch` for something of its own.
+A script from before there were steps may use one of their names for something of its own.
 It then calls that itself, or it has another signature, and the engine says that it leaves it alone.
 """
 
@@ -32,6 +32,11 @@ def row_method(processor: Processor) -> str:
 
 def has_start(processor: Processor) -> bool:
     return _is_hook(processor, "start", 0, may_be_own=True)
+
+
+def has_fit(processor: Processor) -> bool:
+    is_there = inspect.getattr_static(processor, "fit_to_corpus", None) is not None
+    return is_there and _is_hook(processor, "fit_to_corpus", 2, may_be_own=True)
 
 
 def _is_hook(processor: Processor, name: str, arguments: int, may_be_own: bool) -> bool:

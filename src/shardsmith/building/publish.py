@@ -1,6 +1,6 @@
 """Makes the finished shards the dataset. Stopped at any step, OUT is the old one, the new one or an error."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from itertools import count
@@ -9,7 +9,7 @@ from posixpath import basename, dirname
 
 from ..dataset.card import render_card, unfinished_card
 from ..dataset.card_text import read_card
-from ..dataset.manifest import CARD, CARD_HEADER, REJECT_LIST, Manifest
+from ..dataset.manifest import CARD, CARD_HEADER, PROCESSOR_FOLDER, REJECT_LIST, Manifest
 from ..dataset.verify import stray_shards
 from ..errors import ShardsmithError, logger, some
 from ..formats.base import Format
@@ -49,13 +49,18 @@ def placed(split: str, receipts: Iterable[Receipt], shard_format: Format) -> Ite
         number += receipt.parts
 
 
-def with_dataset_files(workspace: Workspace, manifest: Manifest, shard_format: Format) -> Manifest:
-    """Stage the files that the format writes about all shards together, and add them to the manifest."""
+def with_dataset_files(
+    workspace: Workspace, manifest: Manifest, shard_format: Format, processor_files: Mapping[str, str]
+) -> Manifest:
+    """Stage the format's and the steps' files about all shards together, and add them to the manifest."""
     fingerprint = digest(manifest.to_json())
     receipt = workspace.finished(fingerprint, published_too=True)
     if not receipt:
         (folder := workspace.scratch / "dataset").mkdir()
         notes = shard_format.write_dataset_files(manifest.splits, workspace.locate, folder)
+        for name, text in processor_files.items():
+            (place := folder / (workspace.own_prefix + PROCESSOR_FOLDER)).mkdir(exist_ok=True)
+            (place / name).write_bytes(text.encode())
         files = {}
         for number, path in enumerate(sorted(filter(Path.is_file, folder.rglob("*")))):
             sync(path)
@@ -73,6 +78,17 @@ def refuse_foreign_shards(workspace: Workspace, shard_format: Format, splits: It
     """In a folder that was never our dataset, files that look like shards are someone else's."""
     if not workspace.was_published and (strays := stray_shards(workspace.out, shard_format, splits, [])):
         raise _refusal(workspace.out, strays[0])
+
+
+def refuse_foreign_processor(workspace: Workspace, names: Collection[str]) -> None:
+    """Publishing would refuse these too, but only after the whole build."""
+    out, folder = workspace.out, workspace.own_prefix + PROCESSOR_FOLDER
+    workspace.check_links(paths := [f"{folder}/{name}" for name in names])
+    if names and (out / folder).is_file():
+        raise _refusal(out, folder)
+    for path in () if workspace.was_published else paths:
+        if (out / path).exists():
+            raise _refusal(out, path)
 
 
 def block_stock_readers(workspace: Workspace) -> None:

@@ -17,6 +17,7 @@ from ..formats.base import Format
 from ..formats.receipts import CHANGES, Receipt
 from ..media.changes import notices
 from . import publish
+from .fitting import fit_steps
 from .job import Job
 from .lister import list_corpus
 from .plan import Plan, PlannedShard, plan_shards
@@ -32,8 +33,10 @@ def list_and_plan(
 ) -> tuple[Plan, dict[PlannedShard, Receipt]]:
     """The plan, and the receipts of the shards that need no building."""
     listings, account = list_corpus(job, workspace.scratch)
+    job, processor_files = fit_steps(job, listings)
     shards = [shard for listing in listings for shard in plan_shards(listing, job, settings)]
     publish.refuse_foreign_shards(workspace, shard_format, [listing.split for listing in listings])
+    publish.refuse_foreign_processor(workspace, processor_files)
     workspace.forget_plan()
     receipts = reusable(shards, workspace, settings)
     if not workspace.manifest_path.exists():
@@ -48,7 +51,7 @@ def list_and_plan(
     padded = job.chain.padded_columns(job.padded_in_source)
     held_out = [one.split for one in settings.holdout]
     plan = Plan(settings.format, features, padded, recipe, settings.max_rejects, shards, account, held_out)
-    return plan, receipts
+    return replace(plan, processor_files=processor_files), receipts
 
 
 def tally_of(plan: Plan, receipts: Mapping[PlannedShard, Receipt], workspace: Workspace) -> Tally:
@@ -80,7 +83,7 @@ def finish(plan: Plan, tally: Tally, workspace: Workspace) -> dict[str, Any]:
             raise ShardsmithError(
                 none_held_out(split, counts["rejected_by_reason"] | counts["filtered_by_reason"])
             )
-    manifest = publish.with_dataset_files(workspace, manifest, shard_format)
+    manifest = publish.with_dataset_files(workspace, manifest, shard_format, plan.processor_files)
     workspace.write(workspace.out / ACCOUNT_PATH, json.dumps(plan.account, indent=1) + "\n")
     if plan.local_recipe:
         workspace.write(workspace.out / RECIPE_PATH, recipe_text(plan.local_recipe, manifest))

@@ -67,7 +67,7 @@ class StoredPlan:
                 PlannedShard(Listing(split, "", (), range(*rows)), *rest)
                 for split, rows, *rest in stored["shards"]
             ]
-            check_names(tools_file)
+            check_names(tools_file, *stored.get("processor_files", {}).keys())
             for shard in shards:
                 check_names(shard.records.split, shard.fingerprint, shard.stamps)
             plan = Plan(**{**stored, "max_rejects": RejectLimit(**stored["max_rejects"]), "shards": shards})

@@ -75,13 +75,16 @@ def _body(manifest: Manifest, shard_format: Format) -> str:
         f"{_code(padded['fill'])}, not with zero."
         for name, padded in manifest.padded.items()
     ]
+    saved = ", ".join(map(_code, manifest.processor_files().values()))
     return "\n\n".join(
         [
             "## Contents",
             _table(["split", *counts], splits),
             f"Columns: {', '.join(map(_code, manifest.features))}.",
             *restored,
-            *filter(None, [shard_format.card_text]),
+            *filter(
+                None, [saved and f"The processor is saved with the shards: {saved}.", shard_format.card_text]
+            ),
             f"```python\n{_STOCK_EXAMPLE if shard_format.opens_in_datasets else _OUR_EXAMPLE}\n```",
             "## How it was made",
             f"Shardsmith read the corpus with the builder {_code(recipe['builder'])}, applied the processor "

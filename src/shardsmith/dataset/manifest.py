@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from posixpath import basename, dirname
 from typing import Any
 
 from ..errors import ShardsmithError
@@ -18,6 +19,8 @@ CARD_HEADER = ".huggingface.yaml"
 """Where `datasets` looks for the card's header when there is no README.md."""
 TOP_FILES = (CARD, f"_{CARD}", REJECT_LIST, f"_{REJECT_LIST}", CARD_HEADER)
 """Those of any format that no receipt names."""
+PROCESSOR_FOLDER = "processor"
+"""What the steps learned from the corpus, such as a vocabulary."""
 DAMAGED = "damaged.json"
 """The fingerprints of the shards in which `verify` found damage."""
 
@@ -40,7 +43,7 @@ class Manifest:
     """The builder, processor, options and library versions."""
     splits: dict[str, list[Receipt]]
     dataset_files: Receipt | None = None
-    """The format's files that belong to no one shard, as a shard without rows."""
+    """The format's and the steps' files that belong to no one shard, as a shard without rows."""
 
     @classmethod
     def load(cls, path: Path) -> "Manifest":
@@ -84,6 +87,12 @@ class Manifest:
             yield from receipts
         if self.dataset_files:
             yield self.dataset_files
+
+    def processor_files(self) -> dict[str, str]:
+        """The path of each by its name."""
+        files = self.dataset_files.files.values() if self.dataset_files else ()
+        folders = (PROCESSOR_FOLDER, f"_{PROCESSOR_FOLDER}")
+        return {basename(file.path): file.path for file in files if dirname(file.path) in folders}
 
     def summary(self) -> dict[str, Any]:
         return {

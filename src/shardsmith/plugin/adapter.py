@@ -75,6 +75,7 @@ class LoadableBuilder(datasets.ArrowBasedBuilder):
         self._preparation = args, kwargs
         super().download_and_prepare(*args, **kwargs)
         self._load.warn_of_rejects(self._output_dir)
+        self._load.save_processor(self.cache_dir)
 
     def as_dataset(self, split: Any = None, **kwargs: Any) -> Any:
         if builder := self._with_other_splits(split):
@@ -85,6 +86,7 @@ class LoadableBuilder(datasets.ArrowBasedBuilder):
     def as_streaming_dataset(self, split: Any = None, **kwargs: Any) -> Any:
         if builder := self._with_other_splits(split):
             return builder.as_streaming_dataset(split, **kwargs)
+        self._load.save_processor(self.cache_dir)
         return super().as_streaming_dataset(split, **kwargs)
 
     def _with_other_splits(self, split: Any) -> Self | None:

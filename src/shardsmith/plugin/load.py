@@ -17,6 +17,7 @@ import pyarrow as pa
 from datasets import Features
 from datasets.exceptions import DatasetGenerationError
 
+from ..building.fitting import fit_steps
 from ..building.job import Job, Lister, existing_source
 from ..building.lister import list_corpus
 from ..building.listing import Listing
@@ -31,7 +32,7 @@ from ..building.rejects import (
 from ..building.settings import RowSettings
 from ..corpus.trace import Trace, tracing
 from ..dataset.account import unused_lines
-from ..dataset.manifest import REJECT_LIST
+from ..dataset.manifest import PROCESSOR_FOLDER, REJECT_LIST
 from ..errors import Reject, ShardsmithError, by_reason, logger, with_notes
 from ..media.changes import Changes, counted, notices
 from ..storage.columns import to_batch
@@ -65,6 +66,7 @@ class Load:
             corpus = existing_source(source, hub_names=builder.takes_hub_names)
             job = Job.assemble(name, builder, corpus, self._settings, options)
             self._listings, account = list_corpus(job, spool)
+            job, self._processor_files = fit_steps(job, self._listings)
         if unused := account["unused"]:
             logger.warning("Not used: %s.", "; ".join(unused_lines(unused)))
         self._chain, self._job_fingerprint = job.chain, job.fingerprint
@@ -113,6 +115,14 @@ class Load:
             raise LoadError(with_notes(error)) from error
         for notice in notices([counted(changes)]):
             logger.warning("%s", notice)
+
+    def save_processor(self, cache: str) -> None:
+        """Beside the cache, since `datasets` would take a stream's folder for a finished one."""
+        folder = Path(f"{cache}.{PROCESSOR_FOLDER}")
+        for name, text in self._processor_files.items():
+            _replace(folder / name, [text.encode()])
+        if self._processor_files:
+            logger.warning("The processor is saved in %s.", folder)
 
     def check_outcome(self, rejects_folder: str, cache: str, filled_splits: Collection[str]) -> None:
         """The lists of the rows that were left out move into the cache, so that all stay together."""
@@ -164,7 +174,7 @@ def _gather(folder: str, into: str | None = None) -> Path:
 
 def _replace(path: Path, content: Iterable[bytes]) -> None:
     # Several ranks or workers may write the same file at once.
-    with atomic_file(path, path.with_suffix(f".{os.getpid()}")) as file:
+    with atomic_file(path, path.with_name(f"{path.name}.{os.getpid()}")) as file:
         file.writelines(content)
 
 
