@@ -1,5 +1,5 @@
 """Collators, which turn rows into a model's batch."""
 
-from .training.collators import WhisperCollator
+from .training.collators import CTCCollator, WhisperCollator
 
-__all__ = ["WhisperCollator"]
+__all__ = ["CTCCollator", "WhisperCollator"]

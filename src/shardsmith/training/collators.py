@@ -1,4 +1,4 @@
-"""Batches Whisper rows for `Seq2SeqTrainer`."""
+"""Batches speech rows for transformers' trainers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,23 +11,33 @@ from ..errors import ShardsmithError
 _FRAMES = "mel_frames"
 _PADDING = "mel_padding"
 _IGNORED_BY_LOSS = -100
+_CTC_INPUTS = ("input_values", "input_features")
 
 
 @dataclass(frozen=True, kw_only=True)
 class WhisperCollator:
-    """Turns rows of the `whisper` processor, full or compact, into `input_features` and `labels` tensors."""
+    """Turns rows of the `whisper` processor, full or compact, into a batch for `Seq2SeqTrainer`.
+
+    It gives `input_features`, `labels` and `decoder_input_ids`. The model reads a row's prompt, and the loss
+    leaves it out.
+    """
 
     frames: int = 3000
     """What compact rows are padded to: 30 s."""
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        import torch
-
-        # The model puts its own start token before the labels, so ours would be a second.
-        targets = [torch.from_numpy(np.asarray(row["labels"])[1:].astype(np.int64)) for row in rows]
-        labels = torch.nn.utils.rnn.pad_sequence(targets, batch_first=True, padding_value=_IGNORED_BY_LOSS)
-        features = np.stack([self._features(row) for row in rows])
-        return {"input_features": torch.from_numpy(features), "labels": labels}
+        sequences = [np.asarray(row["labels"]).astype(np.int64) for row in rows]
+        labels = _padded([tokens[1:] for tokens in sequences], _IGNORED_BY_LOSS)
+        batch = {"input_features": np.stack([self._features(row) for row in rows]), "labels": labels}
+        starts = list(map(_transcript_start, sequences))
+        # With a tokenizer of another layout, the model makes them of the labels and its own start token.
+        if None not in starts:
+            # Seq2SeqTrainer generates freely only if they have the shape of the labels.
+            inputs = _padded([tokens[:-1] for tokens in sequences], _IGNORED_BY_LOSS)
+            batch["decoder_input_ids"] = np.where(inputs < 0, sequences[0][-1], inputs)
+            for targets, start in zip(labels, starts, strict=True):
+                targets[:start] = _IGNORED_BY_LOSS
+        return _tensors(batch)
 
     def _features(self, row: Mapping[str, Any]) -> np.ndarray:
         if "input_features" in row:
@@ -41,3 +51,59 @@ class WhisperCollator:
         features = np.full((len(unpadded), self.frames), float(row[_PADDING]), np.float32)
         features[:, : unpadded.shape[1]] = unpadded
         return features
+
+
+@dataclass(frozen=True)
+class CTCCollator:
+    """Turns rows of the `transformers` processor into a batch for a CTC model."""
+
+    processor: Any
+    """The model's processor, or its feature extractor."""
+
+    def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        extractor = getattr(self.processor, "feature_extractor", self.processor)
+        if not (name := next((name for name in _CTC_INPUTS if name in rows[0]), None)):
+            raise ShardsmithError(
+                f"The row has neither {' nor '.join(_CTC_INPUTS)}. Build the dataset with --processor "
+                "transformers, and with the --model that you train."
+            )
+        inputs = [np.asarray(row[name], np.float32) for row in rows]
+        batch = {name: _padded(inputs, extractor.padding_value)}
+        if "attention_mask" in rows[0] or extractor.return_attention_mask:
+            # A stored mask may end in zeros, where the extractor has padded the clip itself.
+            masks = [
+                np.asarray(row["attention_mask"]) if "attention_mask" in row else np.ones(len(frames))
+                for row, frames in zip(rows, inputs, strict=True)
+            ]
+            batch["attention_mask"] = _padded(masks, 0).astype(np.int64)
+        if "labels" in rows[0]:
+            labels = [np.asarray(row["labels"]).astype(np.int64) for row in rows]
+            batch["labels"] = _padded(labels, _IGNORED_BY_LOSS)
+        return _tensors(batch)
+
+
+def _transcript_start(tokens: np.ndarray) -> int | None:
+    """Where `<|startoftranscript|>` is, or None if the ids are not laid out as Whisper's.
+
+    In each of OpenAI's vocabularies text comes first, then `<|endoftext|>`, which ends every row, then
+    `<|startoftranscript|>`, and then the other special tokens.
+    """
+    if len(tokens) < 2 or not len(places := np.flatnonzero(tokens == (end := tokens[-1]) + 1)):
+        return None
+    start = int(places[0])
+    is_prompted = min(tokens[0], tokens[start + 1]) > end + 1 and (tokens[1:start] < end).any()
+    return start if start == 0 or is_prompted else None
+
+
+def _padded(arrays: Sequence[np.ndarray], fill: float) -> np.ndarray:
+    """At the end of their first axis."""
+    batch = np.full((len(arrays), max(map(len, arrays)), *arrays[0].shape[1:]), fill, arrays[0].dtype)
+    for place, array in zip(batch, arrays, strict=True):
+        place[: len(array)] = array
+    return batch
+
+
+def _tensors(batch: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    import torch
+
+    return {name: torch.from_numpy(array) for name, array in batch.items()}
