@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-import logging
 import math
+import os
 from importlib.metadata import version
 from importlib.util import find_spec
 from pkgutil import resolve_name
@@ -15,8 +15,11 @@ from PIL.Image import fromarray
 from threadpoolctl import threadpool_limits
 
 from shardsmith import ModelFiles, Option, Processor, Record, Reject, ShardsmithError, UsageError
-from shardsmith.corpus import check_text
+from shardsmith.corpus import check_text, check_transcript, logger
 from shardsmith.media import as_media, clip_of, likely_seconds, pixels_of, samples_of
+
+from . import alphabet, frames
+from .vocabulary import DELIMITER, Vocabulary, characters_in
 
 _ARRAYS = {2: Array2D, 3: Array3D, 4: Array4D, 5: Array5D}
 _MEDIUM_OF_SECTION = {"feature_extractor": "audio", "image_processor": "image"}
@@ -25,6 +28,12 @@ _TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "vocab.json", "vo
 # Two inputs that differ in every size show which of an output's sizes are fixed.
 _PROBE_SECONDS = (1.0, 2.3)
 _PROBE_SIDES = ((96, 160), (420, 200))
+_NEW = "new"
+
+
+def _parse_vocabulary(value: Any) -> str:
+    path: str = os.path.expanduser(value)
+    return os.path.abspath(path) if value != _NEW and os.path.exists(path) else path
 
 
 class Pretrained(Processor):
@@ -32,6 +41,13 @@ class Pretrained(Processor):
 
     model: Option[str | None] = Option(
         None, "A Hub name or a local folder.", parse=ModelFiles.parse_name, metavar="NAME"
+    )
+    vocabulary: Option[str | None] = Option(
+        None,
+        "For CTC, in place of the model's tokenizer: new makes one of the training text's characters, and a "
+        "folder, Hub name or vocab.json gives one. It is saved in OUT/processor.",
+        parse=_parse_vocabulary,
+        metavar="new|PATH",
     )
     text_case = Option(
         "keep", "Change the text's case before it is tokenized.", choices=["keep", "lower", "upper"]
@@ -50,7 +66,8 @@ class Pretrained(Processor):
         has_tokenizer = any(map(files.find, _TOKENIZER_FILES))
         self._medium = _medium(files, offered, has_tokenizer)
         self._extractor: Any = self._medium and _load(files, _EXTRACTOR_OF_MEDIUM[self._medium])
-        self._tokenizer: Any = _load(files, "AutoTokenizer") if has_tokenizer and "text" in offered else None
+        uses_tokenizer = has_tokenizer and "text" in offered and not self.vocabulary
+        self._tokenizer: Any = _load(files, "AutoTokenizer") if uses_tokenizer else None
         self._max_tokens = config.get("max_target_positions")
         self._has_warned = False
         # A forked worker hangs in a thread pool that its parent has started.
@@ -64,11 +81,40 @@ class Pretrained(Processor):
         self._inputs = {name: _feature(first[name], second[name]) for name in first}
         self._bytes = [sum(array.nbytes for array in arrays.values()) for arrays in (first, second)]
         self._tokens = self._token_columns(config)
+        self._prepare_ctc(files, config, has_text="text" in offered)
+
+    def _prepare_ctc(self, files: ModelFiles, config: dict[str, Any], has_text: bool) -> None:
+        is_speech = self._medium == "audio" and has_text
+        if self.vocabulary and (not is_speech or config.get("is_encoder_decoder") or "text_config" in config):
+            problem = f"{self.model} is no such model" if has_text else "the rows have no text"
+            raise UsageError(f"--vocabulary is for a CTC model that learns to transcribe, and {problem}.")
+        self._vocabulary = _vocabulary_in(self.vocabulary) if self.vocabulary not in (None, _NEW) else None
+        self._listed_characters: set[str] | None = None
+        self._convolutions: list[frames.Convolution] | None = None
+        is_bert = type(self._extractor).__name__.startswith("SeamlessM4T")
+        self._processor_class = "Wav2Vec2BertProcessor" if is_bert else "Wav2Vec2Processor"
+        if not is_speech:
+            return
+        is_known = config.get("model_type") in frames.MODEL_TYPES
+        if is_known and "labels" in self._tokens:
+            self._convolutions = frames.convolutions_of(_load(files, "AutoConfig"))
+        elif is_known:
+            logger.warning("%s has no tokenizer, so there are no labels. See --vocabulary new.", self.model)
+        elif self.vocabulary or "CTC" in f"{type(self._tokenizer).__name__} {config.get('architectures')}":
+            why = f"is of the type {config.get('model_type')}" if config else "has no config.json"
+            logger.warning("%s %s, so labels are not checked against its frames.", self.model, why)
+
+    def fit_to_corpus(self, training: alphabet.Splits, others: alphabet.Splits) -> dict[str, str]:
+        if self.vocabulary == _NEW:
+            known, lacking = alphabet.gather(training, others, self._text_of)
+            self._vocabulary, self._listed_characters = Vocabulary.of_characters(known), known | lacking
+            self._has_warned = True
+        return self._vocabulary.files(self._extractor, self._processor_class) if self._vocabulary else {}
 
     def fingerprint(self) -> str:
         """Of all that shapes the outputs, and nothing about where it was loaded from."""
         extractor, tokenizer = self._extractor, self._tokenizer
-        settings = [type(extractor).__name__, extractor and extractor.to_json_string()]
+        settings = [type(extractor).__name__, extractor and extractor.to_json_string(), self._convolutions]
         # transformers resizes with torchvision where that is installed.
         if self._medium == "image" and find_spec("torchvision"):
             settings.append(version("torchvision"))
@@ -106,6 +152,10 @@ class Pretrained(Processor):
             has_text = isinstance(text := record.fields.get("text"), str) and bool(text.strip())
             samples, rate = samples_of(clip, extractor.sampling_rate, max_seconds, has_transcript=has_text)
             sample |= {"duration": len(samples) / rate, **self._checked(samples, clip.name)}
+            if self._convolutions is not None:
+                mask = sample.get("attention_mask")
+                length = len(sample[extractor.model_input_names[0]]) if mask is None else int(mask.sum())
+                frames.check_fit(sample["labels"], length, self._convolutions, clip.name)
         elif self._medium == "image":
             media = as_media(record.fields["image"])
             sample |= self._checked(pixels_of(media), media.name)
@@ -151,31 +201,48 @@ class Pretrained(Processor):
     def _token_columns(self, config: dict[str, Any]) -> dict[str, str]:
         """The tokenizer's outputs, by the columns that hold them."""
         if self._tokenizer is None:
-            return {}
+            return {"labels": "input_ids"} if self.vocabulary else {}
         # CLIP and CLAP read the text. Recognisers and captioners are taught to write it.
         if self._medium and (config.get("is_encoder_decoder") or "text_config" not in config):
             return {"labels": "input_ids"}
         return {name: name for name in self._tokenizer("a") if name not in self._inputs}
 
+    def _text_of(self, text: str | None) -> str:
+        text = check_transcript(text) if self._medium == "audio" else check_text(text)
+        return {"lower": text.lower(), "upper": text.upper()}.get(self.text_case, text)
+
     def _tokenized(self, text: str | None) -> dict[str, list[int]]:
-        tokenizer, text = self._tokenizer, check_text(text)
-        text = {"lower": text.lower(), "upper": text.upper()}.get(self.text_case, text)
+        tokenizer, text = self._tokenizer, self._text_of(text)
+        if self.vocabulary:
+            return {"labels": self._spelled(text)}
         tokens = tokenizer(text, verbose=False)
         ids = tokens["input_ids"]
         if len(ids) > (limit := self._max_tokens or tokenizer.model_max_length):
             raise Reject("text_too_long", f"the text takes {len(ids)} tokens, and the model {limit}")
         # Whisper and CLIP end every text with the token that they call unknown.
-        is_distinct = tokenizer.unk_token_id not in (tokenizer.eos_token_id, tokenizer.bos_token_id)
-        if unknown := is_distinct and ids.count(tokenizer.unk_token_id):
+        if tokenizer.unk_token_id not in (tokenizer.eos_token_id, tokenizer.bos_token_id):
+            self._check_known(text, ids, tokenizer.unk_token_id)
+        return {column: tokens[name] for column, name in self._tokens.items()}
+
+    def _spelled(self, text: str) -> list[int]:
+        # --holdout and --dedup try rows before there is a vocabulary, to learn which of them survive.
+        vocabulary = self._vocabulary or Vocabulary.of_characters(characters_in(text))
+        self._check_known(text, ids := vocabulary.encode(text), vocabulary.unknown_id)
+        if self._listed_characters and (unseen := characters_in(text) - self._listed_characters):
+            raise ShardsmithError(
+                f"--vocabulary new is made before any step runs, and a step has since written "
+                f"{alphabet.listed(sorted(unseen))} into the text. {alphabet.TWO_BUILDS}"
+            )
+        return ids
+
+    def _check_known(self, text: str, ids: list[int], unknown_id: int) -> None:
+        if unknown := ids.count(unknown_id):
             problem = f"{unknown} of the text's {len(ids)} tokens are not in the model's vocabulary"
             if self.unknown_tokens == "reject":
                 raise Reject("unknown_tokens", problem)
             if not self._has_warned:
                 self._has_warned = True
-                logging.getLogger("shardsmith").warning(
-                    "In %r, %s. See --text-case and --unknown-tokens.", text[:40], problem
-                )
-        return {column: tokens[name] for column, name in self._tokens.items()}
+                logger.warning("In %r, %s. See --text-case and --unknown-tokens.", text[:40], problem)
 
 
 def _medium(files: ModelFiles, offered: list[str], has_tokenizer: bool) -> str | None:
@@ -200,7 +267,7 @@ def _medium(files: ModelFiles, offered: list[str], has_tokenizer: bool) -> str |
     return None if found == ["text"] else found[0]
 
 
-def _load(files: ModelFiles, kind: str) -> Any:
+def _load(files: ModelFiles, kind: str, flag: str = "--model") -> Any:
     try:
         auto_class = resolve_name(f"transformers:{kind}")
         return auto_class.from_pretrained(files.name, revision=files.commit, trust_remote_code=False)
@@ -208,8 +275,35 @@ def _load(files: ModelFiles, kind: str) -> Any:
         if "trust_remote_code" in (problem := " ".join(str(error).split())):
             problem = "it needs code of its own, which is never run"
         raise ShardsmithError(
-            f"{kind} cannot load {files.name}: {problem[:400].rstrip('.')}. Fix it, or pass another --model."
+            f"{kind} cannot load {files.name}: {problem[:400].rstrip('.')}. Fix it, or pass another {flag}."
         ) from None
+
+
+def _vocabulary_in(name: Any) -> Vocabulary:
+    """`name` is a processor's folder, a dataset that has one, a model on the Hub, or a vocab.json."""
+    kind = resolve_name("transformers:Wav2Vec2CTCTokenizer")
+    if os.path.isdir(inner := os.path.join(name, "processor")):
+        name = inner
+    folder, file = os.path.split(name) if os.path.isfile(name) else (name, "vocab.json")
+    files = ModelFiles(folder, "--vocabulary")
+    ids = files.read_json(file)
+    settings = files.read_json("tokenizer_config.json") if ids and file == "vocab.json" else {}
+    if settings:
+        tokenizer = _load(files, "AutoTokenizer", "--vocabulary")
+    elif ids and all(type(number) is int for number in ids.values()):
+        usual = {"pad_token": "[PAD]", "unk_token": "[UNK]"}
+        tokenizer = kind(files.find(file), **{role: token for role, token in usual.items() if token in ids})
+    else:
+        tokenizer = None
+    if not isinstance(tokenizer, kind) or not all(type(one) is int for one in tokenizer.encoder.values()):
+        raise UsageError(f"--vocabulary {name} has no ids for a Wav2Vec2CTCTokenizer. Name another, or new.")
+    delimiter = settings.get("word_delimiter_token", " " if " " in ids and DELIMITER not in ids else None)
+    if isinstance(delimiter, str) and delimiter != DELIMITER:
+        raise UsageError(
+            f"--vocabulary {name} parts words with {delimiter!r}, and transformers loads only "
+            f"{DELIMITER!r} for that. Rename the token."
+        )
+    return Vocabulary.of_tokenizer(tokenizer)
 
 
 def _feature(one: np.ndarray, other: np.ndarray) -> Any:

@@ -204,7 +204,9 @@ def _may_be_last_name(name: str, option: Option[Any] | None, value: Any) -> bool
     if name in ("model", "tokenizer") or (option and option.parse is ModelFiles.parse_name):
         return "/" not in str(value)
     is_url = isinstance(value, str) and "://" in value and public_name(value) == value
-    return bool(option and _PATH.search(option.metavar or "")) and not is_url
+    # In `new|PATH`, the first is a word that the option takes.
+    forms = (option and option.metavar) or ""
+    return bool(_PATH.search(forms)) and value not in forms.split("|") and not is_url
 
 
 def _is_unknown(value: Any) -> bool:

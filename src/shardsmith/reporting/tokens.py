@@ -1,5 +1,6 @@
 """Turns a row's token ids back into text, with the tokenizer that made them."""
 
+import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 from ..dataset.manifest import Manifest
 from ..dataset.recipe import stored_recipe
-from ..errors import ShardsmithError, logger
+from ..errors import ShardsmithError, logger, needs_repair
 from ..storage.models import ModelFiles
 
 TOKEN_COLUMNS = ("labels", "input_ids", "token_ids")
@@ -55,11 +56,26 @@ class TokenDecoder:
         if self._model:
             return _vocabulary_of(ModelFiles(ModelFiles.parse_name(self._model)))
         try:
-            return _vocabulary_of(ModelFiles(self._own_model(), "The model"))
+            return self._saved_vocabulary() or _vocabulary_of(ModelFiles(self._own_model(), "The model"))
         except ShardsmithError as error:
             remedy = "" if _REMEDY in str(error) else f" {_REMEDY}"
             logger.warning("Token ids are not decoded. %s%s", error, remedy)
             return None
+
+    def _saved_vocabulary(self) -> _Vocabulary | None:
+        """The characters that the dataset carries. It may lie in a store, which transformers cannot open."""
+        paths = self._manifest.processor_files()
+        if not paths.keys() >= {"tokenizer_config.json", "vocab.json"}:
+            return None
+        try:
+            settings = json.loads((path := self._out / paths["tokenizer_config.json"]).read_bytes())
+            if settings.get("tokenizer_class") != "Wav2Vec2CTCTokenizer":
+                return None
+            ids = json.loads((path := self._out / paths["vocab.json"]).read_bytes())
+            tokens = {number: " " if token == "|" else token for token, number in ids.items()}
+        except (FileNotFoundError, AttributeError, TypeError, ValueError):
+            raise needs_repair(path) from None
+        return _Vocabulary(lambda run: "".join(map(tokens.__getitem__, run)), tokens.get)
 
     def _own_model(self) -> str:
         if recipe := stored_recipe(self._out, self._manifest):
