@@ -1,0 +1,48 @@
+"""examples/train_*.py, with models of a few thousand weights to a layer."""
+
+import runpy
+import shutil
+import sys
+
+import pytest
+from support.ctc import checkpoint, corpus
+from support.outputs import IN_PROCESS, ROOT
+from support.peers import transformers
+
+import shardsmith
+
+pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("ignore:'pin_memory'")]
+
+TEXTS = ["one two", "three", "four five"]
+
+
+@pytest.fixture
+def losses(tmp_path, out, monkeypatch, capsys):
+    def run(script, model):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [script, str(out), str(model), "--steps", "4", "--rate", "0.02"])
+        runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
+        *_, before, _, after = capsys.readouterr().out.rstrip(".\n").split()
+        return float(before), float(after)
+
+    return run
+
+
+def test_ctc(tmp_path, out, losses):
+    model, source = checkpoint(tmp_path / "model"), corpus(tmp_path / "corpus", train=TEXTS)
+    shardsmith.build(source, out, processor="transformers", model=model, vocabulary="new", **IN_PROCESS)
+    before, after = losses("train_ctc.py", model)
+    assert after < 0.8 * before
+    transformers.AutoProcessor.from_pretrained(tmp_path / "ctc-run/checkpoint-4")
+
+
+def test_whisper(tmp_path, out, tiny, losses):
+    sizes = {"d_model": 12, "encoder_layers": 0, "decoder_layers": 1, "decoder_ffn_dim": 8}
+    config = transformers.WhisperConfig.from_pretrained(tiny, **sizes)
+    transformers.set_seed(0)
+    transformers.WhisperForConditionalGeneration(config).save_pretrained(tmp_path / "model")
+    shutil.copy(f"{tiny}/generation_config.json", tmp_path / "model")
+    source = corpus(tmp_path / "corpus", train=TEXTS)
+    shardsmith.build(source, out, model=tiny, language="en", **IN_PROCESS)
+    before, after = losses("train_whisper.py", tmp_path / "model")
+    assert after < before - 0.3
