@@ -35,6 +35,7 @@ from shardsmith.errors import Damage, StorageError
 from shardsmith.formats import FORMATS
 from shardsmith.formats.receipts import LOCAL_ROLES
 from shardsmith.storage import open_files
+from shardsmith.storage.stamps import StampedFile
 
 READERS = {
     "read": lambda out: list(shardsmith.read(out)),
@@ -131,6 +132,24 @@ def test_the_pool_gives_way_when_the_program_has_taken_the_rest(many):
         for descriptor in taken:
             os.close(descriptor)
     assert [row["number"] for row in first + rest] == list(range(24))
+
+
+def test_a_file_never_reads_through_the_descriptor_of_an_earlier_one(tmp_path):
+    """The collector finalises a file, and a later finaliser of the same cycle still reads it."""
+
+    class Reader:
+        def __del__(self):
+            self.file.read(0, 3)
+
+    for name in ("old", "new"):
+        (tmp_path / name).write_text(name)
+    old, new = (StampedFile.find(tmp_path / name) for name in ("old", "new"))
+    for _ in range(20):
+        file, reader = open_files.open_ranges(old), Reader()
+        reader.file, reader.cycle = file, reader
+        del file, reader
+        gc.collect(0)
+        assert {one.read(0, 3) for one in [open_files.open_ranges(new) for _ in range(20)]} == {b"new"}
 
 
 def failing(error):

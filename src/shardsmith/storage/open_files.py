@@ -82,8 +82,8 @@ class _Descriptor:
         close(self.number)
 
 
-_pool: OrderedDict[int, _Descriptor] = OrderedDict()
-"""By the id of their `_LocalFile`, the oldest first."""
+_pool: OrderedDict[object, _Descriptor] = OrderedDict()
+"""By the ticket of their `_LocalFile`, the oldest first."""
 
 
 def _shrink_pool(size: int) -> None:
@@ -107,14 +107,19 @@ def _open(path: Path) -> _Descriptor:
 class _LocalFile(RangeFile):
     """Never read through a mapping, where a cut file or a failing disk would be SIGBUS and no exception."""
 
+    def __init__(self, file: StampedFile) -> None:
+        # Not its id: an entry can outlive its file, and the next file at that address would inherit it.
+        self._ticket = object()
+        super().__init__(file)
+
     def __del__(self, release: Any = _pool.pop) -> None:
-        release(id(self), None)
+        release(self._ticket, None)
 
     def read(self, offset: int, size: int) -> bytes:
         # A mix does little else for a sample, so even the call counts.
         if not 0 <= offset <= offset + size <= self.size:
             self._check_range(offset, size)
-        descriptor = _pool.get(id(self)) or self._reopen()
+        descriptor = _pool.get(self._ticket) or self._reopen()
         try:
             content = os.pread(descriptor.number, size, offset)
         except OSError as error:
@@ -124,7 +129,7 @@ class _LocalFile(RangeFile):
 
     def buffer(self, offset: int, size: int) -> pa.Buffer:
         self._check_range(offset, size)
-        descriptor = _pool.get(id(self)) or self._reopen()
+        descriptor = _pool.get(self._ticket) or self._reopen()
         # Arrow's allocator reuses large pieces of memory, where Python's would fault each page in anew.
         rest = memoryview(buffer := pa.allocate_buffer(size))
         while rest:
@@ -147,8 +152,8 @@ class _LocalFile(RangeFile):
             raise storage_error(self, error) from error
         if (status.st_size, status.st_mtime_ns) != (self.size, self.file.stamp[0]):
             raise changed(self)
-        _pool[id(self)] = descriptor
-        return descriptor
+        # To replace another thread's would close it, and so let threads in halfway through the step.
+        return _pool.setdefault(self._ticket, descriptor)
 
 
 class _MappedFile(_LocalFile):
@@ -158,7 +163,7 @@ class _MappedFile(_LocalFile):
 
     def array(self, offset: int, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
         self._check_range(offset, math.prod(shape) * dtype.itemsize)
-        descriptor = _pool.get(id(self)) or self._reopen()
+        descriptor = _pool.get(self._ticket) or self._reopen()
         try:
             if descriptor.mapping is None:
                 descriptor.mapping = self._map(descriptor)
