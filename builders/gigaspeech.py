@@ -34,6 +34,8 @@ class Survey(NamedTuple):
 
 class GigaSpeech(Builder):
     default_processor = "whisper"
+    # Between its segments lies speech that was left untranscribed, or to a larger subset.
+    processor_defaults: ClassVar = {"max_gap": 1.0}
     config_option = "subset"
     layout_needs: ClassVar = {
         "a GigaSpeech.json": r"gigaspeech\.json",

@@ -5,6 +5,7 @@ The model's files are read without importing transformers or torch.
 
 import hashlib
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,17 +21,24 @@ from shardsmith import (
     Reject,
     ShardsmithError,
     UsageError,
+    WindowRules,
 )
-from shardsmith.corpus import check_text, guess, listed_languages
+from shardsmith.corpus import check_transcript, guess, listed_languages
 from shardsmith.media import clip_of, likely_seconds, samples_of
 
 from .languages import language_code
 from .log_mel import LogMel
+from .window_labels import WindowLabels
 
 # It only sizes shards.
 _COMPRESSED_SHARE = 0.7
 # The multilingual models have one token more.
 _ENGLISH_ONLY_VOCABULARY = 51864
+_MAKE_WINDOWS, _SHAPE_WINDOWS = (
+    ("timestamps", "previous_text", "pack"),
+    ("same_speaker", "no_speech", "max_gap"),
+)
+_WINDOW_COLUMNS = {"recording": Value("string"), "start": Value("float64"), "clips": List(Value("string"))}
 
 
 class Whisper(Processor):
@@ -51,8 +59,26 @@ class Whisper(Processor):
     mel_storage = Option(
         "full", "compact stores only the frames that hold sound.", choices=["full", "compact"]
     )
+    timestamps: Option[float | None] = Option(
+        None, "Make windows, and give this share time tokens.", parse=Option.share, metavar="SHARE"
+    )
+    previous_text: Option[float | None] = Option(
+        None,
+        "Make windows, and give this share the text before as a prompt.",
+        parse=Option.share,
+        metavar="SHARE",
+    )
+    pack = Option(False, "Make windows, and join short clips of one language in them.")
+    same_speaker = Option(False, "Join only one speaker's cues or clips in a window.")
+    no_speech: Option[float | None] = Option(
+        None, "Keep this share of the stretches between windows.", parse=Option.share, metavar="SHARE"
+    )
+    max_gap: Option[float | None] = Option(
+        None, "End a window at a longer gap between cues.", parse=Option.zero_or_more, metavar="SECONDS"
+    )
 
     _takes_translation = False
+    _window_labels: WindowLabels | None = None
 
     def prepare(self) -> None:
         files = ModelFiles(self.model)
@@ -64,6 +90,11 @@ class Whisper(Processor):
         settings = repr([self._mel, self._max_labels, self._is_multilingual])
         self._fingerprint = hashlib.sha256((settings + vocabulary).encode()).hexdigest()
         self._end = self._token("endoftext")
+        if not self._window_options().keys().isdisjoint(_MAKE_WINDOWS):
+            self._window_labels = WindowLabels(self._tokenizer, self._token, self._max_labels)
+        elif idle := self._window_options().keys() - {"max_gap"}:
+            flag = "--" + min(idle).replace("_", "-")
+            raise UsageError(f"{flag} applies to windows. Add --timestamps, --previous-text or --pack.")
         if self.language:
             try:
                 self._prefix(self.language)
@@ -76,6 +107,14 @@ class Whisper(Processor):
                 f"{os.path.basename(self.model)} has no language {names}. Pass --skip-unknown-languages "
                 "to build the others, or --language none to build all without a language token."
             )
+
+    def _window_options(self) -> dict[str, Any]:
+        """Those that are given. A user's subclass may mean something else by any of the names."""
+        names = (*_MAKE_WINDOWS, *_SHAPE_WINDOWS)
+        ours = {
+            name: getattr(self, name) for name in names if getattr(type(self), name) is vars(Whisper)[name]
+        }
+        return {name: value for name, value in ours.items() if value is not None and value is not False}
 
     def fingerprint(self) -> str:
         return self._fingerprint
@@ -102,6 +141,16 @@ class Whisper(Processor):
             "labels": List(Value("int32")),
             **({"audio": Audio(sampling_rate=mel.rate)} if self.keep_audio else {}),
         }
+        if self._window_labels:
+            ours |= _WINDOW_COLUMNS
+            self.window_rules = WindowRules(
+                seconds=mel.seconds,
+                rate=mel.rate,
+                max_tokens=self._window_labels.room,
+                count_tokens=self._count_tokens,
+                text_column="translation" if self._takes_translation else "text",
+                **self._window_options(),
+            )
         return Features(ours | {name: kind for name, kind in columns.items() if name not in (*ours, "audio")})
 
     def padded_columns(self) -> dict[str, dict[str, Any]]:
@@ -124,13 +173,16 @@ class Whisper(Processor):
         if self._takes_translation:
             sample["text"] = sample["translation"]
         sample["language"] = sample.get("language") or (None if self.language == "none" else self.language)
-        if self.skip_unknown_languages and not self.language and self._lacks(sample["language"]):
-            raise Filtered("unknown_language", f"the model has no language {sample['language']}")
-        sample["labels"] = self._labels(sample["text"], self.language or sample["language"])
+        self._skip_if_unknown(sample["language"])
+        language = self.language or sample["language"]
+        if self._window_labels and record.window:
+            sample["labels"] = self._window_labels(record.window, self._prefix(language))
+        else:
+            sample["labels"] = self._labels(sample["text"], language)
 
         if self.keep_audio:
             sample["audio"] = clip.stored(clip.read())
-        samples, rate = samples_of(clip, mel.rate, mel.seconds, has_transcript=True)
+        samples, rate = samples_of(clip, mel.rate, mel.seconds, has_transcript=not record.window)
         # Resampling can round a clip of exactly 30 s up by a sample.
         frames, padding = mel.sounding_frames(samples[: mel.seconds * rate])
         sample["duration"] = len(samples) / rate
@@ -141,16 +193,31 @@ class Whisper(Processor):
             features[:, : frames.shape[1]], features[:, frames.shape[1] :] = frames, padding
         return sample
 
+    def _skip_if_unknown(self, language: str | None) -> None:
+        if self.skip_unknown_languages and not self.language and self._lacks(language):
+            raise Filtered("unknown_language", f"the model has no language {language}")
+
+    def _count_tokens(self, fields: Mapping[str, Any]) -> int:
+        assert self._window_labels
+        self._skip_if_unknown(fields.get("language"))
+        count = self._window_labels.count(check_transcript(fields[self.window_rules.text_column]))
+        self._check_length(count + self._max_labels - self._window_labels.room)
+        return count
+
     def _labels(self, text: str | None, language: str | None) -> list[int]:
-        words = self._tokenizer.encode(check_text(text), add_special_tokens=False).ids
-        labels = [*self._prefix(language), *words, self._end]
-        if len(labels) > (limit := self._max_labels):
-            raise Reject("text_too_long", f"the sentence takes {len(labels)} tokens, and the model {limit}")
+        words = self._tokenizer.encode(check_transcript(text), add_special_tokens=False).ids
+        labels = [*self._prefix(language), self._token("notimestamps"), *words, self._end]
+        self._check_length(len(labels))
         return labels
 
+    def _check_length(self, tokens: int) -> None:
+        if tokens > self._max_labels:
+            raise Reject(
+                "text_too_long", f"the sentence takes {tokens} tokens, and the model {self._max_labels}"
+            )
+
     def _prefix(self, language: str | None) -> list[int]:
-        names = ["startoftranscript", *self._language_and_task(language), "notimestamps"]
-        return list(map(self._token, names))
+        return list(map(self._token, ["startoftranscript", *self._language_and_task(language)]))
 
     def _language_and_task(self, language: str | None) -> list[str]:
         model = os.path.basename(self.model)

@@ -24,19 +24,23 @@ if TYPE_CHECKING:
     from .hub.upload import push as push
     from .plugin.stock import stock_datasets as stock_datasets
     from .processor import Processor as Processor
+    from .processor import WindowRules as WindowRules
     from .storage.models import ModelFiles as ModelFiles
     from .training.mix import Mix as Mix
+    from .workers.machine import usable_gpus as usable_gpus
 
 _MODULE_OF = {
     "Builder": "builder",
     "Mix": "training.mix",
     "ModelFiles": "storage.models",
     "Processor": "processor",
+    "WindowRules": "processor",
     "build": "api",
     "info": "dataset.opening",
     "push": "hub.upload",
     "read": "dataset.reading",
     "stock_datasets": "plugin.stock",
+    "usable_gpus": "workers.machine",
 }
 __version__ = "0.1.0"
 __all__ = ["Filtered", "Media", "Option", "Record", "Reject", "ShardsmithError", "UsageError"]

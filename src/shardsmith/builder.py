@@ -30,6 +30,8 @@ class Builder(LoadableBuilder, ReleasedMethods):
 
     default_processor: ClassVar[str] = "none"
     default_shuffle: ClassVar[int | None] = None
+    processor_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Defaults that suit this corpus, for those of our processors that have such options."""
     takes_hub_names: ClassVar[bool] = False
     """Whether `owner/name`, if it is no local path, becomes the source `hf://datasets/owner/name`."""
     reads_tars: ClassVar[bool] = False

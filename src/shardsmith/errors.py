@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
-from typing import Self
+from typing import Any, Self
 
 # C0, DEL and C1; what breaks a line or overrides the direction of text; and a name's undecodable bytes.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -52,6 +52,8 @@ class StorageError(ShardsmithError, OSError):
 class Dropped(Exception):
     """A row that is left out. `reason` is a short code to count by, and `detail` a sentence for people."""
 
+    audio: Any = None
+
     def __init__(self, reason: str, detail: str = "", *, key: str = "", source: str = "") -> None:
         super().__init__(reason, detail)
         self.reason = reason
@@ -61,7 +63,13 @@ class Dropped(Exception):
 
     def at(self, key: str, source: str) -> Self:
         """A copy that names its row. It has no traceback, which would keep decoded media alive."""
-        return type(self)(self.reason, self.detail, key=key, source=source)
+        named = type(self)(self.reason, self.detail, key=key, source=source)
+        return named if self.audio is None else named.during(self.audio)
+
+    def during(self, audio: Any) -> Self:
+        """Note the `media.segment` in which somebody may speak it, so that no window spans that."""
+        self.audio = audio
+        return self
 
     def __str__(self) -> str:
         return ": ".join(filter(None, [self.source, self.detail or self.reason]))

@@ -68,7 +68,7 @@ class Option(Generic[T]):
 
     @staticmethod
     def whole_number(least: int = 1, most: float = math.inf) -> Callable[[Any], int]:
-        """This and the next three are for `parse`."""
+        """This and the next four are for `parse`."""
         wanted = f"{least} or more" if most == math.inf else f"from {least} to {most}"
 
         def parse(value: Any) -> int:
@@ -88,6 +88,13 @@ class Option(Generic[T]):
     def above_zero(value: Any) -> float:
         if not 0 < (number := float(value)) < math.inf:
             raise ValueError("it takes a number above 0")
+        return number
+
+    @staticmethod
+    def share(value: Any) -> float:
+        text = str(value).strip()
+        if not 0 <= (number := float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)) <= 1:
+            raise ValueError("it takes a share from 0 to 1, or from 0% to 100%")
         return number
 
     @staticmethod

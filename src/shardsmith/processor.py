@@ -1,6 +1,7 @@
 """The base class of processors."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +14,28 @@ from .storage.arrays import parse_npy
 from .storage.columns import ARRAY_FEATURES, LIST_FEATURES, has_shape
 
 _CONTAINERS = (dict, list, tuple)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WindowRules:
+    """A processor that sets `window_rules` to these is given windows in place of single cues or clips.
+
+    Each such record has its `audio` decoded, the fields `recording`, `start` and `clips`, and a `window`.
+    """
+
+    seconds: int
+    rate: int
+    max_tokens: int
+    count_tokens: Callable[[Mapping[str, Any]], int]
+    """Of a cue or clip, given its fields. It raises `Reject` or `Filtered` for one that is of no use."""
+    text_column: str = "text"
+    timestamps: float = 0
+    previous_text: float = 0
+    no_speech: float = 0
+    max_gap: float | None = None
+    pack: bool = False
+    same_speaker: bool = False
+    """These six are the options of the processor `whisper`."""
 
 
 class Processor:

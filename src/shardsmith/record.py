@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -109,6 +109,18 @@ class Media:
 
 
 @dataclass(frozen=True, slots=True)
+class Window:
+    """What is said in a record that the engine has joined from cues or clips: see `WindowRules`."""
+
+    cues: Sequence[tuple[float, float, str]]
+    """The start, end and text of each, in seconds of the window. None overlap. Without speech it is empty."""
+    is_timed: bool = False
+    next_start: float | None = None
+    """Of a cue that the window's end cuts off."""
+    previous_text: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Record:
     """One row of a corpus."""
 
@@ -122,3 +134,5 @@ class Record:
     """Who speaks in it, if the corpus says. It is no column: the report finds leaks between splits by it."""
     cells: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
     """The row as the corpus has it, so that `--where` and `--group-by` can name columns that are not kept."""
+    window: Window | None = field(default=None, compare=False, repr=False)
+    """For a processor that has `window_rules`."""

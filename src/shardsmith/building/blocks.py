@@ -61,7 +61,7 @@ class Run:
         def watch(row: Row) -> None:
             is_dropped = isinstance(row.value, Dropped)
             if not is_dropped:
-                gatherer.note(row.listed, row.value)
+                gatherer.note(row.made_of or row.listed, row.value)
             elif isinstance(row.value, Reject):
                 outcome.rejects.append(row.value)
             if row.position == outcome.records:

@@ -17,12 +17,12 @@ from threadpoolctl import ThreadpoolController
 from ..errors import Dropped, Reject, ShardsmithError
 from ..limits import Limits, using_limits
 from ..media.changes import Changes, noting_changes
-from ..processor import Processor
+from ..processor import Processor, WindowRules
 from ..record import Reads, Record, watching_reads
 from ..storage.columns import Sample, approximate_bytes, to_batch
 from ..storage.paths import using_storage_options
 from .hooks import EXPAND
-from .steps import MAX_BATCH_BYTES, Report, Row, Step
+from .steps import MAX_BATCH_BYTES, Joined, Report, Row, Step
 
 T = TypeVar("T")
 
@@ -63,6 +63,10 @@ class Chain:
     def batch_size(self) -> int:
         """The fewest records that fill the batches of every step."""
         return math.lcm(*(step.batch_size for step in self.steps))
+
+    @property
+    def window_rules(self) -> WindowRules | None:
+        return next((step.rules for step in self.steps if step.rules), None)
 
     @property
     def uses_gpu(self) -> bool:
@@ -164,6 +168,10 @@ class Chain:
             yield
 
     def _add(self, row: Row, batch: Batch) -> None:
+        if isinstance(row.value, Joined):
+            if not isinstance(fate := row.value.window.value, Dropped):
+                return
+            row.value = fate.at(row.key, row.listed.source)
         if not isinstance(sample := row.value, Dropped):
             sample["key"] = row.key
             if (size := approximate_bytes(sample)) <= self.limits.max_record_bytes:

@@ -16,7 +16,7 @@ from ..errors import Filtered, Reject, ShardsmithError, UsageError, logger
 from ..formats import format_named
 from ..limits import Limits, using_limits
 from ..options import assign, declared, describe, flag
-from ..processor import Processor
+from ..processor import Processor, WindowRules
 from ..record import Record
 from ..storage.files import digest
 from ..storage.paths import IN_ARCHIVE, is_url, location
@@ -29,6 +29,7 @@ from .inputs import is_shipped, media_roots, open_inputs
 from .registry import explain_unknown_option, find
 from .settings import BUILDERS_CHOICE, RESERVED, BuildSettings, RowSettings
 from .steps import Step
+from .windows.step import WindowStep
 
 _ANNOTATION_FILE = re.compile(r"\.(csv|tsv|jsonl?|parquet|xlsx|tar|gz|tgz|zip)\Z")
 
@@ -164,7 +165,15 @@ def _choose_processors(
         for attribute, value in defaults.items():
             if hasattr(processor, attribute):
                 setattr(processor, attribute, value)
+        _assign_builders_defaults(processor, builder)
     return chosen
+
+
+def _assign_builders_defaults(processor: Processor, builder: Lister) -> None:
+    """A user's script may mean something else by any of these names."""
+    if isinstance(defaults := getattr(builder, "processor_defaults", None), Mapping):
+        own = _scripts_own(type(processor))
+        assign(processor, {name: value for name, value in defaults.items() if name not in own})
 
 
 def _check_steps_apart(chosen: list[tuple[str, Processor]]) -> None:
@@ -187,7 +196,8 @@ def _prepare_steps(chosen: list[tuple[str, Processor]], columns: Features) -> li
             columns = Features(processor.features(columns))
         if columns.pop("key", Value("string")) != Value("string"):
             raise ShardsmithError(f"Processor {name} declares a column called key.")
-        steps.append(Step(name, processor, columns, is_last=is_last))
+        kind = WindowStep if isinstance(getattr(processor, "window_rules", None), WindowRules) else Step
+        steps.append(kind(name, processor, columns, is_last=is_last))
     return steps
 
 

@@ -18,12 +18,14 @@ from ..record import Media
 from ..workers.progress import Bar
 from .accounting import account_for
 from .curation.crew import Crew
+from .curation.measures import cache_of
 from .job import Job, reading
 from .listing import Listing
-from .ordering import drawn, number_repeated_keys, shuffled
+from .ordering import drawn, number_repeated_keys, shuffled, shuffled_windows
 from .settings import BuildSettings
 from .spool import ENTRY, NO_KEY, NO_SOURCE, Spooled, spool_rows
 from .usage import Usage
+from .windows.planning import plan_windows
 
 
 def list_corpus(job: Job, folder: Path) -> tuple[list[Listing], Account]:
@@ -56,8 +58,6 @@ def list_corpus(job: Job, folder: Path) -> tuple[list[Listing], Account]:
             logger.warning("Split %s has no rows, so it is left out.", split)
             continue
         number_repeated_keys(listing)
-        if job.seed is not None and job.settings.limit is not None:
-            listing = drawn(listing, job.seed, job.settings.limit)
         listings.append(listing)
     if not listings:
         others = ", ".join(split for split in job.builder.other_splits() if split not in wanted)
@@ -72,9 +72,20 @@ def list_corpus(job: Job, folder: Path) -> tuple[list[Listing], Account]:
         job.curator.names.check(cell_names)
     with reading(job.builder, job.settings):
         account = account_for(job, usage, trace)
+    return _selected(job, listings, folder), account
+
+
+def _selected(job: Job, listed: list[Listing], folder: Path) -> list[Listing]:
+    listings, seed, limit = listed, job.seed, job.settings.limit
+    if seed is not None and limit is not None:
+        listings = [drawn(listing, seed, limit) for listing in listings]
     if job.curator:
         listings = job.curator.curate(listings, _crew(job), folder)
-    return [listing if job.seed is None else shuffled(listing, job.seed) for listing in listings], account
+    if rules := job.chain.window_rules:
+        cache = cache_of(job.builder.source, job.builder.limits)
+        listings = plan_windows(listings, listed, _crew(job), cache, is_whole=limit is None)
+    shuffle = shuffled_windows if rules else shuffled
+    return listings if seed is None else [shuffle(listing, seed) for listing in listings]
 
 
 def _crew(job: Job) -> Crew:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import Dropped
 from ..record import Record
-from .spool import ENTRY, unspool
+from .spool import ENTRY, JOINED, unspool
 
 ENTRIES_AT_ONCE = 1 << 18
 _READ_AHEAD = 1 << 16
@@ -58,6 +58,10 @@ class Listing:
         for number, entries in enumerate(self.entries()):
             values[number * ENTRIES_AT_ONCE :][: len(entries)] = entries[name]
         return values
+
+    def window_bounds(self) -> np.ndarray:
+        """Where each run of records starts that makes one window, and where the last ends."""
+        return np.append(np.flatnonzero(self.column("flags") & JOINED == 0), len(self))
 
     def digests(self) -> tuple[str, str]:
         """Of the records, with their media by name and size; and of the media's times, if they have any."""

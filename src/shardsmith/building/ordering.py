@@ -55,6 +55,13 @@ def shuffled(listing: Listing, seed: int) -> Listing:
     return result
 
 
+def shuffled_windows(listing: Listing, seed: int) -> Listing:
+    """As `shuffled`, but the records of a window stay together."""
+    bounds = listing.window_bounds()
+    ranks = np.repeat(_ranks(listing, seed)[bounds[:-1]], np.diff(bounds))
+    return listing.take(ranks.argsort(kind="stable"), Path(f"{listing.table}-shuffled"))
+
+
 def drawn(listing: Listing, seed: int, count: int) -> Listing:
     """The rows that the shuffle puts first, in the order that they have now."""
     return listing.take(np.flatnonzero(_ranks(listing, seed) < count), Path(f"{listing.table}-drawn"))

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -69,7 +69,7 @@ class Plan:
 
 def plan_shards(listing: Listing, job: Job, settings: BuildSettings) -> list[PlannedShard]:
     shard_format = format_named(settings.format)
-    sizes = listing.column("estimate")
+    sizes, bounds = row_estimates(listing, job.chain)
     sizes.clip(min=0 if shard_format.compresses else _fixed_bytes(job.chain), out=sizes)
     sizes *= shard_format.size_factor
     sizes += shard_format.row_overhead
@@ -77,8 +77,8 @@ def plan_shards(listing: Listing, job: Job, settings: BuildSettings) -> list[Pla
     wanted_bytes = math.inf if rows else settings.shard_size or DEFAULT_SHARD_SIZE
     max_rows, max_bytes = rows or len(listing), min(wanted_bytes, shard_format.max_shard_bytes)
     shards = [
-        listing[start:][span]
-        for start in range(0, len(listing), max_rows)
+        listing[bounds[start + span.start] : bounds[start + span.stop]]
+        for start in range(0, len(sizes), max_rows)
         for span in aligned_spans(sizes[start : start + max_rows], max_bytes, max_rows, job.chain.batch_size)
     ]
     common, planned, seen = (
@@ -97,8 +97,19 @@ def plan_shards(listing: Listing, job: Job, settings: BuildSettings) -> list[Pla
 def plan_blocks(records: Listing, chain: Chain) -> list[slice]:
     """The units of work: each becomes one row group, unless its samples turn out far larger than thought."""
     fit_in_memory = MAX_BATCH_BYTES // 2 // max(1, _fixed_bytes(chain))
-    max_rows = min(_MAX_BLOCK_ROWS, fit_in_memory, len(records) // _MIN_BLOCKS)
-    return list(aligned_spans(records.column("estimate"), _BLOCK_BYTES, max_rows, chain.batch_size))
+    sizes, bounds = row_estimates(records, chain)
+    max_rows = min(_MAX_BLOCK_ROWS, fit_in_memory, len(sizes) // _MIN_BLOCKS)
+    spans = aligned_spans(sizes, _BLOCK_BYTES, max_rows, chain.batch_size)
+    return [slice(bounds[span.start], bounds[span.stop]) for span in spans]
+
+
+def row_estimates(records: Listing, chain: Chain) -> tuple[np.ndarray, Sequence[int]]:
+    """The bytes of each row, and the bounds of its records: one, or those of a window."""
+    sizes = records.column("estimate")
+    if not chain.window_rules:
+        return sizes, range(len(records) + 1)
+    bounds = records.window_bounds()
+    return np.add.reduceat(sizes, bounds[:-1]), bounds.tolist()
 
 
 def aligned_spans(sizes: np.ndarray, max_bytes: float, max_rows: int, unit: int = 1) -> Iterator[slice]:

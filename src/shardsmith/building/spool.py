@@ -41,6 +41,8 @@ ENTRY = np.dtype(
 )
 _PACKED_ENTRY = struct.Struct("<qIqQQQB10x")
 DROPPED, NO_KEY, NO_SOURCE = 1, 2, 4
+JOINED = 8
+"""It is to share a window with the entry before it, so nothing may come between them."""
 RESPOOLED = 0xFFFF
 """Stands for the number of the spool that `respool` wrote to."""
 

@@ -14,7 +14,7 @@ import numpy as np
 from datasets import Features
 
 from ..errors import Dropped, Filtered, Reject, ShardsmithError, UsageError, escaped
-from ..processor import Processor
+from ..processor import Processor, WindowRules
 from ..record import Record
 from ..storage.columns import approximate_bytes
 from . import hooks
@@ -41,6 +41,8 @@ class Row:
     """The last step's fields, or a `Dropped`."""
     known: Any = None
     """What `--where` needs of earlier steps' results."""
+    made_of: Record | None = None
+    """For a window, a record with all that was listed for it."""
 
     @property
     def record(self) -> Record:
@@ -49,7 +51,18 @@ class Row:
         return listed if is_new else Record(self.key, self.value, listed.source, listed.speaker)
 
 
+class Joined(Dropped):
+    """The value of a row that has become part of another's window, and shares its fate."""
+
+    def __init__(self, window: Row) -> None:
+        super().__init__("joined")
+        self.window = window
+
+
 class Step:
+    rules: WindowRules | None = None
+    """If it joins rows into windows."""
+
     def __init__(self, name: str, processor: Processor, features: Features, *, is_last: bool) -> None:
         """`features` are those of its results, without the key."""
         self.name, self.processor, self.features, self._is_last = name, processor, features, is_last
@@ -87,7 +100,7 @@ class Step:
                 try:
                     row.value = self._finished(self.processor.process(row.record), row)
                 except Exception as error:
-                    row.value = _dropped(error, row)
+                    row.value = as_dropped(error, row)
             yield row
 
     def _expanded(self, rows: Iterable[Row], report: Report) -> Iterator[Row]:
@@ -104,10 +117,10 @@ class Step:
                     if pieces.is_empty:
                         raise Filtered("no_rows", f"{self.name} made no row of it")
                 except Exception as error:
-                    row.value = _dropped(error, row)
+                    row.value = as_dropped(error, row)
                     yield row
                 else:
-                    yield from (Row(row.position, row.listed, key, value, row.known) for key, value in pieces)
+                    yield from (replace(row, key=key, value=value) for key, value in pieces)
 
     def _batched(self, rows: Iterable[Row], report: Report) -> Iterator[Row]:
         waiting: list[Row] = []
@@ -133,7 +146,7 @@ class Step:
             results = list(self.processor.process_batch(records))  # type: ignore[attr-defined]
         except Exception as error:
             if len(batch) == 1:
-                batch[0].value = _dropped(error, batch[0])
+                batch[0].value = as_dropped(error, batch[0])
                 return
         else:
             if len(results) != len(batch):
@@ -150,9 +163,9 @@ class Step:
 
     def _outcome(self, result: Any, row: Row) -> dict[str, Any] | Dropped:
         try:
-            return _dropped(result, row) if isinstance(result, Dropped) else self._finished(result, row)
+            return as_dropped(result, row) if isinstance(result, Dropped) else self._finished(result, row)
         except Exception as error:
-            return _dropped(error, row)
+            return as_dropped(error, row)
 
     def _finished(self, result: Mapping[str, Any], row: Row) -> dict[str, Any]:
         fields = {**result}
@@ -207,7 +220,7 @@ def _copied(value: Any) -> Any:
     return value.copy() if type(value) is np.ndarray else value
 
 
-def _dropped(error: Exception, row: Row) -> Dropped:
+def as_dropped(error: Exception, row: Row) -> Dropped:
     """What `error` makes of the row. One that is not the row's fault is raised again."""
     if isinstance(error, Dropped):
         return error.at(row.key, row.listed.source)

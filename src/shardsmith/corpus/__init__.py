@@ -20,11 +20,13 @@ from .parts import Parts
 from .roles import DatasetColumns
 from .speech import SpeechList, find_clip, numbered_table
 from .splits import SPLITS, Splits, group_by_split, split_called, split_of, splits_in
+from .stm import StmLine, read_stm
 from .tables import COLUMN_NAMES, Row, Table, column_name, columns_for, say_columns, split_quoted
 from .tar_index import tar_samples
 from .tar_values import load_member, member_kind
 from .tars import FileRange, list_tar, tar_suffixes, tars_by_split
-from .text import check_text, filled_lines, open_text, read_lines
+from .text import check_text, check_transcript, filled_lines, open_text, read_lines
+from .text_rules import normalize_text
 from .trace import ColumnWatch, guess, listed_languages, mark_read, peeking
 
 __all__ = [
@@ -42,9 +44,11 @@ __all__ = [
     "Row",
     "SpeechList",
     "Splits",
+    "StmLine",
     "Table",
     "as_table_rows",
     "check_text",
+    "check_transcript",
     "column_name",
     "columns_for",
     "download_media",
@@ -64,6 +68,7 @@ __all__ = [
     "mark_read",
     "member_kind",
     "nearest_files",
+    "normalize_text",
     "numbered_table",
     "open_archive",
     "open_text",
@@ -75,6 +80,7 @@ __all__ = [
     "read_json_members",
     "read_json_rows",
     "read_lines",
+    "read_stm",
     "say_columns",
     "some",
     "split_called",

@@ -30,6 +30,13 @@ _WORKBOOKS = {
     b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook. Save",
 }
 _USUAL_GROWTH = 200
+MARKS = re.compile(
+    r"""<\|[\d.]+\|> | (?P<token><\|\w+\|>)
+    | (\d\d?:){,2}\d\d?[.,]\d\d+s?\ ?--?>\ ?[\d:]+[.,]\d\d+  # 00:01.000 --> 00:03.000, 0.00s -> 2.40s
+    | [<[](\d\d?:\d\d:\d\d|\d\d:\d\d)([.,]\d+)?[]>]  # <00:00:01.000>, [00:12.34]""",
+    re.VERBOSE,
+)
+"""What recognisers and subtitles write between the words."""
 _MAX_SNIFFED_LINE = 1 << 20
 _PIECE = 1 << 16
 # More than a table's row may span, so that thinning never joins two.
@@ -199,4 +206,13 @@ def check_text(text: str | None) -> str:
     """A transcript, or `Reject` if it is empty."""
     if not text or text.isspace():
         raise Reject("empty_text", "the sentence is empty")
+    return text
+
+
+def check_transcript(text: str | None) -> str:
+    """As `check_text`, for speech. Time marks and a model's special tokens are rejected too."""
+    if found := MARKS.search(text := check_text(text)):
+        if found["token"]:
+            raise Reject("special_tokens", f"the text holds {found[0]}, which is no speech")
+        raise Reject("time_marks", f"the text holds the time mark {found[0]}, which is no speech")
     return text

@@ -34,7 +34,7 @@ class Curator:
     ) -> None:
         """`columns` are the builder's."""
         self._settings = settings
-        self.names = names = Names(columns, [step.features for step in steps])
+        self.names = names = Names(columns, list(map(_nameable, steps)))
         terms = parse_terms(settings.where, names)
         models = [model for step in steps if isinstance(model := getattr(step.processor, "model", None), str)]
         group_by = settings.group_by or ("key" if settings.holdout else None)
@@ -102,6 +102,13 @@ class Curator:
         return any(
             name.stage < 0 for gate in self.gates.values() for term in gate.terms for name in term.names
         )
+
+
+def _nameable(step: Step) -> Features:
+    """A window's recording is that of its cues, which is known as soon as they are listed."""
+    return Features(
+        {name: kind for name, kind in step.features.items() if not step.rules or name != "recording"}
+    )
 
 
 def _without(columns: Features, ignored: Sequence[str]) -> Features:

@@ -18,7 +18,7 @@ from ...limits import Limits
 from ...media.images import inspect_image
 from ...media.levels import levels_of
 from ...media.perceptual import Likeness, picture_likeness, sound_likeness
-from ...media.segments import Segment
+from ...media.segments import Segment, stated_seconds
 from ...options import describe
 from ...record import Media, content_read
 from ...storage.columns import LIST_FEATURES
@@ -26,7 +26,7 @@ from ...storage.files import digest
 from ..code import media_digest
 from ..spool import code_of
 
-CONTENT, SIZE, LEVELS, PICTURE, SOUND = "content", "size", "levels", "picture", "sound"
+CONTENT, SIZE, SECONDS, LEVELS, PICTURE, SOUND = "content", "size", "seconds", "levels", "picture", "sound"
 _LIBRARIES = ("av", "numpy", "pillow", "simplejpeg", "soxr")
 # Another process may be writing.
 _WAIT_SECONDS = 600
@@ -129,6 +129,7 @@ def _with_content(likeness_of: Callable[[Media], Likeness]) -> Callable[[Media],
 _MEASURES: dict[str, Callable[[Media], Any]] = {
     CONTENT: _content,
     SIZE: _size,
+    SECONDS: stated_seconds,
     LEVELS: levels_of,
     PICTURE: _with_content(picture_likeness),
     SOUND: _with_content(sound_likeness),

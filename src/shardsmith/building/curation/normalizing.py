@@ -1,22 +1,17 @@
 """`--normalize`: rewrites the text of a record."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, cast
 
+from ...corpus.text import MARKS
+from ...corpus.text_rules import RULES
 from ...corpus.trace import guess
 from ...errors import ShardsmithError, UsageError
 from ...storage.models import ModelFiles
 from .texts import TEXT_COLUMNS, rewritten, text_columns
 
-_BRACKETS = re.compile(r"\[[^][]*\]|\([^()]*\)|<[^<>]*>|\{[^{}]*\}|（[^（）]*）|【[^【】]*】")
-_DEEPEST_BRACKETS = 8
-_APOSTROPHES = "'’"
 _SPELLINGS, _USUAL_SPELLER = "normalizer.json", "openai/whisper-tiny"
-# Unicode counts the last four as punctuation, but they are spoken.
-_NO_WORD = re.compile(r"[^\w\s%&@#]|_")
 _ENGLISH = re.compile(r"(en|eng|english)([-_ ].*)?", re.IGNORECASE)
 
 
@@ -33,9 +28,10 @@ class Normalizer:
             guess(
                 f"--normalize rewrites the text, and not the corpus's {tokens[0]}, which no step makes anew."
             )
+        self._is_speech = "audio" in columns
         self._is_for_english = "whisper-english" in names
         self._rules = [
-            _whisper_english(models) if name == "whisper-english" else _RULES[name] for name in names
+            _whisper_english(models) if name == "whisper-english" else RULES[name] for name in names
         ]
 
     def __call__(self, fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,54 +45,12 @@ class Normalizer:
         return {name: value for name, value in changed if value != fields.get(name)}
 
     def _text(self, text: str) -> str:
+        # Stripped of their brackets, time marks would pass for words.
+        if self._is_speech and MARKS.search(text):
+            return text
         for rule in self._rules:
             text = rule(text)
         return text
-
-
-def _single_spaced(text: str) -> str:
-    return " ".join(text.split())
-
-
-def _without_brackets(text: str) -> str:
-    for _ in range(_DEEPEST_BRACKETS):
-        text, found = _BRACKETS.subn(" ", text)
-        if not found:
-            break
-    # The space before `, ` and the like was the brackets' own.
-    return re.sub(r" (?=[,.;:!?](?: |\Z))", "", _single_spaced(text))
-
-
-def _lower(text: str) -> str:
-    # Python would leave a combining dot on the i.
-    return text.replace("İ", "i").lower()
-
-
-def _without_punctuation(text: str) -> str:
-    return _single_spaced(_NO_WORD.sub(_in_place_of, text))
-
-
-def _in_place_of(found: re.Match[str]) -> str:
-    """Vowel signs and symbols stay, and so does a mark that is part of a word or of a number."""
-    mark, text, at = found[0], found.string, found.start()
-    if unicodedata.category(mark)[0] != "P":
-        return mark
-    before, after = text[at - 1 : at], text[at + 1 : at + 2]
-    if mark in _APOSTROPHES and _is_letter(before) and after.isalpha():
-        return "'"
-    is_in_number = (mark in ".,:" and before.isdecimal()) or (mark == "-" and not before.strip())
-    if (is_in_number and after.isdecimal()) or before + mark + after == "l·l":
-        return mark
-    # Chinese and Japanese have no spaces for it to become.
-    return "" if _is_unspaced(mark) or (_is_unspaced(before) and _is_unspaced(after)) else " "
-
-
-def _is_letter(character: str) -> bool:
-    return bool(character) and unicodedata.category(character)[0] in "LMN"
-
-
-def _is_unspaced(character: str) -> bool:
-    return "\u2e80" <= character <= "\u9fff" or "\uff01" <= character <= "\uff65"
 
 
 def _whisper_english(models: Sequence[str]) -> Callable[[str], str]:
@@ -112,13 +66,3 @@ def _whisper_english(models: Sequence[str]) -> Callable[[str], str]:
         f"--normalize whisper-english needs the file {_SPELLINGS} of a Whisper model, and the Hub did not "
         f"give that of {_USUAL_SPELLER}. Check the connection, or put a copy in the folder of --model."
     )
-
-
-_RULES: dict[str, Callable[[str], str]] = {
-    "nfc": partial(unicodedata.normalize, "NFC"),
-    "nfkc": partial(unicodedata.normalize, "NFKC"),
-    "brackets": _without_brackets,
-    "lower": _lower,
-    "punctuation": _without_punctuation,
-    "whitespace": _single_spaced,
-}

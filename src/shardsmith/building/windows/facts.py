@@ -1,0 +1,69 @@
+"""What planning the windows takes of each record, as numbers. Any worker finds it for any run of them."""
+
+import math
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ...errors import Dropped
+from ...media.segments import Segment
+from ...processor import WindowRules
+from ...record import Media, Record
+from ...workers.progress import Bar
+from ..curation.crew import Crew, Task
+from ..curation.measures import SECONDS, measuring
+from ..listing import Listing
+from ..spool import value_hash
+from ..steps import Report
+from .places import company, is_cue
+
+FACTS = np.dtype(
+    [
+        ("track", "<u8"),  # a hash of a segment's recording and channel; 0 for a whole file
+        ("start", "<f8"),
+        ("end", "<f8"),  # infinite if not known
+        ("company", "<u8"),
+        ("tokens", "<u4"),  # 0 for text that is of no use, unless an earlier step mends it
+        ("is_kept", "?"),
+        ("has_speaker", "?"),
+    ]
+)
+
+
+def facts_of(listing: Listing, crew: Crew, rules: WindowRules | None, cache: Path) -> np.ndarray:
+    """Without `rules`, only where each record lies in its recording."""
+    opens_media, found = bool(rules and rules.pack), []
+    with Bar(desc="Planning windows", total=len(listing), delay=2, leave=False) as bar:
+        for facts in crew.map(partial(_of_run, rules, cache), listing, opens_media):
+            found.append(facts)
+            bar.update(len(facts))
+    return np.concatenate(found)
+
+
+def _of_run(rules: WindowRules | None, cache: Path, task: Task, report: Report) -> np.ndarray:
+    facts = []
+    with ExitStack() as stack:
+        measurer = stack.enter_context(measuring(cache)) if rules and rules.pack else None
+        for at, row in enumerate(task.records):
+            audio = row.fields.get("audio") if isinstance(row, Record) else row.audio
+            track, start, end = 0, 0.0, math.inf
+            if isinstance(audio, Segment):
+                track = value_hash([audio.recording.path, audio.recording.name, audio.channel]) or 1
+                start, end = audio.start, audio.end or math.inf
+            if not rules or not isinstance(row, Record):
+                facts.append((track, start, end, 0, 0, False, False))
+                continue
+            tokens = 0
+            with suppress(Dropped):
+                tokens = rules.count_tokens(row.fields)
+            # A bad clip is left to the step, which says what is wrong with it.
+            if measurer and isinstance(audio, Media) and not is_cue(audio) and at not in task.fatal:
+                report(at, 1)
+                with suppress(Dropped):
+                    track, start, end = 0, 0, measurer.of(audio, SECONDS)
+                report(0, 0)
+            its_company = value_hash(company(row, row.fields, rules))
+            facts.append((track, start, end, its_company, tokens, True, bool(row.speaker)))
+    return np.array(facts, FACTS)
