@@ -8,7 +8,7 @@ import numpy as np
 
 import shardsmith
 
-from . import people
+from . import ctc, people
 from .archives import zip_of
 from .conversations import chat, picture, save_rows
 from .downloads import mls
@@ -47,6 +47,11 @@ def _english(path):
 def _release(path):
     common_voice(path / "hi")
     common_voice(path / "ar", locale="ar")
+
+
+@makes("hindi-clips", "more-clips")
+def _short_sentences(path):
+    ctc.corpus(path, train=["यह ठीक है।", "नमस्ते!"])
 
 
 @makes("LJSpeech-1.1")
