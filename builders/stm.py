@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import ClassVar
@@ -9,16 +10,11 @@ from typing import ClassVar
 from datasets import Audio, Features, Value
 
 from shardsmith import Builder, Filtered, Option, Record, Reject, ShardsmithError
-from shardsmith.corpus import Landmark, Parts, Splits, find_clip, group_by_split, guess, list_folder
+from shardsmith.corpus import Landmark, Parts, Splits, find_clip, group_by_split, guess, list_folder, read_stm
 from shardsmith.media import segment
 
-# Recording, channel, speaker, start and end; a label such as <o,f0,male>; the words.
-LINE = re.compile(r"(\S+)\s+(\S+)\s+(\S+)\s+(\S+)\s+(\S+)(?:\s+<(?!unk>|sil>)([^>]*)>)?(.*)")
 TRANSCRIPTS = Landmark(r"(?i).+\.stm", 3, start=r"^\s*(\S+[ \t]+){3}[\d.]+[ \t]+[\d.]+")
 AUDIO_FOLDERS = ("sph", "wav", "audio", "")
-# A pronunciation's number, sounds that are no words, and the utterance's name at the end.
-TAG = re.compile(r"(?<=\S)\(\d\)|<(sil|unk)>|\{[A-Z]+\}|\([^\s(]+-\d[^\s(]*\)$")
-CLITIC = re.compile(r"(?<=\w) (?='(s|t|d|m|re|ve|ll)\b)")
 FILES_IN_A_PART = 16
 
 
@@ -55,34 +51,24 @@ class Stm(Builder):
         folders = [home / name for home in (path.parent, path.parent.parent) for name in AUDIO_FOLDERS]
         recording = cache(lambda name: find_clip(self.find_media, f"{name}.sph", *folders))
         language = "en" if re.search(r"ted[-_ ]?lium", str(path), re.IGNORECASE) else None
-        label = self.label(path)
-        lines = [(f"{label} line {number}", line.strip()) for number, line in self.read_lines(path)]
-        rows = [(source, LINE.fullmatch(line)) for source, line in lines if line and line[:2] != ";;"]
-        channels = channel_numbers({found[2] for _, found in rows if found})
-        for source, found in rows:
-            if not found:
-                detail = "a line takes a recording, a channel, a speaker, a start and an end"
-                yield Reject("malformed_row", detail, source=source)
+        for line in read_stm(path, self.label(path), self.encoding):
+            if isinstance(line, Reject):
+                yield line
                 continue
-            name, side, speaker, start, end, tags, words = found.groups()
-            key = "_".join([name, *([side] if len(channels) > 1 else []), re.sub(r"\W", "_", start)])
+            name, side, start, end = line.recording, line.side, line.start, line.end
+            key = "_".join([name, *([side] if line.is_one_of_sides else []), re.sub(r"\W", "_", start)])
+            stretch = partial(segment, recording(name), start, end=end, channel=line.channel)
             try:
-                text = self._text(words)
-                audio = segment(recording(name), start, end=end, channel=channels[side])
-                fields = {"audio": audio, "text": text, "language": language}
-                cells = {"recording_id": name, "channel": side, "start": start, "end": end, "label": tags}
-                yield Record(key, fields, source, speaker, cells)
+                text = line.text(self.keep_tags)
+                fields = {"audio": stretch(), "text": text, "language": language}
             except (Reject, Filtered) as dropped:
-                yield dropped.at(key, source)
-
-    def _text(self, words: str) -> str:
-        if (text := " ".join(words.split())).lower() == "ignore_time_segment_in_scoring":
-            raise Filtered("ignored_segment", "the transcript marks it as not to be scored")
-        if self.keep_tags or not text:
-            return text
-        if not (text := " ".join(TAG.sub("", text).split())):
-            raise Filtered("no_speech", "the text is only tags")
-        return CLITIC.sub("", text)
+                named = dropped.at(key, line.source)
+                with suppress(Reject):
+                    named = named.during(stretch()) if line.may_hold_speech else named
+                yield named
+                continue
+            cells = {"recording_id": name, "channel": side, "start": start, "end": end, "label": line.label}
+            yield Record(key, fields, line.source, line.speaker, cells)
 
     @cached_property
     def _splits(self) -> Splits:
@@ -112,10 +98,3 @@ def transcripts_at(place: Path) -> list[Path]:
     if place.is_file():
         return [place]
     return [place / name for name, _ in list_folder(place) if name.lower().endswith(".stm")]
-
-
-def channel_numbers(names: set[str]) -> dict[str, int | None]:
-    """From 0, for A and B or 1 and 2. Under any other name, the channels are mixed."""
-    order = "01234567" if "0" in names else "12345678"
-    numbers = {name: at for marks in (order, "ABCDEFGH") for at, name in enumerate(marks)}
-    return {name: numbers.get(name.upper()) for name in names}

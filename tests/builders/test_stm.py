@@ -38,6 +38,8 @@ def test_comments_channels_labels_and_tags(tmp_path):
         ("call_A_2", "no_speech"),
         ("", "malformed_row"),
     ]
+    ignored, noise = listed("stm", tmp_path)["validation"][2:4]
+    assert (ignored.audio.start, ignored.audio.end, ignored.audio.channel, noise.audio) == (1, 2, 0, None)
     first, second = (row.fields for row in listed("stm", tmp_path, keep_tags=True)["validation"][:2])
     assert (first["text"], first["language"]) == (tagged, None)
     assert (first["audio"].channel, second["audio"].channel) == (0, 1)

@@ -7,13 +7,14 @@ from datasets import Audio, Image, Value
 
 from . import people
 from .conversations import chat, picture, save_rows
-from .downloads import DOWNLOADS, EXTRAS
+from .downloads import DOWNLOADS, EXTRAS, talk
 from .features import write_features
 from .images import plain, tar_of
 from .rows import build_rows
 from .speech import common_voice, kaldi, librispeech, parquet_file, sound_file, speech_list, write_files
+from .subtitles import srt
 
-SPEECH = ("common_voice", "hf_dataset", "kaldi", "librispeech", "speech_table", *DOWNLOADS)
+SPEECH = ("common_voice", "hf_dataset", "kaldi", "librispeech", "speech_table", "subtitles", *DOWNLOADS)
 
 
 def write_corpus(builder, folder):
@@ -80,6 +81,12 @@ def _shardsmith_dataset(folder):
 
 def _speech_table(folder):
     speech_list(folder, {"a.wav": None, "b.wav": b"", "c.wav": None})
+    return 3
+
+
+def _subtitles(folder):
+    cues = srt((0, 1, "Hello."), (1.5, 1.2, "Backwards."), (2, 3, "Bye."))
+    write_files(folder, {"audio/talk.wav": talk(), "subs/talk.en.srt": cues})
     return 3
 
 

@@ -16,6 +16,7 @@ from .features import write_captions, write_features
 from .images import plain, tar_of, write_tree
 from .outputs import ROOT
 from .speech import common_voice, kaldi, librispeech, sound_file, spoken_parquet, tone, write_files
+from .subtitles import srt
 from .video import write_video
 
 MAKERS = {}
@@ -107,6 +108,13 @@ def _recordings(path):
     write_tree(
         path, {"prompts.csv": prompts, "loud.wav": sound_file(), "quiet.wav": sound_file(tone() / 100)}
     )
+
+
+@makes("talks")
+def _talks(path):
+    for name in ("rain", "wind"):
+        cues = srt((0, 1, f"The {name}"), (1, 2.5, "is <i>coming</i>."), (2.5, 3, "[Music]"))
+        write_files(path, {f"{name}.wav": sound_file(tone(3)), f"{name}.en.srt": cues})
 
 
 @makes("pets")

@@ -21,6 +21,8 @@ from .tar_names import Members, is_named_as_shard, surely_holds_samples
 
 # What `detect` gives any tar, and any folders of images: a higher score means a layout that is really known.
 _ANY_TAR, _ANY_FOLDERS = 30, 35
+# What it gives any clip with a text beside it.
+_ANY_PAIRS = 8
 _PEEKED_ARCHIVES, _PEEKED_FOLDERS, _PEEKED_NAMES = 3, 200, 1000
 
 
@@ -81,7 +83,7 @@ def _fits_of_archive(archive: Path, as_it_is: list[Fit], least: int = 0) -> list
 
 def _fits_of_folder(source: Path, as_it_is: list[Fit]) -> list[Fit]:
     """A folder of downloads must not be taken for one of WebDataset's shards."""
-    if as_it_is[0].score not in (0, _ANY_TAR) or not source.is_dir():
+    if as_it_is[0].score not in (0, _ANY_PAIRS, _ANY_TAR) or not source.is_dir():
         return as_it_is
     archives = [source / name for name in Folder(source, _PEEKED_NAMES).files if stem_of(name)]
     for archive in islice(filterfalse(is_named_as_shard, archives), _PEEKED_ARCHIVES):

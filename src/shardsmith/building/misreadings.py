@@ -11,6 +11,7 @@ from ..corpus.folders import label, nearest_files
 from ..corpus.landmarks import start_of
 from ..corpus.trace import Trace
 from ..errors import some
+from ..media import AUDIO_SUFFIXES, VIDEO_SUFFIXES
 from ..record import Media, Record
 from ..storage.paths import location
 from .job import Job
@@ -137,9 +138,15 @@ def _sidecars(usage: Usage, used: FileSet) -> Iterator[str]:
         names = [name for media in files if (name := _sidecar(media, suffix, used))]
         # A stray note is no caption.
         if names and 10 * len(names) >= len(files):
+            is_speech = files[0].name.lower().endswith((*AUDIO_SUFFIXES, *VIDEO_SUFFIXES))
+            remedy = (
+                "Pass --builder subtitles if they are transcripts"
+                if is_speech and suffix not in (".caption", ".lab")
+                else "List them in a metadata.csv with the columns file_name and text"
+            )
             yield (
                 f"The media have captions or labels beside them, such as {names[0]}, which are not read. "
-                f"List them in a metadata.csv with the columns file_name and text, or pass {_GO_ON} them."
+                f"{remedy}, or pass {_GO_ON} them."
             )
 
 

@@ -1,0 +1,1 @@
+from .subtitles import Subtitles as Subtitles

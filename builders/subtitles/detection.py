@@ -1,0 +1,78 @@
+"""For `detect`: a quick look for recordings with transcripts, in a source of any size."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice, product
+from pathlib import Path
+
+from shardsmith.corpus import list_folder
+
+from .names import FORMATS, RECORDINGS, SUBTITLES, extension, readings, stem
+from .pairing import Place, Recording, pair, places_around
+from .transcripts import is_transcript
+
+# Less than any list, tar or folder of images: those may have a clip with a note beside them.
+SOME_PAIRS = 8
+# More than folders of images, which here are thumbnails.
+ONLY_SUBTITLED = 36
+# More than a table, which a cue that mentions song.mp3 looks like.
+SUBTITLE_FILE = 55
+_NAMES, _FOLDERS_OF_A_LEVEL, _DEPTH, _FILES = 1000, 16, 5, 8
+_COMPANION = re.compile(r"(?i)(readme|licen[cs]e|cover|folder|poster|fanart|archive)\b|.*\.(md|nfo|log)\Z")
+
+
+def score(source: Path) -> int:
+    if source.is_file():
+        if (kind := extension(source.name)) not in (*RECORDINGS, *FORMATS):
+            return 0
+        # Without its recording too, since the builder's message then says what to do.
+        if kind in ("srt", "vtt"):
+            return SUBTITLE_FILE
+        its = [one for one in pair(places_around(source))[0] if is_named(source, one)]
+        return SOME_PAIRS if _any_transcript(its) else 0
+    places = list(_first_places(source))
+    recordings = pair(places)[0]
+    if not _any_transcript(recordings) and not _any_transcript(pair(_completed(places))[0]):
+        return 0
+    subtitled = [one for one in recordings if any(its.format in SUBTITLES for its in one.transcripts)]
+    # What is called after a recording, as its thumbnail and its info.json are, is no other corpus.
+    titles = {stem(one.name).partition(".")[0] for one in recordings}
+    names = (name for place in places for name in place.files if extension(name) not in SUBTITLES)
+    are_alone = all(stem(name).partition(".")[0] in titles or _COMPANION.match(name) for name in names)
+    has_arrays = any(extension(name) in ("npy", "npz") for place in places for name in place.files)
+    return (
+        ONLY_SUBTITLED
+        if 2 * len(subtitled) > len(recordings) and are_alone and not has_arrays
+        else SOME_PAIRS
+    )
+
+
+def is_named(source: Path, recording: Recording) -> bool:
+    return source in (recording.path, *(transcript.path for transcript in recording.transcripts))
+
+
+def _any_transcript(recordings: list[Recording]) -> bool:
+    transcripts = (transcript for one in recordings for transcript in one.transcripts)
+    return any(map(is_transcript, sorted(transcripts, key=lambda one: one.format == "json")[:_FILES]))
+
+
+def _first_places(source: Path) -> Iterator[Place]:
+    """Each folder leads to its first few, so that parallel trees are entered at the same names."""
+    level: list[tuple[str, ...]] = [()]
+    for _ in range(_DEPTH + 1):
+        share, above, level = max(1, _FOLDERS_OF_A_LEVEL // max(1, len(level))), level, []
+        for parts in above:
+            entries = list_folder(path := source.joinpath(*parts), _NAMES)
+            yield Place(path, parts, [name for name, is_folder in entries if not is_folder])
+            level += islice(((*parts, name) for name, is_folder in entries if is_folder), share)
+
+
+def _completed(places: list[Place]) -> list[Place]:
+    """The first names of a huge folder may hold no pair, so it is asked for some transcripts' recordings."""
+    files = [(place.path, name) for place in places for name in place.files if extension(name) in FORMATS]
+    stems = [name for file in files[:_FILES] for name, _ in readings(*file)]
+    for place in [place for place in places if 2 * len(place.files) > _NAMES][:_FILES]:
+        kinds = {name.rpartition(".")[2] for name in place.files if extension(name) in RECORDINGS}
+        names = (f"{name}.{kind}" for name, kind in product(stems, sorted(kinds)))
+        place.files += [name for name in names if (place.path / name).is_file()]
+    return places
