@@ -32,6 +32,9 @@ def describe_dataset(summary: dict[str, Any], out: str) -> str:
         "",
         f"Columns: {', '.join(summary['columns'])}",
     ]
+    used = sum(split["listed"] - split["rejected"] - split["filtered"] for split in splits.values())
+    if used > (rows := sum(split["rows"] for split in splits.values())):
+        lines.append(f"Joined: {used:,} cues or clips in {plural(rows, 'window')}")
     if rejected := _reasons(splits, "rejected_by_reason"):
         # A format whose readers open every visible file hides the list.
         prefix = "_" if os.path.exists(os.path.join(out, f"_{REJECT_LIST}")) else ""

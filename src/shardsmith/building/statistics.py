@@ -7,9 +7,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from datasets import Array2D, ClassLabel, Features, Image, Value
+from datasets import Array2D, ClassLabel, Features, Image, List, Value
 
-from ..dataset.statistics import CLASS_PREFIX, CLASS_TYPE, HASH_FIELDS, MEASURE_PREFIX, MEASURE_TYPE
+from ..dataset.statistics import (
+    CLASS_PREFIX,
+    CLASS_TYPE,
+    CLIPS,
+    CLIPS_TYPE,
+    HASH_FIELDS,
+    MEASURE_PREFIX,
+    MEASURE_TYPE,
+)
 from ..media.images import image_size
 from ..record import Media, Record, content_read
 from ..storage.columns import LIST_FEATURES, Sample
@@ -34,6 +42,7 @@ class Gatherer:
         self._notes: list[tuple[Identity, list[tuple[int, int]]]] = []
         self._stored_images = _image_columns(features)
         self._source_images = [] if self._stored_images else _image_columns(builder_columns)
+        self._has_clips = features.get(CLIPS) == List(Value("string"))
         self._classes = {name: found for name, kind in features.items() if (found := _classes(name, kind))}
         self._measures: dict[str, tuple[str, Measure]] = {}
         """By name, each with the first column that allows it."""
@@ -66,6 +75,8 @@ class Gatherer:
                 columns[MEASURE_PREFIX + name] = _numbers([[size[axis] for size in row] for row in sizes])
         for column, classes in self._classes.items():
             columns[CLASS_PREFIX + column] = pa.array(_apply(classes, column, samples), CLASS_TYPE)
+        if self._has_clips:
+            columns[CLIPS] = pa.array([sample[CLIPS] for sample in samples], CLIPS_TYPE)
         return pa.record_batch(columns)
 
 

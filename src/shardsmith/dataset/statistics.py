@@ -11,6 +11,8 @@ from pathlib import Path
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
+from ..errors import needs_repair
+from ..formats.receipts import STATISTICS, Receipt
 from ..storage.paths import open_stream
 
 CONTENT = "content"
@@ -22,6 +24,8 @@ FILES = "files"
 """The hash of each source file, or of each cut of a recording."""
 RECORDINGS = "recordings"
 """The hash of each recording that the row is cut from."""
+CLIPS, CLIPS_TYPE = "clips", pa.list_(pa.string())
+"""A copy of that column of windows, so that a clip is found without reading the shards."""
 
 HASH_FIELDS = [
     *(pa.field(name, pa.uint64()) for name in (CONTENT, MEDIA, SPEAKER)),
@@ -36,6 +40,23 @@ _STAND_IN = re.compile("speaker-([0-9a-f]{16})")
 def read_statistics(path: Path) -> Iterator[pa.RecordBatch]:
     with open_stream(path) as file:
         yield from pa.ipc.open_stream(file)
+
+
+def checked_statistics(out: Path, shard: Receipt) -> Iterator[pa.RecordBatch]:
+    path, rows = out / shard.files[STATISTICS].path, 0
+    try:
+        for batch in read_statistics(path):
+            batch.validate(full=True)
+            if (rows := rows + len(batch)) > shard.rows:
+                break
+            yield batch
+    except (OSError, pa.ArrowException) as error:
+        # Arrow's own OSError, for a cut stream, has no number. Any other is the storage's.
+        if isinstance(error, OSError) and error.errno and not isinstance(error, FileNotFoundError):
+            raise
+        raise needs_repair(path) from None
+    if rows != shard.rows:
+        raise needs_repair(path)
 
 
 def speaker_hash(name: object) -> int:

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from ..building.fitting import fit_steps
 from ..building.job import Job, Lister, existing_source
 from ..building.lister import list_corpus
 from ..building.listing import Listing
-from ..building.plan import plan_blocks
+from ..building.plan import plan_blocks, row_estimates
 from ..building.rejects import (
     describe_rejects,
     no_survivor,
@@ -84,9 +85,10 @@ class Load:
         parts: dict[str, list[Part]] = {listing.split: [] for listing in self._listings}
         unit = self._chain.batch_size
         for number, listing in enumerate(self._listings):
-            rows = -(-len(listing) // (_PARTS_PER_SPLIT * unit)) * unit
-            for start in range(0, len(listing), rows):
-                name, stop = f"{number:04d}-{start:012d}", start + rows
+            starts = row_estimates(listing, self._chain)[1][:-1]
+            rows = -(-len(starts) // (_PARTS_PER_SPLIT * unit)) * unit
+            for start, stop in pairwise([*starts[::rows], len(listing)]):
+                name = f"{number:04d}-{start:012d}"
                 parts[listing.split].append(Part(name, listing[start:stop], stop >= len(listing)))
         return parts
 

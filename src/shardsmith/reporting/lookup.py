@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -12,8 +12,10 @@ from ..building.keys import safe_key
 from ..corpus.splits import find_split
 from ..dataset.manifest import total
 from ..dataset.reading import BuiltRows
-from ..dataset.stored import StoredDataset
+from ..dataset.statistics import CLIPS, checked_statistics
+from ..dataset.stored import StoredDataset, StoredSplit
 from ..errors import ShardsmithError, UsageError, by_reason, plural, some
+from ..formats.receipts import STATISTICS
 from .left_out import OUTCOMES, Entry, counts_of, has_lists, left_out
 from .tokens import TOKEN_COLUMNS, TokenDecoder
 from .values import described, holds_tokens
@@ -55,7 +57,7 @@ class Lookup:
         return self._left_out(None if ANY_REASON in reasons else reasons)
 
     def find(self, wanted: str) -> Iterator[Entry]:
-        """Each row of this key or name, with its repeats and pieces. The source of a row left out will do."""
+        """Each row of this key or name, its repeats, pieces and window. A dropped row's source will do."""
         name = _SUFFIX.sub("", wanted)
         # A row that a builder rejects keeps its name as it was.
         names = {wanted, safe_key(wanted), safe_key(name) + wanted[len(name) :], unquote(wanted)} - {""}
@@ -64,14 +66,22 @@ class Lookup:
         written = (
             self._written(split, at)
             for split, stored in self._splits.items()
-            for at, key in enumerate(stored.keys())
-            if is_meant(key)
+            for at, (key, clips) in enumerate(zip(stored.keys(), self._clips(stored), strict=False))
+            if is_meant(key) or any(map(is_meant, clips))
         )
         dropped = (one for one in self._left_out(None) if is_meant(one["key"]) or one["source"] == wanted)
         found = chain(written, dropped)
         if not (first := next(found, None)):
             raise ShardsmithError(self._not_found(wanted))
         return chain([first], found)
+
+    def _clips(self, stored: StoredSplit) -> Iterator[Sequence[str]]:
+        """The keys that are joined in each row."""
+        if CLIPS in stored.features and all(STATISTICS in one.files for one in stored.receipts):
+            for batch in chain.from_iterable(checked_statistics(self._out, one) for one in stored.receipts):
+                if CLIPS in batch.schema.names:
+                    yield from ([*filter(None, keys or ())] for keys in batch[CLIPS].to_pylist())
+        yield from repeat(())
 
     def _left_out(self, reasons: Sequence[str] | None) -> Iterator[Entry]:
         entries = left_out(self._out, self._manifest, reasons)

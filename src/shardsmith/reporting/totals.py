@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ..dataset.manifest import Manifest
-from ..dataset.statistics import CLASS_PREFIX, HASH_FIELDS, MEASURE_PREFIX, read_statistics
-from ..errors import ShardsmithError, needs_repair
+from ..dataset.statistics import CLASS_PREFIX, HASH_FIELDS, MEASURE_PREFIX, checked_statistics
+from ..errors import ShardsmithError
 from ..formats.receipts import STATISTICS, Receipt
 from ..storage.database import connect, interruptible
 from ..storage.paths import for_each, is_remote
@@ -150,25 +150,8 @@ def _batches(out: Path, shards: list[Receipt]) -> Iterator[pa.RecordBatch]:
     fetch: Any = list if is_remote(out) else iter
     step = max(1, _FETCHED_AT_ONCE_BYTES // max(shard.files[STATISTICS].bytes for shard in shards))
     for at in range(0, len(shards), step):
-        fetched = for_each(out, lambda shard: fetch(_checked_batches(out, shard)), shards[at : at + step])
+        fetched = for_each(out, lambda shard: fetch(checked_statistics(out, shard)), shards[at : at + step])
         yield from chain(*fetched)
-
-
-def _checked_batches(out: Path, shard: Receipt) -> Iterator[pa.RecordBatch]:
-    path, rows = out / shard.files[STATISTICS].path, 0
-    try:
-        for batch in read_statistics(path):
-            batch.validate(full=True)
-            if (rows := rows + len(batch)) > shard.rows:
-                break
-            yield batch
-    except (OSError, pa.ArrowException) as error:
-        # Arrow's own OSError, for a cut stream, has no number. Any other is the storage's.
-        if isinstance(error, OSError) and error.errno and not isinstance(error, FileNotFoundError):
-            raise
-        raise needs_repair(path) from None
-    if rows != shard.rows:
-        raise needs_repair(path)
 
 
 def _joined(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

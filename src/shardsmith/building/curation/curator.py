@@ -6,6 +6,7 @@ from pathlib import Path
 from datasets import Features
 
 from ...corpus.splits import is_training, split_of
+from ...corpus.trace import guess
 from ...errors import UsageError, logger, suggest
 from ...limits import Limits
 from ..listing import Listing
@@ -48,6 +49,9 @@ class Curator:
             cache_of(source, limits),
         )
         stages = sorted({name.stage for term in terms for name in term.names if name.stage >= 0})
+        for name in (name for term in terms for name in term.names if name.stage >= 0):
+            if steps[name.stage].rules:
+                guess(f"{name.text} in --where is that of a window, whose cues or clips stay or go together.")
         self.gates = {
             stage: Gate(
                 stage,

@@ -17,7 +17,7 @@ from ..curation.measures import SECONDS, measuring
 from ..listing import Listing
 from ..spool import value_hash
 from ..steps import Report
-from .places import company, is_cue
+from .places import company
 
 FACTS = np.dtype(
     [
@@ -59,7 +59,7 @@ def _of_run(rules: WindowRules | None, cache: Path, task: Task, report: Report) 
             with suppress(Dropped):
                 tokens = rules.count_tokens(row.fields)
             # A bad clip is left to the step, which says what is wrong with it.
-            if measurer and isinstance(audio, Media) and not is_cue(audio) and at not in task.fatal:
+            if measurer and isinstance(audio, Media) and end == math.inf and at not in task.fatal:
                 report(at, 1)
                 with suppress(Dropped):
                     track, start, end = 0, 0, measurer.of(audio, SECONDS)

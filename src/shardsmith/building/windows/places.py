@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ...media.segments import Segment
 from ...processor import WindowRules
 from ...record import Record
 from .layout import Cue
@@ -26,10 +25,6 @@ class Place(NamedTuple):
 def place_of(record: Any) -> Place:
     place: Place = (getattr(record, "cells", None) or {}).get(PLACE, Place())
     return place
-
-
-def is_cue(audio: Any) -> bool:
-    return isinstance(audio, Segment) and audio.end is not None
 
 
 def company(record: Record, fields: Mapping[str, Any], rules: WindowRules) -> tuple[Any, ...]:

@@ -19,7 +19,7 @@ from ..spool import value_hash
 from ..steps import Joined, Report, Row, Step, as_dropped
 from .fields import joined_fields
 from .layout import Cue, Frame, fits, in_turn, lay_out, quiet_pieces
-from .places import Place, company, is_cue, place_of, text_of
+from .places import Place, company, place_of, text_of
 
 # Resampling smears a neighbour's sound this far into a cue.
 _SMEAR_SECONDS = 0.05
@@ -78,8 +78,7 @@ class WindowStep(Step):
         try:
             clip, place = clip_of(row.record, self.rules.seconds), place_of(row.listed)
             tokens = self.rules.count_tokens(fields)
-            # Where an earlier step has changed the sound, the recording no longer has it.
-            is_in_recording = place.cue and is_cue(clip) and clip == row.listed.fields["audio"]
+            is_in_recording = place.cue and _is_as_listed(row)
             return _Member(row, fields, tokens, place, None if is_in_recording else self._sound(clip))
         except Exception as error:
             row.value = as_dropped(error, row)
@@ -118,7 +117,7 @@ class WindowStep(Step):
         times = pairwise(count / self.rules.rate for count in accumulate(map(len, sounds), initial=0))
         cues = [(*span, self._text(member)) for span, member in zip(times, members, strict=True)]
         window = Window(cues, self._is_chosen(members[0].row.key, "timestamps"))
-        source = members[0].fields["audio"] if len(members) == 1 else None
+        source = members[0].fields["audio"] if len(members) == 1 and _is_as_listed(members[0].row) else None
         self._process(members, np.concatenate(sounds), source, window)
 
     def _join_cues(self, members: Sequence[_Member], previous_text: str = "") -> None:
@@ -241,6 +240,11 @@ class WindowStep(Step):
 
     def _is_chosen(self, key: str, share: str) -> bool:
         return bool(value_hash([share, key]) < getattr(self.rules, share) * 2**64)
+
+
+def _is_as_listed(row: Row) -> bool:
+    """Where an earlier step has changed the sound, the recording no longer has it."""
+    return isinstance(audio := row.value["audio"], Media) and audio == row.listed.fields.get("audio")
 
 
 def _part(cue: Segment, start: float, end: float) -> Media:
