@@ -7,7 +7,7 @@ from pathlib import Path
 
 from shardsmith.corpus import list_folder
 
-from .names import FORMATS, RECORDINGS, SUBTITLES, extension, readings, stem
+from .names import FORMATS, RECORDINGS, SUBTITLES, extension, readings, title
 from .pairing import Place, Recording, pair, places_around
 from .transcripts import is_transcript
 
@@ -15,8 +15,8 @@ from .transcripts import is_transcript
 SOME_PAIRS = 8
 # More than folders of images, which here are thumbnails.
 ONLY_SUBTITLED = 36
-# More than a table, which a cue that mentions song.mp3 looks like.
-SUBTITLE_FILE = 55
+# More than a table, which a cue or an info.json that mentions song.mp3 looks like.
+NO_TABLE = 55
 _NAMES, _FOLDERS_OF_A_LEVEL, _DEPTH, _FILES = 1000, 16, 5, 8
 _COMPANION = re.compile(r"(?i)(readme|licen[cs]e|cover|folder|poster|fanart|archive)\b|.*\.(md|nfo|log)\Z")
 
@@ -27,24 +27,26 @@ def score(source: Path) -> int:
             return 0
         # Without its recording too, since the builder's message then says what to do.
         if kind in ("srt", "vtt"):
-            return SUBTITLE_FILE
+            return NO_TABLE
         its = [one for one in pair(places_around(source))[0] if is_named(source, one)]
         return SOME_PAIRS if _any_transcript(its) else 0
     places = list(_first_places(source))
     recordings = pair(places)[0]
     if not _any_transcript(recordings) and not _any_transcript(pair(_completed(places))[0]):
         return 0
-    subtitled = [one for one in recordings if any(its.format in SUBTITLES for its in one.transcripts)]
-    # What is called after a recording, as its thumbnail and its info.json are, is no other corpus.
-    titles = {stem(one.name).partition(".")[0] for one in recordings}
-    names = (name for place in places for name in place.files if extension(name) not in SUBTITLES)
-    are_alone = all(stem(name).partition(".")[0] in titles or _COMPANION.match(name) for name in names)
-    has_arrays = any(extension(name) in ("npy", "npz") for place in places for name in place.files)
-    return (
-        ONLY_SUBTITLED
-        if 2 * len(subtitled) > len(recordings) and are_alone and not has_arrays
-        else SOME_PAIRS
-    )
+    subtitled = sum(any(its.format in SUBTITLES for its in one.transcripts) for one in recordings)
+    names = [name for place in places for name in place.files if extension(name) not in SUBTITLES]
+    # yt-dlp writes one for each video and playlist.
+    infos = [name for name in names if name.endswith(".info.json")]
+    titles = set(map(title, [*infos, *(one.name for one in recordings)]))
+    if 2 * subtitled <= len(recordings) or not all(_is_companion(name, titles) for name in names):
+        return SOME_PAIRS
+    return NO_TABLE if infos else ONLY_SUBTITLED
+
+
+def _is_companion(name: str, titles: set[str]) -> bool:
+    """What is called after a recording, as its thumbnail is, makes no other corpus. Its features do."""
+    return extension(name) not in ("npy", "npz") and (title(name) in titles or bool(_COMPANION.match(name)))
 
 
 def is_named(source: Path, recording: Recording) -> bool:

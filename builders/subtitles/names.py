@@ -59,6 +59,11 @@ def stem(name: str) -> str:
     return unicodedata.normalize("NFC", name.rpartition(".")[0])
 
 
+def title(name: str) -> str:
+    """What all of a recording's files start with."""
+    return stem(name).partition(".")[0]
+
+
 def names_a_kind(folder: str) -> bool:
     """Whether a folder is called after the kind of its files, as `audio` and `subs` are."""
     return bool(_KIND_OF_FILE.fullmatch(folder))

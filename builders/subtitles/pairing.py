@@ -17,6 +17,7 @@ from .names import (
     names_a_kind,
     readings,
     stem,
+    title,
 )
 
 # From a file that is the SOURCE up to a folder such as audio/, as in audio/train/ann/1.wav.
@@ -165,10 +166,10 @@ def places_around(file: Path) -> Iterator[Place]:
             below = home.parts[len(home.parts) - depth :]
             folders.update(top.joinpath(*below) for top in (above.parent, *_kind_folders(above.parent)))
             break
-    start = stem(file.name).partition(".")[0]
+    start = title(file.name)
     for folder in sorted(filter(lambda path: path.is_dir(), folders), key=str):
         names = [name for name, is_folder in list_folder(folder) if not is_folder]
-        yield Place(folder, (), [name for name in names if stem(name).partition(".")[0] == start])
+        yield Place(folder, (), [name for name in names if title(name) == start])
 
 
 def _kind_folders(top: Path) -> list[Path]:

@@ -113,7 +113,7 @@ class Subtitles(Builder):
         except ShardsmithError as error:
             if isinstance(error, OSError):
                 raise
-            raise Reject("unreadable_transcript", str(error)) from None
+            raise Reject("unreadable_transcript", str(error).rstrip(".")) from None
         if not content.cues:
             raise Reject("unreadable_transcript", f"{name} holds no cue")
         return content

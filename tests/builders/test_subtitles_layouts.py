@@ -173,6 +173,8 @@ def test_detection_among_other_files(tmp_path):
 
     videos = [f"{channel}/a.{end}" for channel in "xy" for end in ("mp4", "en.vtt")]
     assert builder("thumbnails", videos, {"x/a.jpg": plain(), "y/a.jpg": plain()}) == "subtitles"
+    infos = {f"{name}.info.json": '{"_filename": "a.webm", "id": "a"}' for name in ("x/a", "playlist")}
+    assert builder("yt-dlp", videos, infos) == "subtitles"
     assert builder("chats", videos, {"qa.json": json.dumps([chat("<video>", video="x/a.mp4")])}) == "sharegpt"
     assert builder("table", ["a.wav", "a.txt"], {"list.csv": "audio,text\na.wav,Hi"}) == "speech_table"
     download = packed({"cv/list.csv": b"audio,text\nclips/a.wav,Hi", "cv/clips/a.wav": None})
