@@ -21,7 +21,7 @@ FOLDERS = PROJECT["tool"]["setuptools"]["package-dir"]
 NEED_AN_EXTRA = {
     f"shardsmith.{name}"
     for name in ["lightning", "training.loader", "engines.ray", "engines.slurm", "engines.spark"]
-}
+} | {"shardsmith.processors.transcribe.recognizer"}
 
 
 def run(*command, **options):

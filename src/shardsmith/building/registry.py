@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from difflib import get_close_matches
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -33,7 +33,7 @@ def working(kind: str) -> dict[str, Any]:
     return classes
 
 
-def explain_unknown_option(name: str, known: Iterable[str], parts: str) -> str:
+def explain_unknown_option(name: str, known: Sequence[str], parts: str) -> str:
     """Why `name` is none of the `known` options of a job's `parts`: it is another's, or it is mistyped."""
     problem = f"{flag(name)} is not an option with {parts}."
     owners = [
@@ -46,7 +46,9 @@ def explain_unknown_option(name: str, known: Iterable[str], parts: str) -> str:
         return f"{problem} {suggest(flag(name), map(flag, known))}"
     whose = " and ".join(f"the {kind} {owner}" for kind, owner in owners)
     remedy = " or ".join(f"--{kind} {owner}" for kind, owner in owners)
-    nearest = get_close_matches(name, list(known), n=1, cutoff=0.7)
+    # Steps share no option, so one that is made for chains has --transcribe-model for --model.
+    prefixed = [one for one in known if one.endswith(f"_{name}")]
+    nearest = prefixed or get_close_matches(name, known, n=1, cutoff=0.7)
     instead = f" Or did you mean {flag(nearest[0])}?" if nearest else ""
     return f"{problem} It belongs to {whose}: leave it out, or pass {remedy}.{instead}"
 

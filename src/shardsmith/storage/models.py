@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
@@ -17,6 +18,15 @@ from huggingface_hub.errors import (
 from tokenizers import Tokenizer
 
 from ..errors import ShardsmithError
+from .files import digest, sha256_of
+
+# In the order in which transformers looks for them.
+_WEIGHTS = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
 
 
 class ModelFiles:
@@ -56,6 +66,33 @@ class ModelFiles:
         tokenizer.no_truncation()
         tokenizer.no_padding()
         return tokenizer, serialised
+
+    def extractor_settings(self) -> dict[str, Any]:
+        """Those of its feature extractor, or none."""
+        alone = self.read_json("preprocessor_config.json")
+        # transformers 5 saves a whole processor's settings in one file.
+        return alone or dict(self.read_json("processor_config.json").get("feature_extractor", {}))
+
+    def weights(self) -> list[Path]:
+        """The files that transformers would load. Those of a model on the Hub are downloaded."""
+        if not (first := next(filter(None, map(self.find, _WEIGHTS)), None)):
+            raise ShardsmithError(
+                f"{self._flag} {self.name} has no weights, such as {_WEIGHTS[0]}. Name another."
+            )
+        index = self.read_json(first.name) if first.suffix == ".json" else {}
+        parts = {name: self.find(name) for name in sorted(set(index.get("weight_map", {}).values()))}
+        if missing := [name for name, path in parts.items() if not path]:
+            raise ShardsmithError(f"{self._flag} {self.name} lacks {missing[0]}. Copy the model again.")
+        return [first, *filter(None, parts.values())]
+
+    def weights_digest(self) -> str:
+        """For a fingerprint. It goes by the content, wherever the files lie."""
+        return digest(list(map(self._sha256, self.weights())))
+
+    def _sha256(self, path: Path) -> str:
+        # The Hub's cache names a large file by its hash, which spares reading gigabytes.
+        blob = path.resolve().name
+        return blob if self.commit and re.fullmatch("[0-9a-f]{64}", blob) else sha256_of(path)
 
     def read_json(self, file: str) -> dict[str, Any]:
         if not (path := self.find(file)):
