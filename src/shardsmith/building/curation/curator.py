@@ -52,6 +52,8 @@ class Curator:
         for name in (name for term in terms for name in term.names if name.stage >= 0):
             if steps[name.stage].rules:
                 guess(f"{name.text} in --where is that of a window, whose cues or clips stay or go together.")
+        if group_by == "key" and any(step.rules and not step.rules.pack for step in steps):
+            guess("--holdout takes single cues, which breaks windows. --group-by recording keeps them whole.")
         self.gates = {
             stage: Gate(
                 stage,

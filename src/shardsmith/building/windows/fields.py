@@ -8,17 +8,17 @@ import numpy as np
 from ..curation.texts import TEXT_COLUMNS
 
 
-def joined_fields(rows: Sequence[Mapping[str, Any]], seconds: Sequence[float]) -> dict[str, Any]:
+def joined_fields(rows: Sequence[Mapping[str, Any]], lengths: Sequence[float]) -> dict[str, Any]:
     """Text is joined and decimals are averaged by length. Any other value stays only if all rows have it."""
-    return {name: _joined(name, [row[name] for row in rows], seconds) for name in rows[0] if name != "audio"}
+    return {name: _joined(name, [row[name] for row in rows], lengths) for name in rows[0] if name != "audio"}
 
 
-def _joined(name: str, values: list[Any], seconds: Sequence[float]) -> Any:
+def _joined(name: str, values: list[Any], lengths: Sequence[float]) -> Any:
     if name in TEXT_COLUMNS and any(isinstance(value, str) for value in values):
         return " ".join(word for value in values for word in (value or "").split())
     if all(np.array_equal(value, values[0]) for value in values[1:]):
         return values[0]
     if all(isinstance(value, float | None) for value in values):
-        known = [pair for pair in zip(values, seconds, strict=True) if pair[0] is not None]
+        known = [pair for pair in zip(values, lengths, strict=True) if pair[0] is not None]
         return sum(value * weight for value, weight in known) / sum(weight for _, weight in known)
     return None

@@ -130,7 +130,7 @@ class _Plan:
                 quiet.append((float(heard[-1]), math.inf))
             for at in range(first, stop):
                 following = cues[at + 1]._replace(tokens=math.inf) if at + 1 < len(cues) else None
-                place = Place(True, cues[at], following)
+                place = Place(True, cues[at]._replace(quiet_from=cues[at].start), following)
                 if at == first:
                     cue = cues[at]._replace(quiet_from=frame.start)
                     place = Place(False, cue, following, quiet=tuple(quiet if rules.no_speech else ()))
