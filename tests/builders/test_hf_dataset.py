@@ -303,7 +303,7 @@ def test_clips_in_class_folders_are_taken_unless_transcripts_would_be_lost(tmp_p
     build(source, out)
     assert [(row["key"], row["label"]) for row in shardsmith.read(out)] == [("a", 0), ("b", 1)]
     with pytest.raises(ShardsmithError, match="No builder recognises"):
-        build(write_files(source, {"cat/a.txt": "Miaow"}), out)
+        build(write_files(source, {"cat/a.lab": "Miaow"}), out)
 
 
 def test_the_rate_that_a_dataset_declares_is_kept(tmp_path, out):
