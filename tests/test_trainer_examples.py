@@ -1,4 +1,4 @@
-"""examples/train_*.py, with models of a few thousand weights to a layer."""
+"""examples/train_*.py, with tiny random models."""
 
 import runpy
 import shutil
@@ -8,8 +8,10 @@ import pytest
 from support.ctc import checkpoint, corpus
 from support.outputs import IN_PROCESS, ROOT
 from support.peers import transformers
+from support.speech import sound_file, tone, write_files
 
 import shardsmith
+from shardsmith.collators import WhisperCollator
 
 pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("ignore:'pin_memory'")]
 
@@ -36,13 +38,18 @@ def test_ctc(tmp_path, out, losses):
     transformers.AutoProcessor.from_pretrained(tmp_path / "ctc-run/checkpoint-4")
 
 
-def test_whisper(tmp_path, out, tiny, losses):
+def test_whisper_on_windows_with_and_without_a_prompt(tmp_path, out, tiny, losses):
     sizes = {"d_model": 12, "encoder_layers": 0, "decoder_layers": 1, "decoder_ffn_dim": 8}
     config = transformers.WhisperConfig.from_pretrained(tiny, **sizes)
     transformers.set_seed(0)
     transformers.WhisperForConditionalGeneration(config).save_pretrained(tmp_path / "model")
     shutil.copy(f"{tiny}/generation_config.json", tmp_path / "model")
-    source = corpus(tmp_path / "corpus", train=TEXTS)
-    shardsmith.build(source, out, model=tiny, language="en", **IN_PROCESS)
+    cues = "".join(
+        f"{n + 1}\n00:00:{2 * n}0,000 --> 00:00:{2 * n + 1}5,000\n{TEXTS[n]}\n\n" for n in range(3)
+    )
+    source = write_files(tmp_path / "corpus", {"talk.wav": sound_file(tone(56)), "talk.srt": cues})
+    shardsmith.build(source, out, model=tiny, language="en", timestamps=1, previous_text=1, **IN_PROCESS)
+    labels = WhisperCollator()(list(shardsmith.read(out)))["labels"]
+    assert sorted(labels[:, 0].tolist()) == [-100, -100, 50259]
     before, after = losses("train_whisper.py", tmp_path / "model")
     assert after < before - 0.3
