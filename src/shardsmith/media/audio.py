@@ -5,18 +5,19 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from io import BytesIO
-from itertools import chain, groupby, pairwise
+from itertools import groupby
 from typing import Any, BinaryIO, TypeVar, cast
 
 import av
 import numpy as np
 import soxr
+from av.stream import Discard, Disposition
 
 from ..errors import Damage, Reject, ShardsmithError
 from ..limits import current_limits
 from .containers import audio_is_cut
 from .ffmpeg import MATROSKA, MP4, check_decoder, open_container, rejecting_damage
-from .mp3 import MP3_STARTS, Run, scan_mp3
+from .mp3 import Run, decode_run, scan_mp3
 from .silence import is_silent, only_silence
 
 # How far the sound may fall short of the length in the header. Codecs pad, and containers round.
@@ -24,8 +25,8 @@ SLACK_SECONDS = {"flac": 1e-6, MP4: 0.15, MATROSKA: 0.15, "ogg": 0.15}
 # Full scale is 1, though some programs write floats at the scale of 32-bit integers.
 _LOUDEST = 2.0**32
 _BAD_SAMPLES = "samples that are not numbers, or far out of range"
-# Few enough that FFmpeg reuses their buffers while those are still in the CPU's cache.
-_MP3_FRAMES_AT_ONCE = 12
+# Less is the rounding of time stamps, or a codec's own lead-in.
+_SHORTEST_DELAY_SECONDS = 0.005
 _SAMPLES_AT_ONCE, _LONG_SAMPLES_AT_ONCE = 1 << 21, 1 << 17
 # Longer sound is measured before any of it is kept, because a small file can decode to more than memory.
 _MAX_UNMEASURED_SECONDS = 300
@@ -146,7 +147,7 @@ def length_of(file: BinaryIO, name: str) -> float:
     if audio_is_cut(file):
         raise cut_short(name)
     with rejecting_bad_audio(name):
-        if _read(file, 3).startswith(MP3_STARTS) and (runs := scan_mp3(_read(file))):
+        if runs := list(scan_mp3(file)):
             if any(run.is_cut for run in runs):
                 raise cut_short(name)
             seconds = sum(len(run.sound) / run.rate for run in runs)
@@ -159,7 +160,7 @@ def length_of(file: BinaryIO, name: str) -> float:
 
 
 def _seconds_of_packets(container: av.container.InputContainer) -> float:
-    stream, first, last, total, longest, count = container.streams.audio[0], None, 0, 0, 0, 0
+    stream, first, last, total, longest, count = sound_of(container), None, 0, 0, 0, 0
     for packet in container.demux(stream):
         if packet.size:
             if packet.pts is None or not packet.duration:
@@ -186,7 +187,7 @@ def decode_stored(content: bytes, feature: Any) -> dict[str, Any]:
 
 @contextmanager
 def open_audio(file: BinaryIO, name: str) -> Iterator[av.container.InputContainer]:
-    """A container whose first audio stream has a decoder."""
+    """A container whose sound has a decoder, and whose other streams are not read."""
     file.seek(0)
     head = file.read(36)
     # FFmpeg searches a 16-bit WAV for a compressed stream in disguise, which takes ten times the decoding.
@@ -197,8 +198,46 @@ def open_audio(file: BinaryIO, name: str) -> Iterator[av.container.InputContaine
     with open_container(file, **options) as container:
         if not container.streams.audio:
             raise Reject("undecodable_audio", f"{name} has no audio stream")
-        check_decoder(container, container.streams.audio[0])
+        check_decoder(container, sound := sound_of(container))
+        for other in container.streams:
+            if other.index != sound.index:
+                other.discard = Discard.all
         yield container
+
+
+def sound_of(container: av.container.InputContainer) -> av.AudioStream:
+    """The track that a player takes: the first that is marked as default, or else the first."""
+    tracks = container.streams.audio
+    return next((track for track in tracks if Disposition.default in track.disposition), tracks[0])
+
+
+def picture_of(container: av.container.InputContainer) -> av.VideoStream | None:
+    """None for sound alone, with or without cover art."""
+    return next(
+        (one for one in container.streams.video if Disposition.attached_pic not in one.disposition), None
+    )
+
+
+def delay_of(container: av.container.InputContainer, first: av.AudioFrame | None = None) -> int:
+    """How many samples into a video its sound starts: by its `first` frame, or else by the header."""
+    stream = sound_of(container)
+    ticks, rate = (first.pts, first.sample_rate) if first else (stream.start_time, stream.rate)
+    if ticks is None or container.start_time is None or not stream.time_base or not picture_of(container):
+        return 0
+    seconds = float(ticks * stream.time_base) - container.start_time / av.time_base
+    return round(seconds * rate) if seconds >= _SHORTEST_DELAY_SECONDS else 0
+
+
+def new_decoder(stream: av.AudioStream) -> av.AudioCodecContext:
+    """AAC and AC-3 draw noise from a generator that no seek resets, so a used decoder gives other samples."""
+    decoder = cast(av.AudioCodecContext, av.CodecContext.create(stream.codec_context.name, "r"))
+    decoder.extradata = header = stream.codec_context.extradata
+    if header and header.startswith(b"OpusHead"):
+        # It starts within the stream, and must not drop what the header says to drop of the start.
+        decoder.extradata = header[:10] + bytes(2) + header[12:]
+    if not header:
+        decoder.sample_rate, decoder.layout = stream.rate, stream.layout
+    return decoder
 
 
 def _decode_mono(
@@ -231,9 +270,8 @@ def _decode(
     if audio_is_cut(file):
         raise cut_short(name)
     with rejecting_bad_audio(name):
-        # Only an MP3, which is small, is held whole.
-        if _read(file, 3).startswith(MP3_STARTS) and (runs := scan_mp3(content := _read(file))):
-            stretches = _decode_mp3(content, runs, name, max_seconds, gather)
+        if runs := list(scan_mp3(file)):
+            stretches = _decode_mp3(file, runs, name, max_seconds, gather)
         else:
             stretches = _demux_and_decode(file, name, max_seconds, gather)
     if not any(len(samples) for samples, _ in stretches):
@@ -241,41 +279,26 @@ def _decode(
     return stretches
 
 
-def _read(file: BinaryIO, size: int = -1) -> bytes:
-    file.seek(0)
-    return file.read(size)
-
-
 def _decode_mp3(
-    content: bytes, runs: list[Run], name: str, max_seconds: float, gather: _Gather[_Samples]
+    file: BinaryIO, runs: list[Run], name: str, max_seconds: float, gather: _Gather[_Samples]
 ) -> list[tuple[_Samples, int]]:
     """The same samples as `_demux_and_decode`, without a trip through Python for each 24 ms packet."""
     if any(run.is_cut for run in runs):
         raise cut_short(name)
     if round(sum(len(run.sound) / run.rate for run in runs), 6) > max_seconds:
         raise too_long(name, max_seconds)
-    stretches = []
-    run: Run
-    for run in runs:
-        decoder = cast(av.AudioCodecContext, av.CodecContext.create("mp3float", "r"))
-        bounds = [*run.offsets[:-1:_MP3_FRAMES_AT_ONCE], run.offsets[-1]]
-        packets = (av.Packet(content[start:end]) for start, end in pairwise(bounds))
-        samples = gather(chain.from_iterable(map(decoder.decode, packets)))
-        if missing := len(run.offsets) - 1 - len(samples) // run.samples_per_frame:
-            raise ValueError(f"{missing} of its frames are damaged")
-        stretches.append((samples[run.sound.start : run.sound.stop], run.rate))
-    return stretches
+    return [(gather(decode_run(file, run)[1])[run.sound.start : run.sound.stop], run.rate) for run in runs]
 
 
 def _demux_and_decode(
     file: BinaryIO, name: str, max_seconds: float, gather: _Gather[_Samples]
 ) -> list[tuple[_Samples, int]]:
     with open_audio(file, name) as container:
-        stream, kind = container.streams.audio[0], container.format.name
+        stream, kind = sound_of(container), container.format.name
         if kind == "mp3":
-            position, content = file.tell(), _read(file)
-            if runs := scan_mp3(content, after_junk=True):
-                return _decode_mp3(content, runs, name, max_seconds, gather)
+            position = file.tell()
+            if runs := list(scan_mp3(file, after_junk=True)):
+                return _decode_mp3(file, runs, name, max_seconds, gather)
             file.seek(position)
         declared, slack = declared_seconds(container), SLACK_SECONDS.get(kind, math.inf)
         # A WAV's length follows from its size. Those without a slack are guessed from the bit rate.
@@ -304,7 +327,7 @@ def _within(frames: _Frames, name: str, max_seconds: float, slack: float) -> _Fr
 
 
 def declared_seconds(container: av.container.InputContainer) -> float:
-    stream = container.streams.audio[0]
+    stream = sound_of(container)
     if stream.duration and stream.time_base:
         return float(stream.duration * stream.time_base)
     start = float((stream.start_time or 0) * (stream.time_base or 0))
@@ -346,8 +369,17 @@ def mono(frame: av.AudioFrame, channels: slice | list[int] = slice(None)) -> np.
     """The mean of the channels, with full scale at 1."""
     if frame.format.name == "fltp" and frame.layout.nb_channels == 1:
         return np.frombuffer(memoryview(frame.planes[0]), np.float32, frame.samples)
-    samples = interleaved(frame).T
-    mean: np.ndarray = samples[channels].mean(0, np.float32)
+    return mixed(interleaved(frame)[:, channels])
+
+
+def mixed(samples: np.ndarray) -> np.ndarray:
+    """As `mono`, of samples x channels."""
+    if samples.shape[1] == 2:
+        # The same values as by `mean`, which is slow along a short axis.
+        mean: np.ndarray = np.add(samples[:, 0], samples[:, 1], dtype=np.float32)
+        mean /= 2
+    else:
+        mean = samples.T.mean(0, np.float32)
     if samples.dtype.kind != "f":
         full_scale = 2.0 ** (8 * samples.itemsize - 1)
         mean -= full_scale if samples.dtype.kind == "u" else 0

@@ -5,7 +5,7 @@ import struct
 from io import BytesIO
 from typing import BinaryIO, Literal
 
-from .mp3 import skip_tags
+from .mp3 import after_tags
 
 # A program that writes to a pipe cannot go back to fill in a size, and leaves zero or a huge number.
 _UNKNOWN_RIFF_SIZES = (0, 0xFFFFFFFF)
@@ -13,6 +13,7 @@ _SMALLEST_PLACEHOLDER = 0x7F000000
 _MP4_MEDIA_BOXES = (b"mdat", b"moof", b"moov")
 _MATROSKA_SEGMENT = 0x18538067
 _OGG_LAST_PAGE = 4
+_LONGEST_OGG_PAGE = 65_307
 _TS_SYNC = 0x47
 # Packet sizes, each with the offset of its sync byte.
 _TS_LAYOUTS = ((188, 0), (192, 4), (204, 0))
@@ -95,6 +96,13 @@ def _ogg_is_cut(file: BinaryIO, size: int) -> bool:
     return position > size or not flags & _OGG_LAST_PAGE
 
 
+def ogg_is_chained(file: BinaryIO) -> bool:
+    """Whether it ends in another stream than it starts with, as files do that were joined end to end."""
+    tail = _read(file, max(0, file.seek(0, os.SEEK_END) - _LONGEST_OGG_PAGE), _LONGEST_OGG_PAGE)
+    page = tail.rfind(b"OggS\0")
+    return page >= 0 and tail[page + 14 : page + 18] not in (_read(file, 14, 4), b"")
+
+
 def _flv_is_cut(file: BinaryIO, size: int) -> bool:
     stated = _read(file, 0, 1024).partition(b"\x08filesize\x00")[2][:8]
     if len(stated) == 8 and struct.unpack(">d", stated)[0] > size:
@@ -131,7 +139,7 @@ def _gif_is_cut(file: BinaryIO) -> bool:
 
 def audio_is_cut(file: BinaryIO) -> bool:
     """Whether a file of any kind but MP3 and FLAC, whose frames are counted, ends before it says it does."""
-    start = _after_tags(file)
+    start = after_tags(file)
     head = _read(file, start, 12)
     if head.startswith((b"RIFF", b"RF64")) and head[8:] == b"WAVE":
         return _chunk_is_cut(file, start, b"data", "little")
@@ -140,18 +148,6 @@ def audio_is_cut(file: BinaryIO) -> bool:
     if head.startswith((b"\xff", b"fLaC")):
         return False
     return video_is_cut(BytesIO(_read(file, start, -1)) if start else file)
-
-
-def states_frame_count(mp3: BinaryIO) -> bool:
-    first_frame = _read(mp3, _after_tags(mp3), 44)
-    return any(mark in first_frame for mark in (b"Xing", b"Info", b"VBRI"))
-
-
-def _after_tags(file: BinaryIO) -> int:
-    position = 0
-    while length := skip_tags(_read(file, position, 4096), 0):
-        position += length
-    return position
 
 
 def _read(file: BinaryIO, offset: int, length: int) -> bytes:

@@ -12,9 +12,10 @@ from PIL import Image
 from ..errors import Reject
 from ..limits import current_limits
 from ..record import Media, content_read
-from .audio import LongSound, open_sound, resampled, too_long
+from .audio import LongSound, mixed, open_sound, resampled, too_long
 from .audio_encoding import as_flac, as_wav, writing_flac
 from .images import decode_image, encode_image, plain_pixels
+from .segment_decoding import cut_segment
 
 _SUFFIXES = {"flac": (".flac",), "wav": (".wav",), "jpeg": (".jpg", ".jpeg"), "png": (".png",)}
 _IN_MEMORY = (0, 0)
@@ -100,19 +101,29 @@ def samples_of(
 
     With `has_transcript`, complete silence is rejected too.
     """
-    if not isinstance(clip := as_media(clip), _Audio):
+    if isinstance(clip := as_media(clip), _Audio):
+        samples, own_rate = clip.samples, clip.rate
+    elif _is_unread_segment(clip):
+        channels, own_rate = cut_segment(clip)
+        # Many channels are summed in another order unless they lie as in the WAV file that `read` gives.
+        samples = mixed(np.ascontiguousarray(channels) if channels.shape[1] > 2 else channels)
+    else:
         with _opened(clip) as file:
             sound = open_sound(file, clip.name, rate, max_seconds, has_transcript)
             return sound.whole() if isinstance(sound, LongSound) else sound
     max_seconds = min(max_seconds, current_limits().max_audio_seconds)
-    if round(len(clip.samples) / clip.rate, 6) > max_seconds:
+    if round(len(samples) / own_rate, 6) > max_seconds:
         raise too_long(clip.name, max_seconds)
-    return resampled([(clip.samples, clip.rate)], clip.name, rate, has_transcript)
+    return resampled([(samples, own_rate)], clip.name, rate, has_transcript)
+
+
+def _is_unread_segment(clip: Media) -> bool:
+    return hasattr(clip, "open_recording") and content_read(clip) is None
 
 
 def flac_of(clip: Any, rate: int | None = None, *, has_transcript: bool = False) -> tuple[Media, float]:
     """`samples_of` a clip as 16-bit FLAC, and its seconds. A long clip's samples are never all in memory."""
-    if isinstance(clip := as_media(clip), _Audio):
+    if isinstance(clip := as_media(clip), _Audio) or _is_unread_segment(clip):
         sound = samples_of(clip, rate, has_transcript=has_transcript)
     else:
         with _opened(clip) as file:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 import av
 
@@ -52,6 +52,18 @@ def check_decoder(container: av.container.InputContainer, stream: av.stream.Stre
     if described.partition(f": {stream.type.title()}: ")[2].startswith("none"):
         raise DamageError("its header names no known codec")
     raise av.error.DecoderNotFoundError(0, "no decoder")
+
+
+def packets_of(
+    container: av.container.InputContainer, stream: av.stream.Stream
+) -> Iterator["av.Packet[Any]"]:
+    for packet in container.demux(stream):
+        # An empty packet would tell the decoder that the stream has ended.
+        if packet.size:
+            yield packet
+        elif packet.pos is None and packet.dts is None:
+            # PyAV's own end mark. Past it, PyAV stumbles over any stream that appeared after the header.
+            return
 
 
 def fix_colour_matrix(frame: av.VideoFrame) -> None:

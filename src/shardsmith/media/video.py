@@ -16,8 +16,8 @@ from ..limits import current_limits
 from ..record import Media
 from .animations import animation_in
 from .containers import video_is_cut
-from .ffmpeg import MATROSKA, MP4, DamageError, check_decoder, open_container, rejecting_damage
-from .video_timeline import Packets, PacketTable, Timeline, packets_of
+from .ffmpeg import MATROSKA, MP4, DamageError, check_decoder, open_container, packets_of, rejecting_damage
+from .video_timeline import Packets, PacketTable, Timeline
 
 T = TypeVar("T")
 

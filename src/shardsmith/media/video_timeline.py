@@ -7,6 +7,8 @@ from fractions import Fraction
 import av
 import numpy as np
 
+from .ffmpeg import packets_of
+
 _NO_TIME = np.iinfo(np.int64).min
 _PACKET = np.dtype(
     [("pts", "i8"), ("dts", "i8"), ("duration", "i8"), ("is_key", "?"), ("is_shown", "?"), ("is_part", "?")]
@@ -90,16 +92,6 @@ class PacketTable:
 
     def _in_seconds(self, ticks: np.ndarray | list[int]) -> np.ndarray:
         return np.asarray(ticks, np.float64) * self._tick.numerator / self._tick.denominator
-
-
-def packets_of(container: av.container.InputContainer, stream: av.VideoStream) -> Packets:
-    for packet in container.demux(stream):
-        # An empty packet would tell the decoder that the stream has ended.
-        if packet.size:
-            yield packet
-        elif packet.pos is None and packet.dts is None:
-            # PyAV's own end mark. Past it, PyAV stumbles over any stream that appeared after the header.
-            return
 
 
 def _describe(packet: "av.Packet[av.VideoStream]") -> tuple[int, int, int, bool, bool, bool]:
