@@ -2,7 +2,7 @@
 PYTHON ?= python3
 DEV := .venv
 DEMO := .venv-demo
-BENCHMARKS ?= speech segments vision_language text large_json tars images image_listing listing parent video_features engines mix limits report curation
+BENCHMARKS ?= speech segments long_form vision_language text large_json tars images image_listing listing parent video_features engines mix limits report curation
 # For every benchmark, such as BENCH_FLAGS="--rounds 1 --work /scratch/inputs".
 BENCH_FLAGS ?=
 

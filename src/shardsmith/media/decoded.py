@@ -12,7 +12,7 @@ from PIL import Image
 from ..errors import Reject
 from ..limits import current_limits
 from ..record import Media, content_read
-from .audio import LongSound, mixed, open_sound, resampled, too_long
+from .audio import LongSound, open_sound, resampled, too_long
 from .audio_encoding import as_flac, as_wav, writing_flac
 from .images import decode_image, encode_image, plain_pixels
 from .segment_decoding import cut_segment
@@ -104,9 +104,8 @@ def samples_of(
     if isinstance(clip := as_media(clip), _Audio):
         samples, own_rate = clip.samples, clip.rate
     elif _is_unread_segment(clip):
-        channels, own_rate = cut_segment(clip)
-        # Many channels are summed in another order unless they lie as in the WAV file that `read` gives.
-        samples = mixed(np.ascontiguousarray(channels) if channels.shape[1] > 2 else channels)
+        column, own_rate = cut_segment(clip, mix=True)
+        samples = column[:, 0]
     else:
         with _opened(clip) as file:
             sound = open_sound(file, clip.name, rate, max_seconds, has_transcript)

@@ -28,6 +28,7 @@ from .audio import (
     frame_kind,
     interleaved,
     joined_frames,
+    mixed,
     mono,
     new_decoder,
     no_sound,
@@ -48,6 +49,8 @@ _STATE_THEIR_LENGTH = (*_PCM_CONTAINERS, *SLACK_SECONDS)
 _LEAD_IN_SECONDS = {("flac", "flac"): 0, ("ogg", "opus"): 1, (MP4, "aac"): 1}
 # Times are rounded, so a last segment may end a little after its recording. Kaldi allows as much.
 _OVERSHOOT_SECONDS = 0.5
+# Few enough to stay in the CPU's cache.
+_SAMPLES_AT_ONCE = 1 << 15
 
 
 @dataclass
@@ -81,13 +84,13 @@ _decoded = RecordingCache[Decoded | Reject](
 )
 
 
-def cut_segment(segment: Any) -> Stretch:
-    """A `Segment` as samples x channels, and the recording's own rate."""
+def cut_segment(segment: Any, *, mix: bool = False) -> Stretch:
+    """A `Segment` as samples x channels, and the recording's own rate. `mix` makes it one of floats."""
     current_limits().check("max_audio_seconds", segment.seconds or 0, segment.name)
     with rejecting_bad_audio(segment.recording.name):
         if mp3 := _mp3s.get(segment.recording, lambda: _scan(segment)):
-            return _of_mp3(segment, mp3)
-        return _by_time_stamps(segment) or _by_index(segment) or _from_decoded(segment)
+            return _of_mp3(segment, mp3, mix)
+        return _by_time_stamps(segment, mix) or _by_index(segment) or _from_decoded(segment)
 
 
 def _scan(segment: Any) -> _Mp3 | None:
@@ -108,7 +111,7 @@ def _scan(segment: Any) -> _Mp3 | None:
     return None
 
 
-def _of_mp3(segment: Any, mp3: _Mp3) -> Stretch:
+def _of_mp3(segment: Any, mp3: _Mp3, mix: bool) -> Stretch:
     name, rate, length = segment.recording.name, mp3.runs[0].rate, sum(len(run.sound) for run in mp3.runs)
     if _span(segment, rate)[1] > length:
         if mp3.damage:
@@ -122,14 +125,14 @@ def _of_mp3(segment: Any, mp3: _Mp3) -> Stretch:
         for run in mp3.runs:
             if wanted := run.sound[max(0, first - at) : max(0, int(last) - at)]:
                 begins, frames = decode_run(file, run, wanted)
-                samples = _joined(_held(frames, segment))
+                samples = _joined(frames, segment, mix)
                 parts.append(samples[wanted.start - begins : wanted.stop - begins])
             at += len(run.sound)
     if len(parts) > 1:
         # Files that were joined end to end may be mono in one part and stereo in the next.
         channels = max(part.shape[1] for part in parts)
         parts = [np.concatenate([np.broadcast_to(part, (len(part), channels)) for part in parts])]
-    return parts[0][:, _channels(segment, parts[0].shape[1])], rate
+    return parts[0], rate
 
 
 def _opened(segment: Any) -> _Open:
@@ -152,7 +155,7 @@ def _read(segment: Any, *, anew: bool) -> _Open:
     return opened
 
 
-def _by_time_stamps(segment: Any) -> Stretch | None:
+def _by_time_stamps(segment: Any, mix: bool) -> Stretch | None:
     """None if the recording's time stamps cannot be trusted around this segment."""
     container = _opened(segment).container
     name, stream, kind = segment.recording.name, sound_of(container), container.format.name
@@ -193,9 +196,8 @@ def _by_time_stamps(segment: Any) -> Stretch | None:
     if position < last and (is_short or _peek(audio_is_cut, file)):
         raise cut_short(name)
     first, last = _span(segment, rate, position)
-    samples = _joined(pieces)
-    samples = _sliced(samples, int(position) - len(samples), first, int(last))
-    return samples[:, _channels(segment, samples.shape[1])], rate
+    samples = _joined(pieces, segment, mix)
+    return _sliced(samples, int(position) - len(samples), first, int(last)), rate
 
 
 def _placed_frames(container: Any, start: int) -> Iterator[tuple[float, av.AudioFrame]]:
@@ -262,7 +264,7 @@ def _by_index(segment: Any) -> Stretch | None:
         pieces = [
             mono(frame, _channels(segment, frame.layout.nb_channels))
             for _, alike in groupby(_up_to(frames, last - begins), frame_kind)
-            for frame in joined_frames(alike)
+            for frame in joined_frames(alike, _SAMPLES_AT_ONCE)
         ]
     except Miscounted:
         return None
@@ -314,17 +316,16 @@ def _decode_whole(segment: Any) -> Decoded | Reject:
     return decoded
 
 
-def _held(frames: Iterable[av.AudioFrame], segment: Any) -> Iterator[av.AudioFrame]:
-    held, limits = 0, current_limits()
-    for frame in frames:
-        held += frame.samples * frame.format.bytes * frame.layout.nb_channels
-        limits.check("max_record_bytes", held, segment.name)
-        yield frame
-
-
-def _joined(frames: Iterable[av.AudioFrame]) -> np.ndarray:
-    pieces = [interleaved(frame) for frame in joined_frames(frames)]
-    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+def _joined(frames: Iterable[av.AudioFrame], segment: Any, mix: bool) -> np.ndarray:
+    """The segment's channels of these frames."""
+    pieces, held = [], 0
+    for piece in map(interleaved, joined_frames(frames, _SAMPLES_AT_ONCE)):
+        current_limits().check("max_record_bytes", held := held + piece.nbytes, segment.name)
+        own = piece[:, _channels(segment, piece.shape[1])]
+        # Many channels are summed in another order unless they lie as in the segment's WAV file.
+        own = np.ascontiguousarray(own) if own.shape[1] > 2 else own
+        pieces.append(mixed(own)[:, None] if mix else own)
+    return np.concatenate(pieces)
 
 
 def _sliced(samples: np.ndarray, begins: int, first: int, last: int) -> np.ndarray:

@@ -35,7 +35,7 @@ class Decoded:
 
     def read(self, first: int, count: int) -> np.ndarray:
         self.file.seek(4 * first)
-        return np.frombuffer(self.file.read(4 * count), np.float32)
+        return np.frombuffer(bytearray(self.file.read(4 * count)), np.float32)
 
 
 def decode_whole(container: InputContainer, name: str, channels: slice | list[int]) -> Decoded:
