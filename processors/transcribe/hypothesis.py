@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+STOCK_PHRASES = ("Thank you.", "Thank you for watching.", "Thanks for watching.")
+"""What Whisper writes for room tone or music, having learnt it from the ends of videos."""
 # People repeat themselves too, but not this often and for this long.
 _LOOP_REPEATS, _LOOP_TOKENS = 4, 48
 # Whisper's own threshold. Whisper also wants a low avg_logprob, but is often sure of the "you" in silence.

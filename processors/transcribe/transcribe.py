@@ -28,7 +28,7 @@ from shardsmith.media import clip_of, samples_of
 from shardsmith.processors.whisper import language_code
 
 from .checkpoint import FLAG, Checkpoint
-from .hypothesis import Hypothesis
+from .hypothesis import STOCK_PHRASES, Hypothesis
 from .scoring import Scorer, spoken_words
 
 _GPU_BATCH_SIZE = 16
@@ -77,7 +77,7 @@ class Transcribe(Processor):
         # Before gigabytes are fetched.
         _check_columns(Features(self.builder_columns))
         self._checkpoint = Checkpoint(self.transcribe_model)
-        self._chosen = language_code(self.transcribe_language or "")
+        self._chosen: str = language_code(self.transcribe_language or "")
         if self._chosen not in ("", "auto", "none", *self._checkpoint.languages):
             raise UsageError(
                 f"{self._lack_of(self.transcribe_language)}. Pass another --transcribe-language or {FLAG}."
@@ -136,7 +136,8 @@ class Transcribe(Processor):
             return None if self._chosen == "auto" else self._chosen
         if not (language := self._listed_language(record)):
             return None
-        if (code := language_code(language)) not in self._checkpoint.languages:
+        code: str = language_code(language)
+        if code not in self._checkpoint.languages:
             remedy = "--transcribe-language auto would take the nearest"
             raise Reject("unknown_language", f"{self._lack_of(language)}, and {remedy}")
         return code
@@ -189,13 +190,13 @@ class Transcribe(Processor):
     def _why_no_words(self, heard: Hypothesis) -> str | None:
         if not (words := spoken_words(heard.text)):
             return "the model wrote no word"
-        # large-v3-turbo and many fine-tunes never predict the token for no speech, but have a stock phrase.
+        # large-v3-turbo and many fine-tunes never predict the token for no speech, but write stock phrases.
         if heard.language not in self._in_silence:
             silence = np.zeros(self._checkpoint.rate, np.float32)
             (self._in_silence[heard.language],) = self._recognizer.transcribe([silence], [heard.language])
         stock = self._in_silence[heard.language]
-        if not stock.says_no_speech and words == spoken_words(stock.text):
-            return "the model writes the same for silence"
+        if not stock.says_no_speech and words in map(spoken_words, [stock.text, *STOCK_PHRASES]):
+            return "the model writes that for silence too"
         return None
 
 

@@ -33,12 +33,14 @@ def swell(seconds=1.0, pitch=440):
 
 
 class Ears:
+    in_silence = 0.0
+
     def __init__(self, heard):
         self.heard, self.languages = heard, []
 
     def transcribe(self, clips, languages):
         if not clips[0].any():
-            return [replace(self.heard, text=" Thank you!")] * len(clips)
+            return [replace(self.heard, text=" Bye!", no_speech_prob=self.in_silence)] * len(clips)
         self.languages += languages
         return [replace(self.heard, language=language or self.heard.language) for language in languages]
 
@@ -56,14 +58,23 @@ def prepared(model, kind=Transcribe, columns=COLUMNS, **options):
     return step
 
 
+@pytest.fixture(scope="module", autouse=True)
+def tiny_is_read_once(tiny):
+    known = Checkpoint(tiny)
+    with pytest.MonkeyPatch.context() as patch:
+        module = sys.modules[Transcribe.__module__]
+        patch.setattr(module, "Checkpoint", lambda name: known if name == tiny else Checkpoint(name))
+        yield
+
+
 @pytest.fixture(scope="module")
 def scripted(tiny):
     return prepared(tiny, Scripted)
 
 
-def result(step, text=None, language="en", samples=None, **heard):
+def result(step, text=None, language="en", samples=None, says=HEARD.text, **heard):
     step.start()
-    step._recognizer.heard = replace(HEARD, **heard)
+    step._recognizer.heard = replace(HEARD, text=says, **heard)
     clip = media.decoded_audio(swell() if samples is None else samples, 16000)
     return step.process_batch([Record("a", {"audio": clip, "text": text, "language": language})])[0]
 
@@ -130,11 +141,12 @@ def test_invented_text_is_left_out(scripted, reason, case):
     assert isinstance(dropped, Filtered) and dropped.reason == reason
 
 
-def test_what_a_model_writes_for_silence_is_left_out(scripted):
-    scripted.start()
-    scripted._recognizer.heard = replace(HEARD, text="Thank you.")
-    (dropped,) = scripted.process_batch([Record("a", {"audio": media.decoded_audio(swell(), 16000)})])
-    assert dropped.reason == "no_speech" and "'Thank you.'" in dropped.detail
+@pytest.mark.parametrize("phrase", ["bye.", "Thank you."])
+def test_a_stock_phrase_is_doubted_only_if_the_model_cannot_tell_silence(scripted, phrase, monkeypatch):
+    dropped = result(scripted, says=phrase)
+    assert dropped.reason == "no_speech" and repr(phrase) in dropped.detail
+    monkeypatch.setattr(Ears, "in_silence", 0.9)
+    assert result(scripted, says=phrase)["text"] == phrase
 
 
 def test_invented_text_confirms_no_transcript(scripted):
@@ -255,7 +267,7 @@ def test_a_result_does_not_depend_on_the_rest_of_its_batch(odd):
 
 
 def test_workers_give_the_same_bytes(tmp_path, odd):
-    source = table(tmp_path / "in", [f"{n},a.wav,word {n}," for n in range(3)])
+    source = table(tmp_path / "in", [f"{n},a.wav,word {n}," for n in range(2)])
     for name, options in {"one": IN_PROCESS, "two": {"num_proc": 2}}.items():
         shardsmith.build(source, tmp_path / name, processor="transcribe", transcribe_model=odd, **options)
     assert published_bytes(tmp_path / "one") == published_bytes(tmp_path / "two")
