@@ -254,9 +254,7 @@ class Whisper(Processor):
 
 
 def _log_mel_of(files: ModelFiles) -> LogMel:
-    extractor = files.read_json("preprocessor_config.json")
-    # transformers 5 saves a whole processor's settings in one file.
-    extractor = extractor or files.read_json("processor_config.json").get("feature_extractor", {})
+    extractor = files.extractor_settings()
     if not extractor or not str(extractor.get("feature_extractor_type", "Whisper")).startswith("Whisper"):
         raise ShardsmithError(
             f"{files.name} has no Whisper feature extractor. Pass --model with a Whisper checkpoint, "

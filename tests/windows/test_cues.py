@@ -16,6 +16,7 @@ from support.windows import MAX_WORDS, RATE, Levels, build_levels, level_sound, 
 
 import shardsmith
 from shardsmith import Processor, Reject
+from shardsmith.building.windows.fields import joined_fields
 
 STEADY = [(7 * n, 7 * n + 6) for n in range(10)]
 
@@ -194,6 +195,11 @@ def test_an_earlier_step_judges_each_cue_and_its_columns_are_joined(build, out, 
     assert found == [(0, 13, "c0 c1"), (21, 6, "c3"), (28, 6, "c4"), (42, 13, "c6 c7"), (56, 13, "c8 c9")]
     assert [(row["score"], row["tag"]) for row in windows(out)][:2] == [(0.5, "True"), (3, "False")]
     assert "Prompts are the text as it is listed" in caplog.text
+
+
+def test_a_window_shows_that_a_model_wrote_part_of_it():
+    rows = [{"hypothesis": "a", "model_labelled": False}, {"hypothesis": "b", "model_labelled": True}]
+    assert joined_fields(rows, [1, 1]) == {"hypothesis": "a b", "model_labelled": True}
 
 
 def test_cues_whose_sound_an_earlier_step_changed_are_clips(build, out):

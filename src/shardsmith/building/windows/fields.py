@@ -7,6 +7,9 @@ import numpy as np
 
 from ..curation.texts import TEXT_COLUMNS
 
+# Both are columns of the step `transcribe`.
+_HYPOTHESIS, _MODEL_LABELLED = "hypothesis", "model_labelled"
+
 
 def joined_fields(rows: Sequence[Mapping[str, Any]], lengths: Sequence[float]) -> dict[str, Any]:
     """Text is joined and decimals are averaged by length. Any other value stays only if all rows have it."""
@@ -14,8 +17,10 @@ def joined_fields(rows: Sequence[Mapping[str, Any]], lengths: Sequence[float]) -
 
 
 def _joined(name: str, values: list[Any], lengths: Sequence[float]) -> Any:
-    if name in TEXT_COLUMNS and any(isinstance(value, str) for value in values):
+    if name in (*TEXT_COLUMNS, _HYPOTHESIS) and any(isinstance(value, str) for value in values):
         return " ".join(word for value in values for word in (value or "").split())
+    if name == _MODEL_LABELLED and True in values:
+        return True
     if all(np.array_equal(value, values[0]) for value in values[1:]):
         return values[0]
     if all(isinstance(value, float | None) for value in values):
