@@ -9,7 +9,7 @@ from datasets import Features, Value
 from support.corpora import SPEECH, write_corpus
 from support.notes import build, texts
 from support.outputs import IN_PROCESS, published_bytes
-from support.speech import write_files
+from support.speech import sound_file, tone, write_files
 
 import shardsmith
 from shardsmith import Processor
@@ -37,6 +37,18 @@ def test_a_restored_corpus_reuses_its_shards(name, tmp_path, out, tiny):
     restore(source)
     assert shardsmith.build(source, out, **options)["shards_built"] == 0
     assert published_bytes(out) == expected
+
+
+def test_a_rejected_segment_of_a_large_recording_does_not_prevent_reuse(tmp_path, out):
+    files = {
+        "talk.wav": sound_file(tone(4)),
+        "list.csv": "audio,start,end,text\ntalk.wav,0,1,a\ntalk.wav,8,9,b\n",
+    }
+    source = write_files(tmp_path / "corpus", files)
+    options = {**IN_PROCESS, "processor": "audio", "max_record_bytes": 100_000, "max_rejects": 1}
+    shardsmith.build(source, out, **options)
+    restore(source)
+    assert shardsmith.build(source, out, **options)["shards_built"] == 0
 
 
 def test_a_copy_elsewhere_is_read_once_and_an_edit_in_it_is_noticed(source, tmp_path, out, monkeypatch):

@@ -31,7 +31,8 @@ class Content:
         """The files that are gone since they were listed."""
 
     def add(self, record: Record, *, is_dropped: bool = False) -> None:
-        digests = [self._of(media, is_dropped) for media in _files_in(record.fields)]
+        files = _files_in(record.fields)
+        digests = [self._of(media, is_dropped and not is_inner) for media, is_inner in files]
         if digests:
             self.total += xxh3_128_intdigest(ascii([record.key, digests]).encode())
 
@@ -39,14 +40,14 @@ class Content:
         """Then the total matches no other, and only unchanged times let the shard be reused."""
         self.total += uuid.uuid4().int
 
-    def _of(self, media: Media, is_dropped: bool) -> str:
+    def _of(self, media: Media, may_be_refused: bool) -> str:
         if not media.found or (is_url(media.path) and not media.path.startswith(IN_ARCHIVE)):
             # A store's stamp is made of its checksum.
             return str(media.stamp)
         if (content := content_read(media)) is not None:
             return xxh3_128_hexdigest(content)
-        # A file that was refused for its size must not cost the time to read it.
-        if is_dropped and media.size > current_limits().max_record_bytes:
+        # A file that was refused for its size must not cost the time to read it. A recording never is.
+        if may_be_refused and media.size > current_limits().max_record_bytes:
             return uuid.uuid4().hex
         if type(media) is Media:
             return self._of_unread_file(media)
@@ -85,14 +86,14 @@ def as_note(total: int) -> str:
     return f"{total % 2**128:032x}"
 
 
-def _files_in(value: Any) -> Iterator[Media]:
-    """Each `Media`; but for one that is made of others, such as a segment, those."""
+def _files_in(value: Any, is_inner: bool = False) -> Iterator[tuple[Media, bool]]:
+    """Each `Media`; but for one that is made of others, such as a segment, those, which are inner."""
     if isinstance(value, Media):
         inner = (
             [] if type(value) is Media else [getattr(value, one.name) for one in dataclasses.fields(value)]
         )
-        yield from list(_files_in(inner)) or [value]
+        yield from list(_files_in(inner, True)) or [(value, is_inner)]
     elif isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             if not isinstance(item, str | int | float):
-                yield from _files_in(item)
+                yield from _files_in(item, is_inner)
