@@ -26,7 +26,7 @@ CODECS = {
     "webm": ("libopus", {"compression_level": "0"}),
 }
 BUILT = "webm"
-"""It has no exact seek, so each worker decodes all of it."""
+"""Its time stamps are rounded, so each worker first counts its packets."""
 
 
 def make_corpus(folder: Path, minutes: int) -> None:

@@ -92,7 +92,8 @@ class PacketIndex:
         return begins, self._frames(packets, lead_in, start)
 
     def _frames(self, packets: _Packets, lead_in: int, mark: int) -> Iterator[av.AudioFrame]:
-        first = next(packets)
+        if (first := next(packets, None)) is None:
+            raise Miscounted
         decoder = new_decoder(first.stream) if lead_in else first.stream.codec_context
         begin, due, count = int(self.offsets[lead_in]), int(self.offsets[mark]), None
         for packet in chain([first], packets):
@@ -100,7 +101,10 @@ class PacketIndex:
                 continue
             if offset >= due:
                 count = int(self.counts[mark]) if count is None else count
-                if not 0 <= self.counts[mark] - count <= _MAX_HELD_SAMPLES:
+                if (
+                    offset > max(due, first.pos or 0)
+                    or not 0 <= self.counts[mark] - count <= _MAX_HELD_SAMPLES
+                ):
                     raise Miscounted
                 due = int(self.offsets[mark := mark + 1])
             for frame in decoder.decode(packet):
@@ -158,10 +162,10 @@ def index_packets(container: InputContainer) -> PacketIndex | None:
     if drifts[-1] < drifts[-2] + _MAX_DRIFT_SECONDS * rate:
         drifts[-1] = drifts[-2]
     # A damaged packet may have any time stamp, and then it is no mark.
-    is_sound = np.ones(len(drifts), bool)
+    is_mark = np.ones(len(drifts), bool)
     around = np.sort([drifts[:-2], drifts[2:]], axis=0)
-    is_sound[1:-1] = np.abs(drifts[1:-1] - drifts[1:-1].clip(*around)) <= MAX_GAP_SECONDS * rate
-    offsets, ticks, counts, drifts = (column[is_sound] for column in (offsets, ticks, counts, drifts))
+    is_mark[1:-1] = np.abs(drifts[1:-1] - drifts[1:-1].clip(*around)) <= MAX_GAP_SECONDS * rate
+    offsets, ticks, counts, drifts = (column[is_mark] for column in (offsets, ticks, counts, drifts))
     if np.diff(drifts[:-1]).min(initial=0) < -MAX_GAP_SECONDS * rate:
         return None
     is_vorbis, grid = stream.codec_context.name == "vorbis", math.gcd(*sizes.seen) or 1

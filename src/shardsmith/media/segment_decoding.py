@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from copy import copy
 from dataclasses import dataclass
+from io import BytesIO
 from itertools import groupby
 from typing import Any, BinaryIO
 
@@ -72,6 +73,10 @@ class _Mp3:
 _open = RecordingCache[_Open](
     16, 5 * 3600, lambda one: (one.container.duration or 0) // av.time_base, lambda one: one.closing.close()
 )
+# A recording that has no file of its own is read into memory to be opened.
+_mp3_files = RecordingCache[BinaryIO](
+    16, 64 << 20, lambda one: len(one.getvalue()) if isinstance(one, BytesIO) else 0, lambda one: one.close()
+)
 _mp3s = RecordingCache[_Mp3 | None](
     4096, 64 << 20, lambda one: sum(8 * len(run.offsets) for run in one.runs) if one else 0
 )
@@ -120,14 +125,12 @@ def _of_mp3(segment: Any, mp3: _Mp3, mix: bool) -> Stretch:
             raise cut_short(name)
     first, last = _span(segment, rate, length)
     current_limits().check("max_audio_seconds", (last - first - 1) / rate, segment.name)
-    parts, at = [], 0
-    with segment.open_recording() as file:
-        for run in mp3.runs:
-            if wanted := run.sound[max(0, first - at) : max(0, int(last) - at)]:
-                begins, frames = decode_run(file, run, wanted)
-                samples = _joined(frames, segment, mix)
-                parts.append(samples[wanted.start - begins : wanted.stop - begins])
-            at += len(run.sound)
+    file, parts, at = _mp3_files.get(segment.recording, segment.open_recording), [], 0
+    for run in mp3.runs:
+        if wanted := run.sound[max(0, first - at) : max(0, int(last) - at)]:
+            begins, frames = decode_run(file, run, wanted)
+            parts.append(_joined(frames, segment, mix)[wanted.start - begins : wanted.stop - begins])
+        at += len(run.sound)
     if len(parts) > 1:
         # Files that were joined end to end may be mono in one part and stereo in the next.
         channels = max(part.shape[1] for part in parts)
@@ -237,19 +240,20 @@ def _by_index(segment: Any) -> Stretch | None:
     """As mono. None if the recording's packets cannot be counted."""
 
     def make_index() -> PacketIndex | None:
-        return index_packets(_read(segment, anew=True).container)
+        try:
+            return index_packets(_read(segment, anew=True).container)
+        except av.FFmpegError:
+            return None
 
-    if not can_index(_opened(segment).container) or not (
-        index := _indexes.get(segment.recording, make_index)
-    ):
+    index = _indexes.get(segment.recording, make_index) if can_index(_opened(segment).container) else None
+    if not index:
         return None
     name, rate, length = segment.recording.name, index.rate, int(index.times[-1])
     if _span(segment, rate)[1] > length:
         opened = _opened(segment)
         declared = _stated_seconds(opened.container) * rate + index.times[0]
-        if length < declared - SLACK_SECONDS[opened.container.format.name] * rate or _peek(
-            audio_is_cut, opened.file
-        ):
+        is_short = length < declared - SLACK_SECONDS[opened.container.format.name] * rate
+        if is_short or _peek(audio_is_cut, opened.file):
             raise cut_short(name)
     first, last = _span(segment, rate, length, int(index.times[0]))
     current_limits().check("max_audio_seconds", (last - first - 1) / rate, segment.name)
