@@ -1,4 +1,3 @@
-from shardsmith.collators import WhisperCollator as WhisperCollator
-
 from .languages import language_code as language_code
+from .released import WhisperCollator as WhisperCollator
 from .whisper import Whisper as Whisper

@@ -17,6 +17,7 @@ from shardsmith import Option, UsageError
 from shardsmith.collators import WhisperCollator
 from shardsmith.media import decode_audio
 from shardsmith.processors.whisper import Whisper
+from shardsmith.processors.whisper import WhisperCollator as ReleasedCollator
 
 pytestmark = pytest.mark.torch
 PREFIX = "<|startoftranscript|><|en|><|transcribe|>"
@@ -183,3 +184,9 @@ class Own(Whisper):
 
 def test_a_scripts_own_option_of_a_new_name_makes_no_windows(build, tmp_path):
     assert "clips" not in build(common_voice(tmp_path / "cv"), processor=Own)[0]
+
+
+def test_the_released_collator_adds_to_a_batch_only_for_a_prompt(build, show):
+    plain, prompted = build(show((0, 20, "One"), (20, 40, "two")), previous_text=1)
+    assert ReleasedCollator()([plain]).keys() == {"input_features", "labels"}
+    torch.testing.assert_close(ReleasedCollator()([plain, prompted]), WhisperCollator()([plain, prompted]))
