@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from shardsmith import collators
+from shardsmith.collators import WhisperCollator as Collator
 
 
-class WhisperCollator(collators.WhisperCollator):
+class WhisperCollator(Collator):
     """Gives `decoder_input_ids` only for prompts, since `generate(**batch)` would continue from them."""
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
