@@ -11,6 +11,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 
 from ..dataset.statistics import speaker_hash
 from ..errors import Reject
+from ..media.segments import open_whole
 from ..record import Media, Record, content_read
 
 # These name a row, so they differ between its copies.
@@ -99,7 +100,8 @@ def _of_name(media: Media) -> int:
 @lru_cache(4096)
 def _of_recording(recording: Media) -> int:
     try:
-        return _of_local_file(recording) or _of_pieces(BytesIO(recording.read()))
+        with open_whole(recording) as file:
+            return _of_pieces(file)
     except Reject:
         return _of_name(recording)
 

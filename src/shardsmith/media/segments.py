@@ -46,7 +46,7 @@ class Segment(Media):
         return None
 
     def open_recording(self) -> BinaryIO:
-        return _open(self.recording)
+        return open_whole(self.recording)
 
     def read(self) -> bytes:
         return as_wav(*cut_segment(self))
@@ -119,11 +119,12 @@ def stated_seconds(clip: Media) -> float:
     """
     if (listed := listed_seconds(clip)) is not None:
         return listed
-    with _open(clip.recording if isinstance(clip, Segment) else clip) as file:
+    with open_whole(clip.recording if isinstance(clip, Segment) else clip) as file:
         return max(0, length_of(file, clip.name) - getattr(clip, "start", 0))
 
 
-def _open(whole: Media) -> BinaryIO:
+def open_whole(whole: Media) -> BinaryIO:
+    """For a reader that seeks. Only what is no file of its own is held in memory."""
     if type(whole) is Media and whole.size and is_url(whole.path):
         return open_stream(whole.path)
     return open(whole.local_path, "rb") if whole.local_path else BytesIO(whole.read())

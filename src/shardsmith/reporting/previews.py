@@ -10,6 +10,7 @@ import numpy as np
 import PIL.Image
 import PIL.ImageOps
 
+from ..media.audio import sound_of
 from ..media.audio_encoding import as_mp3
 from ..media.ffmpeg import open_container
 from ..media.images import open_image
@@ -41,7 +42,7 @@ def of_audio_file(content: bytes) -> tuple[Picture, str]:
     # It gives nothing until it has a frame of this size, or is flushed with None.
     resampler = av.AudioResampler("flt", "mono", _RATE, frame_size=limit + 1)
     with open_container(BytesIO(content)) as container:
-        stream = container.streams.audio[0]
+        stream = sound_of(container)
         kind = f"{stream.rate / 1000:g} kHz {container.format.name.partition(',')[0].upper()}"
         start = next(chain.from_iterable(map(resampler.resample, chain(container.decode(stream), [None]))))
     samples = np.nan_to_num(start.to_ndarray()[0, :limit]).clip(-1, 1)

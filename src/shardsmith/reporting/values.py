@@ -9,7 +9,7 @@ import numpy as np
 from datasets import Audio, ClassLabel, Image, Video
 
 from ..errors import plural, size_text
-from ..media.audio import declared_seconds
+from ..media.audio import declared_seconds, sound_of
 from ..media.ffmpeg import open_container
 from ..media.images import open_image
 from ..storage.columns import LIST_FEATURES, MEDIA_FEATURES
@@ -86,7 +86,7 @@ def _facts(content: bytes, feature: Any) -> list[str]:
             )
             facts = [codec.name, f"{codec.width} x {codec.height}"]
         else:
-            sound, seconds = container.streams.audio[0], declared_seconds(container)
+            sound, seconds = sound_of(container), declared_seconds(container)
             name = container.format.name.partition(",")[0].upper()
             facts = [name, f"{sound.rate / 1000:g} kHz", plural(sound.channels, "channel")]
     return [*facts, f"{seconds:.2f} s"] if seconds else facts
