@@ -119,8 +119,12 @@ class Kaldi(Builder):
             fields |= {"speaker": speaker and speaker.value} if self.keep_columns else {}
             cells = {"recording_id": clip.value.split(maxsplit=1)[0] if clips == "segments" else key}
             yield Record(key, fields, source, speaker.value if speaker else "", cells)
-        for key, _, source in files[clips].not_taken() if is_transcribed else ():
-            yield Reject("empty_text", f"{key} has no line in text", key=key, source=source)
+        for clip in files[clips].not_taken() if is_transcribed else ():
+            unsaid = Reject("empty_text", f"{clip.key} has no line in text", key=clip.key, source=clip.source)
+            if clips == "segments":
+                with suppress(Reject):
+                    unsaid = unsaid.during(cut(clip, files["wav.scp"].all, recording))
+            yield unsaid
 
     def _recording(self, folders: list[Path], line: Line) -> tuple[Media, Take]:
         key, path, source = line

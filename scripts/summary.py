@@ -32,9 +32,8 @@ def describe_dataset(summary: dict[str, Any], out: str) -> str:
         "",
         f"Columns: {', '.join(summary['columns'])}",
     ]
-    used = sum(split["listed"] - split["rejected"] - split["filtered"] for split in splits.values())
-    if used > (rows := sum(split["rows"] for split in splits.values())):
-        lines.append(f"Joined: {used:,} cues or clips in {plural(rows, 'window')}")
+    if {"recording", "start", "clips"} <= set(summary["columns"]):
+        lines.append(f"Cues or clips listed: {sum(split['listed'] for split in splits.values()):,}")
     if rejected := _reasons(splits, "rejected_by_reason"):
         # A format whose readers open every visible file hides the list.
         prefix = "_" if os.path.exists(os.path.join(out, f"_{REJECT_LIST}")) else ""

@@ -36,7 +36,7 @@ _NOTES = re.compile("[♩♪♫♬🎵🎶]")
 _CJK = "[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]"
 _BREAK_IN_CJK = re.compile(f"(?<={_CJK})\n(?={_CJK})")
 
-_ROLLING_LINES, _FEW = 4, 3
+_ROLLING_LINES, _FEW, _ABBREVIATION = 4, 3, 3
 # YouTube shows each finished line alone for 10 ms.
 _FLASH, _TOUCHING = 0.021, 0.1
 
@@ -103,6 +103,8 @@ def spoken(lines: Sequence[str], known_names: Collection[str]) -> tuple[str, set
         if found := _LABEL.match(rest):
             label = found["bracketed"] or found["name"]
             stands_out = label.isupper() and len(label) > 1 and (is_marked or not is_shouted)
+            # As in "DNA: the code of life".
+            stands_out &= is_marked or len(label) > _ABBREVIATION or not rest[found.end() :][:1].islower()
             if stands_out or found["bracketed"] or label in known_names or _NUMBERED.fullmatch(label):
                 name, rest = label, rest[found.end() :]
         if name or is_marked or not number:
@@ -127,10 +129,12 @@ def _turns(lines: Sequence[str]) -> Iterator[str]:
 
 def _unless_described(found: re.Match[str]) -> str:
     """An aside within a sentence is read aloud. (laughs) before one is not, and (SIGHS) never is."""
-    starts_line = found.string[max(0, found.start() - 1) : found.start()] in ("", "\n")
+    above = found.string[max(0, found.start() - 2) : found.start()]
+    # A sentence may be wrapped just before its aside.
+    starts_line = not above or (above.endswith("\n") and not (above[0].isalnum() or above[0] == ","))
     is_alone = found.string[found.end() : found.end() + 1] in ("", "\n")
-    follows_sentence = found.string[max(0, found.start() - 2) : found.start()] in (". ", "! ", "? ")
-    is_outside = starts_line or (is_alone and follows_sentence)
+    follows_sentence = above in (". ", "! ", "? ")
+    is_outside = starts_line or (is_alone and (follows_sentence or above.endswith("\n")))
     is_loud = found[1].isupper() and len(found[1]) > 4
     return "" if is_loud or (is_outside and not found[1].endswith((".", "!", "?"))) else found[0]
 

@@ -18,6 +18,7 @@ ONLY_SUBTITLED = 36
 # More than a table, which a cue or an info.json that mentions song.mp3 looks like.
 NO_TABLE = 55
 _NAMES, _FOLDERS_OF_A_LEVEL, _DEPTH, _FILES = 1000, 16, 5, 8
+_OF_OTHER_CORPORA = ("csv", "tsv", "jsonl", "xlsx", "parquet", "npy", "npz")
 _COMPANION = re.compile(r"(?i)(readme|licen[cs]e|cover|folder|poster|fanart|archive)\b|.*\.(md|nfo|log)\Z")
 
 
@@ -45,8 +46,10 @@ def score(source: Path) -> int:
 
 
 def _is_companion(name: str, titles: set[str]) -> bool:
-    """What is called after a recording, as its thumbnail is, makes no other corpus. Its features do."""
-    return extension(name) not in ("npy", "npz") and (title(name) in titles or bool(_COMPANION.match(name)))
+    """What is called after a recording, as its thumbnail is, makes no corpus. A table or features do."""
+    return extension(name) not in _OF_OTHER_CORPORA and (
+        title(name) in titles or bool(_COMPANION.match(name))
+    )
 
 
 def is_named(source: Path, recording: Recording) -> bool:

@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from shardsmith import Filtered, Media, Record, Reject
+from shardsmith.corpus import guess
 from shardsmith.media import segment
 
 from .transcripts import WHOLE, Cue
@@ -12,13 +14,14 @@ Row = Record | Reject | Filtered
 Stretch = tuple[float, float | None]
 
 _INSTANT = 0.001
+_FEW = 5
 _ROLES = ("man", "woman", "boy", "girl", "narrator", "host", "guest", "interviewer", "announcer", "reporter")
 
 
 def rows_of(recording: Media, name: str, cues: Sequence[Cue], language: str | None) -> Iterator[Row]:
     """`name` starts each key."""
     starts, seen = Counter[int](), set[tuple[object, ...]]()
-    for (start, end), cue in sorted(zip(_stretches(cues), cues, strict=True), key=_place_in_time):
+    for (start, end), cue in _as_spoken(sorted(zip(_stretches(cues), cues, strict=True), key=_place_in_time)):
         starts[millisecond := round(start * 1000)] += 1
         key = name if cue.times is WHOLE else f"{name}_{millisecond:08d}"
         key += f"_{starts[millisecond]}" if starts[millisecond] > 1 else ""
@@ -62,6 +65,20 @@ def _stretches(cues: Sequence[Cue]) -> list[Stretch]:
                 (reached, following if following is None else max(following, reached + _INSTANT))
             )
     return stretches
+
+
+def _as_spoken(placed: list[tuple[Stretch, Cue]]) -> list[tuple[Stretch, Cue]]:
+    """YouTube's automatic captions keep a line on screen while the next is spoken."""
+    lingering = {
+        at: next_start
+        for at, (((start, end), one), ((next_start, next_end), other)) in enumerate(pairwise(placed))
+        if start < next_start < (end or 0) <= (next_end or 0)
+        and (one.speaker, one.channel) == (other.speaker, other.channel)
+    }
+    if len(lingering) < max(_FEW, len(placed) / 2):
+        return placed
+    guess("Where most cues of a file run into the next, each is taken to end as the next starts.")
+    return [((start, lingering.get(at, end)), cue) for at, ((start, end), cue) in enumerate(placed)]
 
 
 def _place_in_time(placed: tuple[Stretch, Cue]) -> float:

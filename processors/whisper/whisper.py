@@ -23,7 +23,7 @@ from shardsmith import (
     UsageError,
     WindowRules,
 )
-from shardsmith.corpus import check_transcript, guess, listed_languages
+from shardsmith.corpus import check_transcript, guess, listed_languages, logger, some
 from shardsmith.media import clip_of, likely_seconds, samples_of
 
 from .languages import language_code
@@ -77,7 +77,7 @@ class Whisper(Processor):
         None, "End a window at a longer gap between cues.", parse=Option.zero_or_more, metavar="SECONDS"
     )
 
-    _takes_translation = False
+    _takes_translation = _some_name_a_language = False
     _window_labels: WindowLabels | None = None
 
     def prepare(self) -> None:
@@ -95,6 +95,9 @@ class Whisper(Processor):
         elif idle := self._window_options().keys() - {"max_gap"}:
             flag = "--" + min(idle).replace("_", "-")
             raise UsageError(f"{flag} applies to windows. Add --timestamps, --previous-text or --pack.")
+        self._some_name_a_language = bool(named := listed_languages())
+        if self.language not in (None, "none") and len(set(map(language_code, named))) > 1:
+            guess(f"--language {self.language} is the token of all rows, also of {some(sorted(named))}.")
         if self.language:
             try:
                 self._prefix(self.language)
@@ -129,6 +132,10 @@ class Whisper(Processor):
         self._takes_translation = self.task == "translate" and "translation" in columns
         if self._takes_translation:
             guess("With --task translate, text and labels are taken from the column translation.")
+        if {"labels", *_WINDOW_COLUMNS} <= columns.keys():
+            logger.warning(
+                "SOURCE holds windows, whose sound may go on after their text. Build from the corpus."
+            )
         if self.mel_storage == "compact":
             sound = {"mel_frames": Array2D((None, mel.mels), "float32"), "mel_padding": Value("float32")}
         else:
@@ -173,7 +180,7 @@ class Whisper(Processor):
         if self._takes_translation:
             sample["text"] = sample["translation"]
         sample["language"] = sample.get("language") or (None if self.language == "none" else self.language)
-        self._skip_if_unknown(sample["language"])
+        self._check_language(sample["language"])
         language = self.language or sample["language"]
         if self._window_labels and record.window:
             sample["labels"] = self._window_labels(record.window, self._prefix(language))
@@ -193,13 +200,15 @@ class Whisper(Processor):
             features[:, : frames.shape[1]], features[:, frames.shape[1] :] = frames, padding
         return sample
 
-    def _skip_if_unknown(self, language: str | None) -> None:
+    def _check_language(self, language: str | None) -> None:
+        if not (language or self.language) and self._some_name_a_language and self._is_multilingual:
+            raise Reject("no_language", "others name their language, and this does not")
         if self.skip_unknown_languages and not self.language and self._lacks(language):
             raise Filtered("unknown_language", f"the model has no language {language}")
 
     def _count_tokens(self, fields: Mapping[str, Any]) -> int:
         assert self._window_labels
-        self._skip_if_unknown(fields.get("language"))
+        self._check_language(fields.get("language"))
         count = self._window_labels.count(check_transcript(fields[self.window_rules.text_column]))
         self._check_length(count + self._max_labels - self._window_labels.room)
         return count

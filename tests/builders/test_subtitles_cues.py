@@ -128,6 +128,9 @@ def test_json_gives_languages_speakers_and_an_open_end(read):
         ("-Hi. -Ho - or not.", "Hi. Ho - or not.", ""),
         ("-5 degrees at 10:30 --> cold", "-5 degrees at 10:30 --> cold", ""),
         ("Remember: be kind", "Remember: be kind", ""),
+        ("DNA: the code of life.", "DNA: the code of life.", ""),
+        ("My brother\n(a doctor) said so.", "My brother (a doctor) said so.", ""),
+        ("I said\n(laughs)", "I said", ""),
         ("THE ANSWER: NO", "THE ANSWER: NO", ""),
         ("[door\nslams] Well [sighs], no. (laughs)", "Well, no.", ""),
         ("- (gasps) What?\n- ♪♪", "What?", ""),
@@ -155,6 +158,11 @@ def test_windows_avoid_only_the_dropped_cues_in_which_somebody_may_speak(read):
         (5, 6, "empty_cue"),
     ]
     assert texts(read(srt(*in_turn(*lines[:4])), keep_tags=True)) == list(lines[:4])
+
+
+def test_lines_that_stay_on_screen_end_as_the_next_is_spoken(read):
+    rows = read(srt(*((2 * at, 2 * at + 4, text) for at, text in enumerate("ABCDEF"))))
+    assert [row[:2] for row in outline(rows)] == [(0, 2), (2, 4), (4, 6), (6, 8), (8, 10), (10, 14)]
 
 
 def test_odd_times(read):

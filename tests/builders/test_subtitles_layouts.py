@@ -175,6 +175,8 @@ def test_detection_among_other_files(tmp_path):
     assert builder("thumbnails", videos, {"x/a.jpg": plain(), "y/a.jpg": plain()}) == "subtitles"
     infos = {f"{name}.info.json": '{"_filename": "a.webm", "id": "a"}' for name in ("x/a", "playlist")}
     assert builder("yt-dlp", videos, infos) == "subtitles"
+    corrected = {"x/a.csv": "audio,start,end,text\na.mp4,0,1,Hi"}
+    assert builder("corrected", videos[:2], infos | corrected) == "speech_table"
     assert builder("chats", videos, {"qa.json": json.dumps([chat("<video>", video="x/a.mp4")])}) == "sharegpt"
     assert builder("table", ["a.wav", "a.txt"], {"list.csv": "audio,text\na.wav,Hi"}) == "speech_table"
     download = packed({"cv/list.csv": b"audio,text\nclips/a.wav,Hi", "cv/clips/a.wav": None})

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.curation import filtered
 from support.outputs import cli_in_process, published_bytes, rejects
+from support.speech import write_files
 from support.windows import MAX_WORDS, RATE, Levels, build_levels, level_sound, outline, talk, windows
 
 import shardsmith
@@ -141,6 +142,36 @@ def test_a_cue_past_the_end_costs_only_itself(build, out, late):
     assert windows(out)[0]["next_start"] is None
 
 
+@pytest.mark.parametrize("times", [(8, 5), (5, "x")])
+def test_a_row_without_usable_times_lies_between_its_neighbours(build, times):
+    columns = {"start": [0, times[0], 9], "end": [4, times[1], 10]}
+    assert build([(0, 4), (5, 8), (9, 10)], 10.5, columns, no_speech=1) == [(0, 4, "c0"), (9, 1, "c2")]
+
+
+def test_a_kaldi_segment_without_text_is_not_spanned(tmp_path, out):
+    source = talk(tmp_path / "k", [(0, 1), (1, 5), (5, 6)], 6)
+    (source / "list.jsonl").unlink()
+    segments = "a0 r 0 1\na2 r 5 6\nb1 r 1 5\n"
+    write_files(source, {"wav.scp": "r talk.wav\n", "segments": segments, "text": "a0 x\na2 y\n"})
+    build_levels(source, out, no_speech=1)
+    assert outline(out) == [(0, 1, "a0"), (5, 1, "a2")]
+
+
+def test_a_limit_leaves_no_unlisted_speech_in_a_window(build):
+    assert build([(0, 1), (5, 6), (2, 4)], limit=2) == [(0, 1, "c0"), (5, 1, "c1")]
+
+
+def test_an_end_that_is_mistyped_by_an_hour_parts_only_its_neighbours(build):
+    cues = [(4 * n, 4 * n + 3.9) for n in range(6)]
+    ends = [3600 + end if number == 1 else end for number, (_, end) in enumerate(cues)]
+    assert [row[2] for row in build(cues, None, {"end": ends})] == ["c0", "c2 c3 c4 c5"]
+
+
+def test_windows_that_must_end_among_overlapping_cues_are_counted(build, caplog):
+    assert len(build([(4 * n, 4 * n + 8) for n in range(10)])) == 2
+    assert "Cues overlap at the end of 1 window" in caplog.text
+
+
 def test_a_silent_cue_is_rejected_among_others(tmp_path, out):
     source = talk(tmp_path / "talk", [(0, 1), (1, 2), (2, 3)])
     (source / "talk.wav").write_bytes(level_sound(np.repeat([1, 0, 3], RATE)))
@@ -200,6 +231,7 @@ def test_an_earlier_step_judges_each_cue_and_its_columns_are_joined(build, out, 
 def test_a_window_shows_that_a_model_wrote_part_of_it():
     rows = [{"hypothesis": "a", "model_labelled": False}, {"hypothesis": "b", "model_labelled": True}]
     assert joined_fields(rows, [1, 1]) == {"hypothesis": "a b", "model_labelled": True}
+    assert joined_fields([{"translation": "a"}, {"translation": ""}], [1, 1]) == {"translation": None}
 
 
 def test_cues_whose_sound_an_earlier_step_changed_are_clips(build, out):
@@ -213,7 +245,7 @@ def test_each_cue_shares_the_fate_of_its_window_and_is_found_by_its_key(build, o
     assert list(filtered(out)) == ["c8", "c9"]
     assert "duration in --where is that of a window" in caplog.text
     assert cli_in_process("show", out, "c6").output.startswith("train  c4\n")
-    assert "Joined: 8 cues or clips in 2 windows" in cli_in_process("info", out).output
+    assert "Cues or clips listed: 10" in cli_in_process("info", out).output
 
 
 class Crashes(Processor):

@@ -157,9 +157,19 @@ def test_load_dataset_gives_the_same_windows(build, show, tiny, tmp_path):
     )
 
 
-def test_a_kept_sound_is_the_windows(build, show):
+def test_a_recording_without_a_language_costs_only_itself(build, tmp_path, out, caplog):
+    files = {f"{name}.srt": srt((0, 0.5, "Hi")) for name in ("a.fr", "b.de", "c")}
+    source = write_files(tmp_path / "in", files | dict.fromkeys(["a.wav", "b.wav", "c.wav"]))
+    assert [row["language"] for row in build(source, language=None)] == ["fr", "de"]
+    assert [(one["key"], one["reason"]) for one in rejects(out)] == [("c_00000000", "no_language")]
+    assert len(build(source)) == 3 and "--language en is the token of all rows, also of de, fr" in caplog.text
+
+
+def test_a_kept_sound_is_the_windows(build, show, tiny, out, caplog):
     (row,) = build(show((0, 1, "One"), (2, 3, "two")), keep_audio=True)
     assert len(decode_audio(row["audio"], "kept")[0]) == 48000
+    shardsmith.build(out, out.with_name("again"), processor="whisper", model=tiny, **IN_PROCESS)
+    assert "SOURCE holds windows" in caplog.text
 
 
 @pytest.mark.parametrize("options", [{}, {"timestamps": 1}, {"normalize": "brackets,punctuation"}])
@@ -170,11 +180,17 @@ def test_time_marks_in_a_transcript_never_become_words(build, tmp_path, out, opt
         "[0.00s -> 2.40s] Hi",
         "Hi<00:00:01.000> you",
     ]
-    texts += ["[00:12.34]Hi", "[00:01:23] Hi", "Hi<|endoftext|>", "At 12:30 read John [3:16] 1.5 -> 2.5"]
+    texts += [
+        "[00:12.34]Hi",
+        "[0:23] Hi",
+        "00:00:01 Hi",
+        "Hi<|endoftext|>",
+        "At 12:30 read John 3:16 1.5 -> 2.5",
+    ]
     lines = "".join(f"a.wav,{text}\n" for text in texts)
     source = write_files(speech_list(tmp_path / "in", {"a.wav": None}), {"list.csv": "audio,text\n" + lines})
     assert [row["text"][:8] for row in build(source, **options)] == ["At 12:30"]
-    assert [reject["reason"] for reject in rejects(out)] == ["time_marks"] * 6 + ["special_tokens"]
+    assert [reject["reason"] for reject in rejects(out)] == ["time_marks"] * 7 + ["special_tokens"]
 
 
 class Own(Whisper):

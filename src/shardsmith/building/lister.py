@@ -77,13 +77,13 @@ def list_corpus(job: Job, folder: Path) -> tuple[list[Listing], Account]:
 
 def _selected(job: Job, listed: list[Listing], folder: Path) -> list[Listing]:
     listings, seed, limit = listed, job.seed, job.settings.limit
-    if seed is not None and limit is not None:
-        listings = [drawn(listing, seed, limit) for listing in listings]
+    if limit is not None:
+        listings = [one[:limit] if seed is None else drawn(one, seed, limit) for one in listings]
     if job.curator:
         listings = job.curator.curate(listings, _crew(job), folder)
     if rules := job.chain.window_rules:
         cache = cache_of(job.builder.source, job.builder.limits)
-        listings = plan_windows(listings, listed, _crew(job), cache, is_whole=limit is None)
+        listings = plan_windows(listings, listed, _crew(job), cache)
     shuffle = shuffled_windows if rules else shuffled
     return listings if seed is None else [shuffle(listing, seed) for listing in listings]
 
@@ -114,7 +114,9 @@ def _place(entries: np.ndarray, spool: int, start: int) -> None:
 
 
 def _spooled(job: Job, split: str, table: Path) -> Generator[tuple[Spooled, Trace], None, None]:
-    estimate_bytes, limit = job.chain.estimator(), job.settings.limit if job.seed is None else None
+    # A shuffle draws from all rows, and a window must not span one that comes later in the list.
+    limit = job.settings.limit if job.seed is None and not job.chain.window_rules else None
+    estimate_bytes = job.chain.estimator()
     cells = job.curator.names.cell_names() if job.curator else None
 
     def spool(rows: Iterable[Any]) -> tuple[Spooled, Trace]:

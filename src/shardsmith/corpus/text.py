@@ -33,7 +33,8 @@ _USUAL_GROWTH = 200
 MARKS = re.compile(
     r"""<\|[\d.]+\|> | (?P<token><\|\w+\|>)
     | (\d\d?:){,2}\d\d?[.,]\d\d+s?\ ?--?>\ ?[\d:]+[.,]\d\d+  # 00:01.000 --> 00:03.000, 0.00s -> 2.40s
-    | [<[](\d\d?:\d\d:\d\d|\d\d:\d\d)([.,]\d+)?[]>]  # <00:00:01.000>, [00:12.34]""",
+    | [<[](\d\d?:){1,2}\d\d([.,]\d+)?[]>]                    # <00:00:01.000>, [0:12]
+    | \A0?0:\d\d(:\d\d)?(?=\s)                               # 0:01 at the start, as YouTube's page has it""",
     re.VERBOSE,
 )
 """What recognisers and subtitles write between the words."""

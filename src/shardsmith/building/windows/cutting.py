@@ -37,6 +37,10 @@ class Member(NamedTuple):
     """Of a clip. A cue is decoded with its window."""
 
     @property
+    def is_cue(self) -> bool:
+        return self.samples is None
+
+    @property
     def segment(self) -> Segment:
         assert isinstance(self.listed_audio, Segment)
         return self.listed_audio

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import Dropped
+from ...errors import Dropped, Reject
 from ...media.segments import Segment
 from ...processor import WindowRules
 from ...record import Media, Record
@@ -28,6 +28,7 @@ FACTS = np.dtype(
         ("tokens", "<u4"),  # 0 for text that is of no use, unless an earlier step mends it
         ("is_kept", "?"),
         ("has_speaker", "?"),
+        ("is_lost", "?"),  # a reject that does not say where it was spoken
     ]
 )
 
@@ -53,7 +54,7 @@ def _of_run(rules: WindowRules | None, cache: Path, task: Task, report: Report) 
                 track = value_hash([audio.recording.path, audio.recording.name, audio.channel]) or 1
                 start, end = audio.start, audio.end or math.inf
             if not rules or not isinstance(row, Record):
-                facts.append((track, start, end, 0, 0, False, False))
+                facts.append((track, start, end, 0, 0, False, False, isinstance(row, Reject) and not track))
                 continue
             tokens = 0
             with suppress(Dropped):
@@ -65,5 +66,5 @@ def _of_run(rules: WindowRules | None, cache: Path, task: Task, report: Report) 
                     track, start, end = 0, 0, measurer.of(audio, SECONDS)
                 report(0, 0)
             its_company = value_hash(company(row, row.fields, rules))
-            facts.append((track, start, end, its_company, tokens, True, bool(row.speaker)))
+            facts.append((track, start, end, its_company, tokens, True, bool(row.speaker), False))
     return np.array(facts, FACTS)

@@ -18,6 +18,9 @@ def joined_fields(rows: Sequence[Mapping[str, Any]], lengths: Sequence[float]) -
 
 def _joined(name: str, values: list[Any], lengths: Sequence[float]) -> Any:
     if name in (*TEXT_COLUMNS, _HYPOTHESIS) and any(isinstance(value, str) for value in values):
+        # A translation that lacks a sentence would look complete.
+        if name != _HYPOTHESIS and not all(values):
+            return None
         return " ".join(word for value in values for word in (value or "").split())
     if name == _MODEL_LABELLED and True in values:
         return True

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ...processor import WindowRules
 
 # Subtitles and aligners let a cue run a little into the next, though one person speaks.
-_SLIGHT_OVERLAP = 0.5
+SLIGHT_OVERLAP = 0.5
 # Cues are seldom timed more exactly.
 _SPEECH_MARGIN = 0.5
 _SHORTEST_QUIET = 1
@@ -74,7 +74,7 @@ def fits(seconds: Any, tokens: Any, rules: WindowRules) -> Any:
 
 
 def _overlaps(start: float, end: float, later_start: float, later_end: float) -> bool:
-    is_slight = end - later_start <= _SLIGHT_OVERLAP and start < later_start and end < later_end
+    is_slight = end - later_start <= SLIGHT_OVERLAP and start < later_start and end < later_end
     return later_start < end and not is_slight
 
 

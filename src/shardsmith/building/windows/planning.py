@@ -15,53 +15,36 @@ from ..curation.crew import Crew
 from ..listing import Listing
 from ..spool import JOINED, RESPOOLED, respool
 from .facts import facts_of
-from .layout import Cue, fits, lay_out, packed
+from .layout import SLIGHT_OVERLAP, Cue, fits, lay_out, packed
 from .places import PLACE, Place, text_of
+from .speech import LONG_GAP, Speech
 
 _ROWS_AT_ONCE = 4096
-# Speech that reaches no further into a gap is a matter of rounding.
-_TRACE_OF_SPEECH = 0.02
-_LONG_GAP = 2
 
 
 def plan_windows(
-    listings: Sequence[Listing], listed: Sequence[Listing], crew: Crew, cache: Path, *, is_whole: bool
+    listings: Sequence[Listing], listed: Sequence[Listing], crew: Crew, cache: Path
 ) -> list[Listing]:
-    """`listed` are the `listings` before any row was left out or moved. `is_whole` is False with a limit."""
+    """`listed` are the `listings` before any row was left out or moved."""
     rules = crew.chain.window_rules
     assert rules
     facts = [facts_of(listing, crew, rules, cache) for listing in listings]
     if rules.same_speaker and not any(one["has_speaker"].any() for one in facts):
         raise ShardsmithError("The corpus names no speakers. Leave out --same-speaker, or name their column.")
-    speech = _Speech(facts if listings == listed else [facts_of(one, crew, None, cache) for one in listed])
-    plans = [_Plan(one, speech, rules, is_whole) for one in facts]
+    spoken = facts if listings == listed else [facts_of(one, crew, None, cache) for one in listed]
+    speech = Speech(spoken, rules.seconds)
+    plans = [_Plan(one, speech, rules) for one in facts]
     planned = [plan.applied_to(listing) for plan, listing in zip(plans, listings, strict=True)]
     _say_what_is_assumed(plans, crew, rules)
     return planned
 
 
-class _Speech:
-    """Where anybody speaks in each recording, in whatever split, and whether or not the row is kept."""
-
-    def __init__(self, facts: Sequence[np.ndarray]) -> None:
-        spans = np.concatenate([one[one["track"] != 0] for one in facts])
-        self._spans = spans[np.lexsort((spans["start"], spans["track"]))]
-        self._tracks = self._spans["track"].copy()
-
-    def is_absent(self, track: np.uint64, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """From each of these stretches."""
-        spans = self._spans[self._tracks.searchsorted(track) : self._tracks.searchsorted(track, "right")]
-        heard = np.maximum.accumulate(np.append(0, spans["end"]))
-        is_heard = heard[spans["start"].searchsorted(ends - _TRACE_OF_SPEECH)] > starts + _TRACE_OF_SPEECH
-        return np.asarray(~is_heard | (ends <= starts + _TRACE_OF_SPEECH))
-
-
 class _Plan:
     """Of one listing. Records go by their numbers in it."""
 
-    def __init__(self, facts: np.ndarray, speech: _Speech, rules: WindowRules, is_whole: bool) -> None:
-        self._facts, self._speech, self._rules, self._is_whole = facts, speech, rules, is_whole
-        self.long_gaps = self.tracks = 0
+    def __init__(self, facts: np.ndarray, speech: Speech, rules: WindowRules) -> None:
+        self._facts, self._speech, self._rules = facts, speech, rules
+        self.long_gaps = self.cut_off = self.tracks = 0
         is_usable = facts["is_kept"] & fits(facts["end"] - facts["start"], facts["tokens"], rules)
         # Each record is sorted to where the first of its track, or of its packed window, was listed.
         self._leader = np.arange(len(facts))
@@ -124,9 +107,10 @@ class _Plan:
         self.tracks += len(cues) > 1
         for frame in lay_out(cues, rules):
             first, stop = frame.cues.start, frame.cues.stop
-            self.long_gaps += bool((gaps[first + 1 : stop] > _LONG_GAP).any())
+            self.long_gaps += bool((gaps[first + 1 : stop] > LONG_GAP).any())
+            self.cut_off += bool(stop < len(cues) and gaps[stop] < -SLIGHT_OVERLAP)
             quiet = [(max(end, float(heard[first])), frame.start)] if is_quiet[first] else []
-            if stop == len(cues) and is_quiet[-1] and self._is_whole:
+            if stop == len(cues) and is_quiet[-1]:
                 quiet.append((float(heard[-1]), math.inf))
             for at in range(first, stop):
                 following = cues[at + 1]._replace(tokens=math.inf) if at + 1 < len(cues) else None
@@ -155,7 +139,12 @@ def _say_what_is_assumed(plans: Sequence[_Plan], crew: Crew, rules: WindowRules)
         logger.warning(
             "A gap of over %s s between segments is taken to hold no speech, in %s. If it may, pass "
             "--max-gap with the longest pause to bridge.",
-            _LONG_GAP,
+            LONG_GAP,
+            plural(count, "window"),
+        )
+    if count := sum(plan.cut_off for plan in plans):
+        logger.warning(
+            "Cues overlap at the end of %s, whose sound so holds words of the next. Check the cues' times.",
             plural(count, "window"),
         )
     if (

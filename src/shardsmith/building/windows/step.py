@@ -56,11 +56,11 @@ class WindowStep(Step):
         last, rules = members[-1], self.rules
         # A window must not hold the speech of a dropped cue. A dropped clip is just not there.
         if not member:
-            return last.samples is not None and place_of(row.listed).joins
+            return not last.is_cue and place_of(row.listed).joins
         if company(row.listed, row.value, rules) != company(last.row.listed, last.row.value, rules):
             return False
-        if member.samples is None or last.samples is None:
-            return member.place.joins and member.samples is last.samples
+        if member.is_cue or last.is_cue:
+            return member.is_cue and last.is_cue and member.place.joins
         everyone = [*members, member]
         seconds = sum(len(one.samples) for one in everyone if one.samples is not None) / rules.rate
         belongs = rules.pack and (member.place.joins or row.position == last.row.position)
@@ -72,7 +72,7 @@ class WindowStep(Step):
             return
         first, listed, fields = members[0], members[0].row.listed, members[0].row.value
         report(first.row.position, rows[-1].position - first.row.position + 1)
-        cutter, is_clip = self._cutter, first.samples is not None
+        cutter, is_clip = self._cutter, not first.is_cue
         for cut in (
             [cutter.of_clips(members)] if is_clip else cutter.of_cues(members, first.place.previous_text)
         ):
