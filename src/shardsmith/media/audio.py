@@ -1,22 +1,22 @@
 """Decodes audio by its content to mono float32, whole or not at all."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from io import BytesIO
 from itertools import groupby
-from typing import Any, BinaryIO, TypeVar, cast
+from typing import Any, BinaryIO, TypeVar
 
-import av
 import numpy as np
 import soxr
-from av.stream import Discard, Disposition
 
 from ..errors import Damage, Reject, ShardsmithError
 from ..limits import current_limits
+from .audio_frames import AudioFrames, frame_kind, joined_frames, mono
+from .audio_frames import interleaved as interleaved  # A release had it here.
+from .audio_tracks import declared_seconds, open_audio, seconds_of_packets, sound_of
 from .containers import audio_is_cut
-from .ffmpeg import MATROSKA, MP4, check_decoder, open_container, rejecting_damage
+from .ffmpeg import MATROSKA, MP4, rejecting_damage
 from .mp3 import Run, decode_run, scan_mp3
 from .silence import is_silent, only_silence
 
@@ -25,17 +25,14 @@ SLACK_SECONDS = {"flac": 1e-6, MP4: 0.15, MATROSKA: 0.15, "ogg": 0.15}
 # Full scale is 1, though some programs write floats at the scale of 32-bit integers.
 _LOUDEST = 2.0**32
 _BAD_SAMPLES = "samples that are not numbers, or far out of range"
-# Less is the rounding of time stamps, or a codec's own lead-in.
-_SHORTEST_DELAY_SECONDS = 0.005
-_SAMPLES_AT_ONCE, _LONG_SAMPLES_AT_ONCE = 1 << 21, 1 << 17
+_LONG_SAMPLES_AT_ONCE = 1 << 17
 # Longer sound is measured before any of it is kept, because a small file can decode to more than memory.
 _MAX_UNMEASURED_SECONDS = 300
 
 Stretch = tuple[np.ndarray, int]
 """Samples and their rate. Files that were joined end to end may have several."""
-_Frames = Iterable[av.AudioFrame]
 _Samples = TypeVar("_Samples", np.ndarray, range)
-_Gather = Callable[[_Frames], _Samples]
+_Gather = Callable[[AudioFrames], _Samples]
 """Makes samples of frames of one kind. Where they are not kept, their positions stand in for them."""
 
 # PyAV itself raises a plain ValueError for some damage, such as frames that do not match each other.
@@ -99,7 +96,7 @@ class LongSound:
                 write(_checked(piece, self._name))
                 length += len(piece)
 
-        def gather(frames: _Frames) -> range:
+        def gather(frames: AudioFrames) -> range:
             (kept, rate), at = next(stretches), 0
             stream = None if rate == self.rate else soxr.ResampleStream(rate, self.rate, 1, "float32", "HQ")
             for piece in map(mono, joined_frames(frames, _LONG_SAMPLES_AT_ONCE)):
@@ -129,7 +126,7 @@ def check_audio(content: bytes, name: str, *, has_transcript: bool = False) -> f
 def _measure(file: BinaryIO, name: str, max_seconds: float, has_transcript: bool) -> list[tuple[range, int]]:
     lacks_sound = has_transcript
 
-    def listening(frames: _Frames) -> _Frames:
+    def listening(frames: AudioFrames) -> AudioFrames:
         nonlocal lacks_sound
         for frame in frames:
             # Only the frames up to the first sound are converted.
@@ -148,31 +145,13 @@ def length_of(file: BinaryIO, name: str) -> float:
         raise cut_short(name)
     with rejecting_bad_audio(name):
         if runs := list(scan_mp3(file)):
-            if any(run.is_cut for run in runs):
-                raise cut_short(name)
-            seconds = sum(len(run.sound) / run.rate for run in runs)
+            seconds = _seconds_of_runs(runs, name)
         else:
             with open_audio(file, name) as container:
                 is_exact = container.format.name in ("wav", "flac")
-                seconds = (is_exact and declared_seconds(container)) or _seconds_of_packets(container)
+                seconds = (is_exact and declared_seconds(container)) or seconds_of_packets(container)
     limit = current_limits().max_audio_seconds
     return seconds or sum(len(kept) / rate for kept, rate in _measure(file, name, limit, False))
-
-
-def _seconds_of_packets(container: av.container.InputContainer) -> float:
-    stream, first, last, total, longest, count = sound_of(container), None, 0, 0, 0, 0
-    for packet in container.demux(stream):
-        if packet.size:
-            if packet.pts is None or not packet.duration:
-                return 0
-            first, last = packet.pts if first is None else first, packet.pts
-            total, longest, count = total + packet.duration, max(longest, packet.duration), count + 1
-    if first is None or not stream.time_base:
-        return 0
-    # A bare stream's times are sums of durations that were rounded down.
-    total += count if stream.time_base * stream.rate < 1 else 0
-    # A last packet may decode to more than it says, and times may start anew.
-    return float((max(total, last - first + longest) + 1) * stream.time_base)
 
 
 def decode_stored(content: bytes, feature: Any) -> dict[str, Any]:
@@ -183,61 +162,6 @@ def decode_stored(content: bytes, feature: Any) -> dict[str, Any]:
     except Reject as reject:
         raise Damage(str(reject)) from None
     return {"array": samples, "sampling_rate": rate}
-
-
-@contextmanager
-def open_audio(file: BinaryIO, name: str) -> Iterator[av.container.InputContainer]:
-    """A container whose sound has a decoder, and whose other streams are not read."""
-    file.seek(0)
-    head = file.read(36)
-    # FFmpeg searches a 16-bit WAV for a compressed stream in disguise, which takes ten times the decoding.
-    options = {"max_probe_packets": "1"} if head[8:12] == b"WAVE" else {}
-    # It also believes the size of zero that it writes itself when it sends RF64 to a pipe.
-    if head.startswith(b"RF64") and head[12:16] == b"ds64" and not any(head[20:36]):
-        options["ignore_length"] = "1"
-    with open_container(file, **options) as container:
-        if not container.streams.audio:
-            raise Reject("undecodable_audio", f"{name} has no audio stream")
-        check_decoder(container, sound := sound_of(container))
-        for other in container.streams:
-            if other.index != sound.index:
-                other.discard = Discard.all
-        yield container
-
-
-def sound_of(container: av.container.InputContainer) -> av.AudioStream:
-    """The track that a player takes: the first that is marked as default, or else the first."""
-    tracks = container.streams.audio
-    return next((track for track in tracks if Disposition.default in track.disposition), tracks[0])
-
-
-def picture_of(container: av.container.InputContainer) -> av.VideoStream | None:
-    """None for sound alone, with or without cover art."""
-    return next(
-        (one for one in container.streams.video if Disposition.attached_pic not in one.disposition), None
-    )
-
-
-def delay_of(container: av.container.InputContainer, first: av.AudioFrame | None = None) -> int:
-    """How many samples into a video its sound starts: by its `first` frame, or else by the header."""
-    stream = sound_of(container)
-    ticks, rate = (first.pts, first.sample_rate) if first else (stream.start_time, stream.rate)
-    if ticks is None or container.start_time is None or not stream.time_base or not picture_of(container):
-        return 0
-    seconds = float(ticks * stream.time_base) - container.start_time / av.time_base
-    return round(seconds * rate) if seconds >= _SHORTEST_DELAY_SECONDS else 0
-
-
-def new_decoder(stream: av.AudioStream) -> av.AudioCodecContext:
-    """AAC and AC-3 draw noise from a generator that no seek resets, so a used decoder gives other samples."""
-    decoder = cast(av.AudioCodecContext, av.CodecContext.create(stream.codec_context.name, "r"))
-    decoder.extradata = header = stream.codec_context.extradata
-    if header and header.startswith(b"OpusHead"):
-        # It starts within the stream, and must not drop what the header says to drop of the start.
-        decoder.extradata = header[:10] + bytes(2) + header[12:]
-    if not header:
-        decoder.sample_rate, decoder.layout = stream.rate, stream.layout
-    return decoder
 
 
 def _decode_mono(
@@ -283,11 +207,15 @@ def _decode_mp3(
     file: BinaryIO, runs: list[Run], name: str, max_seconds: float, gather: _Gather[_Samples]
 ) -> list[tuple[_Samples, int]]:
     """The same samples as `_demux_and_decode`, without a trip through Python for each 24 ms packet."""
-    if any(run.is_cut for run in runs):
-        raise cut_short(name)
-    if round(sum(len(run.sound) / run.rate for run in runs), 6) > max_seconds:
+    if round(_seconds_of_runs(runs, name), 6) > max_seconds:
         raise too_long(name, max_seconds)
     return [(gather(decode_run(file, run)[1])[run.sound.start : run.sound.stop], run.rate) for run in runs]
+
+
+def _seconds_of_runs(runs: list[Run], name: str) -> float:
+    if any(run.is_cut for run in runs):
+        raise cut_short(name)
+    return sum(len(run.sound) / run.rate for run in runs)
 
 
 def _demux_and_decode(
@@ -317,7 +245,7 @@ def _demux_and_decode(
     return stretches
 
 
-def _within(frames: _Frames, name: str, max_seconds: float, slack: float) -> _Frames:
+def _within(frames: AudioFrames, name: str, max_seconds: float, slack: float) -> AudioFrames:
     seconds = 0.0
     for frame in frames:
         seconds += frame.samples / frame.sample_rate
@@ -326,68 +254,12 @@ def _within(frames: _Frames, name: str, max_seconds: float, slack: float) -> _Fr
         yield frame
 
 
-def declared_seconds(container: av.container.InputContainer) -> float:
-    stream = sound_of(container)
-    if stream.duration and stream.time_base:
-        return float(stream.duration * stream.time_base)
-    start = float((stream.start_time or 0) * (stream.time_base or 0))
-    # With other streams, the container's length may be that of a longer video.
-    if container.duration and len(container.streams) == 1:
-        return container.duration / av.time_base - max(0, start)
-    return 0
-
-
-def joined_frames(frames: _Frames, at_once: int = _SAMPLES_AT_ONCE) -> _Frames:
-    """Frames of one kind as a few large ones, since each conversion to NumPy has a fixed cost."""
-    queue = av.AudioFifo()
-    for frame in frames:
-        # Gaps and overlaps in time stamps say nothing about the samples, but AudioFifo refuses them.
-        frame.pts = None
-        queue.write(frame)
-        if queue.samples >= at_once:
-            yield cast(av.AudioFrame, queue.read())
-    if queue.samples:
-        yield cast(av.AudioFrame, queue.read())
-
-
-def interleaved(frame: av.AudioFrame) -> np.ndarray:
-    """Samples x channels, in the decoder's own type."""
-    samples = frame.to_ndarray()
-    return samples.T if frame.format.is_planar else samples.reshape(-1, frame.layout.nb_channels)
-
-
-def frame_kind(frame: av.AudioFrame) -> tuple[int, str, int]:
-    return frame.sample_rate, frame.format.name, frame.layout.nb_channels
-
-
-def _to_mono(frames: _Frames) -> np.ndarray:
+def _to_mono(frames: AudioFrames) -> np.ndarray:
     pieces = list(map(mono, joined_frames(frames)))
     return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, np.float32), *pieces])
 
 
-def mono(frame: av.AudioFrame, channels: slice | list[int] = slice(None)) -> np.ndarray:
-    """The mean of the channels, with full scale at 1."""
-    if frame.format.name == "fltp" and frame.layout.nb_channels == 1:
-        return np.frombuffer(memoryview(frame.planes[0]), np.float32, frame.samples)
-    return mixed(interleaved(frame)[:, channels])
-
-
-def mixed(samples: np.ndarray) -> np.ndarray:
-    """As `mono`, of samples x channels."""
-    if samples.shape[1] == 2:
-        # The same values as by `mean`, which is slow along a short axis.
-        mean: np.ndarray = np.add(samples[:, 0], samples[:, 1], dtype=np.float32)
-        mean /= 2
-    else:
-        mean = samples.T.mean(0, np.float32)
-    if samples.dtype.kind != "f":
-        full_scale = 2.0 ** (8 * samples.itemsize - 1)
-        mean -= full_scale if samples.dtype.kind == "u" else 0
-        mean /= full_scale
-    return mean
-
-
-def _positions(frames: _Frames) -> range:
+def _positions(frames: AudioFrames) -> range:
     length = 0
     for frame in frames:
         length += frame.samples

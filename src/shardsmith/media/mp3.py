@@ -83,7 +83,7 @@ def _decode(file: BinaryIO, run: Run, first: int, stop: int) -> Iterator[av.Audi
 
 
 def _next_run(file: BinaryIO, position: int) -> int | None:
-    while piece := _read(file, position, _BYTES_AT_ONCE + 1):
+    while piece := read_at(file, position, _BYTES_AT_ONCE + 1):
         for sync in _SYNC.finditer(piece):
             if (run := _run_at(file, position + sync.start())) and run.frames >= _MIN_FRAMES_IN_A_ROW:
                 return position + sync.start()
@@ -94,11 +94,11 @@ def _next_run(file: BinaryIO, position: int) -> int | None:
 def after_tags(file: BinaryIO, position: int = 0) -> int:
     """The position after any ID3v2 and ID3v1 tags that start at `position`."""
     while True:
-        header = _read(file, position, 10)
+        header = read_at(file, position, 10)
         if header.startswith(b"ID3") and len(header) == 10:
             size = sum((byte & 0x7F) << shift for byte, shift in zip(header[6:], (21, 14, 7, 0), strict=True))
             position += 10 + size + (10 if header[5] & 0x10 else 0)
-            while (piece := _read(file, position, 4096)).startswith(b"\0"):
+            while (piece := read_at(file, position, 4096)).startswith(b"\0"):
                 position += len(piece) - len(piece.lstrip(b"\0"))
         elif header.startswith(b"TAG"):
             position += 128
@@ -106,13 +106,13 @@ def after_tags(file: BinaryIO, position: int = 0) -> int:
             return position
 
 
-def _read(file: BinaryIO, offset: int, length: int) -> bytes:
+def read_at(file: BinaryIO, offset: int, length: int) -> bytes:
     file.seek(offset)
     return file.read(length)
 
 
 def _run_at(file: BinaryIO, start: int) -> Run | None:
-    head = _read(file, start, _LONGEST_FRAME)
+    head = read_at(file, start, _LONGEST_FRAME)
     length, kind = _frame(head[:4])
     if not kind or length > len(head):
         return None
@@ -131,7 +131,7 @@ def _run_at(file: BinaryIO, start: int) -> Run | None:
         stop = len(sound) - delays[1] + _DECODER_DELAY if frames == declared else None
         sound = sound[delays[0] + _DECODER_DELAY : stop]
     # Some encoders count the header's own frame. LAME and FFmpeg, which also write the delays, do not.
-    counts_itself = not delays and frames == declared - 1 and _read(file, offsets[-1], 1) != b"\xff"
+    counts_itself = not delays and frames == declared - 1 and read_at(file, offsets[-1], 1) != b"\xff"
     return Run(offsets, frames, rate, samples, 6 + side_info, frames < declared and not counts_itself, sound)
 
 
@@ -139,7 +139,7 @@ def _walk(file: BinaryIO, start: int, kind: tuple[int, int, int]) -> tuple["arra
     """The offsets of a `Run`, and the number of its frames."""
     offsets, frames = array("q"), 0
     while True:
-        piece, end = _read(file, start, _BYTES_AT_ONCE), 0
+        piece, end = read_at(file, start, _BYTES_AT_ONCE), 0
         length, next_kind = _frame(piece[:4])
         while next_kind == kind and end + length <= len(piece):
             if not frames % _FRAMES_IN_A_PACKET:

@@ -15,7 +15,7 @@ import numpy as np
 from av.container import InputContainer
 from numpy.lib.stride_tricks import sliding_window_view
 
-from .audio import delay_of, new_decoder, picture_of, sound_of
+from .audio_tracks import delay_of, new_decoder, picture_of, sound_of
 from .ffmpeg import MATROSKA, MP4, packets_of
 
 _CONTAINERS = (MATROSKA, MP4, "ogg")

@@ -20,23 +20,9 @@ from av.container import InputContainer
 
 from ..errors import Reject
 from ..limits import current_limits
-from .audio import (
-    SLACK_SECONDS,
-    Stretch,
-    cut_short,
-    declared_seconds,
-    delay_of,
-    frame_kind,
-    interleaved,
-    joined_frames,
-    mixed,
-    mono,
-    new_decoder,
-    no_sound,
-    open_audio,
-    rejecting_bad_audio,
-    sound_of,
-)
+from .audio import SLACK_SECONDS, Stretch, cut_short, no_sound, rejecting_bad_audio
+from .audio_frames import frame_kind, interleaved, joined_frames, mixed, mono
+from .audio_tracks import declared_seconds, delay_of, new_decoder, open_audio, sound_of
 from .containers import audio_is_cut, ogg_is_chained
 from .ffmpeg import MP4, packets_of
 from .mp3 import Run, decode_run, scan_mp3

@@ -12,7 +12,9 @@ import numpy as np
 from av.container import InputContainer
 
 from ..limits import current_limits
-from .audio import delay_of, frame_kind, joined_frames, mono, no_sound, sound_of
+from .audio import no_sound
+from .audio_frames import frame_kind, joined_frames, mono
+from .audio_tracks import delay_of, sound_of
 from .ffmpeg import MATROSKA, MP4
 from .packet_index import MAX_GAP_SECONDS
 

@@ -10,8 +10,8 @@ import numpy as np
 import PIL.Image
 import PIL.ImageOps
 
-from ..media.audio import sound_of
 from ..media.audio_encoding import as_mp3
+from ..media.audio_tracks import sound_of
 from ..media.ffmpeg import open_container
 from ..media.images import open_image
 

@@ -9,7 +9,7 @@ import numpy as np
 from datasets import Audio, ClassLabel, Image, Video
 
 from ..errors import plural, size_text
-from ..media.audio import declared_seconds, sound_of
+from ..media.audio_tracks import declared_seconds, sound_of
 from ..media.ffmpeg import open_container
 from ..media.images import open_image
 from ..storage.columns import LIST_FEATURES, MEDIA_FEATURES
