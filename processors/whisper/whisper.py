@@ -34,10 +34,8 @@ from .window_labels import WindowLabels
 _COMPRESSED_SHARE = 0.7
 # The multilingual models have one token more.
 _ENGLISH_ONLY_VOCABULARY = 51864
-_MAKE_WINDOWS, _SHAPE_WINDOWS = (
-    ("timestamps", "previous_text", "pack"),
-    ("same_speaker", "no_speech", "max_gap"),
-)
+_MAKE_WINDOWS = ("timestamps", "previous_text", "pack")
+_SHAPE_WINDOWS = ("same_speaker", "no_speech", "max_gap")
 _WINDOW_COLUMNS = {"recording": Value("string"), "start": Value("float64"), "clips": List(Value("string"))}
 
 
@@ -90,9 +88,9 @@ class Whisper(Processor):
         settings = repr([self._mel, self._max_labels, self._is_multilingual])
         self._fingerprint = hashlib.sha256((settings + vocabulary).encode()).hexdigest()
         self._end = self._token("endoftext")
-        if not self._window_options().keys().isdisjoint(_MAKE_WINDOWS):
+        if not (given := self._window_options().keys()).isdisjoint(_MAKE_WINDOWS):
             self._window_labels = WindowLabels(self._tokenizer, self._token, self._max_labels)
-        elif idle := self._window_options().keys() - {"max_gap"}:
+        elif idle := given - {"max_gap"}:
             flag = "--" + min(idle).replace("_", "-")
             raise UsageError(f"{flag} applies to windows. Add --timestamps, --previous-text or --pack.")
         self._some_name_a_language = bool(named := listed_languages())
@@ -104,7 +102,7 @@ class Whisper(Processor):
             except ShardsmithError as error:
                 raise UsageError(str(error)) from None
         # Otherwise the build would stop at that language's first row, which may be hours away.
-        elif not self.skip_unknown_languages and (lacking := sorted(filter(self._lacks, listed_languages()))):
+        elif not self.skip_unknown_languages and (lacking := sorted(filter(self._lacks, named))):
             names = ", ".join(f'"{language}"' for language in lacking)
             raise ShardsmithError(
                 f"{os.path.basename(self.model)} has no language {names}. Pass --skip-unknown-languages "

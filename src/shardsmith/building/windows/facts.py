@@ -58,7 +58,8 @@ def _of_run(rules: WindowRules | None, cache: Path, task: Task, report: Report) 
                 continue
             tokens = 0
             with suppress(Dropped):
-                tokens = rules.count_tokens(row.fields)
+                # A clip that stays alone is counted by the step.
+                tokens = rules.count_tokens(row.fields) if track or rules.pack else 0
             # A bad clip is left to the step, which says what is wrong with it.
             if measurer and isinstance(audio, Media) and end == math.inf and at not in task.fatal:
                 report(at, 1)

@@ -60,6 +60,8 @@ class _Plan:
         self._order = np.lexsort((np.where(self._is_cue, facts["start"], 0), self._leader))
 
     def applied_to(self, listing: Listing) -> Listing:
+        if not (self._rules.pack or self._is_cue.any()):
+            return listing
         ordered = listing.take(self._order, Path(f"{listing.table}-ordered"))
         spool, rows = Path(f"{listing.table}-placed"), self._placed(ordered)
         with open(path := f"{listing.table}-windows", "wb") as table:
