@@ -5,10 +5,12 @@ A reader takes a file's path, the name that messages call it, and the user's `--
 """
 
 from ..errors import logger, some, suggest
+from ..media.changes import note_row
 from ..storage.arrays import parse_npz
 from ..storage.pickles import parse_pickle
 from ..storage.tar import stream_tar
 from .archives import open_archive
+from .conversations import Conversation
 from .downloading import download_media
 from .finder import InlineMedia, MediaFinder
 from .folders import Folder, is_clutter, label, levels, list_folder, nearest_files, topmost, walk
@@ -33,6 +35,7 @@ __all__ = [
     "COLUMN_NAMES",
     "SPLITS",
     "ColumnWatch",
+    "Conversation",
     "DatasetColumns",
     "FileRange",
     "Folder",
@@ -69,6 +72,7 @@ __all__ = [
     "member_kind",
     "nearest_files",
     "normalize_text",
+    "note_row",
     "numbered_table",
     "open_archive",
     "open_text",

@@ -27,7 +27,7 @@ VANISHED = "vanished"
 SAMPLE_TIMEOUT = "sample_timeout"
 """That option, if a row was rejected by it."""
 CHANGES = "changes"
-"""How many images lost frames or had their tones stretched: see `media.changes`."""
+"""How many images or rows each notice is about: see `media.changes`."""
 LOCAL_NOTES = frozenset({STAMPS, CONTENT, VANISHED, CHANGES})
 
 

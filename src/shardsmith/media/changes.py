@@ -1,4 +1,4 @@
-"""What decoding did to images beyond making them upright RGB. A build counts it, and says it once."""
+"""What the user should know of images and rows that were kept. A build counts it and says it once."""
 
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
@@ -26,6 +26,11 @@ def note_change(change: str, name: str, size: int) -> None:
     _changes.get(set()).add((change, name, size))
 
 
+def note_row(notice: str, source: str) -> None:
+    """For a processor. The build ends by saying `NOTICE: 12, such as SOURCE.`, so `notice` is fixed text."""
+    note_change(notice, source, 0)
+
+
 def counted(changes: Changes) -> Counts:
     counts: Counts = {}
     for change, name, _ in sorted(changes):
@@ -36,6 +41,9 @@ def counted(changes: Changes) -> Counts:
 def notices(several: Iterable[Counts]) -> Iterator[str]:
     """One sentence for each kind of change in any of them."""
     several = list(several)
-    for change, words in _NOTICES.items():
-        if found := [counts[change] for counts in several if change in counts]:
-            yield f"{words}: {sum(one['images'] for one in found):,}, such as {found[0]['example']}."
+    for change in sorted(set().union(*several)):
+        words, found = (
+            _NOTICES.get(change, change),
+            [counts[change] for counts in several if change in counts],
+        )
+        yield f"{words}: {sum(one['images'] for one in found):,}, such as {found[0]['example']}."

@@ -1,0 +1,96 @@
+"""A stored conversation in the form that chat templates and TRL take: typed parts, tools and tool calls."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import Reject
+
+_TAG = re.compile("<(image|video|audio)>")
+# The other names of ShareGPT, LLaMA-Factory, ms-swift and OpenAI. A call is the assistant's.
+_CALL = "function_call"
+_ROLES = {
+    **{role: role for role in ("system", "user", "assistant", "developer")},
+    **dict.fromkeys(["tool", "observation", "function", "tool_response", "function_response"], "tool"),
+    **dict.fromkeys([_CALL, "tool_call"], _CALL),
+}
+# What chat templates read of a turn, besides its role, content and calls.
+_TURN_FIELDS = ("name", "tool_call_id", "reasoning_content")
+
+
+@dataclass(frozen=True)
+class Conversation:
+    messages: list[dict[str, Any]]
+    """Each has a `role`, a list of typed parts as `content`, and perhaps `tool_calls`."""
+    tools: list[dict[str, Any]] | None = None
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any]) -> "Conversation":
+        """Of a row's `messages` and `extra`, with a message for each stored one."""
+        extra = json.loads(row.get("extra") or "{}")
+        details = cls.details_in(extra, len(row["messages"]))
+        messages = [_message(*turn) for turn in zip(row["messages"], details, strict=True)]
+        tools = _objects(extra.get("tools") or extra.get("functions"), "the list of tools")
+        return cls(messages, [_as_function(tool) for tool in tools] or None)
+
+    @staticmethod
+    def details_in(extra: Mapping[str, Any], turns: int) -> list[dict[str, Any]]:
+        """What else each turn held, which the sharegpt builder keeps in `extra`."""
+        for found in map(extra.get, ("conversations", "messages")):
+            if type(found) is list and len(found) == turns and all(type(one) is dict for one in found):
+                return found
+        return [{}] * turns
+
+
+def _message(stored: Mapping[str, str], details: Mapping[str, Any]) -> dict[str, Any]:
+    role, text = _ROLES.get(stored["role"].strip().lower(), stored["role"]), stored["content"]
+    calls = details.get("tool_calls") or details.get(_CALL)
+    if role == _CALL:
+        role, text, calls = "assistant", "", text
+    message: dict[str, Any] = {"role": role, "content": _parts(text)}
+    if calls := _objects(calls, "a tool call"):
+        message["tool_calls"] = [_as_call(call) for call in calls]
+    return message | {name: details[name] for name in _TURN_FIELDS if details.get(name)}
+
+
+def _parts(text: str) -> list[dict[str, str]]:
+    """Never empty, since templates look at the first."""
+    parts = [
+        {"type": piece} if number % 2 else {"type": "text", "text": piece}
+        for number, piece in enumerate(_TAG.split(text))
+        if piece
+    ]
+    return parts or [{"type": "text", "text": ""}]
+
+
+def _objects(value: Any, what: str) -> list[dict[str, Any]]:
+    """Corpora write one object or a list, as JSON or as its text."""
+    value = _parsed(value, what) or []
+    objects = [_parsed(item, what) for item in (value if isinstance(value, list) else [value])]
+    if not all(isinstance(item, dict) for item in objects):
+        raise Reject("malformed_row", f"{what} is not a JSON object or a list of them")
+    return objects
+
+
+def _parsed(value: Any, what: str) -> Any:
+    try:
+        return json.loads(value.strip() or "null", strict=False) if isinstance(value, str) else value
+    except (ValueError, RecursionError) as error:
+        raise Reject("malformed_row", f"{what} is not JSON ({error})") from None
+
+
+def _as_function(item: dict[str, Any]) -> dict[str, Any]:
+    """In OpenAI's wrapping, which templates expect."""
+    return item if "function" in item or "name" not in item else {"type": "function", "function": item}
+
+
+def _as_call(call: dict[str, Any]) -> dict[str, Any]:
+    function = (call := _as_function(call)).get("function")
+    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+        raise Reject("malformed_row", "a tool call has no name")
+    # OpenAI writes the arguments as text, and templates want an object.
+    given = function.get("arguments", function.get("parameters"))
+    arguments = _parsed(given, f"the arguments of {function['name'][:80]}") or {}
+    return {"type": "function", **call, "function": {"name": function["name"], "arguments": arguments}}

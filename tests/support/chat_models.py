@@ -1,0 +1,41 @@
+"""Chat models' processors as local folders. Each is made once, since a tokenizer takes a second to load."""
+
+import tempfile
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from support.peers import transformers
+
+QWEN_TEMPLATES = {"qwen2.5-vl": "qwen2_5_vl", "qwen3-vl": "qwen3_vl"}
+SMOLVLM, SMOLLM = "HuggingFaceTB/SmolVLM-256M-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"
+_FOLDER = tempfile.TemporaryDirectory(prefix="chat-models-")
+
+
+def trl_template(name):
+    """Without importing TRL."""
+    return (Path(find_spec("trl").origin).parent / f"chat_templates/{name}.jinja").read_text("utf-8")
+
+
+@cache
+def qwen(real_data, name):
+    """The published processor of `qwen2.5-vl` or `qwen3-vl`, with its chat template."""
+    (folder := Path(_FOLDER.name, name)).mkdir()
+    for file in (real_data / "qwen-processors" / name).iterdir():
+        (folder / file.name).symlink_to(file)
+    (folder / "chat_template.jinja").write_text(trl_template(QWEN_TEMPLATES[name]), "utf-8")
+    return folder
+
+
+@cache
+def from_hub(name):
+    """Without its weights."""
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.jinja"]))
+
+
+@cache
+def real_processor(folder):
+    """Shared, so no test may change it."""
+    return transformers.AutoProcessor.from_pretrained(folder)
