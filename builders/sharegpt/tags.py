@@ -8,7 +8,7 @@ from shardsmith.corpus import guess
 from shardsmith.media import IMAGE_SUFFIXES
 
 from .fields import Fields
-from .turns import KINDS, Slots
+from .turns import KINDS, SOURCE_FIELDS, Slots, has_settings
 
 MEDIA_FIELDS = frozenset({*KINDS, *(f"{kind}s" for kind in KINDS)})
 _STILL_SUFFIXES = "|".join(suffix[1:] for suffix in IMAGE_SUFFIXES if suffix not in (".gif", ".apng"))
@@ -58,6 +58,16 @@ def listed_sources(kind: str, row: Fields, tags: int) -> list[Any]:
             items = [[item] if is_still(item) else item for item in items]
         sources += items if items != sources else []
     return sources
+
+
+def listed_settings(kind: str, sources: list[Any]) -> list[dict[str, Any]]:
+    """Of files that are listed as objects, such as `{"path": "a.mp4", "fps": 1}`."""
+    return [
+        {name: value for name, value in source.items() if name not in SOURCE_FIELDS}
+        | {f"{kind}_index": number}
+        for number, source in enumerate(sources)
+        if isinstance(source, dict) and has_settings(source)
+    ]
 
 
 def is_still(source: Any) -> bool:

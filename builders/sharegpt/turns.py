@@ -20,6 +20,7 @@ TEXT_PARTS = {
     "tool_call": "<tool_call>\n{}\n</tool_call>",
 }
 SOURCE_FIELDS = {"url", "path", "bytes", "data"}
+SETTING = re.compile("fps|frames|pixels|resized_|video_(start|end)", re.IGNORECASE)
 ANY_TAG = re.compile("<(?:image|video|audio|img)>")
 # Qwen-VL and ms-swift write a file between two tags. Anything else between them is HTML.
 TAG_OR_FILE = re.compile(r"<(img|image|video|audio)>(?:([^<>\n]+)</\1>)?")
@@ -93,6 +94,8 @@ def read_part(part: Any, slots: Slots) -> tuple[str, dict[str, Any]]:
         source = rest.take(kind, media[1], f"{media[1]}_url", "url", "value", "path", skip_empty=True)
         if isinstance(source, dict) and source.keys() - SOURCE_FIELDS:
             rest.values[kind] = {name: source[name] for name in source if name not in SOURCE_FIELDS}
+        if has_settings(rest.values):
+            rest.values[f"{media[1]}_index"] = sum(kind == media[1] for kind, _ in slots)
         slots.append((media[1], source))
         return f"<{media[1]}>", rest.values
     if kind in TEXT_PARTS and (text := rest.take("text", "value", "content", kind)) is not None:
@@ -100,6 +103,12 @@ def read_part(part: Any, slots: Slots) -> tuple[str, dict[str, Any]]:
     if kind == "text":
         raise Reject("malformed_row", "a text part has no text or value")
     return "", part
+
+
+def has_settings(values: dict[str, Any]) -> bool:
+    """Such a part gets the position of its image or video in `extra`, for the processor to apply them."""
+    inner = (name for value in values.values() if isinstance(value, dict) for name in value)
+    return any(map(SETTING.search, [*values, *inner]))
 
 
 def noting_tags(text: str, slots: Slots) -> str:

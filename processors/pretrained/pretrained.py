@@ -65,9 +65,9 @@ class Pretrained(Processor):
         config = files.read_json("config.json")
         has_tokenizer = any(map(files.find, _TOKENIZER_FILES))
         self._medium = _medium(files, offered, has_tokenizer)
-        self._extractor: Any = self._medium and _load(files, _EXTRACTOR_OF_MEDIUM[self._medium])
+        self._extractor: Any = self._medium and files.load(_EXTRACTOR_OF_MEDIUM[self._medium])
         uses_tokenizer = has_tokenizer and "text" in offered and not self.vocabulary
-        self._tokenizer: Any = _load(files, "AutoTokenizer") if uses_tokenizer else None
+        self._tokenizer: Any = files.load("AutoTokenizer") if uses_tokenizer else None
         self._max_tokens = config.get("max_target_positions")
         self._has_warned = False
         # A forked worker hangs in a thread pool that its parent has started.
@@ -97,7 +97,7 @@ class Pretrained(Processor):
             return
         is_known = config.get("model_type") in frames.MODEL_TYPES
         if is_known and "labels" in self._tokens:
-            self._convolutions = frames.convolutions_of(_load(files, "AutoConfig"))
+            self._convolutions = frames.convolutions_of(files.load("AutoConfig"))
         elif is_known:
             logger.warning("%s has no tokenizer, so there are no labels. See --vocabulary new.", self.model)
         elif self.vocabulary or "CTC" in f"{type(self._tokenizer).__name__} {config.get('architectures')}":
@@ -267,18 +267,6 @@ def _medium(files: ModelFiles, offered: list[str], has_tokenizer: bool) -> str |
     return None if found == ["text"] else found[0]
 
 
-def _load(files: ModelFiles, kind: str, flag: str = "--model") -> Any:
-    try:
-        auto_class = resolve_name(f"transformers:{kind}")
-        return auto_class.from_pretrained(files.name, revision=files.commit, trust_remote_code=False)
-    except Exception as error:  # from ImportError to KeyError, depending on what is wrong
-        if "trust_remote_code" in (problem := " ".join(str(error).split())):
-            problem = "it needs code of its own, which is never run"
-        raise ShardsmithError(
-            f"{kind} cannot load {files.name}: {problem[:400].rstrip('.')}. Fix it, or pass another {flag}."
-        ) from None
-
-
 def _vocabulary_in(name: Any) -> Vocabulary:
     """`name` is a processor's folder, a dataset that has one, a model on the Hub, or a vocab.json."""
     kind = resolve_name("transformers:Wav2Vec2CTCTokenizer")
@@ -289,7 +277,7 @@ def _vocabulary_in(name: Any) -> Vocabulary:
     ids = files.read_json(file)
     settings = files.read_json("tokenizer_config.json") if ids and file == "vocab.json" else {}
     if settings:
-        tokenizer = _load(files, "AutoTokenizer", "--vocabulary")
+        tokenizer = files.load("AutoTokenizer")
     elif ids and all(type(number) is int for number in ids.values()):
         usual = {"pad_token": "[PAD]", "unk_token": "[UNK]"}
         tokenizer = kind(files.find(file), **{role: token for role, token in usual.items() if token in ids})

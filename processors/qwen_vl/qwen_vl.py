@@ -1,41 +1,32 @@
-"""Images and video frames as Qwen-VL models take them: the sizes and frames of qwen-vl-utils, no torch."""
+"""Conversations for vision-language models: their images and frames, and with --model their tokens."""
 
 import math
-from functools import partial
 from typing import Any
 
 from datasets import Audio, Features, Image, List, Value
-from PIL.Image import Image as Picture
-from PIL.Image import Resampling
 
-from shardsmith import Filtered, Media, Option, Processor, Record, Reject, ShardsmithError, UsageError
-from shardsmith.media import (
-    Frames,
-    PictureMaker,
-    Timeline,
-    as_media,
-    check_audio,
-    encode_image,
-    inspect_image,
-    is_animated,
-    pixels_of,
-    read_video,
-)
+from shardsmith import Filtered, Media, ModelFiles, Option, Processor, Record, ShardsmithError, UsageError
+from shardsmith.corpus import logger
+from shardsmith.media import as_media, check_audio
 
-from .rules import DEFAULT_FPS, Sampling, Size, Sizing
+from . import labelling
+from .any_model import any_model
+from .boxes import Boxes
+from .budgets import QwenSizing, sizing_without_model
+from .chat_model import ChatModel, Shown
+from .pictures import Converted, Pictures
+from .qwen_model import qwen_model
+from .row_settings import RowSettings
+from .rules import DEFAULT_FPS, Sampling, Sizing
+from .trainers import LAYOUTS, Layout
 
 # The model merges two by two patches into a token.
 _PATCHES_PER_SIDE = 2
-# A row holds up to 768 frames, and their codec has dropped the finest detail already.
-_IMAGE_QUALITY, _FRAME_QUALITY = 95, 90
-_PHOTO_SUFFIXES = (".jpg", ".jpeg", ".webp", ".avif", ".heic", ".heif")
 # Typical of web corpora. They only size shards, so a wrong guess costs no more than an odd size.
 _BYTES_PER_PIXEL = {"auto": 0.3, "jpeg": 0.3, "png": 1.6}
 _VIDEO_BYTES_PER_SECOND = 150_000
 _VIDEO_SIZE = (854, 480)
-
-_Converted = tuple[dict[str, Any], int]
-"""An image or a video as it is stored, and the visual tokens of the row so far."""
+_TOKEN_BYTES_PER_CHARACTER = 2
 
 
 def _count(minimum: int, help: str) -> Option[int | None]:
@@ -45,6 +36,20 @@ def _count(minimum: int, help: str) -> Option[int | None]:
 class QwenVl(Processor):
     libraries = ("av", "pillow", "simplejpeg")
 
+    model: Option[str | None] = Option(
+        None,
+        "A chat model's Hub name or folder. It gives the sizes, and adds input_ids, labels and length.",
+        parse=ModelFiles.parse_name,
+        metavar="NAME",
+    )
+    max_tokens = _count(1, "With --model, filter out rows that are longer.")
+    drop_turns = Option(False, "With --max-tokens, shorten a long row by whole turns from its end.")
+    boxes: Option[str | None] = Option(
+        None, "Coordinates in the text are pixels, and follow the resize and rotation.", choices=["pixels"]
+    )
+    trainer: Option[str | None] = Option(
+        None, "Write the columns that this trainer reads.", choices=list(LAYOUTS)
+    )
     min_pixels = _count(1, "Enlarge smaller images and frames. [default: 4 tokens an image, 128 a frame]")
     max_pixels = _count(1, "Shrink larger images and frames. [default: 16,384 tokens an image, 768 a frame]")
     patch_size = Option(
@@ -65,27 +70,84 @@ class QwenVl(Processor):
     min_frames = _count(1, f"With --fps, the fewest frames of a video. [default: {Sampling.min_frames}]")
     max_frames = _count(2, f"With --fps, the most frames of a video. [default: {Sampling.max_frames}]")
     max_visual_tokens = _count(0, "Filter out rows whose images and videos take more tokens.")
+    row_settings = Option(True, "Apply a row's own fps, video_start, video_end and pixel budgets.")
 
     _is_unpacked_later = False
     """Set by a format that stores raw pixels, for which compressing a PNG is wasted time."""
 
     def prepare(self) -> None:
+        name, max_tokens, drops_turns = map(self._ours, ("model", "max_tokens", "drop_turns"))
+        self._layout = LAYOUTS[trainer]() if (trainer := self._ours("trainer")) else Layout()
+        self._check_options(name, max_tokens, drops_turns)
+        self._chat_model = model = (
+            (qwen_model(files := ModelFiles(name)) or any_model(files)) if name else None
+        )
+        is_labelled = model and self._layout.is_tokenized
+        self._labeller = labelling.Labeller(model, max_tokens, drops_turns) if model and is_labelled else None
+        self._grounding = Boxes(self._ours("boxes"), model.type if model else None)
+        self._reads_settings = self._ours("row_settings")
+        self._pictures = Pictures(
+            self._sizing_for(model),
+            self._sampling_for(model),
+            self.max_frames,
+            self.image_encoding,
+            self._is_unpacked_later,
+        )
+
+    def _ours(self, name: str) -> Any:
+        """A user's subclass may mean something else by the name of an option."""
+        option = vars(QwenVl)[name]
+        return getattr(self, name) if getattr(type(self), name) is option else option.default
+
+    def _check_options(self, model: str | None, max_tokens: int | None, drops_turns: bool) -> None:
         if self.nframes and (self.fps or self.min_frames or self.max_frames):
             raise UsageError("Pass --nframes, or --fps with --min-frames and --max-frames, not both.")
         bounds = {"pixels": (self.min_pixels, self.max_pixels), "frames": (self.min_frames, self.max_frames)}
         for unit, (low, high) in bounds.items():
             if low and high and low > high:
                 raise UsageError(f"--min-{unit} {low} is above --max-{unit} {high}. Change one.")
-        self._sizing = Sizing(self.patch_size * _PATCHES_PER_SIDE, self.min_pixels, self.max_pixels)
-        self._sampling = Sampling(
-            self.fps or DEFAULT_FPS,
-            self.nframes,
-            self.min_frames or Sampling.min_frames,
-            self.max_frames or max(Sampling.max_frames, self.min_frames or 0),
+        if max_tokens and not model:
+            raise UsageError("--max-tokens needs --model, whose tokens it counts.")
+        if drops_turns and not max_tokens:
+            raise UsageError("--drop-turns needs --max-tokens.")
+        if max_tokens and not self._layout.is_tokenized:
+            raise UsageError(
+                f"With --trainer {self.trainer}, set the length in the trainer, not by --max-tokens."
+            )
+
+    def _sizing_for(self, model: ChatModel | None) -> Sizing:
+        side = self.patch_size * _PATCHES_PER_SIDE
+        if not model:
+            return sizing_without_model(side, self.min_pixels, self.max_pixels)
+        sizing = model.sizing(self.min_pixels, self.max_pixels)
+        if self.patch_size != QwenVl.patch_size.default and side != sizing.side:
+            raise UsageError(f"--patch-size {self.patch_size} is not that of --model. Leave it out.")
+        if isinstance(sizing, QwenSizing):
+            fewest, most = sizing.budgets.image
+            if not all(fewest <= bound <= most for bound in (self.min_pixels, self.max_pixels) if bound):
+                logger.warning(
+                    "The processor of --model gives every image %d to %d pixels, whatever --min-pixels and "
+                    "--max-pixels say. For other sizes, save it with other bounds and name that folder.",
+                    *(fewest, most),
+                )
+        return sizing
+
+    def _sampling_for(self, model: ChatModel | None) -> Sampling:
+        own = model.video_settings if model else {}
+        is_by_rate = self.fps or self.min_frames or self.max_frames or own.get("fps")
+        return Sampling(
+            self.fps or own.get("fps") or DEFAULT_FPS,
+            self.nframes or (None if is_by_rate else own.get("num_frames")),
+            self.min_frames or own.get("min_frames") or Sampling.min_frames,
+            self.max_frames or max(own.get("max_frames") or Sampling.max_frames, self.min_frames or 0),
         )
 
+    def fingerprint(self) -> str:
+        return self._chat_model.fingerprint if self._chat_model else ""
+
     def features(self, columns: Features) -> Features:
-        if missing := {"images", "videos", "audios"} - columns.keys():
+        needed = {"images", "videos", "audios"} | ({"messages"} if self._labeller else set())
+        if missing := needed - columns.keys():
             raise ShardsmithError(
                 f"The qwen_vl processor needs the column {min(missing)} from the builder, as sharegpt gives "
                 "it. Pass another --builder or --processor."
@@ -96,105 +158,79 @@ class QwenVl(Processor):
             "videos": List(video),
             "audios": List(Audio()),
             "visual_tokens": Value("int64"),
+            **(labelling.COLUMNS if self._labeller else {}),
         }
         last = {"extra": columns["extra"]} if "extra" in columns else {}
-        return Features({name: kind for name, kind in columns.items() if name not in last} | ours | last)
+        kept = {name: kind for name, kind in columns.items() if name not in last}
+        return self._layout.features(Features(kept | ours | last))
 
     def estimate_bytes(self, record: Record) -> int:
         per_pixel = _BYTES_PER_PIXEL[self.image_encoding]
         total = float(super().estimate_bytes(record))
+        if self._labeller:
+            total += _TOKEN_BYTES_PER_CHARACTER * sum(
+                len(turn["content"]) for turn in record.fields["messages"]
+            )
         for image in record.fields["images"]:
             total += min(image.size / _BYTES_PER_PIXEL["auto"], self.max_pixels or math.inf) * per_pixel
             total -= image.size
         for video in record.fields["videos"]:
-            if file := video["file"]:
-                count = self._sampling.asked(file.size / _VIDEO_BYTES_PER_SECOND)
-                size = self._sizing.of_frames(_VIDEO_SIZE, count, file.name)
+            if file := video.get("file"):
+                count = self._pictures.sampling.asked(file.size / _VIDEO_BYTES_PER_SECOND)
+                size = self._pictures.sizing.of_frames(_VIDEO_SIZE, count, file.name)
                 total += count * math.prod(size) * per_pixel - file.size
         return int(total)
 
     def process(self, record: Record) -> dict[str, Any]:
-        sample = dict(record.fields)
-        tokens = size = 0
-        for column, convert in (("images", self._image), ("videos", self._video)):
-            sample[column] = []
-            for source in record.fields[column]:
-                stored, tokens = convert(source, tokens)
-                sample[column].append(stored)
-                size += sum(len(picture["bytes"]) for picture in stored.get("frames", [stored]))
-                self.limits.check("max_record_bytes", size, "the row with its media")
-        audios = list(map(as_media, record.fields["audios"]))
-        size += sum(audio.size for audio in audios)
-        self.limits.check("max_record_bytes", size, "the row with its media")
+        sample, source = dict(record.fields), record.source
+        self._layout.check(sample)
+        images, videos = self._converted(sample, source) if sample["images"] or sample["videos"] else ([], [])
+        shown = Shown(
+            *([one.stored for one in images], [one.stored for one in videos]),
+            *([one.tokens for one in images], [one.tokens for one in videos]),
+        )
+        sample["images"], sample["videos"] = shown.images, shown.videos
+        sample["visual_tokens"] = sum(shown.image_tokens) + sum(shown.video_tokens)
+        if images or videos or self._chat_model:
+            placements = ([one.placement for one in images], [one.placement for one in videos])
+            sample |= self._grounding.follow(sample, source, *placements)
+        if self._labeller:
+            sample |= self._labeller.labelled(sample, shown, source)
+            self._check_visual_tokens(sample["visual_tokens"])
+        if audios := list(map(as_media, sample["audios"])):
+            size = sum(one.bytes for one in images + videos) + sum(audio.size for audio in audios)
+            self.limits.check("max_record_bytes", size, "the row with its media")
         sample["audios"] = list(map(_checked_audio, audios))
-        sample["visual_tokens"] = tokens
-        return sample
+        return self._layout.row(sample, source)
 
-    def _add_tokens(self, tokens: int, size: Size, frames: int = 1) -> int:
-        """The row's tokens with these pictures. Asked early, so that a row over the budget costs little."""
-        tokens += self._sizing.tokens(size, frames)
+    def _converted(self, row: dict[str, Any], source: str) -> tuple[list[Converted], list[Converted]]:
+        if self._labeller and (row["videos"] or row["audios"]):
+            self._labeller.check(row)
+        settings = RowSettings(row if self._reads_settings else {}, source)
+        has_boxes = self._grounding.will_move(row)
+        converted: dict[str, list[Converted]] = {"image": [], "video": []}
+        tokens = size = 0
+
+        def check(more: int) -> None:
+            self._check_visual_tokens(tokens + more)
+            if self._labeller:
+                self._labeller.check_visual(tokens + more)
+
+        for kind, done in converted.items():
+            for number, media in enumerate(row[f"{kind}s"]):
+                own = settings.of(kind, number)
+                if kind == "image":
+                    done.append(self._pictures.image(media, own, check, has_boxes=has_boxes))
+                else:
+                    done.append(self._pictures.video(media, own, check))
+                tokens, size = tokens + done[-1].tokens, size + done[-1].bytes
+                self.limits.check("max_record_bytes", size, "the row with its media")
+        return converted["image"], converted["video"]
+
+    def _check_visual_tokens(self, tokens: int) -> None:
         if self.max_visual_tokens is not None and tokens > self.max_visual_tokens:
             detail = f"the row takes at least {tokens} visual tokens, over {self.max_visual_tokens}"
             raise Filtered("too_many_visual_tokens", detail)
-        return tokens
-
-    def _encode(self, picture: Picture, quality: int, is_photo: bool = True) -> dict[str, Any]:
-        # Charts and screenshots stay sharp, and photos stay small.
-        fitting = "jpeg" if is_photo else "png"
-        encoding = fitting if self.image_encoding == "auto" else self.image_encoding
-        is_raw = encoding == "png" and self._is_unpacked_later
-        return {"bytes": encode_image(picture, "ppm" if is_raw else encoding, quality), "path": None}
-
-    def _image(self, media: Media, tokens: int) -> _Converted:
-        media = as_media(media)
-        is_photo = media.name.lower().endswith(_PHOTO_SUFFIXES)
-        if self.image_encoding == "auto" and not media.is_decoded:
-            info = inspect_image(content := media.read(), media.name)
-            total = self._add_tokens(tokens, self._sizing.of_image((info.width, info.height), media.name))
-            if info.is_plain and self._sizing.only_rounds((info.width, info.height)):
-                return media.stored(content), total
-            is_photo = info.format in ("JPEG", "WEBP", "AVIF", "HEIF")
-        image = pixels_of(media)
-        size = self._sizing.of_image(image.size, media.name)
-        total = self._add_tokens(tokens, size)
-        return self._encode(image.resize(size, Resampling.BICUBIC), _IMAGE_QUALITY, is_photo), total
-
-    def _sampled_frames(self, name: str, tokens: int, timeline: Timeline, frames: Frames) -> _Converted:
-        indices = self._sampling.indices(len(timeline), timeline.rate)
-        distinct = sorted(set(indices))
-        encoded: dict[int, dict[str, Any]] = {}
-        for index, frame in zip(distinct, frames(distinct), strict=True):
-            if not encoded:
-                maker = PictureMaker(frame)
-                size = self._sizing.of_frames(maker.size, len(indices), name)
-                tokens = self._add_tokens(tokens, size, len(indices))
-            encoded[index] = self._encode(maker.picture(frame, size), _FRAME_QUALITY)
-        stored = [encoded[index] for index in indices]
-        fps = len(distinct) / len(timeline) * timeline.rate
-        return {"frames": stored, "timestamps": timeline.seconds[indices].tolist(), "fps": fps}, tokens
-
-    def _video(self, video: dict[str, Any], tokens: int) -> _Converted:
-        """From its file, or else from its list of image files."""
-        if file := video["file"]:
-            return read_video(file, partial(self._sampled_frames, file.name, tokens))
-        if not (frames := video["frames"]):
-            raise Reject("empty_media", "a video's list of frames is empty")
-        # Its name does not tell whether a WebP or a PNG moves.
-        first = as_media(frames[0])
-        if len(frames) == 1 and not first.is_decoded and is_animated(first.read(), first.name):
-            return read_video(first, partial(self._sampled_frames, first.name, tokens))
-        indices = self._sampling.all_of(len(frames))
-        encoded: list[dict[str, Any]] = []
-        for media in map(as_media, frames):
-            image = pixels_of(media)
-            if not encoded:
-                size = self._sizing.of_frames(image.size, len(indices), media.name)
-                tokens = self._add_tokens(tokens, size, len(indices))
-            encoded.append(self._encode(image.resize(size, Resampling.BICUBIC), _FRAME_QUALITY))
-        stored = [encoded[index] for index in indices]
-        # Files carry no times, so they get the rate that the model assumes.
-        times = [index / DEFAULT_FPS for index in indices]
-        return {"frames": stored, "timestamps": times, "fps": DEFAULT_FPS}, tokens
 
 
 def _checked_audio(media: Media) -> dict[str, Any]:

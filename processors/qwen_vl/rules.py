@@ -28,27 +28,35 @@ class Sizing:
     """The side of the square of pixels that becomes one token."""
     min_pixels: int | None = None
     max_pixels: int | None = None
+    total_pixels: int | None = None
+    """Of a video, with two frames counted as one."""
 
     def of_image(self, size: Size, name: str) -> Size:
-        return self._fit(size, *self._image_budget(), name)
+        check_ratio(size, name)
+        return fit(size, self.side, *self._image_budget())
 
     def of_frames(self, size: Size, count: int, name: str) -> Size:
         """The more frames a video has, the smaller each may be. `max_pixels` can only lower that."""
+        check_ratio(size, name)
         min_area = self.min_pixels or _FRAME_TOKENS[0] * self.side**2
-        share = _CONTEXT_TOKENS * self.side**2 * 0.9 / count * FRAMES_PER_TOKEN
+        share = (self.total_pixels or _CONTEXT_TOKENS * self.side**2 * 0.9) / count * FRAMES_PER_TOKEN
         max_area = max(min(_FRAME_TOKENS[1] * self.side**2, share), int(min_area * 1.05))
         max_area = min(max_area, self.max_pixels or max_area)
-        return self._fit(size, min(min_area, max_area), max_area, name)
+        return fit(size, self.side, min(min_area, max_area), max_area)
 
-    def only_rounds(self, size: Size) -> bool:
+    def can_keep(self, size: Size) -> bool:
         """Whether an image is within the budget, so that the model's processor gives it the same size."""
         min_area, max_area = self._image_budget()
         # A side that rounds to nothing is where transformers and qwen-vl-utils differ.
         rounded = math.prod(round(length / self.side) * self.side for length in size)
         return min_area <= rounded <= max_area and min_area <= math.prod(size) <= max_area
 
-    def tokens(self, size: Size, frames: int = 1) -> int:
-        return math.prod(size) // self.side**2 * math.ceil(frames / FRAMES_PER_TOKEN)
+    def seen(self, stored: Size, frames: int = 1) -> Size:
+        """What the model's processor makes of a stored image, or of a video, which has 2 frames or more."""
+        return fit(stored, self.side, 0, math.inf)
+
+    def tokens(self, stored: Size, frames: int = 1) -> int:
+        return math.prod(self.seen(stored, frames)) // self.side**2 * math.ceil(frames / FRAMES_PER_TOKEN)
 
     def _image_budget(self) -> tuple[int, int]:
         min_area, max_area = (tokens * self.side**2 for tokens in _IMAGE_TOKENS)
@@ -56,21 +64,26 @@ class Sizing:
         max_area = self.max_pixels or max(max_area, self.min_pixels or 0)
         return self.min_pixels or min(min_area, max_area), max_area
 
-    def _fit(self, size: Size, min_area: float, max_area: float, name: str) -> Size:
-        if max(size) / min(size) > MAX_RATIO:
-            raise Reject(
-                "extreme_aspect_ratio",
-                f"{name} is {size[0]}x{size[1]}, and Qwen-VL takes sides of at most {MAX_RATIO}:1",
-            )
-        cells = [max(1, round(length / self.side)) for length in size]
-        area = math.prod(cells) * self.side**2
-        if area > max_area:
-            shrink = math.sqrt(math.prod(size) / max_area)
-            cells = [max(1, math.floor(length / shrink / self.side)) for length in size]
-        elif area < min_area:
-            grow = math.sqrt(min_area / math.prod(size))
-            cells = [math.ceil(length * grow / self.side) for length in size]
-        return cells[0] * self.side, cells[1] * self.side
+
+def check_ratio(size: Size, name: str) -> None:
+    if max(size) / min(size) > MAX_RATIO:
+        raise Reject(
+            "extreme_aspect_ratio",
+            f"{name} is {size[0]}x{size[1]}, and Qwen-VL takes sides of at most {MAX_RATIO}:1",
+        )
+
+
+def fit(size: Size, side: int, min_area: float, max_area: float, frames: int = 1, least: int = 1) -> Size:
+    """Whole squares, within a budget for all `frames`. A side is first rounded to `least` squares or more."""
+    cells = [max(least, round(length / side)) for length in size]
+    area = frames * math.prod(cells) * side**2
+    if area > max_area:
+        shrink = math.sqrt(frames * math.prod(size) / max_area)
+        cells = [max(1, math.floor(length / shrink / side)) for length in size]
+    elif area < min_area:
+        grow = math.sqrt(min_area / (frames * math.prod(size)))
+        cells = [math.ceil(length * grow / side) for length in size]
+    return cells[0] * side, cells[1] * side
 
 
 @dataclass(frozen=True)
@@ -87,24 +100,24 @@ class Sampling:
         at_least = max(seconds * self.fps, _even(self.min_frames, math.ceil))
         return _even(min(at_least, self.max_frames), math.floor)
 
-    def indices(self, total: int, rate: float) -> list[int]:
+    def indices(self, total: int, rate: float, first: int = 0) -> list[int]:
         """Which of `total` frames to take, in order."""
         count = self.asked(total / rate)
-        return self.all_of(total) if total < count else _evenly_spaced(total - 1, count)
+        return self.all_of(total, first) if total < count else _evenly_spaced(first, first + total - 1, count)
 
-    def all_of(self, total: int) -> list[int]:
+    def all_of(self, total: int, first: int = 0) -> list[int]:
         """Every frame, and the last again up to `nframes`, or else up to an even count."""
         count = max(_even(total, math.ceil), self.asked(0) if self.nframes else 0)
-        return [min(index, total - 1) for index in range(count)]
+        return [first + min(index, total - 1) for index in range(count)]
 
 
 def _even(count: float, rounding: Callable[[float], int]) -> int:
     return rounding(count / FRAMES_PER_TOKEN) * FRAMES_PER_TOKEN
 
 
-def _evenly_spaced(last: int, count: int) -> list[int]:
-    """`torch.linspace(0, last, count).round()`, whose float32 steps from both ends decide the near ties."""
-    step = float(np.float32(last) / np.float32(count - 1))
+def _evenly_spaced(first: int, last: int, count: int) -> list[int]:
+    """`torch.linspace(first, last, count).round()`, whose float32 steps from both ends decide near ties."""
+    step = float(np.float32(last - first) / np.float32(count - 1))
     steps = np.arange(count)
-    points = np.where(steps < count // 2, step * steps, last - step * steps[::-1])
+    points = np.where(steps < count // 2, first + step * steps, last - step * steps[::-1])
     return [int(point) for point in points.astype(np.float32).round()]

@@ -5,6 +5,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from shardsmith.corpus import Conversation
 from support.peers import transformers
 
 QWEN_TEMPLATES = {"qwen2.5-vl": "qwen2_5_vl", "qwen3-vl": "qwen3_vl"}
@@ -39,3 +40,28 @@ def from_hub(name):
 def real_processor(folder):
     """Shared, so no test may change it."""
     return transformers.AutoProcessor.from_pretrained(folder)
+
+
+def real_inputs(processor, row, **options):
+    """What the real processor makes of a stored row, by its own `apply_chat_template`."""
+    conversation = Conversation.of(row)
+    images, videos = iter(row["images"]), iter(row["videos"])
+    for part in (part for message in conversation.messages for part in message["content"]):
+        if part["type"] != "text":
+            part[part["type"]] = next(images) if part["type"] == "image" else next(videos)["frames"]
+    options |= {"tools": conversation.tools, "tokenize": True, "return_dict": True, "return_tensors": "pt"}
+    if not hasattr(processor, "tokenizer"):
+        texts = zip(conversation.messages, row["messages"], strict=True)
+        return processor.apply_chat_template([one | {"content": its["content"]} for one, its in texts], **options)
+    if row["videos"]:
+        # As a reader of a file at a million frames a second would describe them.
+        metadata = [
+            {
+                "fps": 1e6,
+                "frames_indices": [round(time * 1e6) for time in video["timestamps"]],
+                "total_num_frames": round(len(video["frames"]) / video["fps"] * 1e6),
+            }
+            for video in row["videos"]
+        ]
+        options["processor_kwargs"] = {"video_metadata": metadata, "do_sample_frames": False}
+    return processor.apply_chat_template(conversation.messages, **options)

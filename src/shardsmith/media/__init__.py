@@ -17,6 +17,7 @@ from .images import (
     stated_size,
     stored_pixels,
 )
+from .model_inputs import processor_ids
 from .segments import AUDIO_SUFFIXES, clip_of, likely_seconds, listed_seconds, segment
 from .video import VIDEO_SUFFIXES, Frames, read_video
 from .video_pictures import PictureMaker
@@ -47,6 +48,7 @@ __all__ = [
     "likely_seconds",
     "listed_seconds",
     "pixels_of",
+    "processor_ids",
     "read_video",
     "samples_of",
     "segment",

@@ -53,6 +53,8 @@ class ImageInfo:
     """Pillow's name for it, such as JPEG or PNG."""
     is_plain: bool
     """Opening the file and converting it to RGB gives what `decode_image` does, so its bytes can be kept."""
+    orientation: int = 1
+    """As EXIF numbers it."""
 
 
 def inspect_image(content: bytes, name: str) -> ImageInfo:
@@ -229,9 +231,9 @@ def _check_codec(content: bytes, name: str) -> None:
 def _inspect(name: str, image: ImageFile.ImageFile, content: bytes, is_intact: bool) -> ImageInfo:
     kind, mode, (width, height) = _format(image), image.mode, image.size
     is_plain = is_intact and mode in ("RGB", "L", "P") and _bits(image, content) <= 8
-    if kind == "TIFF":
-        # Pillow rotates a TIFF as it loads, and then forgets that it did.
-        is_plain &= _orientation(image) == 1
+    # Pillow rotates a TIFF as it loads, and then forgets that it did.
+    stated = _orientation(image) if kind == "TIFF" else None
+    is_plain &= kind != "TIFF" or stated == 1
     _check(image, content)
     if kind != "JPEG":
         width, height = image.size
@@ -241,7 +243,7 @@ def _inspect(name: str, image: ImageFile.ImageFile, content: bytes, is_intact: b
     is_plain &= orientation == 1 and not image.has_transparency_data
     is_plain &= kind != "HEIF" and not _is_animated(image)
     _pass_other_frames(image, content, name)
-    return ImageInfo(width, height, kind, is_plain)
+    return ImageInfo(width, height, kind, is_plain, stated or orientation or 1)
 
 
 def _check(image: Image.Image, content: bytes) -> None:

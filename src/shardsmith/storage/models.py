@@ -67,6 +67,19 @@ class ModelFiles:
         tokenizer.no_padding()
         return tokenizer, serialised
 
+    def load(self, kind: str) -> Any:
+        """Through transformers' class `kind`, such as AutoProcessor. None of the model's code is run."""
+        try:
+            auto_class = resolve_name(f"transformers:{kind}")
+            return auto_class.from_pretrained(self.name, revision=self.commit, trust_remote_code=False)
+        except Exception as error:  # from ImportError to KeyError, depending on what is wrong
+            if "trust_remote_code" in (problem := " ".join(str(error).split())):
+                problem = "it needs code of its own, which is never run"
+            raise ShardsmithError(
+                f"{kind} cannot load {self.name}: {problem[:400].rstrip('.')}. Fix it, or pass another "
+                f"{self._flag}."
+            ) from None
+
     def extractor_settings(self) -> dict[str, Any]:
         """Those of its feature extractor, or none."""
         alone = self.read_json("preprocessor_config.json")

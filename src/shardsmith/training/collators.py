@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import ShardsmithError
+from .padding import IGNORED_BY_LOSS, padded, tensors
 
 _FRAMES = "mel_frames"
 _PADDING = "mel_padding"
-_IGNORED_BY_LOSS = -100
 _CTC_INPUTS = ("input_values", "input_features")
 
 
@@ -27,17 +27,17 @@ class WhisperCollator:
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         sequences = [np.asarray(row["labels"]).astype(np.int64) for row in rows]
-        labels = _padded([tokens[1:] for tokens in sequences], _IGNORED_BY_LOSS)
+        labels = padded([tokens[1:] for tokens in sequences], IGNORED_BY_LOSS)
         batch = {"input_features": np.stack([self._features(row) for row in rows]), "labels": labels}
         starts = list(map(_transcript_start, sequences))
         # With a tokenizer of another layout, the model makes them of the labels and its own start token.
         if None not in starts:
             # Seq2SeqTrainer generates freely only if they have the shape of the labels.
-            inputs = _padded([tokens[:-1] for tokens in sequences], _IGNORED_BY_LOSS)
+            inputs = padded([tokens[:-1] for tokens in sequences], IGNORED_BY_LOSS)
             batch["decoder_input_ids"] = np.where(inputs < 0, sequences[0][-1], inputs)
             for targets, start in zip(labels, starts, strict=True):
-                targets[:start] = _IGNORED_BY_LOSS
-        return _tensors(batch)
+                targets[:start] = IGNORED_BY_LOSS
+        return tensors(batch)
 
     def _features(self, row: Mapping[str, Any]) -> np.ndarray:
         if "input_features" in row:
@@ -68,18 +68,18 @@ class CTCCollator:
                 "transformers, and with the --model that you train."
             )
         inputs = [np.asarray(row[name], np.float32) for row in rows]
-        batch = {name: _padded(inputs, extractor.padding_value)}
+        batch = {name: padded(inputs, extractor.padding_value)}
         if "attention_mask" in rows[0] or extractor.return_attention_mask:
             # A stored mask may end in zeros, where the extractor has padded the clip itself.
             masks = [
                 np.asarray(row["attention_mask"]) if "attention_mask" in row else np.ones(len(frames))
                 for row, frames in zip(rows, inputs, strict=True)
             ]
-            batch["attention_mask"] = _padded(masks, 0).astype(np.int64)
+            batch["attention_mask"] = padded(masks, 0).astype(np.int64)
         if "labels" in rows[0]:
             labels = [np.asarray(row["labels"]).astype(np.int64) for row in rows]
-            batch["labels"] = _padded(labels, _IGNORED_BY_LOSS)
-        return _tensors(batch)
+            batch["labels"] = padded(labels, IGNORED_BY_LOSS)
+        return tensors(batch)
 
 
 def _transcript_start(tokens: np.ndarray) -> int | None:
@@ -93,17 +93,3 @@ def _transcript_start(tokens: np.ndarray) -> int | None:
     start = int(places[0])
     is_prompted = min(tokens[0], tokens[start + 1]) > end + 1 and (tokens[1:start] < end).any()
     return start if start == 0 or is_prompted else None
-
-
-def _padded(arrays: Sequence[np.ndarray], fill: float) -> np.ndarray:
-    """At the end of their first axis."""
-    batch = np.full((len(arrays), max(map(len, arrays)), *arrays[0].shape[1:]), fill, arrays[0].dtype)
-    for place, array in zip(batch, arrays, strict=True):
-        place[: len(array)] = array
-    return batch
-
-
-def _tensors(batch: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    import torch
-
-    return {name: torch.from_numpy(array) for name, array in batch.items()}

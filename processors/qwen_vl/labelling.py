@@ -1,0 +1,121 @@
+"""Adds `input_ids`, `labels` and `length` to a row, within the budget of --max-tokens."""
+
+import json
+from bisect import bisect_left
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from datasets import List, Value
+
+from shardsmith import Filtered, Reject
+from shardsmith.corpus import Conversation, json_text, note_row, parse_json
+
+from .answers import text_of
+from .chat_model import ChatModel, Shown, Tokens
+
+COLUMNS = {"input_ids": List(Value("int32")), "labels": List(Value("int32")), "length": Value("int64")}
+_IGNORED_BY_LOSS = -100
+_DPO = "pass --trainer trl-dpo"
+
+
+@dataclass(frozen=True)
+class Labeller:
+    model: ChatModel
+    max_tokens: int | None
+    drops_turns: bool
+
+    def check(self, row: Mapping[str, Any]) -> None:
+        """Rejects a listed row for what its text shows, before its media are decoded."""
+        self._read(row)
+
+    def check_visual(self, tokens: int) -> None:
+        if self.max_tokens and not self.drops_turns and tokens > self.max_tokens:
+            raise self._too_long(f"the row takes at least {tokens:,} tokens")
+
+    def labelled(self, sample: Mapping[str, Any], shown: Shown, source: str) -> dict[str, Any]:
+        """The new columns, and those that change where turns are dropped."""
+        conversation, untrained, answers = self._read(sample)
+
+        @cache
+        def tokens_of(turns: int) -> Tokens:
+            start = replace(conversation, messages=conversation.messages[:turns])
+            return self.model.tokens(start, untrained, _shown_in(start, shown))
+
+        turns, changed = len(conversation.messages), {}
+        if self.max_tokens and (length := len(tokens_of(turns).ids)) > self.max_tokens:
+            if not self.drops_turns:
+                raise self._too_long(f"the row takes {length:,} tokens")
+            ends, most = [answer + 1 for answer in answers], self.max_tokens
+            if not (fitting := bisect_left(ends, True, key=lambda end: len(tokens_of(end).ids) > most)):
+                raise self._too_long(
+                    f"up to its first answer the row takes {len(tokens_of(ends[0]).ids):,} tokens"
+                )
+            turns = ends[fitting - 1]
+            changed = _first_turns(sample, Conversation(conversation.messages[:turns]), shown)
+            note_row("Rows that lost their last turns to --max-tokens", source)
+        ids, is_trained, visual = tokens_of(turns)
+        if not is_trained.any():
+            raise Reject("nothing_to_train", "the model's template leaves out every answer")
+        self._note(sample, conversation, len(ids), source)
+        labels = np.where(is_trained, ids, _IGNORED_BY_LOSS)
+        return changed | {"visual_tokens": visual, "input_ids": ids, "labels": labels, "length": len(ids)}
+
+    def _read(self, row: Mapping[str, Any]) -> tuple[Conversation, set[int], list[int]]:
+        """With the positions of the turns that the row exempts from the loss, and of the answers to learn."""
+        self.model.check(conversation := Conversation.of(row))
+        extra = _extra(row)
+        # As ms-swift and OpenAI write it.
+        details = enumerate(Conversation.details_in(extra, len(conversation.messages)))
+        untrained = {number for number, turn in details if 0 in (turn.get("loss"), turn.get("weight"))}
+        answers = [
+            number
+            for number, message in enumerate(conversation.messages)
+            if message["role"] == "assistant" and number not in untrained
+            if text_of(message).strip() or "tool_calls" in message
+        ]
+        if not answers:
+            hint = f". For its chosen and rejected answers, {_DPO}" if extra.get("chosen") else ""
+            raise Reject("nothing_to_train", f"the row has no answer of the assistant's to learn{hint}")
+        return conversation, untrained, answers
+
+    def _note(self, row: Mapping[str, Any], conversation: Conversation, length: int, source: str) -> None:
+        extra = _extra(row)
+        if conversation.tools and not self.model.takes_tools:
+            note_row("Rows whose tools the model is not shown, as its template has no place for them", source)
+        if self.model.context and length > self.model.context:
+            note_row(f"Rows longer than the model's {self.model.context:,} tokens (see --max-tokens)", source)
+        if extra.get("chosen"):
+            note_row(f"Rows whose chosen answer is not among the labels ({_DPO})", source)
+        if extra.get("label") is False or extra.get("kto_tag") is False:
+            note_row("Rows that call their answer undesirable, and are trained on as any other", source)
+
+    def _too_long(self, problem: str) -> Filtered:
+        return Filtered("too_many_tokens", f"{problem}, over {self.max_tokens:,}")
+
+
+def _extra(row: Mapping[str, Any]) -> dict[str, Any]:
+    return {} if (text := row.get("extra") or "{}") == "{}" else dict(json.loads(text))
+
+
+def _count(kind: str, conversation: Conversation) -> int:
+    return sum(part["type"] == kind for message in conversation.messages for part in message["content"])
+
+
+def _shown_in(start: Conversation, shown: Shown) -> Shown:
+    images, videos = _count("image", start), _count("video", start)
+    return Shown(
+        shown.images[:images], shown.videos[:videos], shown.image_tokens[:images], shown.video_tokens[:videos]
+    )
+
+
+def _first_turns(sample: Mapping[str, Any], start: Conversation, shown: Shown) -> dict[str, Any]:
+    turns, shown = len(start.messages), _shown_in(start, shown)
+    changed = {"messages": sample["messages"][:turns], "images": shown.images, "videos": shown.videos}
+    if sample.get("extra"):
+        extra = parse_json(sample["extra"], "extra")
+        del Conversation.details_in(extra, len(sample["messages"]))[turns:]
+        changed["extra"] = json_text(extra)
+    return changed

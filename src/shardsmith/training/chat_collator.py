@@ -1,0 +1,126 @@
+"""Batches conversations for transformers' trainers."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..corpus.conversations import Conversation
+from ..errors import Reject, ShardsmithError
+from ..media.model_inputs import processor_arguments, processor_ids
+from .padding import IGNORED_BY_LOSS, padded, tensors
+
+Row = Mapping[str, Any]
+
+_KINDS = ("image", "video")
+# A processor gives these for each token, and they depend on its id alone.
+_TOKEN_TYPES = ("mm_token_type_ids", "token_type_ids")
+_PLAIN_ROLES = {"system", "user", "assistant"}
+
+
+class ChatCollator:
+    """Turns conversations that were built with `--model` into a batch for that model.
+
+    `processor` is the model's processor, or its tokenizer if it reads text alone. The ids and labels are the
+    stored ones, padded on the right. Pixels and grids are the processor's own.
+    """
+
+    def __init__(self, processor: Any) -> None:
+        self.processor = processor
+        self._tokenizer = tokenizer = getattr(processor, "tokenizer", processor)
+        self._kinds = [kind for kind in _KINDS if hasattr(processor, f"{kind}_processor")]
+        known = (tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
+        self._pad_id: int = next(one for one in known if one is not None)
+        self._is_checked = False
+
+    def __call__(self, rows: Sequence[Row]) -> dict[str, Any]:
+        for row in rows:
+            self._check_columns(row)
+        ids, labels = (
+            [np.asarray(row[name]).astype(np.int64) for row in rows] for name in ("input_ids", "labels")
+        )
+        self._is_checked = self._is_checked or any(map(self._check_ids, rows, ids))
+        batch = {
+            "input_ids": padded(ids, self._pad_id),
+            "attention_mask": padded(list(map(np.ones_like, ids)), 0),
+            "labels": padded(labels, IGNORED_BY_LOSS),
+        }
+        return tensors(batch) | (self._media(rows, ids) if self._kinds else {})
+
+    def _check_columns(self, row: Row) -> None:
+        if "input_ids" not in row or "labels" not in row:
+            raise ShardsmithError("The row has no input_ids and labels. Build the dataset with --model.")
+        if self._kinds and "images" not in row:
+            raise ShardsmithError(
+                "The row has no images column, which Trainer drops. Pass remove_unused_columns=False."
+            )
+        for kind in _KINDS:
+            if kind not in self._kinds and len(row.get(f"{kind}s", ())):
+                raise self._mismatch(row, f"it takes no {kind}s")
+
+    def _media(self, rows: Sequence[Row], ids: list[np.ndarray]) -> dict[str, Any]:
+        """The processor is given each row's placeholders alone, and must make as many tokens of them."""
+        placeholders = {f"{kind}s": str(getattr(self.processor, f"{kind}_token")) for kind in self._kinds}
+        texts = [
+            "." + "".join(token * len(row.get(column, ())) for column, token in placeholders.items())
+            for row in rows
+        ]
+        arguments = processor_arguments(self.processor, rows)
+        made = dict(
+            self.processor(text=texts, **arguments, padding=True, truncation=False, return_tensors="pt")
+        )
+        own = made.pop("input_ids").numpy()
+        made.pop("attention_mask", None)
+        for kind in self._kinds:
+            marks = [mark for mark in getattr(self.processor, f"{kind}_token_ids") if mark is not None]
+            for row, stored, theirs in zip(rows, ids, own, strict=True):
+                if (had := np.isin(stored, marks).sum()) != (has := np.isin(theirs, marks).sum()):
+                    raise self._mismatch(row, f"it makes {has:,} {kind} tokens where the row has {had:,}")
+        for name in made.keys() & _TOKEN_TYPES:
+            type_of = np.zeros(max(own.max(), *map(np.max, ids)) + 1, np.int64)
+            type_of[own] = made[name].numpy()
+            made |= tensors({name: padded([type_of[stored] for stored in ids], 0)})
+        return made
+
+    def _check_ids(self, row: Row, stored: np.ndarray) -> bool:
+        """Makes a row's ids again, which shows another tokenizer or template. False if it cannot."""
+        template = self.processor.chat_template
+        if not template or "strftime_now" in str(template) or "messages" not in row:
+            return False
+        try:
+            conversation = Conversation.of(row)
+        except Reject:
+            return False
+        # The build may have written tool calls as text.
+        if not all(_is_plain(message) for message in conversation.messages):
+            return False
+        try:
+            own = self._ids_of(conversation, row)
+        except Exception as error:  # a template may raise anything
+            raise self._mismatch(row, f"it refuses the conversation ({error})") from error
+        # A user may have cut rows short.
+        if own[: len(stored)] != stored.tolist():
+            raise self._mismatch(row, "it gives other ids, so its tokenizer, template or sizes differ")
+        return True
+
+    def _ids_of(self, conversation: Conversation, row: Row) -> list[int]:
+        render = partial(self.processor.apply_chat_template, tools=conversation.tools, tokenize=False)
+        if self._kinds:
+            return processor_ids(self.processor, render(conversation.messages), row)
+        turns = zip(conversation.messages, row["messages"], strict=True)
+        text = render([typed | {"content": stored["content"]} for typed, stored in turns])
+        return list(self.processor.encode(text, add_special_tokens=False))
+
+    def _mismatch(self, row: Row, problem: str) -> ShardsmithError:
+        return ShardsmithError(
+            f"This {type(self.processor).__name__} does not match the build of row {row.get('key', '')}: "
+            f"{problem}. Load the processor of the build's --model unchanged, or build again with this one."
+        )
+
+
+def _is_plain(message: Mapping[str, Any]) -> bool:
+    is_call = "tool_calls" in message or any(
+        "<tool_call>" in part.get("text", "") for part in message["content"]
+    )
+    return message["role"] in _PLAIN_ROLES and not is_call
