@@ -2,17 +2,21 @@
 PYTHON ?= python3
 DEV := .venv
 DEMO := .venv-demo
-BENCHMARKS ?= speech segments long_form vision_language text large_json tars images image_listing listing parent video_features engines mix limits report curation
+BENCHMARKS ?= speech segments long_form vision_language chat text large_json tars images image_listing listing parent video_features engines mix limits report curation
 # For every benchmark, such as BENCH_FLAGS="--rounds 1 --work /scratch/inputs".
 BENCH_FLAGS ?=
 
-.PHONY: demo test lint soak bench
+.PHONY: demo test test-llama-factory lint soak bench
 
 demo: $(DEMO)/.installed
 	$(DEMO)/bin/shardsmith demo
 
 test: lint .venv-wheel/.installed .venv-petastorm/.tried
 	$(DEV)/bin/pytest --numprocesses 2 --dist worksteal
+
+# Apart from `test`, because LLaMA-Factory takes long to start.
+test-llama-factory: .venv-llama-factory/.installed
+	$(DEV)/bin/pytest tests/processors/llama_factory_check.py
 
 lint: $(DEV)/.installed
 	$(DEV)/bin/ruff check .
@@ -45,4 +49,12 @@ $(DEV)/.installed $(DEMO)/.installed: pyproject.toml
 .venv-petastorm/.tried: tests/formats/petastorm-requirements.txt
 	$(PYTHON) -m venv --clear $(@D)
 	if $(PYTHON) -c 'import sys; sys.exit(sys.version_info >= (3, 13))'; then $(@D)/bin/pip install --quiet --requirement $< && touch $(@D)/.installed; fi
+	touch $@
+
+# LLaMA-Factory needs older transformers and datasets. For torch and the rest, a .pth file leads to $(DEV).
+SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
+.venv-llama-factory/.installed: tests/processors/llama-factory-requirements.txt $(DEV)/.installed
+	$(DEV)/bin/python -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --no-deps --requirement $<
+	$(DEV)/bin/python $(SITE) >"$$($(@D)/bin/python $(SITE))/dev.pth"
 	touch $@

@@ -13,8 +13,18 @@ from shardsmith.media import IMAGE_SUFFIXES
 
 from .fields import Fields, as_text
 from .files import JSON_NAME, by_split, find_json, has_json, natural_order
-from .forms import HAS_ANY_FORM, HAS_QUESTION, HAS_TURNS, QUESTIONS, SYSTEM_FIELDS, TURN_LISTS, turns_in
-from .tags import MEDIA_FIELDS, tagged_sources
+from .forms import (
+    HAS_ANY_FORM,
+    HAS_PREFERENCE,
+    HAS_QUESTION,
+    HAS_TURNS,
+    QUESTIONS,
+    SYSTEM_FIELDS,
+    TURN_LISTS,
+    turns_in,
+)
+from .preferences import CHOSEN
+from .tags import MEDIA_FIELDS, listed_settings, tagged_sources
 from .turns import plain_messages, read_turns
 
 # A row with none of these, and with plain turns, needs no more work.
@@ -37,7 +47,7 @@ class ShareGpt(Builder):
         if has_json(source, HAS_TURNS):
             return 70
         # A list of clips may have a question and an answer too, and a dataset of the Hub any columns.
-        return 24 if has_json(source, HAS_QUESTION, SHORT_HEAD) else 0
+        return 24 if has_json(source, f"{HAS_QUESTION}|{HAS_PREFERENCE}", SHORT_HEAD) else 0
 
     def columns(self) -> Features:
         return Features(
@@ -58,7 +68,8 @@ class ShareGpt(Builder):
 
     @cached_property
     def _files(self) -> dict[str, list[Path]]:
-        if not (paths := find_json(self.source, HAS_ANY_FORM)):
+        # Bare prompts with two answers do not join the conversations beside them.
+        if not (paths := find_json(self.source, HAS_ANY_FORM) or find_json(self.source, HAS_PREFERENCE)):
             raise ShardsmithError(f"{self.source} holds no JSON file of conversations. Name the file itself.")
         files = by_split(paths, self.source) if self.source.is_dir() else {"train": paths}
         for split, joined in files.items() if len(paths) > 1 or "train" not in files else ():
@@ -71,7 +82,7 @@ class ShareGpt(Builder):
 
     def _rows_of(self, path: Path) -> Parts[Record | Reject]:
         # Around lists of turns, an object with an `instruction` is no row.
-        row_fields = TURN_LISTS if has_json(path, HAS_TURNS) else TURN_LISTS + QUESTIONS
+        row_fields = TURN_LISTS if has_json(path, HAS_TURNS) else (*TURN_LISTS, *QUESTIONS, CHOSEN)
         return Parts.of(self.read_json_rows(path, row_fields)).pipe(self._records_in, tuple(path.parents))
 
     def _records_in(
@@ -106,6 +117,9 @@ class ShareGpt(Builder):
             fields["images"] = [self._media(image, folders) for image in sources["image"]]
             fields["videos"] = [self._video(video, folders) for video in sources["video"]]
             fields["audios"] = [self._media(audio, folders) for audio in sources["audio"]]
+            for kind in ("image", "video"):
+                if settings := listed_settings(kind, sources[kind]):
+                    rest.values[f"{kind}s"] = settings
         if any(details):
             rest.values["conversations" if "messages" in rest.values else "messages"] = details
         return fields

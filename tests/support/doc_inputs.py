@@ -154,6 +154,11 @@ def _nemo_corpus(path):
     _chats(path / "dataset.json", path / "images")
 
 
+@makes("preferences.jsonl")
+def _preferences(path):
+    save_rows(path, [{"prompt": "Is it raining?", "chosen": "Yes.", "rejected": "Fish."}])
+
+
 @makes("clips.jsonl")
 def _clips(path):
     write_video(path.with_name("clip.mp4"))

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Protocol
 from datasets import Features, Value
 
 from ..corpus.parts import using_workers
+from ..dataset import llama_factory
 from ..errors import Filtered, Reject, ShardsmithError, UsageError, logger
 from ..formats import format_named
 from ..limits import Limits, using_limits
@@ -112,6 +113,8 @@ class Job:
             "options": {**described, "shuffle": seed},
             "versions": {library: version(library) for library in ["shardsmith", *sorted(libraries)]},
         }
+        if isinstance(settings, BuildSettings):
+            llama_factory.check_format(settings.format, chain.features, recipe)
         fingerprint = _fingerprint(recipe, chain, code)
         # What is decided before the steps shows in the records, so that other shards are still reused.
         if gates:

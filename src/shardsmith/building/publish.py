@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 from posixpath import basename, dirname
 
+from ..dataset import llama_factory
 from ..dataset.card import render_card, unfinished_card
 from ..dataset.card_text import read_card
 from ..dataset.manifest import CARD, CARD_HEADER, PROCESSOR_FOLDER, REJECT_LIST, Manifest
@@ -58,6 +59,7 @@ def with_dataset_files(
     if not receipt:
         (folder := workspace.scratch / "dataset").mkdir()
         notes = shard_format.write_dataset_files(manifest.splits, workspace.locate, folder)
+        llama_factory.write_dataset_info(manifest, shard_format, workspace.locate, folder)
         for name, text in processor_files.items():
             (place := folder / (workspace.own_prefix + PROCESSOR_FOLDER)).mkdir(exist_ok=True)
             (place / name).write_bytes(text.encode())

@@ -52,11 +52,14 @@ def _message(stored: Mapping[str, str], details: Mapping[str, Any]) -> dict[str,
     message: dict[str, Any] = {"role": role, "content": _parts(text)}
     if calls := _objects(calls, "a tool call"):
         message["tool_calls"] = [_as_call(call) for call in calls]
+        if not text:
+            # Templates put a line break between any content and the calls.
+            message["content"] = []
     return message | {name: details[name] for name in _TURN_FIELDS if details.get(name)}
 
 
 def _parts(text: str) -> list[dict[str, str]]:
-    """Never empty, since templates look at the first."""
+    """At least one, since templates look at the first."""
     parts = [
         {"type": piece} if number % 2 else {"type": "text", "text": piece}
         for number, piece in enumerate(_TAG.split(text))
