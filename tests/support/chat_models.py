@@ -1,5 +1,7 @@
 """Chat models' processors as local folders. Each is made once, since a tokenizer takes a second to load."""
 
+import json
+import shutil
 import tempfile
 from functools import cache
 from importlib.util import find_spec
@@ -42,6 +44,27 @@ def real_processor(folder):
     return transformers.AutoProcessor.from_pretrained(folder)
 
 
+def changed(folder, copy, file, **settings):
+    """A copy of a model's folder, with other settings in one JSON file."""
+    shutil.copytree(folder, copy, symlinks=True, dirs_exist_ok=True)
+    before = json.loads((folder / file).read_text("utf-8")) if (folder / file).exists() else {}
+    (copy / file).unlink(missing_ok=True)
+    (copy / file).write_text(json.dumps(before | settings), "utf-8")
+    return copy
+
+
+def tiny_qwen3_vl(folder):
+    """Randomly initialised, for the processor in `folder`."""
+    config = transformers.AutoConfig.from_pretrained(folder).to_dict()
+    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1], "mrope_interleaved": True}
+    config["text_config"] |= {"hidden_size": 16, "intermediate_size": 16, "head_dim": 8, "dtype": "float32"}
+    config["text_config"] |= {"num_attention_heads": 2, "num_key_value_heads": 1, "rope_parameters": rope}
+    config["vision_config"] |= {"hidden_size": 16, "intermediate_size": 16, "out_hidden_size": 16}
+    config["vision_config"] |= {"num_heads": 2, "deepstack_visual_indexes": [0]}
+    transformers.set_seed(0)
+    return transformers.Qwen3VLForConditionalGeneration(transformers.Qwen3VLConfig(**config))
+
+
 def real_inputs(processor, row, **options):
     """What the real processor makes of a stored row, by its own `apply_chat_template`."""
     conversation = Conversation.of(row)
@@ -52,7 +75,9 @@ def real_inputs(processor, row, **options):
     options |= {"tools": conversation.tools, "tokenize": True, "return_dict": True, "return_tensors": "pt"}
     if not hasattr(processor, "tokenizer"):
         texts = zip(conversation.messages, row["messages"], strict=True)
-        return processor.apply_chat_template([one | {"content": its["content"]} for one, its in texts], **options)
+        return processor.apply_chat_template(
+            [one | {"content": its["content"]} for one, its in texts], **options
+        )
     if row["videos"]:
         # As a reader of a file at a million frames a second would describe them.
         metadata = [

@@ -49,6 +49,9 @@ class Gatherer:
         for column, feature in features.items():
             for name, measure in _measures(column, feature):
                 self._measures.setdefault(name, (column, measure))
+        if "messages" in features and features.get("labels") == List(Value("int32")):
+            self._measures["trained_tokens"] = ("labels", lambda labels: [_trained(labels)])
+            self._measures["trained_share"] = ("labels", _trained_share)
         if "noun_id" in features:
             # There the text is only the class's name.
             self._measures.pop("characters", None)
@@ -155,8 +158,18 @@ def _measures(column: str, feature: Any) -> Iterator[tuple[str, Measure]]:
         case "videos" if isinstance(item, dict) and {"frames", "timestamps"} <= item.keys():
             yield "video_frames", lambda videos: [len(frames) for frames in _parts(videos, "frames")]
             yield "video_seconds", lambda videos: [times[-1] for times in _parts(videos, "timestamps")]
+        case "videos" if isinstance(getattr(item, "feature", None), Image):
+            yield "video_frames", lambda videos: [len(frames or ()) for frames in videos]
         case _ if isinstance(feature, Array2D) and feature.shape[0] is None and column != "mel_frames":
             yield "array_rows", lambda array: [len(array)]
+
+
+def _trained(labels: Any) -> int:
+    return int(np.count_nonzero(np.asarray(labels, np.float32) >= 0))
+
+
+def _trained_share(labels: Any) -> list[float]:
+    return [100 * _trained(labels) / len(labels)] if len(labels) else []
 
 
 def _classes(column: str, feature: Any) -> Measure | None:

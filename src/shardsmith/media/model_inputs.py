@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from PIL.Image import Image
 
 from .decoded import pixels_of
+from .images import decode_image
 
 
 def processor_ids(processor: Any, text: str, row: Mapping[str, Any]) -> list[int]:
@@ -20,16 +22,22 @@ def processor_ids(processor: Any, text: str, row: Mapping[str, Any]) -> list[int
 def processor_arguments(processor: Any, rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """For `processor(text=..., **arguments)`. Frames are not sampled again, and keep their true times."""
     arguments: dict[str, Any] = {}
-    if any(images := [list(map(pixels_of, row.get("images", ()))) for row in rows]):
+    if any(images := [list(map(_pixels, row.get("images", ()))) for row in rows]):
         arguments["images"] = images
     if videos := [video for row in rows for video in row.get("videos", ())]:
-        frames = [np.stack([np.asarray(pixels_of(frame)) for frame in video["frames"]]) for video in videos]
+        frames = [np.stack([np.asarray(_pixels(frame)) for frame in video["frames"]]) for video in videos]
         arguments |= {"videos": frames, "video_metadata": list(map(_metadata, videos))}
-        arguments |= {"do_sample_frames": False}
+        arguments["do_sample_frames"] = False
         # Left unset, its meaning depends on the version of transformers.
         if getattr(processor.video_processor, "cap_pixels_per_frame", False) is None:
             arguments["cap_pixels_per_frame"] = False
     return arguments
+
+
+def _pixels(stored: Any) -> Image:
+    """Of an image that is decoded or not, by `shardsmith.read` or by `datasets`."""
+    content = stored["bytes"] if isinstance(stored, dict) else stored
+    return decode_image(content, "a stored image") if isinstance(content, bytes) else pixels_of(stored)
 
 
 def _metadata(video: Mapping[str, Any]) -> dict[str, Any]:

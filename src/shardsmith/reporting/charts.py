@@ -15,6 +15,8 @@ from .totals import Classes, Distribution, Measures
 _TITLES = {
     "duration": ("Duration", "seconds"),
     "tokens": ("Tokens", "in a row"),
+    "trained_tokens": ("Trained tokens", "in a row"),
+    "trained_share": ("Trained share", "% of a row's tokens"),
     "visual_tokens": ("Visual tokens", "in a row"),
     "characters": ("Text length", "characters"),
     "turns": ("Turns", "in a conversation"),

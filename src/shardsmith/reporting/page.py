@@ -70,7 +70,7 @@ def _page(out: Path, manifest: Manifest, name: str) -> str:
         columns={column: type_name(feature) for column, feature in features.items()},
         histograms=histograms(measures),
         balances=balances(classes, features),
-        seconds=sum(own.total for own in measures.get("duration", {}).values()),
+        totals={name: sum(own.total for own in by_split.values()) for name, by_split in measures.items()},
         findings=findings,
         previews=previews,
         keys=keys_of(out, findings),

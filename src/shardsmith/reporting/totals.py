@@ -30,7 +30,7 @@ _KEPT_BITS = np.uint32(0xFFFFFC00)
 _ROWS_IN_A_BATCH = 1 << 16
 _FETCHED_AT_ONCE_BYTES = 32 << 20
 # Many conversations are about one image, and many people are in one photo.
-_COLUMNS_OF_SHARED_MEDIA = {"messages", "keypoints_2d"}
+_COLUMNS_OF_SHARED_MEDIA = {"messages", "chosen", "keypoints_2d"}
 # Splits go by number, so none of the user's text reaches DuckDB.
 _HASHES = pa.schema([*HASH_FIELDS, ("split", pa.int64())])
 # With under 100 MB, large joins run out of memory instead of spilling.
