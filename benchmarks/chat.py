@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pyarrow.parquet as pq
-from measure import SHARDSMITH, Command, alternate, arguments, prepared, real_data, report, require
+from measure import SHARDSMITH, Command, alternate, arguments, in_child, prepared, real_data, report, require
 from vision_language import INPUTS
 
 PEER = Path(__file__).with_name("chat_peer.py")
@@ -76,7 +76,7 @@ def main() -> None:
         ],
         "shardsmith": lambda out: [*build, out, "--patch-size", "16"],
     }
-    check_same_tokens(list(commands.values())[:2], given.work)
+    in_child(check_same_tokens, list(commands.values())[:2], given.work)
     ours, theirs, plain = alternate(commands, given.work, given.rounds).values()
     report(
         [

@@ -27,10 +27,6 @@ class Piece(NamedTuple):
     is_trained: bool
 
 
-def text_of(message: Message) -> str:
-    return "".join([part.get("text", "") for part in message["content"]])
-
-
 def _said(role: str, text: str, **more: Any) -> dict[str, Any]:
     return {"role": role, "content": [{"type": "text", "text": text}], **more}
 
@@ -53,12 +49,11 @@ class ChatTemplate:
         self.has_end_mark = bool(trained.rpartition(_ANSWER)[2].strip())
         self._learn_tools()
 
-    def pieces(self, conversation: Conversation, untrained: Collection[int] = ()) -> list[Piece]:
-        """`untrained` are the positions of answers that are only read."""
+    def pieces(self, conversation: Conversation) -> list[Piece]:
         messages = [self._with_calls(message) for message in conversation.messages]
         if self._trains_results and any(message["role"] == "tool" for message in messages):
             raise Reject("unsupported_turn", "the model's template writes a tool's result into an answer")
-        return self._pieces(messages, conversation.tools, untrained)
+        return self._pieces(messages, conversation.tools, conversation.exempt)
 
     def _learn_headers(self, chat: list[dict[str, Any]], tools: Any) -> None:
         """What opens an answer is written for the model, and is no part of what it learns to write."""
@@ -97,30 +92,30 @@ class ChatTemplate:
         if calls := message.get("tool_calls"):
             if self._takes_calls:
                 return message
-            lines = [text_of(message), *(_call_as_text(call["function"]) for call in calls)]
+            lines = [Conversation.text_of(message), *(_call_as_text(call["function"]) for call in calls)]
             return _said(message["role"], "\n".join(filter(None, lines)))
         # The builder spells a typed tool call as Qwen does.
         if self._has_own_spelling and message["role"] == "assistant":
-            text, found, rest = text_of(message).partition("<tool_call>")
+            text, found, rest = Conversation.text_of(message).partition("<tool_call>")
             if _CALLS_AT_END.match(found + rest):
                 calls = "[" + ",".join(re.findall("<tool_call>\n(.*)", found + rest)) + "]"
                 (called,) = Conversation.of({"messages": [{"role": "tool_call", "content": calls}]}).messages
                 return {**message, **called, **_said("assistant", text.rstrip())}
         return message
 
-    def _pieces(
-        self, messages: Sequence[Message], tools: Any, untrained: Collection[int] = ()
-    ) -> list[Piece]:
+    def _pieces(self, messages: Sequence[Message], tools: Any, exempt: Collection[int] = ()) -> list[Piece]:
         runs = self._runs(messages, tools)
         _check_complete(messages, runs)
         pieces, opened = [], set()
         for text, turn, is_marked in runs:
             if self._is_marked:
-                pieces.append(Piece(text, is_marked and turn not in untrained))
-            elif turn is None or messages[turn]["role"] != "assistant" or turn in untrained:
+                pieces.append(Piece(text, is_marked and turn not in exempt))
+            elif turn is None or messages[turn]["role"] != "assistant" or turn in exempt:
                 pieces.append(Piece(text, False))
             else:
-                start = 0 if turn in opened else self._end_of_header(text, text_of(messages[turn]))
+                start = (
+                    0 if turn in opened else self._end_of_header(text, Conversation.text_of(messages[turn]))
+                )
                 pieces += [Piece(text[:start], False), Piece(text[start:], True)]
                 opened.add(turn)
         return pieces
@@ -139,7 +134,7 @@ class ChatTemplate:
         self, messages: Sequence[Message], tools: Any, add_generation_prompt: bool = False
     ) -> list[Run]:
         if not self._takes_parts:
-            messages = [{**message, "content": text_of(message)} for message in messages]
+            messages = [{**message, "content": Conversation.text_of(message)} for message in messages]
         given = {"tools": tools, "documents": None, "add_generation_prompt": add_generation_prompt}
         try:
             return self._render(self.source, messages, **self._special_tokens, **given) or [
@@ -166,7 +161,7 @@ def _check_complete(messages: Sequence[Message], runs: list[Run]) -> None:
         return
     whole = "".join(run.text for run in runs)
     for number in unplaced:
-        text = text_of(message := messages[number]).strip()
+        text = Conversation.text_of(message := messages[number]).strip()
         if text not in whole and json.dumps(text, ensure_ascii=False)[1:-1] not in whole:
             role = message["role"][:40]
             raise Reject("unsupported_turn", f"the model's template leaves out turn {number + 1}, of {role}")

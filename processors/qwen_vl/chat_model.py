@@ -2,7 +2,7 @@
 
 import hashlib
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 from shardsmith import ModelFiles, Reject, ShardsmithError
 from shardsmith.corpus import Conversation, logger
 
-from .answers import ChatTemplate, Piece, text_of
+from .answers import ChatTemplate, Piece
 from .budgets import OpenSizing
 from .rules import Sizing
 from .template import DATE
@@ -95,15 +95,15 @@ class ChatModel:
                     )
                 if message["role"] == "assistant":
                     raise Reject("unsupported_media", f"turn {number} is an answer, and holds {kind}")
-            text = text_of(message)
+            text = Conversation.text_of(message)
             if typed := next((token for token in self._placeholders.values() if token in text), None):
                 raise Reject(
                     "tag_mismatch", f"turn {number} spells out {typed}, which the model keeps for media"
                 )
 
-    def tokens(self, conversation: Conversation, untrained: Collection[int], shown: Shown) -> Tokens:
+    def tokens(self, conversation: Conversation, shown: Shown) -> Tokens:
         template = self._tool_template if conversation.tools else self._template
-        pieces = template.pieces(conversation, untrained)
+        pieces = template.pieces(conversation)
         text = "".join([piece.text for piece in pieces])
         for kind, token in self._placeholders.items():
             if (places := text.count(token)) != (count := len(getattr(shown, f"{kind}s"))):

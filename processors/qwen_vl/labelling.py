@@ -1,6 +1,5 @@
 """Adds `input_ids`, `labels` and `length` to a row, within the budget of --max-tokens."""
 
-import json
 from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -13,8 +12,8 @@ from datasets import List, Value
 from shardsmith import Filtered, Reject
 from shardsmith.corpus import Conversation, json_text, note_row, parse_json
 
-from .answers import text_of
 from .chat_model import ChatModel, Shown, Tokens
+from .preferences import answer_in, note_if_undesirable
 
 COLUMNS = {"input_ids": List(Value("int32")), "labels": List(Value("int32")), "length": Value("int64")}
 _IGNORED_BY_LOSS = -100
@@ -37,12 +36,12 @@ class Labeller:
 
     def labelled(self, sample: Mapping[str, Any], shown: Shown, source: str) -> dict[str, Any]:
         """The new columns, and those that change where turns are dropped."""
-        conversation, untrained, answers = self._read(sample)
+        conversation, answers = self._read(sample)
 
         @cache
         def tokens_of(turns: int) -> Tokens:
             start = replace(conversation, messages=conversation.messages[:turns])
-            return self.model.tokens(start, untrained, _shown_in(start, shown))
+            return self.model.tokens(start, _shown_in(start, shown))
 
         turns, changed = len(conversation.messages), {}
         if self.max_tokens and (length := len(tokens_of(turns).ids)) > self.max_tokens:
@@ -63,41 +62,33 @@ class Labeller:
         labels = np.where(is_trained, ids, _IGNORED_BY_LOSS)
         return changed | {"visual_tokens": visual, "input_ids": ids, "labels": labels, "length": len(ids)}
 
-    def _read(self, row: Mapping[str, Any]) -> tuple[Conversation, set[int], list[int]]:
-        """With the positions of the turns that the row exempts from the loss, and of the answers to learn."""
+    def _read(self, row: Mapping[str, Any]) -> tuple[Conversation, list[int]]:
+        """With the positions of the answers to learn."""
         self.model.check(conversation := Conversation.of(row))
-        extra = _extra(row)
-        # As ms-swift and OpenAI write it.
-        details = enumerate(Conversation.details_in(extra, len(conversation.messages)))
-        untrained = {number for number, turn in details if 0 in (turn.get("loss"), turn.get("weight"))}
         answers = [
             number
             for number, message in enumerate(conversation.messages)
-            if message["role"] == "assistant" and number not in untrained
-            if text_of(message).strip() or "tool_calls" in message
+            if message["role"] == "assistant" and number not in conversation.exempt
+            if Conversation.text_of(message).strip() or "tool_calls" in message
         ]
         if not answers:
-            hint = f". For its chosen and rejected answers, {_DPO}" if extra.get("chosen") else ""
+            is_preference = answer_in(Conversation.extra_of(row), "chosen")
+            hint = f". For its chosen and rejected answers, {_DPO}" if is_preference else ""
             raise Reject("nothing_to_train", f"the row has no answer of the assistant's to learn{hint}")
-        return conversation, untrained, answers
+        return conversation, answers
 
     def _note(self, row: Mapping[str, Any], conversation: Conversation, length: int, source: str) -> None:
-        extra = _extra(row)
+        extra = Conversation.extra_of(row)
         if conversation.tools and not self.model.takes_tools:
             note_row("Rows whose tools the model is not shown, as its template has no place for them", source)
         if self.model.context and length > self.model.context:
             note_row(f"Rows longer than the model's {self.model.context:,} tokens (see --max-tokens)", source)
-        if extra.get("chosen"):
+        if answer_in(extra, "chosen"):
             note_row(f"Rows whose chosen answer is not among the labels ({_DPO})", source)
-        if extra.get("label") is False or extra.get("kto_tag") is False:
-            note_row("Rows that call their answer undesirable, and are trained on as any other", source)
+        note_if_undesirable(extra, source)
 
     def _too_long(self, problem: str) -> Filtered:
         return Filtered("too_many_tokens", f"{problem}, over {self.max_tokens:,}")
-
-
-def _extra(row: Mapping[str, Any]) -> dict[str, Any]:
-    return {} if (text := row.get("extra") or "{}") == "{}" else dict(json.loads(text))
 
 
 def _count(kind: str, conversation: Conversation) -> int:

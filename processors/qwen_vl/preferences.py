@@ -6,25 +6,25 @@ from itertools import takewhile
 from typing import Any
 
 from shardsmith import Reject
-from shardsmith.corpus import Conversation, json_text
+from shardsmith.corpus import Conversation, json_text, note_row
 
 Turns = list[dict[str, Any]]
 """As `Conversation.messages`."""
 
-_ROLES = {"human": "user", "gpt": "assistant"}
 # The last two are ms-swift's, whose conversation ends with the chosen answer.
 REJECTED = ("rejected", "rejected_response", "rejected_messages")
-
-
-def text_of(message: Mapping[str, Any], tag: str = "<{}>") -> str:
-    """`tag` stands for each part that is no text."""
-    return "".join(part.get("text", tag.format(part["type"])) for part in message["content"])
 
 
 def answer_in(extra: Mapping[str, Any], *names: str) -> Any:
     """A flag or a score of such a name is no answer."""
     answers = map(extra.get, names)
     return next((answer for answer in answers if answer and isinstance(answer, str | dict | list)), None)
+
+
+def note_if_undesirable(extra: Mapping[str, Any], source: str) -> None:
+    """As KTO's corpora mark a bad answer."""
+    if extra.get("label", extra.get("kto_tag")) is False:
+        note_row("Rows whose label calls their answer undesirable, and that are trained on", source)
 
 
 def split_preference(messages: Turns, extra: Mapping[str, Any]) -> tuple[Turns, Turns, Turns]:
@@ -71,7 +71,7 @@ def _count_system(turns: Turns) -> int:
 
 
 def _gist(turn: Mapping[str, Any]) -> tuple[str, str, str]:
-    return turn["role"], text_of(turn, tag=""), json.dumps(turn.get("tool_calls"))
+    return turn["role"], Conversation.text_of(turn), json.dumps(turn.get("tool_calls"))
 
 
 def _turns(answer: Any, name: str) -> Turns:
@@ -82,12 +82,12 @@ def _turns(answer: Any, name: str) -> Turns:
         raise Reject("malformed_row", f"{name} is not a text, a turn or a list of turns")
     stored = []
     for turn in listed:
-        role = str(turn.get("from") or turn.get("role") or "assistant").strip().lower()
+        role = str(turn.get("from") or turn.get("role") or "assistant")
         content = next((turn[key] for key in ("value", "content", "text") if turn.get(key) is not None), None)
         if content is None and not (turn.get("tool_calls") or turn.get("function_call")):
             raise Reject("malformed_row", f"a turn of {name} has no value or content")
         parts = content if isinstance(content, list) else [] if content is None else [content]
-        stored.append({"role": _ROLES.get(role, role), "content": "".join(_text(one, name) for one in parts)})
+        stored.append({"role": role, "content": "".join(_text(one, name) for one in parts)})
     return Conversation.of({"messages": stored, "extra": json_text({"messages": listed})}).messages
 
 

@@ -81,10 +81,9 @@ class RowSettings:
 
     def __init__(self, row: Mapping[str, Any], source: str) -> None:
         self._whole, self._parts = NONE, dict[tuple[str, int], Settings]()
-        # A user's builder may have any text there.
-        if not isinstance(text := row.get("extra"), str) or text[:2] != '{"' or not _ANY_NAME.search(text):
+        if not _ANY_NAME.search(str(row.get("extra"))):
             return
-        extra = json.loads(text)
+        extra = Conversation.extra_of(row)
         self._whole = _with(NONE, extra)
         if self._whole != NONE:
             note_row(

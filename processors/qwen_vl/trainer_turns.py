@@ -8,8 +8,9 @@ from typing import Any
 from datasets import Json
 
 from shardsmith import Reject
+from shardsmith.corpus import Conversation
 
-from .preferences import Turns, text_of
+from .preferences import Turns
 
 _as_datasets_reads = Json().decode_example
 _STRING_OR_FRACTION = re.compile(r'"(?:[^"\\]++|\\.)*+"|(-?\d+\.\d++)(?!e)')
@@ -54,7 +55,7 @@ def _with_calls_joined(turns: Turns) -> Turns:
     """Parallel calls are one turn there, with what is said before them, and so are their results."""
     joined: Turns = []
     for turn in turns:
-        text, calls = text_of(turn), turn.get("tool_calls", [])
+        text, calls = Conversation.text_of(turn, "<{}>"), turn.get("tool_calls", [])
         if thought := turn.get("reasoning_content"):
             text = f"<think>\n{thought}\n</think>\n\n{text}"
         follows_same = joined and joined[-1]["role"] == turn["role"]

@@ -10,7 +10,7 @@ from datasets import Features, Image, Json, List, Value
 from shardsmith import Reject
 from shardsmith.corpus import Conversation, note_row
 
-from .preferences import REJECTED, Turns, answer_in, split_preference, text_of
+from .preferences import REJECTED, Turns, answer_in, note_if_undesirable, split_preference
 from .trainer_turns import alternating, as_json
 
 _TOKENS = ("input_ids", "labels")
@@ -52,28 +52,16 @@ class _ForTrainer(Layout):
         return Features(features)
 
     def check(self, fields: dict[str, Any]) -> None:
-        self._columns(fields, _extra_of(fields))
+        self._columns(fields, Conversation.extra_of(fields))
 
     def row(self, sample: dict[str, Any], source: str) -> dict[str, Any]:
-        extra = _extra_of(sample)
+        extra = Conversation.extra_of(sample)
         if len(self.turn_columns) == 1:
-            self._note_unwanted_answers(sample, extra, source)
+            note_if_undesirable(extra, source)
+            if ("labels" not in sample or "labels" in self.left_out) and Conversation.of(sample).exempt:
+                note_row("Rows that exempt an answer from the loss, which the trainer is not told", source)
         kept = {name: value for name, value in sample.items() if name not in ("messages", *self.left_out)}
         return kept | self._columns(sample, extra)
-
-    def _note_unwanted_answers(
-        self, sample: Mapping[str, Any], extra: Mapping[str, Any], source: str
-    ) -> None:
-        # Where labels were made, this was said then.
-        if "labels" not in sample and (extra.get("label") is False or extra.get("kto_tag") is False):
-            note_row("Rows that call their answer undesirable, and are trained on as any other", source)
-        if "labels" not in sample or "labels" in self.left_out:
-            details = Conversation.details_in(extra, len(sample["messages"]))
-            turns = zip(sample["messages"], details, strict=True)
-            if any(
-                turn["role"] == "assistant" and 0 in map(more.get, ("loss", "weight")) for turn, more in turns
-            ):
-                note_row("Rows that exempt an answer from the loss, which the trainer is not told", source)
 
     def _columns(self, row: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
         conversation = Conversation.of(row)
@@ -128,7 +116,7 @@ class _TrlSft(_ForTrainer):
 
     def _turn(self, turn: dict[str, Any]) -> dict[str, Any]:
         """The templates of text models take no parts."""
-        return turn | {"content": text_of(turn)} if "images" in self.left_out else turn
+        return turn | {"content": Conversation.text_of(turn)} if "images" in self.left_out else turn
 
 
 class _TrlSftText(_TrlSft):
@@ -189,10 +177,6 @@ class _LlamaFactory(_ForTrainer):
 
 class _LlamaFactoryDpo(_LlamaFactory):
     turn_columns: ClassVar = {"messages": List(_TURN), "chosen": _TURN, "rejected": _TURN}
-
-
-def _extra_of(row: Mapping[str, Any]) -> dict[str, Any]:
-    return {name.strip().lower(): value for name, value in json.loads(row.get("extra") or "{}").items()}
 
 
 def _with_known_role(turn: dict[str, Any]) -> dict[str, Any]:

@@ -194,7 +194,7 @@ def test_rejects_notices_and_the_report(build, out, qwen3, caplog):
     rows = build(exempt, turns("a", "b", label=False), *(row for each in bad.values() for row in each))
     assert [one["reason"] for one in rejects(out)] == [reason for reason, each in bad.items() for _ in each]
     assert trained(rows[0], qwen3) == "Right<|im_end|>\n"
-    assert "undesirable, and are trained on as any other: 1, such as" in caplog.text
+    assert "undesirable, and that are trained on: 1, such as" in caplog.text
     measures = json.loads(cli_in_process("report", out, "--json").stdout)["measures"]
     total = sum(row["length"] for row in rows)
     assert (measures["tokens"]["train"]["total"], measures["trained_tokens"]["train"]["total"]) == (total, 6)

@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 from datasets import load_dataset
-from support.chat_models import SMOLLM, from_hub, qwen, real_processor, trl_template
+from support.chat_models import SMOLLM, from_hub, qwen, real_processor, tiny_qwen3_vl, trl_template
 from support.conversations import chat, picture, save_rows
 from support.outputs import IN_PROCESS, ROOT, cli_in_process, published_bytes, rejects
 from support.peers import Lazy, torch, transformers
@@ -229,16 +229,6 @@ def small_text_model(tokenizer):
     return transformers.LlamaForCausalLM(transformers.LlamaConfig(**SMALL, vocab_size=len(tokenizer)))
 
 
-def small_qwen():
-    rope = {"rope_type": "default", "mrope_section": [4, 2, 2], "rope_theta": 1e4}
-    text = {**SMALL, "head_dim": 16, "num_key_value_heads": 1, "rope_parameters": rope}
-    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 1, "out_hidden_size": 16}
-    config = transformers.Qwen3VLConfig(
-        text_config=text, vision_config=vision | {"deepstack_visual_indexes": []}
-    )
-    return transformers.Qwen3VLForConditionalGeneration(config)
-
-
 def trainer_of(kind, model, processor, out, **settings):
     """For one step on all rows."""
     rows = stock(out)
@@ -274,7 +264,7 @@ def vision_processor(real_data):
 @pytest.mark.torch
 def test_sft_trainer_trains_on_rows_with_and_without_images(build, vision_processor):
     out = build("trl-sft", PICTURED, talk(ASKED, GOOD), patch_size=16)
-    trainer = trainer_of("SFT", small_qwen(), vision_processor, out, assistant_only_loss=True)
+    trainer = trainer_of("SFT", tiny_qwen3_vl(), vision_processor, out, assistant_only_loss=True)
     batch = first_batch(trainer)
     seen = texts(vision_processor, batch["input_ids"])
     assert f"Look <|vision_start|>{'<|image_pad|>' * 64}<|vision_end|> here" in seen[0]
@@ -286,7 +276,7 @@ def test_sft_trainer_trains_on_rows_with_and_without_images(build, vision_proces
 @pytest.mark.torch
 @pytest.mark.parametrize("layout", ["trl-sft", "trl-sft-text"])
 def test_sft_trainer_renders_tools_and_calls(build, vision_processor, layout):
-    model, processor = small_qwen(), vision_processor
+    model, processor = tiny_qwen3_vl(), vision_processor
     if layout.endswith("text"):
         processor = transformers.AutoTokenizer.from_pretrained(from_hub(SMOLLM))
         model, processor.chat_template = small_text_model(processor), trl_template("qwen2_5")
@@ -309,7 +299,7 @@ def test_sft_trainer_takes_a_text_models_labels_as_they_are(build):
 @pytest.mark.torch
 def test_dpo_trainer_trains_on_rows_with_and_without_images(build, vision_processor):
     out = build("trl-dpo", PAIR | {"image": "a.png"}, PAIR, patch_size=16)
-    trainer = trainer_of("DPO", small_qwen(), vision_processor, out)
+    trainer = trainer_of("DPO", tiny_qwen3_vl(), vision_processor, out)
     batch = first_batch(trainer)
     answers = texts(vision_processor, batch["input_ids"].where(batch["completion_mask"] == 1, -1))
     assert answers == ["No.<|im_end|>\n"] * 2 + ["So.<|im_end|>\n"] * 2

@@ -53,16 +53,16 @@ def changed(folder, copy, file, **settings):
     return copy
 
 
-def tiny_qwen3_vl(folder):
-    """Randomly initialised, for the processor in `folder`."""
-    config = transformers.AutoConfig.from_pretrained(folder).to_dict()
-    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1], "mrope_interleaved": True}
-    config["text_config"] |= {"hidden_size": 16, "intermediate_size": 16, "head_dim": 8, "dtype": "float32"}
-    config["text_config"] |= {"num_attention_heads": 2, "num_key_value_heads": 1, "rope_parameters": rope}
-    config["vision_config"] |= {"hidden_size": 16, "intermediate_size": 16, "out_hidden_size": 16}
-    config["vision_config"] |= {"num_heads": 2, "deepstack_visual_indexes": [0]}
+def tiny_qwen3_vl():
     transformers.set_seed(0)
-    return transformers.Qwen3VLForConditionalGeneration(transformers.Qwen3VLConfig(**config))
+    sizes = {"hidden_size": 16, "intermediate_size": 16}
+    rope = {"rope_type": "default", "mrope_section": [4, 2, 2], "rope_theta": 1e4}
+    text = {"num_hidden_layers": 1, "num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 16}
+    vision = {"depth": 1, "num_heads": 1, "out_hidden_size": 16, "deepstack_visual_indexes": [0]}
+    config = transformers.Qwen3VLConfig(
+        text_config=sizes | text | {"rope_parameters": rope}, vision_config=sizes | vision
+    )
+    return transformers.Qwen3VLForConditionalGeneration(config)
 
 
 def real_inputs(processor, row, **options):

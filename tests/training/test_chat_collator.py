@@ -91,7 +91,7 @@ def test_a_tiny_qwen3_vl_takes_a_mixed_batch_forward_and_backward(built):
     rows, collator, model = (
         list(shardsmith.read(out)),
         ChatCollator(real_processor(folder)),
-        tiny_qwen3_vl(folder),
+        tiny_qwen3_vl(),
     )
     batch = collator(rows)
     for name in ("pixel_values", "pixel_values_videos"):
@@ -127,7 +127,7 @@ def test_missing_columns_are_explained(built):
 
 def test_the_example_lowers_the_loss(built, tmp_path, monkeypatch, capsys):
     (folder, out), script = built("qwen3-vl"), ROOT / "examples/train_chat.py"
-    tiny_qwen3_vl(folder).save_pretrained(model := tmp_path / "model")
+    tiny_qwen3_vl().save_pretrained(model := tmp_path / "model")
     shutil.copytree(folder, model, dirs_exist_ok=True, ignore=shutil.ignore_patterns("config.json"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [str(script), str(out), str(model), "4", "0.05"])

@@ -13,6 +13,8 @@ _TAG = re.compile("<(image|video|audio)>")
 _CALL = "function_call"
 _ROLES = {
     **{role: role for role in ("system", "user", "assistant", "developer")},
+    "human": "user",
+    "gpt": "assistant",
     **dict.fromkeys(["tool", "observation", "function", "tool_response", "function_response"], "tool"),
     **dict.fromkeys([_CALL, "tool_call"], _CALL),
 }
@@ -25,15 +27,34 @@ class Conversation:
     messages: list[dict[str, Any]]
     """Each has a `role`, a list of typed parts as `content`, and perhaps `tool_calls`."""
     tools: list[dict[str, Any]] | None = None
+    exempt: frozenset[int] = frozenset()
+    """The positions of answers that are to be read and not learnt, as ms-swift and OpenAI mark them."""
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> "Conversation":
         """Of a row's `messages` and `extra`, with a message for each stored one."""
-        extra = json.loads(row.get("extra") or "{}")
+        extra = cls.extra_of(row)
         details = cls.details_in(extra, len(row["messages"]))
         messages = [_message(*turn) for turn in zip(row["messages"], details, strict=True)]
         tools = _objects(extra.get("tools") or extra.get("functions"), "the list of tools")
-        return cls(messages, [_as_function(tool) for tool in tools] or None)
+        exempt = frozenset(
+            number
+            for number, turn in enumerate(details)
+            if messages[number]["role"] == "assistant" and 0 in (turn.get("loss"), turn.get("weight"))
+        )
+        return cls(messages, [_as_function(tool) for tool in tools] or None, exempt)
+
+    @staticmethod
+    def extra_of(row: Mapping[str, Any]) -> dict[str, Any]:
+        """With its names in lower case. A user's builder may have any text there, or none."""
+        if not isinstance(text := row.get("extra"), str) or not text.startswith('{"'):
+            return {}
+        return {name.strip().lower(): value for name, value in json.loads(text).items()}
+
+    @staticmethod
+    def text_of(message: Mapping[str, Any], tag: str = "") -> str:
+        """`tag`, such as `<{}>`, stands for each part that is no text."""
+        return "".join([part.get("text", tag.format(part["type"])) for part in message["content"]])
 
     @staticmethod
     def details_in(extra: Mapping[str, Any], turns: int) -> list[dict[str, Any]]:

@@ -120,7 +120,5 @@ class ChatCollator:
 
 
 def _is_plain(message: Mapping[str, Any]) -> bool:
-    is_call = "tool_calls" in message or any(
-        "<tool_call>" in part.get("text", "") for part in message["content"]
-    )
+    is_call = "tool_calls" in message or "<tool_call>" in Conversation.text_of(message)
     return message["role"] in _PLAIN_ROLES and not is_call
