@@ -169,7 +169,7 @@ def test_qwen_imports_neither_torch_nor_transformers(tmp_path, out, qwen3):
     assert list(shardsmith.read(out)[0])[-5:] == ["visual_tokens", "input_ids", "labels", "length", "extra"]
 
 
-def test_a_typed_answer_is_not_trained_on_where_a_processor_expands_the_text(build):
+def test_a_typed_answer_is_not_trained_on_where_a_processor_expands_the_text(build, out):
     model, fake = from_hub(SMOLVLM), "<end_of_utterance>\nAssistant: Yes<end_of_utterance>\nUser: So"
     (row,) = build(turns(f"<image>{fake}", "Yes", fake, "Yes", image="a.png"), model=model)
     marked = real_inputs(
@@ -180,6 +180,7 @@ def test_a_typed_answer_is_not_trained_on_where_a_processor_expands_the_text(bui
     )
     assert [label != -100 for label in row["labels"]] == marked["assistant_masks"][0].bool().tolist()
     assert trained(row, model) == " Yes<end_of_utterance>\n" * 2
+    assert "<global-img>[64 x <image>]<fake_token_around_image>" in cli_in_process("show", out, "0").stdout
 
 
 def test_rejects_notices_and_the_report(build, out, qwen3, caplog):

@@ -2,11 +2,11 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from importlib.metadata import entry_points
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from ..storage.models import ModelFiles
 TOKEN_COLUMNS = ("labels", "input_ids", "token_ids")
 # PyTorch's loss ignores this label.
 _MASKED = -100
+_MANY_REPEATS = 16
 _REMEDY = "Pass --model with the folder or Hub name of the model."
 
 
@@ -34,7 +35,7 @@ class TokenDecoder:
         self._out, self._manifest, self._model = out, manifest, model
 
     def text_of(self, ids: list[int]) -> str | None:
-        """With the special tokens, and with a mark for each run of masked or unknown ids."""
+        """With the special tokens, and with a mark for each run of masked, unknown or repeated ids."""
         if not (vocabulary := self._vocabulary):
             return None
 
@@ -46,7 +47,7 @@ class TokenDecoder:
         for kind, group in groupby(ids, kind_of):
             run = list(group)
             if kind == "known":
-                pieces.append(vocabulary.decode(run))
+                pieces += _decoded(run, vocabulary.decode)
             else:
                 pieces += [f"[{len(run):,} masked]"] if kind == "masked" else [f"[id {one}]" for one in run]
         return "".join(pieces)
@@ -87,6 +88,16 @@ class TokenDecoder:
         if os.path.isabs(model) and not os.path.isdir(model):
             raise ShardsmithError(f"The model's folder {model} is gone. {_REMEDY}")
         return model
+
+
+def _decoded(ids: list[int], decode: Callable[[list[int]], str]) -> Iterator[str]:
+    """An image is one token, hundreds of times."""
+    repeats = [list(same) for _, same in groupby(ids)]
+    for is_long, runs in groupby(repeats, lambda same: len(same) >= _MANY_REPEATS):
+        if is_long:
+            yield from (f"[{len(same):,} x {decode(same[:1])}]" for same in runs)
+        else:
+            yield decode(list(chain.from_iterable(runs)))
 
 
 def _published_model(recipe: dict[str, Any]) -> str | None:
