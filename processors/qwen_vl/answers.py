@@ -16,6 +16,7 @@ from shardsmith.corpus import Conversation
 from .template import Run, render, render_in_steps
 
 Message = Mapping[str, Any]
+ROLES = frozenset({"system", "user", "assistant", "tool"})
 
 _QUESTION, _ANSWER, _RESULT, _ARGUMENT, _PURPOSE = (f"probe{number}x" for number in range(5))
 _CALL_AS_TEXT = "<tool_call>\n{}\n</tool_call>"
@@ -43,10 +44,13 @@ class ChatTemplate:
         if not self._is_marked and [run.turn for run in answers] != [1, 3]:
             self._render = render_in_steps
         self._learn_headers(chat, None)
-        trained = _trained(self._pieces(chat, None))
+        # Some authors mark an answer's words, and not its end.
+        self._trains_to_end = False
+        self._trains_to_end = not _after_answer(self._pieces(chat, None))
+        trained = _trained(pieces := self._pieces(chat, None))
         if trained.count(_ANSWER) != 2 or _QUESTION in trained:
             raise Reject("template_error", "its answers cannot be told from the rest")
-        self.has_end_mark = bool(trained.rpartition(_ANSWER)[2].strip())
+        self.has_end_mark = bool(_after_answer(pieces))
         self._learn_tools()
 
     def pieces(self, conversation: Conversation) -> list[Piece]:
@@ -109,7 +113,9 @@ class ChatTemplate:
         pieces, opened = [], set()
         for text, turn, is_marked in runs:
             if self._is_marked:
-                pieces.append(Piece(text, is_marked and turn not in exempt))
+                pieces.append(Piece(text, (is_marked or turn in opened) and turn not in exempt))
+                if is_marked and self._trains_to_end and turn is not None:
+                    opened.add(turn)
             elif turn is None or messages[turn]["role"] != "assistant" or turn in exempt:
                 pieces.append(Piece(text, False))
             else:
@@ -150,6 +156,10 @@ def _trained(pieces: list[Piece]) -> str:
     return "".join(piece.text for piece in pieces if piece.is_trained)
 
 
+def _after_answer(pieces: list[Piece]) -> str:
+    return _trained(pieces).rpartition(_ANSWER)[2].strip()
+
+
 def _call_as_text(function: Mapping[str, Any]) -> str:
     return _CALL_AS_TEXT.format(json.dumps(function, ensure_ascii=False))
 
@@ -161,7 +171,7 @@ def _check_complete(messages: Sequence[Message], runs: list[Run]) -> None:
         return
     whole = "".join(run.text for run in runs)
     for number in unplaced:
-        text = Conversation.text_of(message := messages[number]).strip()
-        if text not in whole and json.dumps(text, ensure_ascii=False)[1:-1] not in whole:
-            role = message["role"][:40]
+        texts = [part.get("text", "").strip() for part in messages[number]["content"]]
+        if not all(text in whole or json.dumps(text, ensure_ascii=False)[1:-1] in whole for text in texts):
+            role = messages[number]["role"][:40]
             raise Reject("unsupported_turn", f"the model's template leaves out turn {number + 1}, of {role}")

@@ -17,11 +17,12 @@ _NUMBER = re.compile(r"-?(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})
 _QUOTE = r"""(?:\\*+["'])?"""
 _NUMERIC = r"""(?:[-+.,;\uff0c0-9\s\[\]()"']|\\++[nrt"']|(?<=[0-9])[eE])*+"""
 _FORM = re.compile(
-    rf"(?P<key>bbox_2d|point_2d){_QUOTE}\s*+[:=>]\s*+{_QUOTE}(?P<list>[\[(]{_NUMERIC})"
+    rf"(?P<key>bbox_2d|point_2d){_QUOTE}[*`]*+\s*+[:=>][*`]*+\s*+{_QUOTE}(?P<list>[\[(]{_NUMERIC})"
     rf"|<(?P<tag>b?box|quad)>(?P<tagged>{_NUMERIC})</(?P=tag)>"
     rf"|<\|(?P<token>box|quad)_start\|>(?P<between>{_NUMERIC})<\|(?P=token)_end\|>"
     r"|<points\s(?P<attributes>[^<>]*+)>"
 )
+_BARE_BOX = re.compile(r"\[\s*+" + r"\s*+,\s*+".join([r"([0-9]{1,5}(?:\.[0-9]++)?)"] * 4) + r"\s*+\]")
 _ATTRIBUTE = re.compile(rf"\b([xy])([0-9]*+)\s*+=\s*+{_QUOTE}({_NUMBER.pattern})")
 _BRACKET = re.compile(r"[\[\]()]")
 _BETWEEN_BRACKETS = re.compile(r"[^\[\]()]+")
@@ -63,6 +64,14 @@ class Shape:
 def may_hold_boxes(row: dict[str, Any]) -> bool:
     text = "".join([row.get("extra") or "", *(message["content"] for message in row.get("messages") or ())])
     return any(mark in text for mark in _MARKS)
+
+
+def bare_boxes(text: str) -> Iterator[Shape]:
+    """Lists of four numbers that could be corners, and that no known form declares a box."""
+    for numbers in _BARE_BOX.findall(_FORM.sub("", text)) if _BARE_BOX.search(text) else ():
+        left, top, right, bottom = (shape := Shape(numbers)).values
+        if left < right and top < bottom:
+            yield shape
 
 
 def edit_texts(value: Any, edit: Callable[[str], str]) -> Any:
@@ -107,6 +116,9 @@ def _shapes_of(form: re.Match[str]) -> Iterator[tuple[list[_Span], bool]]:
             yield [span for _, span in point], [axis for axis, _ in point] == ["x", "y"]
         return
     closed = _end_of_list(text, start, end) if form["key"] else end
+    # As in a prompt's `[0, 0, x2, y2]`.
+    if not closed and text[end : end + 1].isalpha():
+        return
     runs = _BETWEEN_BRACKETS.finditer(text, start, closed or end)
     groups = [[number.span() for number in _NUMBER.finditer(text, *run.span())] for run in runs]
     if not (spans := [span for group in groups for span in group]):

@@ -22,6 +22,10 @@ _STALE = (
 )
 _NOT_THOUSANDTHS = "Rows whose boxes --boxes pixels wrote as pixels, though this model expects thousandths"
 _FRACTIONS = "Rows with boxes from 0 to 1, which were read as fractions of the picture and not as pixels"
+_BARE = (
+    "Rows with a resized or rotated picture and a list of four numbers that may be a box, which --boxes "
+    "pixels moves only under the key bbox_2d"
+)
 _OTHER_OBJECTS = (
     "Rows with a resized or rotated picture whose objects hold boxes in a form that --boxes pixels does not "
     "move"
@@ -99,6 +103,7 @@ class Boxes:
         self, row: dict[str, Any], source: str, images: Sequence[Placement], videos: Sequence[Placement]
     ) -> dict[str, Any]:
         """The row's `messages` and `extra`, if they change."""
+        self._note_bare_boxes(row, source, [*images, *videos])
         if not forms.may_hold_boxes(row):
             return {}
         parsed = _Row(row, images, videos)
@@ -120,6 +125,12 @@ class Boxes:
         if (edited := json_text(parsed.extra)) != extra:
             changes["extra"] = edited
         return changes
+
+    def _note_bare_boxes(self, row: dict[str, Any], source: str, pictures: Sequence[Placement]) -> None:
+        for message in row.get("messages") or () if pictures else ():
+            for shape in forms.bare_boxes(message["content"]):
+                if any(self._is_stale(shape, picture) for picture in pictures):
+                    note_row(_BARE, source)
 
     def _is(self, model_types: tuple[str, ...]) -> bool:
         return (self.model_type or "").startswith(model_types)

@@ -12,6 +12,7 @@ from datasets import List, Value
 from shardsmith import Filtered, Reject
 from shardsmith.corpus import Conversation, json_text, note_row, parse_json
 
+from .answers import ROLES
 from .chat_model import ChatModel, Shown, Tokens
 from .preferences import answer_in, note_if_undesirable
 
@@ -53,7 +54,7 @@ class Labeller:
                     f"up to its first answer the row takes {len(tokens_of(ends[0]).ids):,} tokens"
                 )
             turns = ends[fitting - 1]
-            changed = _first_turns(sample, Conversation(conversation.messages[:turns]), shown)
+            changed = _first_turns(sample, conversation, turns, shown)
             note_row("Rows that lost their last turns to --max-tokens", source)
         ids, is_trained, visual = tokens_of(turns)
         if not is_trained.any():
@@ -81,6 +82,8 @@ class Labeller:
         extra = Conversation.extra_of(row)
         if conversation.tools and not self.model.takes_tools:
             note_row("Rows whose tools the model is not shown, as its template has no place for them", source)
+        if any(message["role"] not in ROLES for message in conversation.messages):
+            note_row("Rows with a turn of an unknown role, which is not trained on", source)
         if self.model.context and length > self.model.context:
             note_row(f"Rows longer than the model's {self.model.context:,} tokens (see --max-tokens)", source)
         if answer_in(extra, "chosen"):
@@ -102,8 +105,8 @@ def _shown_in(start: Conversation, shown: Shown) -> Shown:
     )
 
 
-def _first_turns(sample: Mapping[str, Any], start: Conversation, shown: Shown) -> dict[str, Any]:
-    turns, shown = len(start.messages), _shown_in(start, shown)
+def _first_turns(sample: Mapping[str, Any], whole: Conversation, count: int, shown: Shown) -> dict[str, Any]:
+    turns, shown = whole.ends[count - 1], _shown_in(Conversation(whole.messages[:count]), shown)
     changed = {"messages": sample["messages"][:turns], "images": shown.images, "videos": shown.videos}
     if sample.get("extra"):
         extra = parse_json(sample["extra"], "extra")

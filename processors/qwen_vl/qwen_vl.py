@@ -1,6 +1,7 @@
 """Conversations for vision-language models: their images and frames, and with --model their tokens."""
 
 import math
+from collections.abc import Set
 from typing import Any
 
 from datasets import Audio, Features, Image, List, Value
@@ -74,6 +75,8 @@ class QwenVl(Processor):
 
     _is_unpacked_later = False
     """Set by a format that stores raw pixels, for which compressing a PNG is wasted time."""
+
+    _outdated: Set[str] = frozenset()
 
     def prepare(self) -> None:
         name, max_tokens, drops_turns = map(self._ours, ("model", "max_tokens", "drop_turns"))
@@ -161,7 +164,12 @@ class QwenVl(Processor):
             **(labelling.COLUMNS if self._labeller else {}),
         }
         last = {"extra": columns["extra"]} if "extra" in columns else {}
-        kept = {name: kind for name, kind in columns.items() if name not in last}
+        # In a built dataset, they fit the pictures as they were.
+        is_built = "visual_tokens" in columns and columns["videos"] == ours["videos"]
+        self._outdated = labelling.COLUMNS.keys() & columns.keys() - ours.keys() if is_built else set()
+        if self._outdated:
+            logger.warning("The source's token columns are left out. To make them anew, pass --model.")
+        kept = {name: kind for name, kind in columns.items() if name not in {*last, *self._outdated}}
         return self._layout.features(Features(kept | ours | last))
 
     def estimate_bytes(self, record: Record) -> int:
@@ -183,6 +191,8 @@ class QwenVl(Processor):
 
     def process(self, record: Record) -> dict[str, Any]:
         sample, source = dict(record.fields), record.source
+        for name in self._outdated:
+            del sample[name]
         self._layout.check(sample)
         images, videos = self._converted(sample, source) if sample["images"] or sample["videos"] else ([], [])
         shown = Shown(

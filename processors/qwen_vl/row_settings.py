@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from shardsmith.corpus import Conversation, note_row
 from .rules import Sampling, Size, Sizing, fit
 
 _MOST_FRAMES = 10_000
+_WAY_OUT = " (see --no-row-settings)"
 # A frame's time is a float, and a row's is rounded.
 _SLACK_SECONDS = 1e-6
 
@@ -66,12 +68,14 @@ class Settings:
             until = "its end" if self.video_end is None else f"{end:g} s"
             raise Reject(
                 "bad_time_range",
-                f"the row asks for {start:g} s to {until} of {name}, whose frames end at {seconds[-1]:g} s",
+                f"the row asks for {start:g} s to {until} of {name}, whose frames end at {seconds[-1]:g} s"
+                + _WAY_OUT,
             )
         return found
 
 
 _NAMES = [field.name for field in fields(Settings)]
+_NAMES_FOR_IMAGES = ["min_pixels", "max_pixels", "resized_width", "resized_height"]
 _ANY_NAME = re.compile("|".join(_NAMES), re.IGNORECASE)
 NONE = Settings()
 
@@ -84,12 +88,10 @@ class RowSettings:
         if not _ANY_NAME.search(str(row.get("extra"))):
             return
         extra = Conversation.extra_of(row)
-        self._whole = _with(NONE, extra)
+        # A table of images and videos has the columns of both in every row.
+        self._whole = _with(NONE, extra, "video" if row["videos"] else "image")
         if self._whole != NONE:
-            note_row(
-                "Rows whose own fps, video_start, max_pixels or the like was applied (see --no-row-settings)",
-                source,
-            )
+            note_row(f"Rows whose own fps, video_start, max_pixels or the like was applied{_WAY_OUT}", source)
         turns = Conversation.details_in(extra, len(row.get("messages", ())))
         for parts in [*(turn.get("content") for turn in turns), extra.get("images"), extra.get("videos")]:
             for part in parts if isinstance(parts, list) else ():
@@ -104,13 +106,14 @@ class RowSettings:
                 # OpenAI's parts hold their address, and so their settings, one level down.
                 inner = [value for value in part.values() if isinstance(value, dict)]
                 for given in [*inner, part]:
-                    self._parts[kind, number] = _with(self.of(kind, number), given)
+                    self._parts[kind, number] = _with(self.of(kind, number), given, kind)
 
 
-def _with(settings: Settings, given: Mapping[str, Any]) -> Settings:
+def _with(settings: Settings, given: Mapping[str, Any], kind: str) -> Settings:
     named = {name.strip().lower(): value for name, value in given.items()}
-    # Tables that are saved as JSON fill gaps with null, NaN or "".
-    found = {name: named[name] for name in _NAMES if named.get(name) not in (None, "")}
+    # Tables that are saved as JSON fill gaps with null, NaN, "" or -1.
+    names = _NAMES if kind == "video" else _NAMES_FOR_IMAGES
+    found = {name: named[name] for name in names if named.get(name) not in (None, "", -1)}
     numbers: dict[str, Any] = {name: _number(name, value) for name, value in found.items() if value == value}
     if numbers.keys() & {"fps", "sample_fps"}:
         settings = replace(settings, fps=None, sample_fps=None, nframes=None)
@@ -119,8 +122,8 @@ def _with(settings: Settings, given: Mapping[str, Any]) -> Settings:
 
 def _number(name: str, value: Any) -> float:
     try:
-        number = math.nan if isinstance(value, bool) else float(value)
-    except (OverflowError, TypeError, ValueError):
+        number = _parsed(str(value))
+    except (ArithmeticError, ValueError):
         number = math.nan
     if name.startswith("video_"):
         is_right, wanted = 0 <= number < math.inf, "a number of seconds"
@@ -131,5 +134,13 @@ def _number(name: str, value: Any) -> float:
         is_right, wanted = least <= number <= most, f"a number from {least} to {most:,}"
         number = int(number) if is_right else number
     if not is_right:
-        raise Reject("malformed_row", f"its {name} is {json.dumps(value)[:40]}, and must be {wanted}")
+        raise Reject(
+            "malformed_row", f"its {name} is {json.dumps(value)[:40]}, and must be {wanted}{_WAY_OUT}"
+        )
     return number
+
+
+def _parsed(text: str) -> float:
+    """Also a time such as 1:30, and a rate as FFmpeg writes it: 30000/1001."""
+    above, _, below = text.partition("/")
+    return reduce(lambda sixties, part: 60 * sixties + part, map(float, above.split(":"))) / float(below or 1)

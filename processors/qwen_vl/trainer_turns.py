@@ -41,7 +41,7 @@ def _padded(fraction: str) -> str:
 
 def alternating(turns: Turns) -> list[dict[str, str]]:
     """With LLaMA-Factory's roles, in the only order that it does not skip."""
-    joined = [_as_text(turn) for turn in _with_calls_joined(turns)]
+    joined = [_as_text(turn) for turn in _with_results_joined(turns)]
     roles = [turn["role"] for turn in joined[joined[0]["role"] == "system" :]]
     for before, role, side in zip(["the start", *roles], roles, cycle(_SIDES)):
         if role not in side:
@@ -51,17 +51,14 @@ def alternating(turns: Turns) -> list[dict[str, str]]:
     return joined
 
 
-def _with_calls_joined(turns: Turns) -> Turns:
-    """Parallel calls are one turn there, with what is said before them, and so are their results."""
+def _with_results_joined(turns: Turns) -> Turns:
+    """The results of parallel calls are one turn there."""
     joined: Turns = []
     for turn in turns:
         text, calls = Conversation.text_of(turn, "<{}>"), turn.get("tool_calls", [])
         if thought := turn.get("reasoning_content"):
             text = f"<think>\n{thought}\n</think>\n\n{text}"
-        follows_same = joined and joined[-1]["role"] == turn["role"]
-        if follows_same and calls and not text:
-            joined[-1]["calls"] += calls
-        elif follows_same and turn["role"] == "tool":
+        if joined and joined[-1]["role"] == turn["role"] == "tool":
             joined[-1]["text"] += _BETWEEN_RESULTS + text
         else:
             joined.append({"role": turn["role"], "text": text, "calls": list(calls)})

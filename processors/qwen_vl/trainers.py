@@ -10,6 +10,7 @@ from datasets import Features, Image, Json, List, Value
 from shardsmith import Reject
 from shardsmith.corpus import Conversation, note_row
 
+from .answers import ROLES
 from .preferences import REJECTED, Turns, answer_in, note_if_undesirable, split_preference
 from .trainer_turns import alternating, as_json
 
@@ -74,7 +75,8 @@ class _ForTrainer(Layout):
             raise Reject("nothing_to_train", "the row has no turn of the assistant")
         else:
             lists = [messages]
-        lists = [list(map(_with_known_role, turns)) for turns in lists]
+        if unknown := {turn["role"] for turns in lists for turn in turns} - ROLES:
+            raise Reject("unsupported_turn", f"the trainer knows no role {min(unknown)[:40]}")
         tools = json.dumps(conversation.tools, ensure_ascii=False) if conversation.tools else ""
         return dict(zip(self.turn_columns, self._stored(row, *lists), strict=True)) | {"tools": tools}
 
@@ -177,12 +179,6 @@ class _LlamaFactory(_ForTrainer):
 
 class _LlamaFactoryDpo(_LlamaFactory):
     turn_columns: ClassVar = {"messages": List(_TURN), "chosen": _TURN, "rejected": _TURN}
-
-
-def _with_known_role(turn: dict[str, Any]) -> dict[str, Any]:
-    if turn["role"] not in ("system", "developer", "user", "assistant", "tool"):
-        raise Reject("unsupported_turn", f"the trainer knows no role {turn['role'][:40]}")
-    return turn | {"role": "system"} if turn["role"] == "developer" else turn
 
 
 def _check_tags(row: Mapping[str, Any], turns: Turns, elsewhere: str) -> None:

@@ -50,6 +50,19 @@ def reason(row, **arguments):
     return raised.value.reason
 
 
+def test_a_list_that_may_be_a_box_stays_and_is_counted():
+    for flag in ("pixels", None):
+        texts, _, notices = follow(row_of("<image>", '{"bbox": [100, 200, 300, 400]}'), flag=flag)
+        assert "[100, 200, 300, 400]" in texts[1] and "may be a box" in notices
+    assert not follow(row_of("<image>", f"{BOX} [4, 3, 2, 1]"))[2]
+    assert not follow(row_of("<image>", "[1, 2, 3, 4]"), [UNCHANGED])[2]
+
+
+def test_a_key_in_bold_moves_and_a_pattern_for_the_answer_stays():
+    assert moved("**bbox_2d**: [100, 200, 300, 400]") == "**bbox_2d**: [50, 100, 150, 200]"
+    assert moved(pattern := '"bbox_2d": [0, 0, x2, y2]') == pattern
+
+
 def oriented(image, orientation):
     exif, file = Image.Exif(), io.BytesIO()
     exif[ExifTags.Base.Orientation] = orientation

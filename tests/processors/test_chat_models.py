@@ -219,6 +219,13 @@ def test_max_tokens_filters_or_drops_whole_turns(build, out, qwen3, caplog):
     assert "lost their last turns to --max-tokens: 1" in caplog.text
 
 
+def test_a_built_source_does_not_keep_ids_of_other_pictures(build, out, tmp_path, caplog):
+    build(chat(image="a.png"))
+    shardsmith.build(out, tmp_path / "again", processor="qwen_vl", min_pixels=100_000, **IN_PROCESS)
+    assert not shardsmith.read(tmp_path / "again")[0].keys() & {"input_ids", "labels", "length"}
+    assert "token columns are left out" in caplog.text
+
+
 def test_a_changed_template_or_budget_changes_the_fingerprint(qwen3, tmp_path):
     other = changed(qwen3, tmp_path / "other", "preprocessor_config.json", max_pixels=70_000)
     one, two = (qwen_model(ModelFiles(str(folder))) for folder in (qwen3, other))

@@ -99,6 +99,46 @@ def test_a_template_without_tools_is_given_calls_as_text():
     assert CALL in calls[0]
 
 
+def test_calls_in_turns_of_their_own_are_one_answer():
+    calls, results = [("tool_call", CALL)] * 2, [("tool_response", "dry")] * 2
+    chat = conversation(
+        [("developer", "Hi"), CHAT[0], ("model", "I look."), *calls, *results, ("bot", "No.")]
+    )
+    call = f"\n<tool_call>\n{CALL}\n</tool_call>"
+    assert answers(template("qwen3_vl").pieces(chat)) == [
+        f"I look.{call}{call}<|im_end|>\n",
+        "No.<|im_end|>\n",
+    ]
+    assert chat.ends == (1, 2, 5, 6, 7, 8)
+
+
+@pytest.mark.parametrize("mark", ['"loss": false', '"weight": 0', '"loss_weight": 0.0', '"train": false'])
+def test_an_answer_can_be_kept_out_of_the_loss(mark):
+    chat = conversation(CHAT, '{"messages": [{}, {' + mark + '}, {}, {"weight": 1}]}')
+    for name in ("qwen3_vl", "qwen3_vl_training"):
+        assert answers(template(name).pieces(chat)) == ["No.<|im_end|>\n"]
+
+
+def test_an_end_mark_outside_the_authors_marks_is_trained_on():
+    answer = "{% if m.role == 'assistant' %}{% generation %}{{ m.content }}{% endgeneration %}"
+    source = (
+        "{% for m in messages %}{{ m.role }}: "
+        + answer
+        + "{% else %}{{ m.content }}{% endif %}</s>{% endfor %}"
+    )
+    assert answers(ChatTemplate(source, {}, takes_parts=False).pieces(conversation(CHAT))) == [
+        "Yes.",
+        "</s>",
+        "No.",
+        "</s>",
+    ]
+
+
+def test_text_on_both_sides_of_an_image_is_not_taken_for_lost():
+    mistral = ChatTemplate(trl_template("mistral_medium_3_5"), SPECIAL, takes_parts=True)
+    assert answers(mistral.pieces(conversation([("user", "And <image>?"), CHAT[1]]))) == ["Yes.</s>"]
+
+
 def test_a_call_in_qwens_spelling_gets_that_of_the_template():
     spelled = [*WITH_CALL[:1], ("assistant", f"<tool_call>\n{CALL}\n</tool_call>"), *WITH_CALL[2:]]
     llama = template("llama3_1")

@@ -44,13 +44,14 @@ def test_times_and_rates(build, caplog):
         parts({"type": "video_url", "video_url": {"url": "a.mp4", **clip}}),
         chat(videos=[{"path": "a.mp4", **clip}]),
         chat(video="a.mp4", Video_Start=2, video_end=5, sample_fps=2, nframes=None),
+        chat(video="a.mp4", video_start="00:02", video_end="0:00:05", fps="2000/1000", max_frames=-1),
         fps=0.5,
     )
     for (video,) in (row["videos"] for row in rows):
         assert numbers_in(video) == [20, 26, 32, 38, 44, 50]
         assert video["timestamps"] == pytest.approx([2, 2.6, 3.2, 3.8, 4.4, 5])
         assert video["fps"] == pytest.approx(6 / 3.1)
-    assert len(rows) == 5 and "--no-row-settings): 2, such as" in caplog.text
+    assert len(rows) == 6 and "--no-row-settings): 3, such as" in caplog.text
 
 
 @pytest.mark.torch
@@ -96,6 +97,11 @@ def test_pixel_budgets_stay_under_the_users(build):
     assert row["visual_tokens"] == 300 + 12 + 1200 + 50 + 24
 
 
+def test_those_of_video_mean_nothing_to_an_image(build, caplog):
+    assert len(build(chat(image="a.png", fps=0, nframes=1))) == 1
+    assert "applied" not in caplog.text
+
+
 def test_they_can_be_ignored(build):
     (row,) = build(chat(video="a.mp4", fps=30, video_start=100), row_settings=False)
     assert len(row["videos"][0]["frames"]) == 20
@@ -107,7 +113,7 @@ def test_bad_ones_are_named(build, out):
         "malformed_row": [
             {"fps": 0},
             {"fps": "fast"},
-            {"video_start": -1},
+            {"video_start": -2},
             {"nframes": 10**9},
             {"fps": True},
         ],

@@ -10,7 +10,7 @@ import pytest
 from support.chat_models import SMOLLM, SMOLVLM, from_hub, qwen, real_inputs, real_processor, tiny_qwen3_vl
 from support.conversations import chat, picture, save_rows
 from support.outputs import IN_PROCESS, ROOT
-from support.peers import torch
+from support.peers import torch, transformers
 from support.video import write_video
 
 import shardsmith
@@ -116,6 +116,26 @@ def test_another_processor_is_an_error_in_the_first_batch(built):
         ChatCollator(smaller)(rows)
 
 
+def test_a_later_row_of_another_models_build_is_an_error(built):
+    (model, out), (_, other) = built("qwen3-vl"), built(SMOLLM)
+    (collator := ChatCollator(real_processor(model)))([shardsmith.read(out)[0]])
+    with pytest.raises(ShardsmithError, match="as another text"):
+        collator([shardsmith.read(other)[0]])
+
+
+def test_a_processor_that_would_lose_the_images_of_a_batch_is_an_error(built):
+    tokenizer = real_processor(from_hub(SMOLVLM)).tokenizer
+    parts = (
+        transformers.SmolVLMImageProcessor(),
+        copy.deepcopy(tokenizer),
+        transformers.SmolVLMVideoProcessor(),
+    )
+    image, video = shardsmith.read(built("qwen3-vl")[1])[1:]
+    row = {"input_ids": [1], "labels": [1], "images": image["images"], "videos": video["videos"]}
+    with pytest.raises(ShardsmithError, match="loses one if a batch has both"):
+        ChatCollator(transformers.SmolVLMProcessor(*parts))([row])
+
+
 def test_missing_columns_are_explained(built):
     model, out = built("qwen3-vl")
     row, collator = shardsmith.read(out)[0], ChatCollator(real_processor(model))
@@ -123,6 +143,8 @@ def test_missing_columns_are_explained(built):
         collator([{name: row[name] for name in ("input_ids", "labels")}])
     with pytest.raises(ShardsmithError, match="with --model"):
         collator([{"messages": row["messages"]}])
+    with pytest.raises(ShardsmithError, match="without `with_format`"):
+        collator(list(datasets.load_dataset(str(out), split="train").with_format("numpy")))
 
 
 def test_the_example_lowers_the_loss(built, tmp_path, monkeypatch, capsys):

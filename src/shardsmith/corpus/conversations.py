@@ -9,17 +9,19 @@ from typing import Any
 from ..errors import Reject
 
 _TAG = re.compile("<(image|video|audio)>")
-# The other names of ShareGPT, LLaMA-Factory, ms-swift and OpenAI. A call is the assistant's.
+# The other names of ShareGPT, LLaMA-Factory, ms-swift, OpenAI and Gemini. A call is the assistant's.
 _CALL = "function_call"
 _ROLES = {
-    **{role: role for role in ("system", "user", "assistant", "developer")},
-    "human": "user",
-    "gpt": "assistant",
+    **dict.fromkeys(["system", "developer"], "system"),
+    **dict.fromkeys(["user", "human"], "user"),
+    **dict.fromkeys(["assistant", "gpt", "chatgpt", "model", "bot"], "assistant"),
     **dict.fromkeys(["tool", "observation", "function", "tool_response", "function_response"], "tool"),
     **dict.fromkeys([_CALL, "tool_call"], _CALL),
 }
 # What chat templates read of a turn, besides its role, content and calls.
 _TURN_FIELDS = ("name", "tool_call_id", "reasoning_content")
+# Where one of these is 0 or false, an answer is to be read and not learnt.
+_WEIGHTS = ("loss", "weight", "loss_weight", "loss_scale", "train")
 
 
 @dataclass(frozen=True)
@@ -28,21 +30,29 @@ class Conversation:
     """Each has a `role`, a list of typed parts as `content`, and perhaps `tool_calls`."""
     tools: list[dict[str, Any]] | None = None
     exempt: frozenset[int] = frozenset()
-    """The positions of answers that are to be read and not learnt, as ms-swift and OpenAI mark them."""
+    """The positions of the answers that the row keeps out of the loss."""
+    ends: tuple[int, ...] = ()
+    """For each message, how many stored turns there are up to its end."""
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> "Conversation":
-        """Of a row's `messages` and `extra`, with a message for each stored one."""
+        """Of a row's `messages` and `extra`. Calls in turns of their own join the answer before them."""
         extra = cls.extra_of(row)
-        details = cls.details_in(extra, len(row["messages"]))
-        messages = [_message(*turn) for turn in zip(row["messages"], details, strict=True)]
+        messages: list[dict[str, Any]] = []
+        exempt, ends = set(), {}
+        turns = zip(row["messages"], cls.details_in(extra, len(row["messages"])), strict=True)
+        for count, (stored, details) in enumerate(turns, 1):
+            message = _message(stored, details)
+            # Apart, they would teach the model to stop before each call.
+            if not message["content"] and messages and messages[-1]["role"] == message["role"]:
+                messages[-1].setdefault("tool_calls", []).extend(message["tool_calls"])
+            else:
+                messages.append(message)
+            ends[last := len(messages) - 1] = count
+            if details and message["role"] == "assistant" and 0 in map(details.get, _WEIGHTS):
+                exempt.add(last)
         tools = _objects(extra.get("tools") or extra.get("functions"), "the list of tools")
-        exempt = frozenset(
-            number
-            for number, turn in enumerate(details)
-            if messages[number]["role"] == "assistant" and 0 in (turn.get("loss"), turn.get("weight"))
-        )
-        return cls(messages, [_as_function(tool) for tool in tools] or None, exempt)
+        return cls(messages, list(map(_as_function, tools)) or None, frozenset(exempt), tuple(ends.values()))
 
     @staticmethod
     def extra_of(row: Mapping[str, Any]) -> dict[str, Any]:

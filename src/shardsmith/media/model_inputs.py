@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
+from ..errors import ShardsmithError
 from .decoded import pixels_of
 from .images import decode_image
 
@@ -37,7 +38,10 @@ def processor_arguments(processor: Any, rows: Sequence[Mapping[str, Any]]) -> di
 def _pixels(stored: Any) -> Image:
     """Of an image that is decoded or not, by `shardsmith.read` or by `datasets`."""
     content = stored["bytes"] if isinstance(stored, dict) else stored
-    return decode_image(content, "a stored image") if isinstance(content, bytes) else pixels_of(stored)
+    if not isinstance(content, bytes | Image):
+        # An array has lost its palette.
+        raise ShardsmithError(f"An image is a {type(content).__name__}. Read the rows without `with_format`.")
+    return decode_image(content, "a stored image") if isinstance(content, bytes) else pixels_of(content)
 
 
 def _metadata(video: Mapping[str, Any]) -> dict[str, Any]:

@@ -43,7 +43,7 @@ class TokenDecoder:
             is_known = 0 <= one < 2**31 and vocabulary.token_of(one) is not None
             return "known" if is_known else "masked" if one == _MASKED else "unknown"
 
-        pieces = []
+        pieces: list[str] = []
         for kind, group in groupby(ids, kind_of):
             run = list(group)
             if kind == "known":

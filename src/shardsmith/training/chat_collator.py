@@ -1,5 +1,7 @@
 """Batches conversations for transformers' trainers."""
 
+import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -16,6 +18,8 @@ Row = Mapping[str, Any]
 _KINDS = ("image", "video")
 # A processor gives these for each token, and they depend on its id alone.
 _TOKEN_TYPES = ("mm_token_type_ids", "token_type_ids")
+# The start of a word that is in no tag or marker.
+_WORD = re.compile(r"(?<!\S)[^\W\d_]{3,8}")
 _PLAIN_ROLES = {"system", "user", "assistant"}
 
 
@@ -32,14 +36,19 @@ class ChatCollator:
         self._kinds = [kind for kind in _KINDS if hasattr(processor, f"{kind}_processor")]
         known = (tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
         self._pad_id: int = next(one for one in known if one is not None)
+        self._vocabulary_size = len(tokenizer)
         self._is_checked = False
 
     def __call__(self, rows: Sequence[Row]) -> dict[str, Any]:
+        if isinstance(rows, Mapping):
+            raise ShardsmithError("ChatCollator takes a list of rows, and was given a dict of columns.")
         for row in rows:
             self._check_columns(row)
         ids, labels = (
             [np.asarray(row[name]).astype(np.int64) for row in rows] for name in ("input_ids", "labels")
         )
+        for row, stored in zip(rows, ids, strict=True):
+            self._check_vocabulary(row, stored)
         self._is_checked = self._is_checked or any(map(self._check_ids, rows, ids))
         batch = {
             "input_ids": padded(ids, self._pad_id),
@@ -50,7 +59,10 @@ class ChatCollator:
 
     def _check_columns(self, row: Row) -> None:
         if "input_ids" not in row or "labels" not in row:
-            raise ShardsmithError("The row has no input_ids and labels. Build the dataset with --model.")
+            raise ShardsmithError(
+                "The row has no input_ids and labels. Build the dataset with --model and without --trainer, "
+                "and read tars through shardsmith.read."
+            )
         if self._kinds and "images" not in row:
             raise ShardsmithError(
                 "The row has no images column, which Trainer drops. Pass remove_unused_columns=False."
@@ -58,6 +70,17 @@ class ChatCollator:
         for kind in _KINDS:
             if kind not in self._kinds and len(row.get(f"{kind}s", ())):
                 raise self._mismatch(row, f"it takes no {kind}s")
+
+    def _check_vocabulary(self, row: Row, stored: np.ndarray) -> None:
+        """Cheap enough for every row, which a mix of datasets needs."""
+        if stored.max() >= self._vocabulary_size:
+            raise self._mismatch(row, f"it has no id {stored.max()}")
+        # A template may cut the reasoning out of an answer.
+        asked = (_folded(turn["content"]) for turn in _turns(row) if turn["role"] == "user")
+        words = [found[0] for found in map(_WORD.search, asked) if found]
+        text = _folded(self._tokenizer.decode(stored.tolist(), skip_special_tokens=True))
+        if words and not any(word in text for word in words):
+            raise self._mismatch(row, "it reads the row's ids as another text")
 
     def _media(self, rows: Sequence[Row], ids: list[np.ndarray]) -> dict[str, Any]:
         """The processor is given each row's placeholders alone, and must make as many tokens of them."""
@@ -67,6 +90,13 @@ class ChatCollator:
             for row in rows
         ]
         arguments = processor_arguments(self.processor, rows)
+        if {"images", "videos"} <= arguments.keys():
+            parts = self.processor.image_processor, self.processor.video_processor
+            if shared := set(parts[0].model_input_names) & set(parts[1].model_input_names):
+                raise ShardsmithError(
+                    f"{type(self.processor).__name__} puts both images and videos in {min(shared)}, and "
+                    "loses one if a batch has both. Use a batch size of 1, or a dataset for each."
+                )
         made = dict(
             self.processor(text=texts, **arguments, padding=True, truncation=False, return_tensors="pt")
         )
@@ -86,7 +116,7 @@ class ChatCollator:
     def _check_ids(self, row: Row, stored: np.ndarray) -> bool:
         """Makes a row's ids again, which shows another tokenizer or template. False if it cannot."""
         template = self.processor.chat_template
-        if not template or "strftime_now" in str(template) or "messages" not in row:
+        if not template or "strftime_now" in str(template) or not _turns(row):
             return False
         try:
             conversation = Conversation.of(row)
@@ -108,8 +138,7 @@ class ChatCollator:
         render = partial(self.processor.apply_chat_template, tools=conversation.tools, tokenize=False)
         if self._kinds:
             return processor_ids(self.processor, render(conversation.messages), row)
-        turns = zip(conversation.messages, row["messages"], strict=True)
-        text = render([typed | {"content": stored["content"]} for typed, stored in turns])
+        text = render([turn | {"content": Conversation.text_of(turn)} for turn in conversation.messages])
         return list(self.processor.encode(text, add_special_tokens=False))
 
     def _mismatch(self, row: Row, problem: str) -> ShardsmithError:
@@ -117,6 +146,16 @@ class ChatCollator:
             f"This {type(self.processor).__name__} does not match the build of row {row.get('key', '')}: "
             f"{problem}. Load the processor of the build's --model unchanged, or build again with this one."
         )
+
+
+def _turns(row: Row) -> list[Row]:
+    """None of a layout for another trainer, where a turn is JSON text."""
+    return [turn for turn in row.get("messages", ()) if isinstance(turn, Mapping)]
+
+
+def _folded(text: str) -> str:
+    """Without what a tokenizer may normalise."""
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def _is_plain(message: Mapping[str, Any]) -> bool:
