@@ -69,7 +69,7 @@ class Pictures:
             check(sizing.tokens(size))
             is_photo = info.format in ("JPEG", "WEBP", "AVIF", "HEIF")
         image = pixels_of(media)
-        size = _checked(sizing.of_image(own.asked_size(image.size, sizing.side), media.name), media.name)
+        size = _checked(sizing.of_image(own.asked_size(image.size, sizing.side), media.name), own, media.name)
         check(tokens := sizing.tokens(size))
         stored = self._encode(image.resize(size, Resampling.BICUBIC), _IMAGE_QUALITY, is_photo)
         return Converted(stored, Placement(image.size, size, orientation), tokens)
@@ -117,7 +117,7 @@ class Pictures:
         self, source: Size, count: int, name: str, own: Settings, check: Check
     ) -> tuple[Placement, int]:
         sizing = own.sizing(self.sizing)
-        size = _checked(sizing.of_frames(own.asked_size(source, sizing.side), count, name), name)
+        size = _checked(sizing.of_frames(own.asked_size(source, sizing.side), count, name), own, name)
         check(tokens := sizing.tokens(size, count))
         return Placement(source, size), tokens
 
@@ -129,9 +129,10 @@ class Pictures:
         return {"bytes": encode_image(picture, "ppm" if is_raw else encoding, quality), "path": None}
 
 
-def _checked(size: Size, name: str) -> Size:
+def _checked(size: Size, own: Settings, name: str) -> Size:
     """A row may ask for any size."""
-    current_limits().check("max_image_pixels", math.prod(size), f"{name}, once resized,")
+    if own.min_pixels or own.resized_width:
+        current_limits().check("max_image_pixels", math.prod(size), f"{name}, once resized,")
     return size
 
 

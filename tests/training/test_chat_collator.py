@@ -123,7 +123,9 @@ def test_a_later_row_of_another_models_build_is_an_error(built):
         collator([shardsmith.read(other)[0]])
 
 
-def test_a_processor_that_would_lose_the_images_of_a_batch_is_an_error(built):
+def test_a_processor_that_would_lose_the_images_of_a_batch_is_an_error(built, monkeypatch):
+    # It insists on a package with which it spells out numbers.
+    monkeypatch.setattr("transformers.models.smolvlm.processing_smolvlm.num2words", str)
     tokenizer = real_processor(from_hub(SMOLVLM)).tokenizer
     parts = (
         transformers.SmolVLMImageProcessor(),
