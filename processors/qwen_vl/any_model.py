@@ -8,7 +8,8 @@ from shardsmith import ModelFiles, Reject, ShardsmithError
 from shardsmith.media import processor_ids
 
 from .answers import Piece
-from .chat_model import ChatModel, Shown, Tokens
+from .chat_model import ChatModel, Tokens
+from .pictures import Shown
 
 
 def any_model(files: ModelFiles) -> ChatModel:
@@ -51,7 +52,7 @@ class AnyVision(ChatModel):
     def _with_media(self, pieces: list[Piece], shown: Shown) -> Tokens:
         text = "".join(piece.text for piece in pieces)
         try:
-            ids = np.array(processor_ids(self._processor, text, shown._asdict()), np.int32)
+            ids = np.array(processor_ids(self._processor, text, shown.columns()), np.int32)
         except ValueError as error:
             raise Reject("unsupported_media", f"the model's processor says: {str(error)[:200]}") from None
         visual = int(np.isin(ids, self._visual_ids).sum())

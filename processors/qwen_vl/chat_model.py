@@ -14,6 +14,7 @@ from shardsmith.corpus import Conversation, logger
 
 from .answers import ChatTemplate, Piece
 from .budgets import OpenSizing
+from .pictures import Shown
 from .rules import Sizing
 from .template import DATE
 
@@ -28,15 +29,6 @@ class Tokens(NamedTuple):
     ids: np.ndarray
     is_trained: np.ndarray
     visual: int
-
-
-class Shown(NamedTuple):
-    """A row's media, as they are stored, and the tokens that the sizing counts for each."""
-
-    images: Sequence[dict[str, Any]]
-    videos: Sequence[dict[str, Any]]
-    image_tokens: Sequence[int]
-    video_tokens: Sequence[int]
 
 
 class ChatModel:

@@ -13,7 +13,8 @@ from shardsmith import Filtered, Reject
 from shardsmith.corpus import Conversation, json_text, note_row, parse_json
 
 from .answers import ROLES
-from .chat_model import ChatModel, Shown, Tokens
+from .chat_model import ChatModel, Tokens
+from .pictures import Shown
 from .preferences import answer_in, note_if_undesirable
 
 COLUMNS = {"input_ids": List(Value("int32")), "labels": List(Value("int32")), "length": Value("int64")}
@@ -94,20 +95,14 @@ class Labeller:
         return Filtered("too_many_tokens", f"{problem}, over {self.max_tokens:,}")
 
 
-def _count(kind: str, conversation: Conversation) -> int:
-    return sum(part["type"] == kind for message in conversation.messages for part in message["content"])
-
-
 def _shown_in(start: Conversation, shown: Shown) -> Shown:
-    images, videos = _count("image", start), _count("video", start)
-    return Shown(
-        shown.images[:images], shown.videos[:videos], shown.image_tokens[:images], shown.video_tokens[:videos]
-    )
+    kinds = [part["type"] for message in start.messages for part in message["content"]]
+    return Shown(shown.images[: kinds.count("image")], shown.videos[: kinds.count("video")])
 
 
 def _first_turns(sample: Mapping[str, Any], whole: Conversation, count: int, shown: Shown) -> dict[str, Any]:
     turns, shown = whole.ends[count - 1], _shown_in(Conversation(whole.messages[:count]), shown)
-    changed = {"messages": sample["messages"][:turns], "images": shown.images, "videos": shown.videos}
+    changed = {"messages": sample["messages"][:turns], **shown.columns()}
     if sample.get("extra"):
         extra = parse_json(sample["extra"], "extra")
         del Conversation.details_in(extra, len(sample["messages"]))[turns:]

@@ -1,10 +1,10 @@
 """Turns a row's images and videos into what is stored."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL.Image import Image as Picture
@@ -44,6 +44,20 @@ class Converted:
     @property
     def bytes(self) -> int:
         return sum(len(picture["bytes"]) for picture in self.stored.get("frames", [self.stored]))
+
+
+class Shown(NamedTuple):
+    """A row's pictures."""
+
+    images: Sequence[Converted] = ()
+    videos: Sequence[Converted] = ()
+
+    def columns(self) -> dict[str, Any]:
+        return {
+            "images": [image.stored for image in self.images],
+            "videos": [video.stored for video in self.videos],
+            "visual_tokens": sum([one.tokens for one in (*self.images, *self.videos)]),
+        }
 
 
 @dataclass(frozen=True)

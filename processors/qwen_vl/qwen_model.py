@@ -12,7 +12,8 @@ from shardsmith import ModelFiles, ShardsmithError
 
 from .answers import Piece
 from .budgets import Budgets, QwenSizing
-from .chat_model import ChatModel, Shown, Tokens
+from .chat_model import ChatModel, Tokens
+from .pictures import Shown
 from .rules import FRAMES_PER_TOKEN, Sizing
 
 _PLACEHOLDERS = {"image": "<|image_pad|>", "video": "<|video_pad|>"}
@@ -96,18 +97,18 @@ class QwenVision(QwenText):
 
     def _with_media(self, pieces: list[Piece], shown: Shown) -> Tokens:
         """Each placeholder is tokenized once, and then repeated."""
-        video_tokens = shown.video_tokens
+        image_tokens, video_tokens = ([one.tokens for one in each] for each in shown)
         if self._has_times and shown.videos:
-            timed = map(_timed, shown.videos)
+            timed = (_timed(video.stored) for video in shown.videos)
             pieces = [
                 Piece(_VIDEO.sub(lambda _: next(timed), text), is_trained) for text, is_trained in pieces
             ]
-            pairs = np.array([len(video["frames"]) // FRAMES_PER_TOKEN for video in shown.videos])
+            pairs = np.array([len(video.stored["frames"]) // FRAMES_PER_TOKEN for video in shown.videos])
             video_tokens = np.repeat(video_tokens // pairs, pairs).tolist()
         ids, is_trained, _ = self._encode(pieces)
         repeats = np.ones(len(ids), np.int64)
-        repeats[ids == self._image_id], repeats[ids == self._video_id] = shown.image_tokens, video_tokens
-        visual = sum(shown.image_tokens) + sum(shown.video_tokens)
+        repeats[ids == self._image_id], repeats[ids == self._video_id] = image_tokens, video_tokens
+        visual = sum(image_tokens) + sum(video_tokens)
         return Tokens(ids.repeat(repeats), is_trained.repeat(repeats), visual)
 
 

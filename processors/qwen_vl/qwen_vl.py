@@ -14,8 +14,8 @@ from . import labelling
 from .any_model import any_model
 from .boxes import Boxes
 from .budgets import QwenSizing, sizing_without_model
-from .chat_model import ChatModel, Shown
-from .pictures import Converted, Pictures
+from .chat_model import ChatModel
+from .pictures import Converted, Pictures, Shown
 from .qwen_model import qwen_model
 from .row_settings import RowSettings
 from .rules import DEFAULT_FPS, Sampling, Sizing
@@ -85,8 +85,11 @@ class QwenVl(Processor):
         self._chat_model = model = (
             (qwen_model(files := ModelFiles(name)) or any_model(files)) if name else None
         )
-        is_labelled = model and self._layout.is_tokenized
-        self._labeller = labelling.Labeller(model, max_tokens, drops_turns) if model and is_labelled else None
+        self._labeller = (
+            labelling.Labeller(model, max_tokens, drops_turns)
+            if model and self._layout.is_tokenized
+            else None
+        )
         self._grounding = Boxes(self._ours("boxes"), model.type if model else None)
         self._reads_settings = self._ours("row_settings")
         self._pictures = Pictures(
@@ -193,27 +196,25 @@ class QwenVl(Processor):
         sample, source = dict(record.fields), record.source
         for name in self._outdated:
             del sample[name]
+        if not (self._chat_model or sample["images"] or sample["videos"] or sample["audios"]):
+            return self._layout.row(sample | Shown().columns(), source)
         self._layout.check(sample)
-        images, videos = self._converted(sample, source) if sample["images"] or sample["videos"] else ([], [])
-        shown = Shown(
-            *([one.stored for one in images], [one.stored for one in videos]),
-            *([one.tokens for one in images], [one.tokens for one in videos]),
-        )
-        sample["images"], sample["videos"] = shown.images, shown.videos
-        sample["visual_tokens"] = sum(shown.image_tokens) + sum(shown.video_tokens)
-        if images or videos or self._chat_model:
-            placements = ([one.placement for one in images], [one.placement for one in videos])
-            sample |= self._grounding.follow(sample, source, *placements)
+        shown = self._converted(sample, source) if sample["images"] or sample["videos"] else Shown()
+        sample |= shown.columns()
+        if any(shown) or self._chat_model:
+            sample |= self._grounding.follow(
+                sample, source, *([one.placement for one in each] for each in shown)
+            )
         if self._labeller:
             sample |= self._labeller.labelled(sample, shown, source)
             self._check_visual_tokens(sample["visual_tokens"])
         if audios := list(map(as_media, sample["audios"])):
-            size = sum(one.bytes for one in images + videos) + sum(audio.size for audio in audios)
+            size = sum(one.bytes for each in shown for one in each) + sum(audio.size for audio in audios)
             self.limits.check("max_record_bytes", size, "the row with its media")
         sample["audios"] = list(map(_checked_audio, audios))
         return self._layout.row(sample, source)
 
-    def _converted(self, row: dict[str, Any], source: str) -> tuple[list[Converted], list[Converted]]:
+    def _converted(self, row: dict[str, Any], source: str) -> Shown:
         if self._labeller and (row["videos"] or row["audios"]):
             self._labeller.check(row)
         settings = RowSettings(row if self._reads_settings else {}, source)
@@ -235,7 +236,7 @@ class QwenVl(Processor):
                     done.append(self._pictures.video(media, own, check))
                 tokens, size = tokens + done[-1].tokens, size + done[-1].bytes
                 self.limits.check("max_record_bytes", size, "the row with its media")
-        return converted["image"], converted["video"]
+        return Shown(converted["image"], converted["video"])
 
     def _check_visual_tokens(self, tokens: int) -> None:
         if self.max_visual_tokens is not None and tokens > self.max_visual_tokens:

@@ -53,19 +53,21 @@ class _ForTrainer(Layout):
         return Features(features)
 
     def check(self, fields: dict[str, Any]) -> None:
-        self._columns(fields, Conversation.extra_of(fields))
+        self._columns(fields, Conversation.of(fields), Conversation.extra_of(fields))
 
     def row(self, sample: dict[str, Any], source: str) -> dict[str, Any]:
-        extra = Conversation.extra_of(sample)
+        conversation, extra = Conversation.of(sample), Conversation.extra_of(sample)
+        columns = self._columns(sample, conversation, extra)
         if len(self.turn_columns) == 1:
             note_if_undesirable(extra, source)
-            if ("labels" not in sample or "labels" in self.left_out) and Conversation.of(sample).exempt:
+            if ("labels" not in sample or "labels" in self.left_out) and conversation.exempt:
                 note_row("Rows that exempt an answer from the loss, which the trainer is not told", source)
         kept = {name: value for name, value in sample.items() if name not in ("messages", *self.left_out)}
-        return kept | self._columns(sample, extra)
+        return kept | columns
 
-    def _columns(self, row: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
-        conversation = Conversation.of(row)
+    def _columns(
+        self, row: Mapping[str, Any], conversation: Conversation, extra: Mapping[str, Any]
+    ) -> dict[str, Any]:
         messages = conversation.messages
         if len(self.turn_columns) > 1:
             lists = list(split_preference(messages, extra))

@@ -42,8 +42,6 @@ def notices(several: Iterable[Counts]) -> Iterator[str]:
     """One sentence for each kind of change in any of them."""
     several = list(several)
     for change in sorted(set().union(*several)):
-        words, found = (
-            _NOTICES.get(change, change),
-            [counts[change] for counts in several if change in counts],
-        )
+        words = _NOTICES.get(change, change)
+        found = [counts[change] for counts in several if change in counts]
         yield f"{words}: {sum(one['images'] for one in found):,}, such as {found[0]['example']}."
