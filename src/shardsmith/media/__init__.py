@@ -20,6 +20,7 @@ from .images import (
 from .model_inputs import processor_ids
 from .segments import AUDIO_SUFFIXES, clip_of, likely_seconds, listed_seconds, segment
 from .video import VIDEO_SUFFIXES, Frames, read_video
+from .video_clips import video_clip
 from .video_pictures import PictureMaker
 from .video_timeline import Timeline
 
@@ -54,4 +55,5 @@ __all__ = [
     "segment",
     "stated_size",
     "stored_pixels",
+    "video_clip",
 ]
