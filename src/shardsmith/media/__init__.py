@@ -19,6 +19,7 @@ from .images import (
 )
 from .model_inputs import processor_ids
 from .segments import AUDIO_SUFFIXES, clip_of, likely_seconds, listed_seconds, segment
+from .shrinking import shrunk_size
 from .video import VIDEO_SUFFIXES, Frames, read_video
 from .video_clips import video_clip
 from .video_pictures import PictureMaker
@@ -53,6 +54,7 @@ __all__ = [
     "read_video",
     "samples_of",
     "segment",
+    "shrunk_size",
     "stated_size",
     "stored_pixels",
     "video_clip",

@@ -17,6 +17,22 @@ def fitted(size: Size, max_side: int) -> Size:
     return width, height
 
 
+def shrunk_size(size: Size, max_side: int | None = None, short_side: int | None = None) -> Size:
+    """The width and height at which neither side is above its limit. It is never larger than `size`.
+
+    With `short_side` it is rounded as by torchvision's `Resize(short_side, max_size=max_side)`.
+    """
+    if short_side and min(size) > short_side:
+        size = _scaled(size, short_side, min(size))
+    if max_side and max(size) > max_side:
+        size = _scaled(size, max_side, max(size)) if short_side else fitted(size, max_side)
+    return size
+
+
+def _scaled(size: Size, new: int, old: int) -> Size:
+    return max(1, size[0] * new // old), max(1, size[1] * new // old)
+
+
 def shrunk(image: Image.Image, size: Size, extent: tuple[float, float]) -> Image.Image:
     """The top left `extent` of an RGB image, at `size`."""
     if not cykooz_resizer:
