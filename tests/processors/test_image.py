@@ -3,11 +3,12 @@ import numpy as np
 import PIL.Image
 import pytest
 from support.images import half_lost, noise, opened, plain, saved, write_tree
-from support.outputs import rejects
+from support.outputs import IN_PROCESS, rejects
 from support.rows import build_rows
 
 import shardsmith
-from shardsmith import ShardsmithError
+from shardsmith import Media, Record, ShardsmithError
+from shardsmith.processors.image import ImageProcessor
 
 TURNED = PIL.Image.Exif()
 TURNED[0x0112] = 6
@@ -71,6 +72,45 @@ def test_max_side_shrinks_and_never_enlarges(build):
     assert unchanged(stored) == {"grey", "web"}
 
 
+@pytest.mark.parametrize(
+    ("options", "sizes", "kept"),
+    [
+        ({}, [(32, 24), (24, 32), (8, 6), (90, 24)], {"grey", "web"}),
+        ({"max_side": 45}, [(32, 24), (24, 32), (8, 6), (45, 12)], {"grey", "web"}),
+        ({"center_crop": True}, [(24, 24)] * 4, set()),
+    ],
+)
+def test_short_side_enlarges_only_for_a_crop(build, caplog, options, sizes, kept):
+    files = {**FILES, "wide.png": plain(size=(90, 24), kind="PNG"), "square.jpg": plain(size=(24, 24))}
+    stored = build(files, short_side=24, **options)
+    assert [opened(stored[name]).size for name in ("photo", "turned", "grey", "wide")] == sizes
+    assert unchanged(stored) == kept and stored["square"] == files["square.jpg"]
+    assert ("were enlarged: 3, such as corpus/a/clear.gif." in caplog.text) == ("center_crop" in options)
+
+
+def test_an_image_that_a_step_hands_on_is_cropped_like_a_file(tmp_path, out):
+    class Decode(shardsmith.Processor):
+        def process(self, record):
+            return {**record.fields, "image": shardsmith.media.pixels_of(record.fields["image"])}
+
+    corpus = write_tree(tmp_path / "corpus", {"a/a.png": FILES["misnamed.jpg"]})
+    shardsmith.build(corpus, out, processor=[Decode, "image"], short_side=20, center_crop=True, **IN_PROCESS)
+    expected = shardsmith.media.decode_image(FILES["misnamed.jpg"], "a", short_side=20, center_crop=True)
+    np.testing.assert_array_equal(shardsmith.read(out)[0]["image"], expected)
+
+
+def test_an_address_is_planned_as_a_jpeg_unless_it_says_otherwise():
+    def estimate(name, size=10**6, center_crop=False):
+        processor = ImageProcessor()
+        processor.short_side, processor.center_crop = 256, center_crop
+        return processor.estimate_bytes(Record("a", {"image": Media(name, name, size)}))
+
+    jpeg, png = estimate("a.jpg"), estimate("a.png")
+    assert estimate("http://host/17") == estimate("http://host/a.php?of=b.png") == jpeg < png < 10**6
+    assert estimate("http://host/a.png?width=900") == png
+    assert estimate("a.jpg", 500) == 500 < estimate("a.jpg", 500, center_crop=True) < jpeg
+
+
 def test_a_large_jpeg_shrinks_as_if_it_were_decoded_in_full(build):
     content = saved(noise((41, 31)).resize((1003, 757), PIL.Image.Resampling.BICUBIC), "JPEG", quality=95)
     small = opened(build({"big.jpg": content}, max_side=100, image_encoding="png")["big"])
@@ -114,6 +154,9 @@ def test_dropped_frames_are_said_once_by_any_build(tmp_path, out, caplog):
     [
         ({"quality": 101}, "from 1 to 100"),
         ({"max_side": 0}, "1 or more"),
+        ({"center_crop": True}, "Pass --short-side"),
+        ({"center_crop": True, "short_side": 8, "max_side": 9}, "Leave out --max-side"),
+        ({"center_crop": True, "short_side": 11, "max_image_pixels": 100}, "past --max-image-pixels"),
         ({"image_encoding": "jpg"}, "Did you mean jpeg"),
         ({"image_encoding": "png", "quality": 80}, "PNG has no --quality"),
     ],

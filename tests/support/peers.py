@@ -24,5 +24,6 @@ class Lazy:
 
 lightning = Lazy("lightning")
 torch = Lazy("torch")
+torchvision = Lazy("torchvision")
 transformers = Lazy("transformers")
 webdataset = Lazy("webdataset")

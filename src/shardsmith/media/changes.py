@@ -7,8 +7,9 @@ from typing import Any
 
 from ..options import using
 
-FIRST_FRAME, STRETCHED = "first_frame", "stretched"
+ENLARGED, FIRST_FRAME, STRETCHED = "enlarged", "first_frame", "stretched"
 _NOTICES = {
+    ENLARGED: "Images that were smaller than the crop, and were enlarged",
     FIRST_FRAME: "Images with several frames or pages, of which rows give only the first",
     STRETCHED: "Deep images that were stretched to 8 bits, each from its own lowest to its highest value",
 }

@@ -16,6 +16,7 @@ from .audio import LongSound, open_sound, resampled, too_long
 from .audio_encoding import as_flac, as_wav, writing_flac
 from .images import decode_image, encode_image, plain_pixels
 from .segment_decoding import cut_segment
+from .shrinking import Sizing
 
 _SUFFIXES = {"flac": (".flac",), "wav": (".wav",), "jpeg": (".jpg", ".jpeg"), "png": (".png",)}
 _IN_MEMORY = (0, 0)
@@ -146,13 +147,17 @@ def _plain_file(clip: Media) -> str | None:
     return clip.local_path if type(clip) is Media and content_read(clip) is None else None
 
 
-def pixels_of(media: Any, max_side: int | None = None) -> Image.Image:
+def pixels_of(
+    media: Any, max_side: int | None = None, *, short_side: int | None = None, center_crop: bool = False
+) -> Image.Image:
     """As `decode_image`, of an `Image` field: a file, or what an earlier step decoded."""
     if media is None:
         raise Reject("missing_media", "the row has no image")
     if not isinstance(media := as_media(media), _Picture):
-        return decode_image(media.read(), media.name, max_side)
-    return plain_pixels(media.image, media.name, max_side)
+        return decode_image(
+            media.read(), media.name, max_side, short_side=short_side, center_crop=center_crop
+        )
+    return plain_pixels(media.image, media.name, Sizing(max_side, short_side, center_crop))
 
 
 def _place(source: Media | None, name: str, size: int) -> tuple[str, str, int, tuple[int, int]]:

@@ -18,7 +18,7 @@ from .changes import FIRST_FRAME, note_change
 from .heif import HeifImage, is_heif
 from .image_bytes import without_coded_data, without_metadata
 from .jpeg import check_coded_data, sound_pixels
-from .shrinking import fitted, shrunk
+from .shrinking import Sizing
 from .tones import to_rgb
 
 T = TypeVar("T")
@@ -71,20 +71,25 @@ def stated_size(content: bytes, name: str) -> tuple[int, int]:
     return _read(lambda image, _content, _is_intact: image.size, content, name)
 
 
-def decode_image(content: bytes, name: str, max_side: int | None = None) -> Image.Image:
+def decode_image(
+    content: bytes,
+    name: str,
+    max_side: int | None = None,
+    *,
+    short_side: int | None = None,
+    center_crop: bool = False,
+) -> Image.Image:
     """The first frame: upright, 8-bit RGB, on white where it is transparent, and without metadata.
 
-    With `max_side` a larger image is shrunk to fit.
+    A larger image is shrunk until its longer side is within `max_side`, and its shorter within `short_side`.
+    `center_crop` gives the middle square at exactly `short_side`, and so enlarges a smaller image.
     """
-    return _read(partial(_decode, max_side, name), content, name)
+    return _read(partial(_decode, Sizing(max_side, short_side, center_crop), name), content, name)
 
 
-def plain_pixels(image: Image.Image, name: str, max_side: int | None = None) -> Image.Image:
+def plain_pixels(image: Image.Image, name: str, sizing: Sizing) -> Image.Image:
     """What `decode_image` makes of a file, of an image that is in memory."""
-    pixels = to_rgb(image, 8, name)
-    if max_side and max(pixels.size) > max_side:
-        return shrunk(pixels, fitted(pixels.size, max_side), pixels.size)
-    return pixels
+    return sizing.applied(to_rgb(image, 8, name), name, image.size)
 
 
 def is_animated(content: bytes, name: str) -> bool:
@@ -260,19 +265,15 @@ def _is_fully_checked(image: Image.Image) -> bool:
     return _format(image) == "JPEG" and current_limits().image_check == "full"
 
 
-def _decode(
-    max_side: int | None, name: str, image: ImageFile.ImageFile, content: bytes, _: bool
-) -> Image.Image:
-    size = extent = None
-    if max_side and max(image.size) > max_side:
-        width, height = size = fitted(image.size, max_side)
-        # A JPEG decodes faster at a half, a quarter or an eighth. Stopping at twice the size keeps it sharp.
-        if drafted := image.draft(None, (2 * width, 2 * height)):
-            extent = drafted[1][2:]
+def _decode(sizing: Sizing, name: str, image: ImageFile.ImageFile, content: bytes, _: bool) -> Image.Image:
+    size, extent = image.size, None
+    width, height = sizing.uncropped(size)
+    # A JPEG decodes faster at a half, a quarter or an eighth. Stopping at twice the size keeps it sharp.
+    if 2 * max(width, height) < max(size) and (drafted := image.draft(None, (2 * width, 2 * height))):
+        extent = drafted[1][2:]
     pixels = _first_frame(image, content, name)
-    transpose = TRANSPOSES.get(_orientation(image) or 1)
-    if size:
-        pixels = shrunk(pixels, (width, height), extent or pixels.size)
+    transpose = TRANSPOSES.get(orientation := _orientation(image) or 1)
+    pixels = sizing.applied(pixels, name, size if extent else pixels.size, extent, orientation)
     if pixels is image and _is_animated(image):
         pixels = image.copy()
     _pass_other_frames(image, content, name)
