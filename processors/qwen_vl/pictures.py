@@ -21,6 +21,7 @@ from shardsmith.media import (
     is_animated,
     pixels_of,
     read_video,
+    stored_frames,
 )
 
 from .boxes import Placement
@@ -109,7 +110,7 @@ class Pictures:
             if not encoded:
                 placement, tokens = self._place_frames(image.size, len(indices), first.name, own, check)
             encoded[index] = self._encode(image.resize(placement.size, Resampling.BICUBIC), _FRAME_QUALITY)
-        return Converted(_video(encoded, indices, seconds, rate), placement, tokens)
+        return Converted(stored_frames(encoded, indices, seconds, rate), placement, tokens)
 
     def _sampled(
         self, name: str, own: Settings, check: Check, timeline: Timeline, frames: Frames
@@ -125,7 +126,7 @@ class Pictures:
                 placement, tokens = self._place_frames(maker.size, len(indices), name, own, check)
             encoded[index] = self._encode(maker.picture(frame, placement.size), _FRAME_QUALITY)
         rate = len(distinct) / len(within) * timeline.rate
-        return Converted(_video(encoded, indices, timeline.seconds, rate), placement, tokens)
+        return Converted(stored_frames(encoded, indices, timeline.seconds, rate), placement, tokens)
 
     def _place_frames(
         self, source: Size, count: int, name: str, own: Settings, check: Check
@@ -148,8 +149,3 @@ def _checked(size: Size, own: Settings, name: str) -> Size:
     if own.min_pixels or own.resized_width:
         current_limits().check("max_image_pixels", math.prod(size), f"{name}, once resized,")
     return size
-
-
-def _video(encoded: dict[int, Any], indices: list[int], seconds: np.ndarray, fps: float) -> dict[str, Any]:
-    frames = [encoded[index] for index in indices]
-    return {"frames": frames, "timestamps": seconds[indices].tolist(), "fps": fps}

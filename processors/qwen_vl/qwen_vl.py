@@ -8,7 +8,7 @@ from datasets import Audio, Features, Image, List, Value
 
 from shardsmith import Filtered, Media, ModelFiles, Option, Processor, Record, ShardsmithError, UsageError
 from shardsmith.corpus import logger
-from shardsmith.media import as_media, check_audio
+from shardsmith.media import as_media, check_audio, frames_feature, likely_video_seconds
 
 from . import labelling
 from .any_model import any_model
@@ -25,7 +25,6 @@ from .trainers import LAYOUTS, Layout
 _PATCHES_PER_SIDE = 2
 # Typical of web corpora. They only size shards, so a wrong guess costs no more than an odd size.
 _BYTES_PER_PIXEL = {"auto": 0.3, "jpeg": 0.3, "png": 1.6}
-_VIDEO_BYTES_PER_SECOND = 150_000
 _VIDEO_SIZE = (854, 480)
 _TOKEN_BYTES_PER_CHARACTER = 2
 
@@ -158,10 +157,9 @@ class QwenVl(Processor):
                 f"The qwen_vl processor needs the column {min(missing)} from the builder, as sharegpt gives "
                 "it. Pass another --builder or --processor."
             )
-        video = {"frames": List(Image()), "timestamps": List(Value("float64")), "fps": Value("float64")}
         ours = {
             "images": List(Image()),
-            "videos": List(video),
+            "videos": List(frames_feature()),
             "audios": List(Audio()),
             "visual_tokens": Value("int64"),
             **(labelling.COLUMNS if self._labeller else {}),
@@ -187,7 +185,7 @@ class QwenVl(Processor):
             total -= image.size
         for video in record.fields["videos"]:
             if file := video.get("file"):
-                count = self._pictures.sampling.asked(file.size / _VIDEO_BYTES_PER_SECOND)
+                count = self._pictures.sampling.asked(likely_video_seconds(file))
                 size = self._pictures.sizing.of_frames(_VIDEO_SIZE, count, file.name)
                 total += count * math.prod(size) * per_pixel - file.size
         return int(total)

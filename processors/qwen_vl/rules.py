@@ -1,16 +1,13 @@
 """How Qwen-VL sizes pictures and picks a video's frames. The arithmetic equals that of qwen-vl-utils."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
-from shardsmith import Reject
+from shardsmith import Reject, media
 
 MAX_RATIO = 200
 FRAMES_PER_TOKEN = 2
-DEFAULT_FPS = 2.0
+DEFAULT_FPS = media.Sampling.fps
 
 # Default budgets, as the minimum and maximum tokens of one picture.
 _IMAGE_TOKENS = (4, 16_384)
@@ -86,38 +83,5 @@ def fit(size: Size, side: int, min_area: float, max_area: float, frames: int = 1
     return cells[0] * side, cells[1] * side
 
 
-@dataclass(frozen=True)
-class Sampling:
-    fps: float = DEFAULT_FPS
-    nframes: int | None = None
-    min_frames: int = 4
-    max_frames: int = 768
-
-    def asked(self, seconds: float) -> int:
-        """How many frames to take from a video that has enough."""
-        if self.nframes:
-            return _even(self.nframes, round)
-        at_least = max(seconds * self.fps, _even(self.min_frames, math.ceil))
-        return _even(min(at_least, self.max_frames), math.floor)
-
-    def indices(self, total: int, rate: float, first: int = 0) -> list[int]:
-        """Which of `total` frames to take, in order."""
-        count = self.asked(total / rate)
-        return self.all_of(total, first) if total < count else _evenly_spaced(first, first + total - 1, count)
-
-    def all_of(self, total: int, first: int = 0) -> list[int]:
-        """Every frame, and the last again up to `nframes`, or else up to an even count."""
-        count = max(_even(total, math.ceil), self.asked(0) if self.nframes else 0)
-        return [first + min(index, total - 1) for index in range(count)]
-
-
-def _even(count: float, rounding: Callable[[float], int]) -> int:
-    return rounding(count / FRAMES_PER_TOKEN) * FRAMES_PER_TOKEN
-
-
-def _evenly_spaced(first: int, last: int, count: int) -> list[int]:
-    """`torch.linspace(first, last, count).round()`, whose float32 steps from both ends decide near ties."""
-    step = float(np.float32(last - first) / np.float32(count - 1))
-    steps = np.arange(count)
-    points = np.where(steps < count // 2, first + step * steps, last - step * steps[::-1])
-    return [int(point) for point in points.astype(np.float32).round()]
+class Sampling(media.Sampling):
+    multiple = FRAMES_PER_TOKEN

@@ -30,6 +30,7 @@ Measure = Callable[[Any], list[Any]]
 
 _NUMBER = ("int", "uint", "float", "double")
 _TEXT = ("string", "large_string")
+_SIDES = ("width", "height")
 _CLASS_COLUMNS = ("label", "cls", "language")
 
 
@@ -65,6 +66,12 @@ class Gatherer:
         sizes = self._sizes or _sizes_in(sample, self._stored_images)
         self._notes.append((of_piece(self._identity, suffix) if suffix else self._identity, sizes))
 
+    def note_again(self, statistics: Mapping[str, Any]) -> None:
+        """For a sample that has its statistics from an earlier run, and whose source is not at hand."""
+        identity: Any = tuple(statistics[field.name] for field in HASH_FIELDS)
+        sides = (statistics.get(MEASURE_PREFIX + name, ()) for name in _SIDES)
+        self._notes.append((identity, list(zip(*sides, strict=True))))
+
     def statistics(self, samples: Sequence[Sample]) -> pa.RecordBatch:
         """Of the samples that were noted since the last call. They must fit their features."""
         identities, sizes = zip(*self._notes, strict=True)
@@ -74,7 +81,7 @@ class Gatherer:
         for name, (column, measure) in self._measures.items():
             columns[MEASURE_PREFIX + name] = _numbers(_apply(measure, column, samples))
         if self._stored_images or self._source_images:
-            for axis, name in enumerate(("width", "height")):
+            for axis, name in enumerate(_SIDES):
                 columns[MEASURE_PREFIX + name] = _numbers([[size[axis] for size in row] for row in sizes])
         for column, classes in self._classes.items():
             columns[CLASS_PREFIX + column] = pa.array(_apply(classes, column, samples), CLASS_TYPE)
@@ -158,6 +165,9 @@ def _measures(column: str, feature: Any) -> Iterator[tuple[str, Measure]]:
         case "videos" if isinstance(item, dict) and {"frames", "timestamps"} <= item.keys():
             yield "video_frames", lambda videos: [len(frames) for frames in _parts(videos, "frames")]
             yield "video_seconds", lambda videos: [times[-1] for times in _parts(videos, "timestamps")]
+        case "video" if isinstance(feature, dict) and {"frames", "timestamps"} <= feature.keys():
+            yield "video_frames", lambda video: [len(frames) for frames in _parts([video], "frames")]
+            yield "video_seconds", lambda video: [times[-1] for times in _parts([video], "timestamps")]
         case "videos" if isinstance(getattr(item, "feature", None), Image):
             yield "video_frames", lambda videos: [len(frames or ()) for frames in videos]
         case _ if isinstance(feature, Array2D) and feature.shape[0] is None and column != "mel_frames":

@@ -21,8 +21,10 @@ from .model_inputs import processor_ids
 from .segments import AUDIO_SUFFIXES, clip_of, likely_seconds, listed_seconds, segment
 from .shrinking import shrunk_size
 from .video import VIDEO_SUFFIXES, Frames, read_video
-from .video_clips import video_clip
+from .video_clips import likely_video_seconds, video_clip
+from .video_cutting import cut_clips
 from .video_pictures import PictureMaker
+from .video_sampling import Sampling, frames_feature, sample_clips, stored_frames
 from .video_timeline import Timeline
 
 __all__ = [
@@ -31,6 +33,7 @@ __all__ = [
     "VIDEO_SUFFIXES",
     "Frames",
     "PictureMaker",
+    "Sampling",
     "Timeline",
     "as_flac",
     "as_media",
@@ -38,24 +41,29 @@ __all__ = [
     "check_audio",
     "checked_size",
     "clip_of",
+    "cut_clips",
     "decode_audio",
     "decode_image",
     "decoded_audio",
     "decoded_image",
     "encode_image",
     "flac_of",
+    "frames_feature",
     "image_size",
     "inspect_image",
     "is_animated",
     "likely_seconds",
+    "likely_video_seconds",
     "listed_seconds",
     "pixels_of",
     "processor_ids",
     "read_video",
+    "sample_clips",
     "samples_of",
     "segment",
     "shrunk_size",
     "stated_size",
+    "stored_frames",
     "stored_pixels",
     "video_clip",
 ]

@@ -35,7 +35,7 @@ _STATE_THEIR_LENGTH = (*_PCM_CONTAINERS, *SLACK_SECONDS)
 # A lossy decoder needs some sound before the segment to be in the state that a whole decoding gives it.
 _LEAD_IN_SECONDS = {("flac", "flac"): 0, ("ogg", "opus"): 1, (MP4, "aac"): 1}
 # Times are rounded, so a last segment may end a little after its recording. Kaldi allows as much.
-_OVERSHOOT_SECONDS = 0.5
+OVERSHOOT_SECONDS = 0.5
 # Few enough to stay in the CPU's cache.
 _SAMPLES_AT_ONCE = 1 << 15
 
@@ -345,7 +345,7 @@ def _span(segment: Any, rate: int, length: float = math.inf, delay: int = 0) -> 
         raise no_sound(segment.name)
     if last <= delay:
         raise Reject("bad_segment", f"{segment.name} ends before the sound starts, at {delay / rate:.2f} s")
-    if first >= length or (segment.end or 0) > length / rate + _OVERSHOOT_SECONDS:
+    if first >= length or (segment.end or 0) > length / rate + OVERSHOOT_SECONDS:
         raise _outside(segment, length / rate)
     return first, min(last, length)
 

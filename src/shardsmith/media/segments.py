@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import PurePosixPath
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, ClassVar
 
 from ..errors import Reject
 from ..limits import current_limits
@@ -36,6 +36,7 @@ class Segment(Media):
     end: float | None
     """None for the recording's end."""
     channel: int | None
+    suffix: ClassVar[str] = ".wav"
 
     @property
     def seconds(self) -> float | None:
@@ -53,7 +54,7 @@ class Segment(Media):
 
     def stored(self, content: bytes) -> dict[str, Any]:
         stem = PurePosixPath(self.recording.stored(content)["path"] or "segment").stem
-        return {"bytes": content, "path": f"{stem}_{round(self.start * 1000):08d}.wav"}
+        return {"bytes": content, "path": f"{stem}_{round(self.start * 1000):08d}{self.suffix}"}
 
 
 def segment(
@@ -64,21 +65,29 @@ def segment(
     With neither `end` nor `duration` it goes on to the recording's end. `channel` counts from 0. Nothing is
     decoded until `read`, which gives a WAV file.
     """
+    first, last = parsed_times(start, end, duration)
+    if not recording.found or (first, last, channel) == (0, None, None):
+        return recording
+    name = name_with_times(recording, first, last) + ("" if channel is None else f" of channel {channel}")
+    longest = current_limits().max_audio_seconds
+    per_second = _FILE_BYTES_PER_SECOND[".wav"]
+    size = recording.size if last is None else math.ceil(min(last - first, longest) * per_second)
+    span: dict[str, Any] = {"start": first, "end": last, "channel": channel}
+    return Segment(recording.path, name, size, recording.stamp, recording=recording, **span)
+
+
+def parsed_times(start: Any, end: Any, duration: Any) -> tuple[float, float | None]:
     first = _seconds(start) or 0.0
     last = _seconds(end)
     if last is None and (length := _seconds(duration)) is not None:
         last = round(first + length, 9)
     if last is not None and last <= first:
         raise Reject("bad_segment", f"the segment ends at {last} s, and starts at {first} s")
-    if not recording.found or (first, last, channel) == (0, None, None):
-        return recording
-    name = f"{recording.name} from {first} s" + ("" if last is None else f" to {last} s")
-    name += "" if channel is None else f" of channel {channel}"
-    longest = current_limits().max_audio_seconds
-    per_second = _FILE_BYTES_PER_SECOND[".wav"]
-    size = recording.size if last is None else math.ceil(min(last - first, longest) * per_second)
-    span: dict[str, Any] = {"start": first, "end": last, "channel": channel}
-    return Segment(recording.path, name, size, recording.stamp, recording=recording, **span)
+    return first, last
+
+
+def name_with_times(recording: Media, start: float, end: float | None) -> str:
+    return f"{recording.name} from {start} s" + ("" if end is None else f" to {end} s")
 
 
 def _seconds(time: Any) -> float | None:

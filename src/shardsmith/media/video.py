@@ -1,10 +1,13 @@
 """Decodes chosen frames of a video, and as little else as it can. A file is read by its content."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from copy import copy
+from functools import partial
 from io import BytesIO
 from itertools import chain, islice
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO, Protocol, TypeVar
 
 import av
 import numpy as np
@@ -13,13 +16,16 @@ from av.stream import Discard, Disposition
 
 from ..errors import Reject
 from ..limits import current_limits
-from ..record import Media
+from ..record import Media, content_read
 from .animations import animation_in
 from .containers import video_is_cut
 from .ffmpeg import MATROSKA, MP4, DamageError, check_decoder, open_container, packets_of, rejecting_damage
+from .recording_cache import RecordingCache
+from .segments import open_whole
 from .video_timeline import Packets, PacketTable, Timeline
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".flv", ".wmv", ".ogv"),
@@ -29,6 +35,8 @@ VIDEO_SUFFIXES = (
 _INDEXED = (MP4, MATROSKA)
 _PACKETS_WORTH_A_SEEK = 100
 _AMPLE_BYTES = 256 << 20
+# Clips of one video come together. A key may hold the video's bytes, so only the last is kept.
+_tables = RecordingCache[PacketTable](1, 0, lambda _: 0)
 
 Frames = Callable[[Sequence[int]], Iterator[av.VideoFrame]]
 """Takes the indices of frames, which must rise strictly, and yields those frames as PyAV's."""
@@ -41,19 +49,95 @@ def read_video(media: Media, take: Callable[[Timeline, Frames], T]) -> T:
     from packets, without decoding. Should decoding prove that count wrong, `take` is called again with the
     true one, so it must have no side effects.
     """
-    rejecting = rejecting_damage(media.name, "bad_video", "a video", DamageError)
-    with open(media.local_path, "rb") if media.local_path else BytesIO(media.read()) as file, rejecting:
+    with (
+        open(media.local_path, "rb") if media.local_path else BytesIO(media.read()) as file,
+        rejecting_bad_video(media.name),
+    ):
         if animation := animation_in(file, media):
             return take(animation.timeline, animation.frames)
-        if video_is_cut(file):
-            raise _cut(media.name)
         video = _Video(file, media.name)
         if video.packets.has_true_pts:
             with suppress(_Unexpected, av.InvalidDataError):
                 return take(video.timeline, video.decode_needed)
-        with suppress(_Unexpected):
-            return take(video.timeline, video.decode_all)
-        return take(video.timeline, video.decode_all)
+        return video.take_from_all(take)
+
+
+class Taker(Protocol[T_co]):
+    """Makes something of a few frames of a video. It must not change them, since others get them too."""
+
+    wanted: Sequence[int]
+    """The indices of those frames, rising strictly."""
+    reaches_end: bool
+    """If so, the video's last packet is checked too."""
+
+    def add(self, index: int, frame: av.VideoFrame) -> None: ...
+
+    def result(self) -> T_co: ...
+
+
+Plan = Callable[[Timeline], Taker[T]]
+
+
+def read_together(media: Media, plans: Sequence[Plan[T]]) -> list[T | Reject]:
+    """The result of each plan's taker, from one pass over the video. Each is what it would be alone."""
+    results: dict[int, T | Reject] = {}
+    try:
+        with open_recording(media) as file, rejecting_bad_video(media.name):
+            if animation := animation_in(file, media):
+                return _feed(plans, animation.timeline, animation.frames)
+            video = _Video(file, media.name, media if isinstance(media, Hashable) else None)
+            if video.packets.has_true_pts:
+                if (together := video.feed_needed(plans)) is not None:
+                    return together
+                # Damage must cost only the takers that need the damaged part.
+                for number, plan in enumerate(plans if len(plans) > 1 else ()):
+                    if alone := video.feed_needed([plan]):
+                        results[number] = alone[0]
+            if left := {number: plan for number, plan in enumerate(plans) if number not in results}:
+                results |= zip(left, video.take_from_all(partial(_feed, [*left.values()])), strict=True)
+    except Reject as reject:
+        return [results.get(number) or copy(reject) for number in range(len(plans))]
+    return [results[number] for number in range(len(plans))]
+
+
+def open_recording(media: Media) -> BinaryIO:
+    """What is no file of its own is read once for a row."""
+    return open_whole(media) if (content := content_read(media)) is None else BytesIO(content)
+
+
+def rejecting_bad_video(name: str) -> AbstractContextManager[None]:
+    return rejecting_damage(name, "bad_video", "a video", DamageError)
+
+
+def _feed(
+    plans: Sequence[Plan[T]], timeline: Timeline, frames: Frames, frames_to_end: Frames | None = None
+) -> list[T | Reject]:
+    results: dict[int, T | Reject] = {}
+    takers: dict[int, Taker[T]] = {}
+    wanted_by: dict[int, list[int]] = defaultdict(list)
+    for number, plan in enumerate(plans):
+        try:
+            takers[number] = plan(timeline)
+        except Reject as reject:
+            results[number] = copy(reject)
+            continue
+        for index in takers[number].wanted:
+            wanted_by[index].append(number)
+    if frames_to_end and any(taker.reaches_end for taker in takers.values()):
+        frames = frames_to_end
+    indices = sorted(wanted_by)
+    for index, frame in zip(indices, frames(indices) if indices else (), strict=True):
+        for number in filter(takers.__contains__, wanted_by[index]):
+            try:
+                takers[number].add(index, frame)
+                # A finished taker is let go at once, with its encoder.
+                if index == takers[number].wanted[-1]:
+                    results[number] = takers.pop(number).result()
+            except Reject as reject:
+                # A copy, since the traceback would keep the taker's frames alive.
+                results[number] = copy(reject)
+                takers.pop(number, None)
+    return [results[number] for number in range(len(plans))]
 
 
 class _Unexpected(Exception):
@@ -61,12 +145,16 @@ class _Unexpected(Exception):
 
 
 class _Video:
-    def __init__(self, file: BinaryIO, name: str) -> None:
+    def __init__(self, file: BinaryIO, name: str, key: Hashable = None) -> None:
+        """With a `key`, its packets are listed once for all that open it with that key."""
         self._file, self._name, self._limits = file, name, current_limits()
+        if video_is_cut(file):
+            raise _cut(name)
         try:
             with self._open() as (container, stream):
                 self._check_header(container, stream)
-                self.packets = PacketTable(container, stream)
+                scan = partial(PacketTable, container, stream)
+                self.packets = scan() if key is None else _tables.get(key, scan)
         except av.error.MemoryError:
             # FFmpeg says this of an absurd size in a header too. If memory is truly short, this raises.
             np.empty(_AMPLE_BYTES, np.uint8)
@@ -87,10 +175,21 @@ class _Video:
     def _check_size(self, picture: av.VideoCodecContext | av.VideoFrame) -> None:
         self._limits.check("max_image_pixels", picture.width * picture.height, f"a frame of {self._name}")
 
-    def decode_needed(self, indices: Sequence[int]) -> Iterator[av.VideoFrame]:
+    def feed_needed(self, plans: Sequence[Plan[T]]) -> list[T | Reject] | None:
+        """None if the frames do not come out as the packets promised."""
+        with suppress(_Unexpected, av.InvalidDataError):
+            return _feed(plans, self.timeline, partial(self.decode_needed, to_end=False), self.decode_needed)
+        return None
+
+    def take_from_all(self, take: Callable[[Timeline, Frames], T]) -> T:
+        with suppress(_Unexpected):
+            return take(self.timeline, self.decode_all)
+        return take(self.timeline, self.decode_all)
+
+    def decode_needed(self, indices: Sequence[int], to_end: bool = True) -> Iterator[av.VideoFrame]:
         wanted = self.packets.frame_pts[list(indices)].tolist()
-        found = 0
-        for frame in self._decode_runs(self.packets.runs(indices), {*wanted, int(self.packets.pts[-1])}):
+        found, runs = 0, self.packets.runs(indices, to_end)
+        for frame in self._decode_runs(runs, {*wanted, int(self.packets.pts[-1])}):
             if found < len(wanted) and frame.pts == wanted[found]:
                 found += 1
                 yield frame
@@ -102,8 +201,7 @@ class _Video:
         decoded: list[int | None] = []
         with self._open() as (container, stream):
             for packet in chain(islice(packets_of(container, stream), self.packets.first_key, None), [None]):
-                for frame in stream.decode(packet):
-                    self._check_size(frame)
+                for frame in self._decode(stream.codec_context, packet):
                     if frame.is_corrupt:
                         raise Reject("bad_video", f"{self._name} is cut or damaged at frame {len(decoded)}")
                     if len(decoded) in wanted:
@@ -124,13 +222,19 @@ class _Video:
                 for packet in chain(islice(packets, run.start - position, run.stop - position), [None]):
                     if packet is not None and can_skip:
                         decoder.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
-                    for frame in decoder.decode(packet):
-                        self._check_size(frame)
+                    for frame in self._decode(decoder, packet):
                         if frame.is_corrupt:
                             raise _Unexpected
                         yield frame
                 decoder.flush_buffers()
                 position = run.stop
+
+    def _decode(
+        self, decoder: av.VideoCodecContext, packet: "av.Packet[av.VideoStream] | None"
+    ) -> Iterator[av.VideoFrame]:
+        for frame in decoder.decode(packet):
+            self._check_size(frame)
+            yield frame
 
     def _seek(self, container: InputContainer, stream: av.VideoStream, key: int) -> tuple[Packets, int]:
         """The packets from a key frame or from before it, and the position of the first."""

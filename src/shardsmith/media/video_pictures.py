@@ -5,13 +5,12 @@ import re
 import av
 import numpy as np
 from av.sidedata.sidedata import SideDataContainer
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 from PIL import Image
 
 from .ffmpeg import fix_colour_matrix
 from .images import TRANSPOSES
-
-Size = tuple[int, int]
+from .shrinking import Size, shrunk_size
 
 # The signs in the upper left corner of the display matrix that equals each EXIF orientation, from 1 on.
 _CORNERS = [(1, 0, 0, 1), (-1, 0, 0, 1), (-1, 0, 0, -1), (1, 0, 0, -1)]
@@ -19,6 +18,7 @@ _CORNERS += [(0, 1, 1, 0), (0, 1, -1, 0), (0, -1, -1, 0), (0, -1, 1, 0)]
 # For these, FFmpeg's way straight to RGB planes gives the same values as by packed RGB, ten times as fast.
 # It works on 16 columns at a time, and can leave a remainder unwritten.
 _DIRECT_FORMATS, _DIRECT_COLUMNS = ("yuv420p", "yuvj420p"), 16
+_BT601 = 6
 _DEEP_SUBSAMPLED = re.compile(r"yuv42[02]p\d")
 
 
@@ -47,6 +47,38 @@ class PictureMaker:
         green, blue, red = (self._scaled(plane, self._rotated(size)) for plane in planes)
         picture = Image.merge("RGB", (red, green, blue))
         return picture.transpose(TRANSPOSES[self._orientation]) if self._orientation > 1 else picture
+
+    @property
+    def is_upright(self) -> bool:
+        """Whether the frames are stored as they are shown."""
+        return self._orientation == 1
+
+    def size_within(self, short_side: int | None) -> Size:
+        return shrunk_size(self.size, short_side=short_side)
+
+    def for_encoder(self, frame: av.VideoFrame, size: Size) -> av.VideoFrame:
+        """A new frame, upright and at `size`, in 8-bit YUV 4:2:0 of limited range."""
+        if frame.interlaced_frame:
+            frame = _as_progressive(frame)
+        fix_colour_matrix(frame)
+        is_rgb = frame.format.is_rgb or frame.format.has_palette
+        scaled = self._scaler.reformat(
+            frame,
+            *self._rotated(size),
+            "yuv420p",
+            dst_colorspace=Colorspace.ITU601 if is_rgb else None,
+            dst_color_range=ColorRange.MPEG,
+            interpolation=Interpolation.BICUBIC,
+            threads=1,
+        )
+        upright = av.VideoFrame(*size, "yuv420p")
+        upright.colorspace, upright.color_range = _BT601 if is_rgb else frame.colorspace, ColorRange.MPEG
+        for source, target in zip(scaled.planes, upright.planes, strict=True):
+            rows = _rows(source)[:, : source.width]
+            if not self.is_upright:
+                rows = np.asarray(Image.fromarray(rows).transpose(TRANSPOSES[self._orientation]))
+            _rows(target)[:, : target.width] = rows
+        return upright
 
     def _deep_to_rgb(self, frame: av.VideoFrame) -> av.VideoFrame:
         """As torchcodec has it: chroma is interpolated down the columns, and repeated along the rows."""

@@ -27,6 +27,8 @@ class Timeline:
     """When each frame is shown, from 0."""
     rate: float
     """Frames a second, on average."""
+    offset: float | None = None
+    """When the first frame is shown by the file's own clock, which its sound goes by. None for an image."""
 
     def __len__(self) -> int:
         return len(self.seconds)
@@ -65,7 +67,7 @@ class PacketTable:
         if decoded is not None:
             ticks = np.array([_NO_TIME if pts is None else pts for pts in decoded], np.int64)
         if not len(ticks) or not _are_distinct(ticks):
-            return Timeline(np.arange(len(ticks)) / self._stated_rate, self._stated_rate)
+            return Timeline(np.arange(len(ticks)) / self._stated_rate, self._stated_rate, 0)
         ticks = np.sort(ticks)
         last_duration = int(self._packets["duration"][self._by_time[-1]])
         if last_duration <= 0:
@@ -73,13 +75,15 @@ class PacketTable:
         # In this order, so that the rate has torchcodec's rounding: a frame count can hang on its last bit.
         start, end = self._in_seconds([int(ticks[0]), int(ticks[-1]) + last_duration]).tolist()
         rate = len(ticks) / (end - start) if end != start else self._stated_rate
-        return Timeline(self._in_seconds(ticks - ticks[0]), rate)
+        return Timeline(self._in_seconds(ticks - ticks[0]), rate, start)
 
-    def runs(self, indices: Iterable[int]) -> list[range]:
+    def runs(self, indices: Iterable[int], to_end: bool = True) -> list[range]:
         """The runs of packets to decode for these frames. Each starts at a key frame."""
         runs: list[range] = []
-        # The last packet too: where a container states no length, only that one can show a cut.
-        positions = np.append(self._by_time[list(indices)], len(self.pts) - 1)
+        positions = self._by_time[list(indices)]
+        if to_end:
+            # Where a container states no length, only the last packet can show a cut.
+            positions = np.append(positions, len(self.pts) - 1)
         keys = self._keys.searchsorted(positions, "right") - 1
         # In an open group of pictures, a frame shown before its key frame also depends on the last group.
         keys -= (keys > 0) & (self.pts[positions] < self.pts[self._keys[keys]])
