@@ -9,16 +9,23 @@ from typing import Any, ClassVar
 from datasets import Audio, Features, Value
 
 from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError, UsageError
-from shardsmith.corpus import Parts, Row, Splits, download_media, group_by_split, guess, logger, peeking, some
+from shardsmith.corpus import (
+    Parts,
+    Row,
+    Segments,
+    Splits,
+    group_by_split,
+    guess,
+    logger,
+    peeking,
+    some,
+)
 from shardsmith.media import AUDIO_SUFFIXES, segment
 
 from .lists import AudioList, AudioLists
-from .segments import Segments
 
 TAKEN = ("key", "audio", "text", "language", "duration", "id")
 LJSPEECH_ID = re.compile(r"LJ\d{3}-\d{4}")
-# Where the times of a row wait while its recording is downloaded.
-TIMES = "key"
 ROWS_TO_FIND_A_SUFFIX = 100
 
 
@@ -45,7 +52,6 @@ class SpeechTable(Builder):
     speaker_column = column("The column of speakers, or none. If named, it is stored as speaker.")
     keep_columns = Option(False, "Keep the list's other columns, as text.")
     segments = Option(True, "Cut each clip at its row's offset and duration, or start and end.")
-    allow_remote = Option(False, "Download the media that rows name by an http(s) address.")
 
     @classmethod
     def detect(cls, source: Path) -> int:
@@ -70,15 +76,12 @@ class SpeechTable(Builder):
         return list(self._by_name.others)
 
     def records(self, split: str) -> Iterator[Record | Reject]:
-        rows = Parts.chain(self._records_of(table, cells) for table, cells in self._parts[split])
-        return self._all_cut(download_media(rows)) if self.allow_remote else rows.pipe(self._all_cut)
+        return Parts.chain(self._records_of(table, cells) for table, cells in self._parts[split])
 
     def _records_of(self, table: AudioList, split_cells: set[str] | None) -> Parts[Record | Reject]:
         folders = self._folders(table)
         suffixes = self._suffixes(table, folders)
-        segments = (
-            Segments(table.name, table.roles, table.first_rows, self.time_unit) if self.segments else None
-        )
+        segments = table.segments(self.time_unit) if self.segments else None
         return table.parts().pipe(self._records_in, table, split_cells, segments, folders, suffixes)
 
     def _records_in(
@@ -112,8 +115,8 @@ class SpeechTable(Builder):
             fields |= {"speaker": cells["speaker"] or None} if has_speaker else {}
             try:
                 if segments and (times := segments.of(row)):
-                    fields[TIMES] = times
                     name += segments.in_key(row)
+                    fields["audio"] = segment(fields["audio"], **times)
             except Reject as reject:
                 yield reject.at(cells.get("id") or name, row.source)
                 continue
@@ -123,19 +126,6 @@ class SpeechTable(Builder):
         # To carry a column of times along is not to read it.
         with peeking():
             return {name: row.get(name) for name in self._kept_columns}
-
-    def _all_cut(self, rows: Iterable[Record | Reject]) -> Iterator[Record | Reject]:
-        return map(self._cut, rows)
-
-    def _cut(self, row: Record | Reject) -> Record | Reject:
-        if isinstance(row, Reject) or TIMES not in row.fields:
-            return row
-        fields = dict(row.fields)
-        try:
-            fields["audio"] = segment(fields["audio"], **fields.pop(TIMES))
-        except Reject as reject:
-            return reject.at(row.key, row.source)
-        return Record(row.key, fields, row.source, row.speaker, row.cells)
 
     def _folders(self, table: AudioList) -> list[Path]:
         """A list's paths start at its own folder, the corpus's, or the one above, where a script ran."""

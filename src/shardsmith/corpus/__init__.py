@@ -18,6 +18,8 @@ from .json_rows import JsonRow, read_json, read_json_members, read_json_rows
 from .json_tables import as_table_rows
 from .json_values import json_text, parse_json
 from .landmarks import Landmark, start_of
+from .list_times import Segments
+from .lists import MediaList
 from .parts import Parts
 from .roles import DatasetColumns
 from .speech import SpeechList, find_clip, numbered_table
@@ -43,8 +45,10 @@ __all__ = [
     "JsonRow",
     "Landmark",
     "MediaFinder",
+    "MediaList",
     "Parts",
     "Row",
+    "Segments",
     "SpeechList",
     "Splits",
     "StmLine",

@@ -260,10 +260,10 @@ def split_quoted(text: str, separator: str) -> list[str] | None:
         start = end + 1
 
 
-def columns_for(role: str, columns: Sequence[str]) -> list[str]:
-    """Those of `columns` that have a usual name for a role in `COLUMN_NAMES`, the likeliest first."""
+def columns_for(role: str, columns: Sequence[str], names: Mapping[str, str] = COLUMN_NAMES) -> list[str]:
+    """Those of `columns` that have one of the usual `names` for a role, the likeliest first."""
     plain = [re.sub(r"[\W_]", "", column.lower()) for column in columns]
-    return [columns[at] for name in COLUMN_NAMES[role].split() for at, its in enumerate(plain) if its == name]
+    return [columns[at] for name in names[role].split() for at, its in enumerate(plain) if its == name]
 
 
 def say_columns(name: str, guessed: Mapping[str, str]) -> None:

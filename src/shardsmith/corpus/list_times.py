@@ -4,8 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from shardsmith import Reject, UsageError
-from shardsmith.corpus import Row, guess
+from ..errors import Reject, UsageError
+from .tables import Row
+from .trace import guess
 
 TIMES = ("start", "end", "duration")
 _NUMBER = re.compile(r"\+?([\d.,]+(?:e[-+]?\d+)?)( ?m?s)?", re.IGNORECASE)
@@ -39,10 +40,12 @@ def _number(cell: str) -> int | None:
 
 
 class Segments:
-    """Reads the columns that `roles` name, as `rows`, the list's first, suggest."""
+    """Reads the columns that `roles` name, as `rows`, the list's first, suggest. `media` is a role."""
 
-    def __init__(self, name: str, roles: Mapping[str, str], rows: Sequence[Row], unit: str | None) -> None:
-        self._name, self._audio, self._channel = name, roles["audio"], roles.get("channel")
+    def __init__(
+        self, name: str, media: str, roles: Mapping[str, str], rows: Sequence[Row], unit: str | None
+    ) -> None:
+        self._name, self._media, self._channel = name, roles[media], roles.get("channel")
         # By itself, a duration only describes the clip, and is rounded.
         is_cut = "start" in roles or "end" in roles
         self._columns = {role: roles[role] for role in TIMES if role in roles and is_cut}
@@ -51,7 +54,7 @@ class Segments:
         self._numbers = [found[1] for found in map(_NUMBER.fullmatch, cells) if found]
         self._decimal_mark = _decimal_mark(self._numbers)
         self._has_hundreds = any(number.isdigit() and len(number) > 2 for number in self._numbers)
-        self._timed = {row.get(self._audio) for row in rows if row.get(self._columns.get("start", ""))}
+        self._timed = {row.get(self._media) for row in rows if row.get(self._columns.get("start", ""))}
         if self._numbers and not unit:
             units = (f"{self._columns[role]} in {one}" for role, one in self._units.items())
             guess(f"{name}: the times are {', '.join(units)}. --time-unit changes that.")
@@ -62,7 +65,7 @@ class Segments:
         times = {role: self._time(row.get(column), role) for role, column in self._columns.items()}
         if self._timed and not times["start"]:
             # NeMo leaves out an offset of 0, but an empty cell is a gap.
-            is_gap = self._columns["start"] in row.cells and row.get(self._audio) in self._timed
+            is_gap = self._columns["start"] in row.cells and row.get(self._media) in self._timed
             if times.get("end") or is_gap:
                 raise Reject("bad_segment", f"its {self._columns['start']} is empty")
         channel = self._channel_of(row.get(self._channel)) if self._channel else None
