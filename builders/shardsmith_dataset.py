@@ -9,7 +9,7 @@ from typing import Any
 from datasets import Audio, Features, Image, Value
 
 from shardsmith import Builder, Record, UsageError, info, read
-from shardsmith.corpus import DatasetColumns, Parts, download_media, mark_read
+from shardsmith.corpus import DatasetColumns, Parts, mark_read
 
 STATE, PUSHED = ".shardsmith", "__shards__"
 KINDS = {"audio": Audio, "image": Image}
@@ -53,7 +53,7 @@ class ShardsmithDataset(DatasetColumns, Builder):
         paths = [role for role in KINDS if self._stored.columns.get(self._roles.get(role)) in TEXT_TYPES]
         if paths or any(theirs != ours for theirs, ours in self._names.items()):
             rows = rows.pipe(self._renamed, paths)
-        return download_media(rows) if self.allow_remote else rows
+        return rows
 
     def _renamed(self, records: Iterator[Record], paths: list[str]) -> Iterator[Record]:
         for record in records:

@@ -67,6 +67,7 @@ def _summary_of(owner: type) -> str:
 
 def _engine_sections() -> list[Section]:
     from shardsmith.building.curation.settings import CurationSettings
+    from shardsmith.building.downloads import DownloadSettings
     from shardsmith.building.settings import BuildSettings
     from shardsmith.limits import Limits
 
@@ -78,9 +79,10 @@ def _engine_sections() -> list[Section]:
             "split",
             "limit",
             "shuffle",
-            *declared(shardsmith.Builder),
+            *(name for name in declared(shardsmith.Builder) if name != "allow_remote"),
             "ignore_unread",
         ],
+        "Downloads": ["allow_remote", *declared(DownloadSettings)],
         "Curating": list(declared(CurationSettings)),
         "Output": ["format", "shard_size", "shard_samples", "overwrite", "dry_run"],
         "Bad rows": ["on_error", "max_rejects"],

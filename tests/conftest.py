@@ -128,3 +128,18 @@ def hub(hub_server, monkeypatch, tmp_path):
     from support.hub import talk_to
 
     return talk_to(hub_server, monkeypatch, tmp_path)
+
+
+@pytest.fixture
+def server(monkeypatch, tmp_path):
+    from datasets import config
+    from support.web import serving
+
+    from shardsmith.storage import web
+
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr(web, "WAITS_SECONDS", (0.001, 0.001))
+    with serving() as server:
+        yield server

@@ -9,7 +9,7 @@ from typing import Any
 from datasets import Audio, ClassLabel, Features, Image, List, Value
 
 from shardsmith import Builder, Media, Record
-from shardsmith.corpus import DatasetColumns, download_media, levels, logger, mark_read, say_columns
+from shardsmith.corpus import DatasetColumns, levels, logger, mark_read, say_columns
 from shardsmith.media import AUDIO_SUFFIXES
 
 from .stock import StockDataset
@@ -70,8 +70,7 @@ class HfDataset(DatasetColumns, Builder):
         return list(self._splits)
 
     def records(self, split: str) -> Iterator[Any]:
-        rows = self._records(self._splits[split])
-        return download_media(rows) if self.allow_remote else rows
+        return self._records(self._splits[split])
 
     def _records(self, split: str) -> Iterator[Record]:
         stock = self._stock

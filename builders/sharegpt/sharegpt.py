@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 from datasets import Audio, Features, Image, List, Value, Video
 
-from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError
-from shardsmith.corpus import JsonRow, MediaFinder, Parts, download_media, guess, json_text, list_folder, some
+from shardsmith import Builder, Media, Record, Reject, ShardsmithError
+from shardsmith.corpus import JsonRow, MediaFinder, Parts, guess, json_text, list_folder, some
 from shardsmith.media import IMAGE_SUFFIXES
 
 from .fields import Fields, as_text
@@ -40,8 +40,6 @@ class ShareGpt(Builder):
         "rows with conversations or messages, a query and a response, or an instruction and an output": None,
     }
 
-    allow_remote = Option(False, "Download the media that rows name by http(s) address.")
-
     @classmethod
     def detect(cls, source: Path) -> int:
         if has_json(source, HAS_TURNS):
@@ -63,8 +61,7 @@ class ShareGpt(Builder):
         return list(self._files)
 
     def records(self, split: str) -> Iterator[Record | Reject]:
-        rows = Parts.chain(map(self._rows_of, self._files[split]))
-        return download_media(rows) if self.allow_remote else rows
+        return Parts.chain(map(self._rows_of, self._files[split]))
 
     @cached_property
     def _files(self) -> dict[str, list[Path]]:

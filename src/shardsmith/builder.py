@@ -52,6 +52,7 @@ class Builder(LoadableBuilder, ReleasedMethods):
     encoding: Option[str | None] = Option(
         None, "Encoding of the corpus's text files, if not Unicode.", parse=encoding_name, metavar="NAME"
     )
+    allow_remote = Option(False, "Download the media that rows name by an http(s) address.")
 
     source: Path
     """The folder or annotation file that the user named, as an absolute path."""
@@ -112,7 +113,7 @@ class Builder(LoadableBuilder, ReleasedMethods):
         """The file that `reference` names, looked for in `--media-root` and then in `folders`.
 
         It may be a path, a file:// or http(s) address, or base64. A file that is nowhere is returned too, and
-        so is an address: reading it rejects the row, unless the row goes through `download_media`.
+        so is an address: reading it rejects the row, unless the workers download it, with `--allow-remote`.
         """
         return self._media_finder.find(reference, folders)
 

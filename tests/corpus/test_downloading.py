@@ -1,117 +1,18 @@
-import gzip
 import signal
 import socket
+import ssl
 import subprocess
-import threading
-from collections import Counter
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import datasets
 import pytest
-from support.conversations import chat, picture, save_rows
-from support.outputs import COMMAND, allow_ctrl_c, cli_in_process, published_bytes, rejects
+from support.conversations import chat, save_rows
+from support.outputs import COMMAND, IN_PROCESS, allow_ctrl_c, cli, cli_in_process, published_bytes, rejects
+from support.web import PICTURE, serving
 
 import shardsmith
-from shardsmith.corpus import downloading as downloads
-
-PICTURE = picture(size=(56, 56))
-
-
-class Handler(BaseHTTPRequestHandler):
-    """The first folder of a path says how to answer."""
-
-    def do_GET(self):
-        self.server.asked[self.path] += 1
-        with suppress(ConnectionError):
-            getattr(self, f"answer_{self.path.split('/')[1]}")()
-
-    def send(self, status=200, body=PICTURE, **headers):
-        self.send_response(status)
-        for name, value in {"Content_Length": len(body), **headers}.items():
-            if value is not None:
-                self.send_header(name.replace("_", "-"), value)
-        self.end_headers()
-        self.wfile.write(body)
-
-    def answer_good(self):
-        self.send()
-
-    def answer_together(self):
-        self.server.together.wait(20)
-        self.send(body=self.path.encode())
-
-    def answer_busy(self):
-        self.send(200 if self.server.asked[self.path] > 2 else 429, Retry_After="0")
-
-    def answer_down(self):
-        self.send(200 if self.server.fixed else 503)
-
-    def answer_gone(self):
-        self.send(404)
-
-    def answer_moved(self):
-        self.send(302, Location="/good/a.png")
-
-    def answer_circle(self):
-        self.send(302, Location=self.path)
-
-    def answer_cut(self):
-        self.send(Content_Length=len(PICTURE) + 1)
-
-    def answer_page(self):
-        self.send(Content_Type="text/html; charset=utf-8")
-
-    def answer_empty(self):
-        self.send(body=b"")
-
-    def answer_large(self):
-        self.send(Content_Length=10**12)
-
-    def answer_unannounced(self):
-        self.send(body=bytes(200_000), Content_Length=None)
-
-    def answer_packed(self):
-        self.send(body=gzip.compress(bytes(200_000)), Content_Encoding="gzip")
-
-    def answer_silent(self):
-        self.server.waiting.set()
-        self.server.done.wait(120)
-
-    def answer_drip(self):
-        self.send(Content_Length=None)
-        while not self.server.done.wait(0.01):
-            self.wfile.write(b".")
-
-    def log_message(self, *arguments):
-        pass
-
-
-class Server(ThreadingHTTPServer):
-    request_queue_size = 64
-
-
-@pytest.fixture(autouse=True)
-def isolated(monkeypatch, tmp_path):
-    monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
-    monkeypatch.setattr(downloads, "FIRST_WAIT_SECONDS", 0.001)
-
-
-@pytest.fixture
-def server():
-    with Server(("127.0.0.1", 0), Handler) as server:
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        server.asked, server.fixed = Counter(), False
-        server.together, server.done = threading.Barrier(8), threading.Event()
-        server.waiting = threading.Event()
-        thread = threading.Thread(target=server.serve_forever, args=[0.01])
-        thread.start()
-        yield server
-        server.done.set()
-        server.shutdown()
-        thread.join()
+from shardsmith import Record, Reject
+from shardsmith.corpus import MediaFinder, download_media, downloading
+from shardsmith.storage import web
 
 
 def corpus(folder, urls):
@@ -119,7 +20,7 @@ def corpus(folder, urls):
 
 
 def build(source, out, **options):
-    return shardsmith.build(source, out, allow_remote=True, processor="none", num_proc=1, **options)
+    return shardsmith.build(source, out, allow_remote=True, processor="none", **IN_PROCESS | options)
 
 
 def images(out):
@@ -135,7 +36,7 @@ def test_nothing_is_asked_for_without_the_flag(server, tmp_path, out):
 
 
 def test_downloads_overlap_and_rows_keep_their_order(server, tmp_path, out):
-    paths = [f"/together/{n}" for n in range(320)]
+    paths = [f"/together/{n}" for n in range(100)]
     build(corpus(tmp_path, [server.url + path for path in paths]), out)
     assert images(out) == [path.encode() for path in paths]
 
@@ -155,9 +56,10 @@ def test_redirects_are_followed_and_a_busy_server_is_asked_again(server, tmp_pat
 def test_each_failure_is_a_named_reject_and_leaves_nothing_behind(server, tmp_path, out):
     expected = {
         "gone": ("HTTP 404", 1),
-        "down": ("HTTP 503", 4),
-        "cut": ("broke off", 4),
+        "down": ("HTTP 503", 3),
+        "cut": ("broke off", 3),
         "page": ("web page", 1),
+        "disguised": ("web page", 1),
         "empty": ("is empty", 1),
         "large": ("--max-download-bytes", 1),
         "unannounced": ("--max-download-bytes", 1),
@@ -171,12 +73,16 @@ def test_each_failure_is_a_named_reject_and_leaves_nothing_behind(server, tmp_pa
         assert reject["reason"] == ("download_too_large" if "--" in problem else "download_failed")
         assert problem in reject["detail"]
         assert server.asked[f"/{name}/a.png"] == requests
-    assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+    assert [(one["status"], one["transient"]) for one in rejects(out)[:3]] == [
+        (404, False),
+        (503, True),
+        (None, True),
+    ]
+    assert not (tmp_path / "cache").exists() and not (out / ".shardsmith" / "scratch").exists()
 
 
 def test_a_silent_or_dripping_server_is_given_up(server, tmp_path, out, monkeypatch):
-    monkeypatch.setattr(downloads, "SILENCE_SECONDS", 0.2)
-    monkeypatch.setattr(downloads, "ATTEMPTS", 1)
+    monkeypatch.setattr(web, "SILENCE_SECONDS", 0.2)
     build(corpus(tmp_path, [f"{server.url}/silent/", f"{server.url}/drip/"]), out)
     silent, drip = (reject["detail"] for reject in rejects(out))
     assert "timed out" in silent and ("too slowly" in drip or "timed out" in drip)
@@ -188,20 +94,25 @@ def test_ctrl_c_does_not_wait_for_a_silent_server(server, tmp_path, out):
         try:
             assert server.waiting.wait(60)
             process.send_signal(signal.SIGINT)
-            assert "Interrupted" in process.communicate(timeout=downloads.SILENCE_SECONDS - 5)[1]
+            assert "Interrupted" in process.communicate(timeout=web.SILENCE_SECONDS - 5)[1]
         finally:
             process.kill()
-    assert not list((tmp_path / "cache").rglob("*.part"))
 
 
-def test_a_host_that_is_gone_is_not_tried_for_every_row(tmp_path, out, monkeypatch):
+def test_a_host_that_is_gone_is_not_tried_for_every_row(server, tmp_path, out, monkeypatch):
     attempts = []
-    get = downloads.Downloads._get
-    monkeypatch.setattr(downloads.Downloads, "_get", lambda *given: (attempts.append(1), get(*given)))
+    failed = web._not_connected
+    monkeypatch.setattr(web, "_not_connected", lambda error: (attempts.append(1), failed(error))[1])
+    monkeypatch.setattr(web, "UNREACHABLE_IN_A_ROW", 4)
     with socket.socket() as not_listening:
         not_listening.bind(("127.0.0.1", 0))
         host = f"127.0.0.1:{not_listening.getsockname()[1]}"
-        build(corpus(tmp_path, [f"http://{host}/{n}" for n in range(500)]), out, max_rejects="100%")
+        build(
+            corpus(tmp_path, [f"http://{host}/{n}" for n in range(500)]),
+            out,
+            max_rejects="100%",
+            downloads_per_host=2,
+        )
     assert sum("cannot be reached" in reject["detail"] for reject in rejects(out)) == 500 > len(attempts)
 
 
@@ -217,14 +128,23 @@ def test_a_failure_is_not_frozen_into_a_reused_shard(server, tmp_path, out):
 
 
 def test_a_failure_is_not_frozen_into_the_cache_of_load_dataset(server, tmp_path):
-    source = str(corpus(tmp_path, [f"{server.url}/down/a.png"]))
+    source = str(corpus(tmp_path, [f"{server.url}/{name}/a.png" for name in ("down", "good", "gone")]))
     with pytest.warns(UserWarning, match="HTTP 503"):
         assert (
             len(datasets.load_dataset("shardsmith:sharegpt", data_dir=source, allow_remote=True)["train"])
-            == 1
+            == 2
         )
     server.fixed = True
-    assert len(datasets.load_dataset("shardsmith:sharegpt", data_dir=source, allow_remote=True)["train"]) == 2
+    assert len(datasets.load_dataset("shardsmith:sharegpt", data_dir=source, allow_remote=True)["train"]) == 3
+    assert server.asked == {"/good/a.png": 1, "/gone/a.png": 1, "/down/a.png": 4}
+
+
+def test_a_stream_downloads_as_it_goes_and_keeps_nothing(server, tmp_path):
+    source = str(corpus(tmp_path, [f"{server.url}/good/a.png"]))
+    stream = datasets.load_dataset("shardsmith:sharegpt", data_dir=source, allow_remote=True, streaming=True)
+    assert not server.asked
+    assert [len(row["images"]) for row in stream["train"]] == [0, 1]
+    assert not (tmp_path / "cache" / "shardsmith-media").exists()
 
 
 def test_secrets_in_an_address_are_not_published(server, tmp_path, out):
@@ -247,4 +167,115 @@ def test_an_address_that_is_not_valid_is_a_reject(server, tmp_path, out):
 def test_a_cache_that_cannot_be_written_is_a_failure_and_no_reject(server, tmp_path, out):
     (tmp_path / "cache").write_text("")
     with pytest.raises(shardsmith.ShardsmithError, match="shardsmith-media"):
-        build(corpus(tmp_path, [f"{server.url}/good/a.png"]), out)
+        build(corpus(tmp_path, [f"{server.url}/good/a.png"]), out, keep_downloads=True)
+
+
+def test_escapes_in_an_address_reach_the_server_as_they_are(server, tmp_path, out):
+    build(corpus(tmp_path, [f" {server.url}/good/a%2Fb c.png?sig=x%2By%2F%3D,z#top "]), out)
+    assert list(server.asked) == ["/good/a%2Fb%20c.png?sig=x%2By%2F%3D,z"]
+
+
+def test_another_query_is_another_file(server, tmp_path, out):
+    for number in (1, 2):
+        server.files[f"a?id={number}"] = b"%d" % number
+        build(corpus(tmp_path, [f"{server.url}/good/a?id={number}"]), out)
+        assert images(out) == [b"%d" % number]
+
+
+@pytest.mark.parametrize("in_memory", [0, 10**8])
+def test_files_on_disk_give_the_same_rows_and_go_with_them(server, tmp_path, monkeypatch, in_memory):
+    monkeypatch.setattr(downloading, "_BYTES_IN_MEMORY", in_memory or 1)
+    monkeypatch.setattr(downloading, "_BYTES_AHEAD", 1)
+    server.files = {str(size): bytes(size) for size in (10, 3_000_000, 20, 2_000_000)}
+    find = MediaFinder(tmp_path).find
+    rows = [Record(name, {"file": find(f"{server.url}/good/{name}")}) for name in server.files]
+    with downloading.Downloads(downloading.DownloadRules(), tmp_path) as downloads:
+        for position, (_, row) in enumerate(downloads.of(rows)):
+            downloads.release(position)
+            assert row.fields["file"].read() == server.files[row.key]
+            assert len(list(tmp_path.glob("shardsmith-*/*"))) <= 1
+    assert not list(tmp_path.glob("shardsmith-*"))
+
+
+def test_a_script_that_downloads_as_it_lists_gets_files_that_stay(server, tmp_path):
+    find = MediaFinder(tmp_path).find
+    rows = [Record(name, {"file": find(f"{server.url}/{name}/a.png")}) for name in ("good", "gone")]
+    for _ in range(2):
+        good, gone = download_media(rows)
+    with open(good.fields["file"].path, "rb") as file:
+        assert file.read() == PICTURE
+    assert isinstance(gone, Reject) and (gone.key, gone.reason) == ("gone", "download_failed")
+    assert server.asked == {"/good/a.png": 1, "/gone/a.png": 2}
+
+
+def test_the_workers_of_a_machine_share_the_limit_for_a_host(server, tmp_path, out):
+    source = corpus(tmp_path, [f"{server.url}/slow/{n}" for n in range(63)])
+    build(source, out, num_proc=2, downloads_per_host=4)
+    assert 2 <= server.most_open <= 4
+
+
+def test_robots_tags_are_honoured_unless_they_are_for_another_crawler(server, tmp_path, out):
+    refusing = ["noai", "NoIndex, nofollow", "max-snippet: 0, noimageai", "a: all, shardsmith: noimageindex"]
+    others = ["googlebot: nofollow, noindex", "nofollow", "max-image-preview:none"]
+    source = corpus(tmp_path, [f"{server.url}/robots/{tag}/a.png" for tag in refusing + others])
+    build(source, out, keep_downloads=True, ignore_robots=True)
+    assert not rejects(out)
+    build(source, out, keep_downloads=True)
+    assert [(one["key"], one["reason"]) for one in rejects(out)] == [(n, "download_refused") for n in "1234"]
+
+
+def test_private_networks_can_be_forbidden_also_behind_a_name_or_a_redirect(
+    server, tmp_path, out, monkeypatch
+):
+    hosts = ["127.0.0.1", "localhost", "0x7f.1", "[::ffff:127.0.0.1]"]
+    urls = [f"http://{host}:{server.server_port}/good/a.png" for host in hosts]
+    build(corpus(tmp_path, urls), out, private_addresses=False)
+    assert [one["reason"] for one in rejects(out)] == ["private_address"] * len(urls)
+    monkeypatch.setattr(web, "is_public", "127.0.0.2".__eq__)
+    with serving("127.0.0.2") as public:
+        source = corpus(tmp_path, [f"{public.url}/good/a.png", f"{public.url}/to/?url={urls[0]}"])
+        build(source, out, private_addresses=False)
+        assert [(one["key"], one["reason"]) for one in rejects(out)] == [("2", "private_address")]
+        assert not server.asked
+        build(source, out)
+        assert images(out) == [PICTURE] * 2
+
+
+def test_which_addresses_are_public():
+    private = (
+        "10.1.2.3 192.168.0.1 169.254.0.9 100.64.0.1 0.0.0.0 224.0.0.1 ::1 fe80::1 fd00::1 64:ff9b::a00:1"
+    )
+    assert not any(map(web.is_public, [*private.split(), "2002:a00:1::", "::ffff:10.0.0.1"]))
+    assert all(map(web.is_public, ["93.184.215.14", "2606:2800::1", "64:ff9b::5db8:d70e"]))
+
+
+def test_a_proxy_is_used_and_is_no_way_around_the_ban(server, tmp_path, out, monkeypatch):
+    with serving() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        source = corpus(tmp_path, [url := f"{server.url}/good/a.png"])
+        build(source, out)
+        assert images(out) == [PICTURE]
+        build(source, out, private_addresses=False)
+        assert [one["reason"] for one in rejects(out)] == ["private_address"]
+        assert (proxy.asked, server.asked) == ({url: 1}, {})
+
+
+def test_a_certificate_must_be_trusted(server, tmp_path, out, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test -addext"
+    files = ["subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run([*command.split(), *files], check=True, capture_output=True)
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
+    with serving(tls=tls) as secure:
+        source = corpus(tmp_path, [f"{secure.url}/good/a.png"])
+        build(source, out)
+        assert "certificate that is not trusted" in rejects(out)[0]["detail"]
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        cli("build", source, out, "--allow-remote", "--processor", "none")
+        assert images(out) == [PICTURE]
+
+
+def test_the_options_of_downloads_need_the_flag(tmp_path, out):
+    done = cli_in_process("build", corpus(tmp_path, []), out, "--no-private-addresses", status=2)
+    assert "--no-private-addresses applies only with --allow-remote" in done.stderr

@@ -4,16 +4,19 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import product
+from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 from datasets import Features, Value
 from threadpoolctl import ThreadpoolController
 
+from ..corpus.downloading import DownloadRules, Downloads
 from ..errors import Dropped, Reject, ShardsmithError
 from ..limits import Limits, using_limits
 from ..media.changes import Changes, noting_changes
@@ -22,11 +25,15 @@ from ..record import Reads, Record, watching_reads
 from ..storage.columns import Sample, approximate_bytes, to_batch
 from ..storage.paths import using_storage_options
 from .hooks import EXPAND
-from .steps import MAX_BATCH_BYTES, Joined, Report, Row, Step
+from .listing import Listing
+from .spool import REMOTE
+from .steps import MAX_BATCH_BYTES, Finished, Joined, Report, Row, Step
 
 T = TypeVar("T")
 
 Gate = Callable[[Iterable[Row], Report], Iterator[Row]]
+
+BLOCK_BYTES = 4 << 20
 
 _thread_pools = cache(ThreadpoolController)
 
@@ -52,6 +59,7 @@ class Chain:
     storage_options: Mapping[str, Any] | None = None
     gates: Mapping[int, Gate] = field(default_factory=dict)
     """By the number of the step that each follows."""
+    downloads: DownloadRules | None = None
     home_process: int = field(default_factory=os.getpid)
     _started_in: set[int] = field(default_factory=set, init=False)
 
@@ -117,29 +125,39 @@ class Chain:
         records: Iterable[Record | Dropped],
         report: Report = lambda *_: None,
         watch: Callable[[Row], object] = lambda _: None,
+        scratch: Path | None = None,
     ) -> Iterator[Batch]:
         """`watch` sees each finished row, while `content_read` still knows its media."""
         self.start()
         reads: Reads = {}
-        rows: Iterator[Row] = (
-            Row(position, record, record.key, record.fields if isinstance(record, Record) else record)
-            for position, record in enumerate(records)
-        )
-        for number, step in enumerate(self.steps):
-            rows = step.apply(rows, report)
-            if gate := self.gates.get(number):
-                rows = gate(rows, report)
-        while True:
-            batch = Batch()
-            with self.context(reads), noting_changes(batch.changes):
-                for row in rows:
-                    self._add(row, batch)
-                    watch(row)
-                    if batch.bytes >= MAX_BATCH_BYTES:
-                        break
-            if not batch.samples and not batch.dropped:
-                return
-            yield batch
+        # The plan cannot size the blocks of files that are not here yet.
+        max_bytes = BLOCK_BYTES if self.downloads else MAX_BATCH_BYTES
+        with Downloads(self.downloads, scratch) if self.downloads else nullcontext() as downloads:
+            rows = _downloaded(records, downloads, report) if downloads else _listed(records)
+            for number, step in enumerate(self.steps):
+                rows = step.apply(rows, report)
+                if gate := self.gates.get(number):
+                    rows = gate(rows, report)
+            rows = _with_finished(rows, downloads, report) if downloads else rows
+            while True:
+                batch = Batch()
+                with self.context(reads), noting_changes(batch.changes):
+                    for row in rows:
+                        self._add(row, batch)
+                        watch(row)
+                        if batch.bytes >= max_bytes:
+                            break
+                if not batch.samples and not batch.dropped:
+                    return
+                yield batch
+
+    def remote_rows(self, listings: Iterable[Listing]) -> int:
+        """How many of their rows have media to download."""
+        return sum(int(np.count_nonzero(one.column("flags") & REMOTE)) for one in listings if self.downloads)
+
+    def shared_by(self, workers: int) -> "Chain":
+        """For each of a machine's workers, which together keep to the limit for a host."""
+        return replace(self, downloads=self.downloads.shared_by(workers)) if self.downloads else self
 
     def encode(self, encoder: Callable[[Sequence[Sample]], T], samples: Sequence[Sample]) -> T:
         """`encoder(samples)`, with a value that does not fit its column reported by name."""
@@ -182,3 +200,26 @@ class Chain:
         if self.stop_at_reject and isinstance(row.value, Reject):
             raise ShardsmithError(f"{row.value}. Fix the row, or leave it out with --on-error skip.")
         batch.dropped.append(row.value)
+
+
+def _listed(records: Iterable[Record | Dropped]) -> Iterator[Row]:
+    for position, record in enumerate(records):
+        yield Row(position, record, record.key, record.fields if isinstance(record, Record) else record)
+
+
+def _downloaded(records: Iterable[Record | Dropped], downloads: Downloads, report: Report) -> Iterator[Row]:
+    for position, (listed, record) in enumerate(downloads.of(records)):
+        is_whole = isinstance(record, Record)
+        yield Row(position, record if is_whole else listed, listed.key, getattr(record, "fields", record))
+        # Downloads have time-outs of their own.
+        report(0, 0)
+
+
+def _with_finished(rows: Iterable[Row], downloads: Downloads, report: Report) -> Iterator[Row]:
+    for row in rows:
+        downloads.release(row.position)
+        if isinstance(row.value, Finished):
+            report(0, 0)
+            yield from row.value.rows(row.position)
+        else:
+            yield row

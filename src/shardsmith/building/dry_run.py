@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ..dataset.manifest import total
 from ..formats import format_named
 from ..formats.receipts import REJECTS, Receipt
 from ..storage.columns import type_name
@@ -25,7 +26,7 @@ from .lister import list_corpus
 from .listing import Listing
 from .plan import PlannedShard, plan_shards, row_estimates
 from .publish import placed
-from .rejects import RejectLimit, reject_texts
+from .rejects import RejectLimit, Tolerance, reject_texts
 from .settings import BuildSettings
 from .shards import Tools
 from .staging import Staging
@@ -36,7 +37,7 @@ _SIZE_CLASSES = 4
 _BYTES_PER_CLASS = 3_000_000
 _MAX_ROWS_PER_CLASS = 1024
 _EXAMPLES = 3
-_NO_LIMIT = RejectLimit(2**62, is_percent=False)
+_NO_LIMIT = Tolerance(RejectLimit(2**62, is_percent=False), 0)
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,14 @@ def dry_run(job: Job, settings: BuildSettings) -> dict[str, Any]:
         listings, account = list_corpus(job, folder)
         job, _ = fit_steps(job, listings)
         listing_seconds, building_seconds = time.monotonic() - started, 0.0
+        remote_rows = job.chain.remote_rows(listings)
         plans = {listing.split: plan_shards(listing, job, settings) for listing in listings}
         samples = [
             sample for one in listings for sample in _samples(one, plans[one.split][0], job.chain, folder)
         ]
         # The first row pays for imports and tables, so one goes ahead untimed.
         warm_up = _Sample(samples[0].records[:1], "warm-up")
-        tally = Tally([warm_up, *samples], _NO_LIMIT, 0, staging.file_path, folder / "rejects.jsonl", folder)
+        tally = Tally([warm_up, *samples], _NO_LIMIT, staging.file_path, folder / "rejects.jsonl", folder)
         with closing(Workers(Tools(job.chain, shard_format, staging, settings.sample_timeout), 1)) as worker:
             worker.build([warm_up], folder, tally)
             for sample in samples:
@@ -83,7 +85,8 @@ def dry_run(job: Job, settings: BuildSettings) -> dict[str, Any]:
     listed = sum(map(len, listings))
     workers = min(worker_count(job.chain, settings.num_proc), listed)
     splits = {one.split: _scaled_up(built[one.split], len(one), len(plans[one.split])) for one in listings}
-    rejected = sum(split["rejected"] for split in splits.values())
+    rejected = total(split["rejected_by_reason"] for split in splits.values())
+    is_passed = Tolerance(settings.max_rejects, listed, remote_rows).is_passed(rejected)
     return {
         "dry_run": True,
         "format": settings.format,
@@ -95,7 +98,7 @@ def dry_run(job: Job, settings: BuildSettings) -> dict[str, Any]:
         "sampled": sum(len(sample.records) for sample in samples),
         "seconds": round(listing_seconds + building_seconds / min(workers, usable_cores()), 1),
         "workers": workers,
-        "too_many_rejects": rejected > settings.max_rejects.tolerated(listed) or rejected == listed,
+        "too_many_rejects": is_passed or sum(split["rejected"] for split in splits.values()) == listed,
         "first_rejects": rejects[:_EXAMPLES],
         **account,
     }
@@ -138,10 +141,10 @@ def _scaled_up(built: Iterable[tuple[_Sample, Receipt]], listed: int, shards: in
         dropped = sum(receipt.rejected.values()) + sum(receipt.filtered.values())
         extra_rows += sample.scale * (receipt.rows + dropped - receipt.listed)
         size += sample.size_scale * sum(file.bytes for file in receipt.data_files())
-        for total, counts in ((rejected, receipt.rejected), (filtered, receipt.filtered)):
+        for sums, counts in ((rejected, receipt.rejected), (filtered, receipt.filtered)):
             for reason, count in counts.items():
-                total[reason] += sample.scale * count
-    rejects, filters = (round(sum(total.values())) for total in (rejected, filtered))
+                sums[reason] += sample.scale * count
+    rejects, filters = (round(sum(sums.values())) for sums in (rejected, filtered))
     return {
         "listed": listed,
         "rows": max(0, listed + round(extra_rows) - rejects - filters),

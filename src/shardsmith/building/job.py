@@ -99,14 +99,23 @@ class Job:
         steps = _prepare_steps(chosen, columns)
         curator = Curator(settings, columns, steps, source, limits) if settings.curation() else None
         gates = curator.gates if curator else {}
-        chain = Chain(steps, columns, limits, settings.on_error == "fail", settings.storage_options, gates)
 
         shuffle = builder.default_shuffle if settings.shuffle == BUILDERS_CHOICE else settings.shuffle
         seed = shuffle if isinstance(shuffle, int) else None
+        downloads = settings.download_rules(
+            builder,
+            opened_early_by=_opened_early_by(curator, steps),
+            is_shuffled=seed is not None,
+            forgets_failures=getattr(settings, "overwrite", False),
+        )
+        stops = settings.on_error == "fail"
+        chain = Chain(steps, columns, limits, stops, settings.storage_options, gates, downloads)
         libraries = {"numpy", "pyarrow"}.union(*(processor.libraries for processor in processors))
         described = {
             option: value for one in (builder, *processors) for option, value in describe(one).items()
         }
+        if downloads:
+            described |= {name: getattr(settings, name) for name in ("ignore_robots", "private_addresses")}
         recipe = {
             "builder": name,
             "processor": names,
@@ -177,6 +186,12 @@ def _assign_builders_defaults(processor: Processor, builder: Lister) -> None:
     if isinstance(defaults := getattr(builder, "processor_defaults", None), Mapping):
         own = _scripts_own(type(processor))
         assign(processor, {name: value for name, value in defaults.items() if name not in own})
+
+
+def _opened_early_by(curator: Curator | None, steps: list[Step]) -> str | None:
+    if curator and curator.opens_media:
+        return "choosing rows by their media"
+    return "joining clips into windows" if any(step.rules for step in steps) else None
 
 
 def _check_steps_apart(chosen: list[tuple[str, Processor]]) -> None:

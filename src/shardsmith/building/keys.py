@@ -52,3 +52,8 @@ def unique_key(key: str, repeats: int) -> str:
 def piece_key(key: str, number: int) -> str:
     """For a row that a step made of the record with `key`. No escaped name holds a plus sign."""
     return f"{key}+{number}"
+
+
+def is_piece_of(key: str, whole: str) -> bool:
+    """A record that no step expands is its own piece."""
+    return key == whole or key.startswith(f"{whole}+")

@@ -90,7 +90,7 @@ def _selected(job: Job, listed: list[Listing], folder: Path) -> list[Listing]:
 
 def _crew(job: Job) -> Crew:
     if isinstance(settings := job.settings, BuildSettings):
-        return Crew(job.chain, settings.workers, settings.sample_timeout)
+        return Crew(job.chain.shared_by(settings.workers), settings.workers, settings.sample_timeout)
     return Crew(job.chain)
 
 

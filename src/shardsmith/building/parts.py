@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ShardsmithError, explaining_os_errors, some
-from ..formats.receipts import STAMPS, STATE_FOLDER, Receipt
+from ..formats.receipts import RETRY, STAMPS, STATE_FOLDER, Receipt
 from ..storage.paths import for_each, is_remote, location, using_storage_options
 from ..workers import scripts
 from ..workers.stderr import forgiving_stderr
@@ -80,9 +80,7 @@ class Part:
             scratch, reject_list = Path(name), stored.folder / f"rejects-of-part-{self.number}.jsonl"
             if not self.is_task:
                 stored.note_parts(self.count, scratch)
-            tally = Tally(
-                shards, stored.plan.max_rejects, stored.plan.listed, staging.file_path, reject_list, scratch
-            )
+            tally = Tally(shards, stored.plan.tolerance, staging.file_path, reject_list, scratch)
             tally.finish_all(found)
             if to_build := [_with_records(stored, shard, scratch) for shard in shards if shard not in found]:
                 with _workers_for(self, stored, staging) as workers, nullcontext() if self.is_task else tally:
@@ -132,8 +130,9 @@ def publish_parts(stored: StoredPlan, workspace: Workspace) -> dict[str, Any]:
 
 
 def _is_of(receipt: Receipt, shard: PlannedShard) -> bool:
-    """A part of an earlier plan may have been at work on files that have changed since."""
-    return bool(receipt.notes.get(STAMPS, "") == shard.stamps)
+    """A part of an earlier plan may have been at work on files that have changed since, or met dead links."""
+    is_stale = RETRY in receipt.notes and receipt.notes[RETRY]["attempt"] < shard.attempt
+    return not is_stale and bool(receipt.notes.get(STAMPS, "") == shard.stamps)
 
 
 def _with_records(stored: StoredPlan, shard: PlannedShard, scratch: Path) -> PlannedShard:

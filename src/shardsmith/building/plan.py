@@ -8,24 +8,26 @@ from typing import Any
 
 import numpy as np
 
+from ..corpus.downloading import ROWS_AHEAD
 from ..dataset.account import Account
 from ..dataset.manifest import FORMAT_VERSION
 from ..dataset.recipe import Recipe
 from ..formats import format_named
 from ..storage.columns import fixed_array_bytes
 from ..storage.files import digest
-from .chain import Chain
+from .chain import BLOCK_BYTES, Chain
 from .job import Job
 from .listing import Listing
-from .rejects import RejectLimit
+from .rejects import RejectLimit, Tolerance
+from .retrying import EarlierShard
 from .settings import BuildSettings
 from .steps import MAX_BATCH_BYTES
 
 DEFAULT_SHARD_SIZE = 500_000_000
-_BLOCK_BYTES = 4 << 20
 _MAX_BLOCK_ROWS = 1024
 # So that a small corpus, which is a single shard, still has work for many cores.
 _MIN_BLOCKS = 32
+_MIN_REMOTE_RUNS, _REMOTE_RUN_BYTES = 8, 256 << 20
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,10 @@ class PlannedShard:
     stamps: str = ""
     """Changes with the times of those files."""
     is_reused: bool = field(default=False, compare=False)
+    earlier: EarlierShard | None = field(default=None, compare=False)
+    """If only some of its downloads are to be tried again."""
+    attempt: int = field(default=1, compare=False)
+    """It tells the receipt of this plan from that of an earlier run, which has the same fingerprint."""
 
     def blocks(self, chain: Chain) -> list[slice]:
         return plan_blocks(self.records, chain)
@@ -57,10 +63,15 @@ class Plan:
     local_recipe: Recipe | None = None
     processor_files: dict[str, str] = field(default_factory=dict)
     """The text of each by its name: see `fitting`."""
+    remote_rows: int = 0
 
     @property
     def listed(self) -> int:
         return sum(len(shard.records) for shard in self.shards)
+
+    @property
+    def tolerance(self) -> Tolerance:
+        return Tolerance(self.max_rejects, self.listed, self.remote_rows)
 
     @property
     def to_build(self) -> list[PlannedShard]:
@@ -96,11 +107,25 @@ def plan_shards(listing: Listing, job: Job, settings: BuildSettings) -> list[Pla
 
 def plan_blocks(records: Listing, chain: Chain) -> list[slice]:
     """The units of work: each becomes one row group, unless its samples turn out far larger than thought."""
-    fit_in_memory = MAX_BATCH_BYTES // 2 // max(1, _fixed_bytes(chain))
     sizes, bounds = row_estimates(records, chain)
-    max_rows = min(_MAX_BLOCK_ROWS, fit_in_memory, len(sizes) // _MIN_BLOCKS)
-    spans = aligned_spans(sizes, _BLOCK_BYTES, max_rows, chain.batch_size)
+    if chain.remote_rows([records]):
+        spans = _remote_spans(sizes, records.column("stamps")[bounds[:-1]], chain.batch_size)
+    else:
+        fit_in_memory = MAX_BATCH_BYTES // 2 // max(1, _fixed_bytes(chain))
+        max_rows = min(_MAX_BLOCK_ROWS, fit_in_memory, len(sizes) // _MIN_BLOCKS)
+        spans = aligned_spans(sizes, BLOCK_BYTES, max_rows, chain.batch_size)
     return [slice(bounds[span.start], bounds[span.stop]) for span in spans]
+
+
+def _remote_spans(sizes: np.ndarray, stamps: np.ndarray, unit: int) -> Iterator[slice]:
+    """A run waits for its slowest download, so these are long, and make several blocks each."""
+    start, max_rows = 0, min(ROWS_AHEAD, len(sizes) // _MIN_REMOTE_RUNS)
+    for span in aligned_spans(sizes, _REMOTE_RUN_BYTES, max_rows, unit):
+        # Neighbours with one stamp share a download, as the clips of a recording do.
+        goes_on = span.stop < len(sizes) and stamps[span.stop] == stamps[span.stop - 1] != 0
+        if not goes_on or span.stop - start >= 2 * ROWS_AHEAD:
+            yield slice(start, span.stop)
+            start = span.stop
 
 
 def row_estimates(records: Listing, chain: Chain) -> tuple[np.ndarray, Sequence[int]]:

@@ -4,16 +4,18 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ..formats.receipts import CONTENT, SAMPLE_TIMEOUT, STAMPS, VANISHED, Receipt
+from ..formats.receipts import CONTENT, RETRY, SAMPLE_TIMEOUT, STAMPS, VANISHED, Receipt
 from ..limits import Limits, using_limits
 from ..record import Record
 from ..storage.paths import for_each
 from ..workers.pool import Link, ordered_map
 from ..workers.progress import Bar
+from .chain import Chain
 from .content import Content, as_note
 from .listing import Listing
 from .plan import PlannedShard
 from .rejects import TIMEOUT
+from .retrying import EarlierShard
 from .settings import BuildSettings
 from .workspace import Workspace
 
@@ -39,6 +41,19 @@ def reusable(
         if shard not in receipts:
             workspace.discard(shard.fingerprint)
     return receipts
+
+
+def with_receipt(
+    shard: PlannedShard, receipt: Receipt | None, chain: Chain, workspace: Workspace
+) -> PlannedShard:
+    """It is reused whole, unless some of its downloads are worth another try."""
+    if not (receipt and RETRY in receipt.notes and chain.downloads and chain.downloads.retries):
+        return replace(shard, is_reused=bool(receipt))
+    out = workspace.out
+    paths = {role: workspace.locate(receipt, role).relative_to(out).as_posix() for role in receipt.files}
+    # A window is made of several records, and their files are in the cache.
+    earlier = None if chain.window_rules else EarlierShard(str(out), receipt, paths)
+    return replace(shard, earlier=earlier, attempt=receipt.notes[RETRY]["attempt"] + 1)
 
 
 def _would_end_the_same(receipt: Receipt, settings: BuildSettings) -> bool:

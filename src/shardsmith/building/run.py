@@ -11,10 +11,10 @@ from datasets import Features
 from ..dataset.account import ACCOUNT_PATH
 from ..dataset.manifest import Manifest
 from ..dataset.recipe import RECIPE_PATH, recipe_text
-from ..errors import ShardsmithError, logger
+from ..errors import ShardsmithError, logger, plural
 from ..formats import format_named
 from ..formats.base import Format
-from ..formats.receipts import CHANGES, Receipt
+from ..formats.receipts import CHANGES, RETRY, Receipt
 from ..media.changes import notices
 from . import publish
 from .fitting import fit_steps
@@ -22,7 +22,7 @@ from .job import Job
 from .lister import list_corpus
 from .plan import Plan, PlannedShard, plan_shards
 from .rejects import none_held_out
-from .reuse import reusable
+from .reuse import reusable, with_receipt
 from .settings import BuildSettings
 from .tally import Tally
 from .workspace import Workspace
@@ -47,22 +47,19 @@ def list_and_plan(
     }
     # As they will read back, with lists for tuples, so that an unchanged manifest compares equal.
     features = json.loads(json.dumps(job.chain.features.to_dict()))
-    shards = [replace(shard, is_reused=shard in receipts) for shard in shards]
+    shards = [with_receipt(shard, receipts.get(shard), job.chain, workspace) for shard in shards]
+    receipts = {shard: receipts[shard] for shard in shards if shard.is_reused}
     padded = job.chain.padded_columns(job.padded_in_source)
     held_out = [one.split for one in settings.holdout]
     plan = Plan(settings.format, features, padded, recipe, settings.max_rejects, shards, account, held_out)
-    return replace(plan, processor_files=processor_files), receipts
+    plan = replace(plan, processor_files=processor_files, remote_rows=job.chain.remote_rows(listings))
+    return plan, receipts
 
 
 def tally_of(plan: Plan, receipts: Mapping[PlannedShard, Receipt], workspace: Workspace) -> Tally:
     """Of a whole build, in which the shards of `receipts` are finished."""
     tally = Tally(
-        plan.shards,
-        plan.max_rejects,
-        plan.listed,
-        workspace.locate,
-        workspace.reject_list_of_failure,
-        workspace.scratch,
+        plan.shards, plan.tolerance, workspace.locate, workspace.reject_list_of_failure, workspace.scratch
     )
     tally.finish_all(receipts)
     return tally
@@ -90,6 +87,8 @@ def finish(plan: Plan, tally: Tally, workspace: Workspace) -> dict[str, Any]:
     publish.publish(workspace, manifest, shard_format)
     for notice in notices(receipt.notes.get(CHANGES, {}) for receipt in manifest.receipts()):
         logger.warning("%s", notice)
+    if to_retry := sum(one.notes[RETRY]["rows"] for one in manifest.receipts() if RETRY in one.notes):
+        logger.warning("%s failed for the moment, which another run retries.", plural(to_retry, "download"))
     built = sum(tally.receipts[shard].parts for shard in plan.to_build)
     total = sum(receipt.parts for receipt in manifest.receipts())
     return {

@@ -14,6 +14,7 @@ from ..options import Option, assign, boolean, flag
 from ..storage.paths import parse_storage_options
 from ..workers.machine import usable_cores
 from .curation.settings import CurationSettings
+from .downloads import DownloadSettings
 from .rejects import RejectLimit
 
 BUILDERS_CHOICE = "auto"
@@ -73,7 +74,7 @@ def _slurm_size(value: Any) -> int:
     return byte_size(f"{text}mi" if text.isdecimal() else re.sub(r"(?<=[kmg])\Z", "i", text))
 
 
-class RowSettings(Limits, CurationSettings):
+class RowSettings(Limits, CurationSettings, DownloadSettings):
     """Which rows there are. `load_dataset` takes these too."""
 
     processor: Option[tuple[Any, ...]] = Option(
@@ -103,8 +104,8 @@ class RowSettings(Limits, CurationSettings):
     )
     on_error = Option("skip", "Reject a bad row and go on, or stop at the first.", choices=["skip", "fail"])
     max_rejects = Option(
-        RejectLimit(5, is_percent=True),
-        "Fail when rejects pass both this and 10 rows.",
+        RejectLimit(5, is_percent=True, spares_dead_links=True),
+        "Fail when rejects pass both this and 10 rows. Dead links count only if this is given.",
         parse=RejectLimit.parse,
         metavar="SHARE|N",
     )

@@ -69,7 +69,7 @@ class _Contents:
     def __init__(self, shard: PlannedShard, files: _Files) -> None:
         self._shard, self._files = shard, files
         self.last_keys: list[str] = []
-        self._rows = self._arrow_bytes = self._records = self._media_digest = 0
+        self._rows = self._arrow_bytes = self._records = self._media_digest = self._to_retry = 0
         self._vanished: set[str] = set()
         self._changes: Changes = set()
         self._reasons: dict[str, Counter[str]] = {REJECTS: Counter(), FILTERED: Counter()}
@@ -81,6 +81,7 @@ class _Contents:
                 self._records += block.records
                 self._media_digest += block.media_digest
                 self._vanished |= block.vanished
+                self._to_retry += block.to_retry
                 continue
             self._changes |= block.changes
             if block.keys:
@@ -115,8 +116,11 @@ class _Contents:
             notes |= {receipts.STAMPS: shard.stamps, receipts.CONTENT: as_note(self._media_digest)}
         if self._vanished:
             notes[receipts.VANISHED] = len(self._vanished)
-        if self._changes:
-            notes[receipts.CHANGES] = counted(self._changes)
+        earlier = shard.earlier.receipt.notes if shard.earlier else {}
+        if changes := counted(self._changes, earlier.get(receipts.CHANGES, {})):
+            notes[receipts.CHANGES] = changes
+        if self._to_retry:
+            notes[receipts.RETRY] = {"rows": self._to_retry, "attempt": shard.attempt}
         if TIMEOUT in rejected:
             notes[receipts.SAMPLE_TIMEOUT] = str(timeout)
         counts = self._rows, self._arrow_bytes, dict(rejected), dict(filtered)

@@ -8,6 +8,7 @@ import struct
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from itertools import filterfalse
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -15,11 +16,13 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from ..corpus.remote import is_remote
 from ..corpus.tables import column_name
 from ..corpus.trace import peeking
 from ..errors import Dropped, Reject, ShardsmithError
 from ..limits import Limits
 from ..record import Media, Record
+from ..storage.web import DeadLink
 from .code import Code
 from .keys import key_hash, safe_key, unique_key
 from .usage import Usage, UsageWatch
@@ -43,6 +46,8 @@ _PACKED_ENTRY = struct.Struct("<qIqQQQB10x")
 DROPPED, NO_KEY, NO_SOURCE = 1, 2, 4
 JOINED = 8
 """It is to share a window with the entry before it, so nothing may come between them."""
+REMOTE = 16
+"""It names media by address."""
 RESPOOLED = 0xFFFF
 """Stands for the number of the spool that `respool` wrote to."""
 
@@ -134,7 +139,9 @@ def spool_rows(
             stamps = 0
             if exact.media:
                 identity = place_free.dumps(values)
-                watch.note(row, exact.media)
+                files = list(filterfalse(is_remote, exact.media))
+                flags |= REMOTE if len(files) < len(exact.media) else 0
+                watch.note(row, files)
                 stamps = value_hash([media.stamp for media in exact.media]) or 1
                 for media in () if any_found else exact.media:
                     any_found |= media.found
@@ -178,7 +185,8 @@ def respool(path: Path, entries: np.ndarray, changes: Iterable[tuple[int, Record
                 digest = value_hash([digests[at], row.key, change])
             else:
                 content, digest = pickle.dumps(row), _digest_of(row)
-                entries[["estimate", "stamps", "flags"]][at] = 0, 0, DROPPED
+                flags = DROPPED | REMOTE * isinstance(row, DeadLink)
+                entries[["estimate", "stamps", "flags"]][at] = 0, 0, flags
             places.append(at)
             spooled.append((spool.tell(), spool.write(content), digest, RESPOOLED, 0))
     moved = entries[["offset", "size", "digest", "spool", "repeats"]]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from datasets import Array2D, ClassLabel, Features, Image, List, Value
+from datasets import Array2D, ClassLabel, Features, Image, List, Value, Video
 
 from ..dataset.statistics import (
     CLASS_PREFIX,
@@ -19,6 +19,7 @@ from ..dataset.statistics import (
     MEASURE_TYPE,
 )
 from ..media.images import image_size
+from ..media.video import stated_video_seconds
 from ..record import Media, Record, content_read
 from ..storage.columns import LIST_FEATURES, Sample
 from .identity import Identifier, Identity, of_piece
@@ -168,10 +169,17 @@ def _measures(column: str, feature: Any) -> Iterator[tuple[str, Measure]]:
         case "video" if isinstance(feature, dict) and {"frames", "timestamps"} <= feature.keys():
             yield "video_frames", lambda video: [len(frames) for frames in _parts([video], "frames")]
             yield "video_seconds", lambda video: [times[-1] for times in _parts([video], "timestamps")]
+        case "video" if isinstance(feature, Video):
+            yield "video_seconds", _file_seconds
         case "videos" if isinstance(getattr(item, "feature", None), Image):
             yield "video_frames", lambda videos: [len(frames or ()) for frames in videos]
         case _ if isinstance(feature, Array2D) and feature.shape[0] is None and column != "mel_frames":
             yield "array_rows", lambda array: [len(array)]
+
+
+def _file_seconds(video: Any) -> list[float | None]:
+    content = video.get("bytes") if isinstance(video, dict) else video
+    return [stated_video_seconds(content)] if isinstance(content, bytes) else []
 
 
 def _trained(labels: Any) -> int:

@@ -16,7 +16,7 @@ from datasets import Features
 from ..errors import Dropped, Filtered, Reject, ShardsmithError, UsageError, escaped
 from ..processor import Processor, WindowRules
 from ..record import Record
-from ..storage.columns import approximate_bytes
+from ..storage.columns import Sample, approximate_bytes
 from . import hooks
 from .handover import for_next_step, for_shard, media_columns
 from .keys import piece_key
@@ -43,6 +43,8 @@ class Row:
     """What `--where` needs of earlier steps' results."""
     made_of: Record | None = None
     """For a window, a record with all that was listed for it."""
+    statistics: dict[str, Any] | None = None
+    """Of a sample that an earlier run made."""
 
     @property
     def record(self) -> Record:
@@ -57,6 +59,22 @@ class Joined(Dropped):
     def __init__(self, window: Row) -> None:
         super().__init__("joined")
         self.window = window
+
+
+class Finished(Dropped):
+    """Stands for a record that an earlier run has put through the steps, so that they pass it over."""
+
+    def __init__(
+        self, record: Record, samples: Iterable[tuple[Sample, dict[str, Any]]], dropped: list[Dropped]
+    ) -> None:
+        """Each of the `samples` comes with its statistics."""
+        super().__init__("finished", key=record.key, source=record.source)
+        self._record, self._samples, self._dropped = record, samples, dropped
+
+    def rows(self, position: int) -> Iterator[Row]:
+        for sample, statistics in self._samples:
+            yield Row(position, self._record, sample["key"], sample, statistics=statistics)
+        yield from (Row(position, self._record, dropped.key, dropped) for dropped in self._dropped)
 
 
 class Step:

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..dataset.manifest import MANIFEST_PATH
 from ..errors import ShardsmithError
-from ..formats.receipts import STATE_FOLDER
+from ..formats.receipts import STATE_FOLDER, Receipt
 from ..storage.files import atomic_file
 from ..storage.links import check_names
 from ..storage.paths import for_each
@@ -22,6 +22,7 @@ from .job import Job
 from .listing import Listing
 from .plan import Plan, PlannedShard
 from .rejects import RejectLimit
+from .retrying import EarlierShard
 from .shards import Tools
 from .workspace import PLAN_FOLDER, Workspace
 
@@ -63,10 +64,7 @@ class StoredPlan:
         try:
             stored = json.loads((folder / "plan.json").read_bytes())
             environment, tools_file = Environment(**stored.pop("environment")), stored.pop("tools_file")
-            shards = [
-                PlannedShard(Listing(split, "", (), range(*rows)), *rest)
-                for split, rows, *rest in stored["shards"]
-            ]
+            shards = [_shard_of(out, *fields) for fields in stored["shards"]]
             check_names(tools_file, *stored.get("processor_files", {}).keys())
             for shard in shards:
                 check_names(shard.records.split, shard.fingerprint, shard.stamps)
@@ -113,8 +111,25 @@ class StoredPlan:
                 one.fingerprint,
                 one.stamps,
                 one.is_reused,
+                one.earlier and [asdict(one.earlier.receipt), one.earlier.paths],
+                one.attempt,
             ]
             for one in self.plan.shards
         ]
         plan: dict[str, Any] = {**asdict(replace(self.plan, shards=[])), "shards": shards}
         return json.dumps({**plan, "environment": asdict(self.environment), "tools_file": self.tools_file})
+
+
+def _shard_of(
+    out: Path,
+    split: str,
+    rows: list[int],
+    fingerprint: str,
+    stamps: str,
+    is_reused: bool,
+    earlier: list[Any] | None = None,
+    attempt: int = 1,
+) -> PlannedShard:
+    its_earlier = EarlierShard(str(out), Receipt.from_dict(earlier[0]), earlier[1]) if earlier else None
+    listing = Listing(split, "", (), range(*rows))
+    return PlannedShard(listing, fingerprint, stamps, is_reused, its_earlier, attempt)

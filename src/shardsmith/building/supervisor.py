@@ -12,6 +12,7 @@ import shutil
 import uuid
 from collections import Counter, deque
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -47,7 +48,8 @@ class Workers:
         gpus = usable_gpus() if tools.chain.uses_gpu else []
         if tools.chain.uses_gpu and not gpus:
             logger.warning("A step asks for a GPU, and none was found. It runs without.")
-        self._tools, self._count = tools, worker_count(tools.chain, wanted)
+        self._count = worker_count(tools.chain, wanted)
+        self._tools = tools = replace(tools, chain=tools.chain.shared_by(self._count))
         self._pool = Pool(
             partial(obey, tools),
             lambda order, *clock: past_limit(tools.timeout, order.run.records, *clock),
@@ -65,15 +67,15 @@ class Workers:
                 raise
             return
         for shard in shards:
-            tally.finish(shard, build_shard(self._tools, shard, self._blocks(shard, scratch, tally), scratch))
+            tally.finish(shard, build_shard(self._tools, shard, self._blocks(shard, tally), scratch))
 
     def close(self) -> None:
         self._pool.close()
 
-    def _blocks(self, shard: PlannedShard, scratch: Path, tally: Tally) -> Iterator[Block | Outcome]:
+    def _blocks(self, shard: PlannedShard, tally: Tally) -> Iterator[Block | Outcome]:
         chain, shard_format = self._tools.chain, self._tools.format
         for number, span in enumerate(shard.blocks(chain)):
-            run = Run(shard.records[span], scratch, max_rejects=tally.room(shard, number))
+            run = tally.run(shard, number, span, {})
             try:
                 for item in run.encode(chain, shard_format, lambda *_: None):
                     yield item
@@ -208,8 +210,7 @@ class _Supervisor:
     def _encode_next(self, shard: _Shard, file: Path | None, written_in: Path | None = None) -> Orders[bool]:
         """Whether it was encoded. If not, a shard that this worker was writing, `written_in`, is lost."""
         shard.running.add(number := shard.unclaimed.popleft())
-        records, fatal = shard.planned.records[shard.spans[number]], shard.fatal.get(number, {})
-        run = Run(records, self._scratch, dict(fatal), self._tally.room(shard.planned, number))
+        run = self._tally.run(shard.planned, number, shard.spans[number], shard.fatal.get(number, {}))
         reply = yield Encode(run, file)
         if written_in and not isinstance(reply, Outcome):
             self._lose_writer(shard, written_in)

@@ -1,238 +1,255 @@
-"""Media named by an http(s) address, which is downloaded while the corpus is listed.
+"""Downloads the media of a stream of rows, far ahead of the row in hand, and holds each file until then."""
 
-The listing is made anew on every run, and only a whole file is kept. So an address that failed is asked
-again next time, and if it answers then, the row's fingerprint changes and its shard is rebuilt.
-"""
-
-import hashlib
-import re
-import socket
+import asyncio
+import tempfile
 import threading
-import time
-import uuid
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
-from dataclasses import dataclass, replace
-from importlib.metadata import version
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from itertools import count
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote
-from weakref import WeakSet
+from queue import SimpleQueue
+from typing import TypeVar
 
-import httpx2
-import tenacity
 from datasets import config
 
-from ..errors import Reject
+from ..errors import Dropped, Reject
 from ..limits import current_limits
 from ..record import Media, Record
-from ..storage.files import atomic_file
+from ..storage.web import DeadLink, WebClient, WebRules, is_transient
+from .download_cache import CACHE_NAME, CacheEntry
+from .finder import InlineMedia
+from .remote import Downloaded, RemoteMedia, with_media
 
-CONNECT_SECONDS = 10.0
-SILENCE_SECONDS = 30.0
-# A server that drips never falls silent. After SILENCE_SECONDS it has to keep up this average.
-SLOWEST_BYTES_A_SECOND = 10_000
-ATTEMPTS = 4
-FIRST_WAIT_SECONDS = 0.5
-LONGEST_WAIT_SECONDS = 30.0
-# Otherwise a host that is gone would cost every one of its rows a full set of time-outs.
-UNREACHABLE_IN_A_ROW = 32
-_CONCURRENT_DOWNLOADS = 16
-_ROWS_AHEAD = 256
-_BYTES_AHEAD = 64 << 20
-_MAX_REDIRECTS = 20
-_TRANSIENT_STATUSES = {408, 425, 429, 500, 502, 503, 504}
+D = TypeVar("D", bound=Dropped)
+
+ROWS_AHEAD = 2048
+_AT_ONCE = 128
+_BYTES_AHEAD = 1 << 30
+_BYTES_IN_MEMORY = 96 << 20
 
 
-@dataclass(frozen=True, slots=True)
-class RemoteMedia(Media):
-    """An address that has not been downloaded. `path` is the address."""
+@dataclass(frozen=True)
+class DownloadRules(WebRules):
+    keeps_files: bool = False
+    keeps_recordings: bool = False
+    """Those of which a row takes only a part."""
+    forgets_failures: bool = False
+    """Those that the cache has kept."""
+    cache: Path = field(default_factory=lambda: Path(config.HF_DATASETS_CACHE, CACHE_NAME))
 
-    def read(self) -> bytes:
-        raise Reject("remote_media", f"{self.name} is downloaded only with --allow-remote")
+    def shared_by(self, workers: int) -> "DownloadRules":
+        return replace(self, per_host=max(1, self.per_host // max(1, workers)))
+
+
+@dataclass(eq=False)
+class _Download:
+    remote: RemoteMedia
+    is_recording: bool
+    last_row: int = 0
+    result: Media | BaseException | None = None
 
 
 def download_media(rows: Iterable[Record | Reject]) -> Iterator[Record | Reject]:
-    """`rows` in order, each with files in place of its addresses, or rejected. Only if the user agreed."""
-    # Rows that are near each other often ask about the same picture.
-    recent: dict[str, Future[Media]] = {}
-    waiting: deque[tuple[Record | Reject, dict[str, Future[Media]], int]] = deque()
-    held = 0
-    with ThreadPoolExecutor(_CONCURRENT_DOWNLOADS) as threads, closing(Downloads()) as downloads:
-        for row in rows:
-            media: list[Media] = []
-            _replaced(dict(row.fields) if isinstance(row, Record) else None, media.append)
-            remote = {one.path: one for one in media if isinstance(one, RemoteMedia)}
-            files = {url: recent.get(url) or threads.submit(downloads.fetch, remote[url]) for url in remote}
-            recent |= files
-            inline_bytes = sum(one.size for one in media if not one.path)
-            waiting.append((row, files, inline_bytes))
-            held += inline_bytes
-            while len(waiting) > _ROWS_AHEAD or held > _BYTES_AHEAD:
-                oldest, files, inline_bytes = waiting.popleft()
-                held -= inline_bytes
-                for url in files:
-                    recent.pop(url, None)
-                yield _with_files(oldest, files)
-        yield from (_with_files(row, files) for row, files, _ in waiting)
+    """`rows` in order, each with cached files in place of its addresses, or rejected.
+
+    It is for a file that the listing itself reads. With `--allow-remote`, the workers fetch any others.
+    """
+    return cached_downloads(rows, DownloadRules(forgets_failures=True))
 
 
-def _with_files(row: Record | Reject, files: dict[str, Future[Media]]) -> Record | Reject:
-    if isinstance(row, Reject) or not files:
-        return row
-    try:
-        found = {url: file.result() for url, file in files.items()}
-    except Reject as reject:
-        return reject.at(row.key, row.source)
-    return replace(row, fields=_replaced(dict(row.fields), lambda media: found.get(media.path, media)))
+def cached_downloads(rows: Iterable[Record | D], rules: DownloadRules) -> Iterator[Record | D | Reject]:
+    with Downloads(replace(rules, keeps_files=True)) as downloads:
+        for position, (_, row) in enumerate(downloads.of(rows)):
+            downloads.release(position)
+            yield row
 
 
-def _replaced(value: Any, function: Callable[[Media], Any]) -> Any:
-    """`value` with what `function` makes of each `Media` in it."""
-    if isinstance(value, list | tuple):
-        return [_replaced(item, function) for item in value]
-    if isinstance(value, dict):
-        return {name: _replaced(item, function) for name, item in value.items()}
-    return function(value) if isinstance(value, Media) else value
+class Downloads(ExitStack):
+    """For one stream of rows. Leaving it ends every download, and deletes the files that are not kept."""
+
+    def __init__(self, rules: DownloadRules, scratch: Path | None = None) -> None:
+        super().__init__()
+        self._rules, self._scratch = rules, scratch
+        self._fetcher: _Fetcher | None = None
+        self._by_address: dict[str, _Download] = {}
+        self._given: deque[tuple[int, list[_Download]]] = deque()
+        self._finished: SimpleQueue[tuple[_Download, Media | BaseException]] = SimpleQueue()
+        self._unfinished = self._bytes = self._inline_bytes = 0
+
+    def of(self, rows: Iterable[Record | D]) -> Iterator[tuple[Record | D, Record | D | Reject]]:
+        """Each row, with the same that has files in place of its addresses, or else with its reject."""
+        waiting: deque[tuple[int, Record | D, list[_Download], int]] = deque()
+        later = enumerate(rows)
+        while True:
+            while not self._finished.empty():
+                self._take_one()
+            while (not waiting or self._has_room(len(waiting))) and (numbered := next(later, None)):
+                waiting.append((*numbered, *self._start(*numbered)))
+            if not waiting:
+                return
+            if any(download.result is None for download in waiting[0][2]):
+                self._take_one()
+                continue
+            position, row, downloads, inline_bytes = waiting.popleft()
+            self._inline_bytes -= inline_bytes
+            self._given.append((position, downloads))
+            yield row, _with_files(row, downloads) if downloads and isinstance(row, Record) else row
+
+    def release(self, position: int) -> None:
+        """The rows before this one are done with their files."""
+        while self._given and self._given[0][0] < position:
+            row, downloads = self._given.popleft()
+            for download in (one for one in downloads if one.last_row == row):
+                del self._by_address[download.remote.path]
+                if self._fetcher and isinstance(file := download.result, Downloaded):
+                    self._bytes -= file.size
+                    self._fetcher.discard(file)
+
+    def _has_room(self, rows: int) -> bool:
+        has_space = self._bytes < _BYTES_AHEAD and self._inline_bytes < _BYTES_IN_MEMORY
+        return has_space and rows < ROWS_AHEAD and self._unfinished < _AT_ONCE
+
+    def _start(self, position: int, row: Record | Dropped) -> tuple[list[_Download], int]:
+        """The row's downloads, and the bytes of the media that it holds itself."""
+        downloads: dict[str, _Download] = {}
+        inline_bytes = 0
+
+        def start(media: Media, is_recording: bool) -> Media:
+            nonlocal inline_bytes
+            if isinstance(media, RemoteMedia):
+                # Rows that are near each other often name the same file.
+                download = self._by_address.get(media.path) or self._begin(media, is_recording)
+                download.last_row, downloads[media.path] = position, download
+            inline_bytes += media.size if isinstance(media, InlineMedia) else 0
+            return media
+
+        with_media(dict(row.fields) if isinstance(row, Record) else None, start)
+        self._inline_bytes += inline_bytes
+        return list(downloads.values()), inline_bytes
+
+    def _begin(self, remote: RemoteMedia, is_recording: bool) -> _Download:
+        if not self._fetcher:
+            folder = tempfile.TemporaryDirectory(prefix="shardsmith-", dir=self._scratch)
+            self._fetcher = _Fetcher(self._rules, Path(self.enter_context(folder)), self._finished)
+            self.callback(self._fetcher.close)
+        self._by_address[remote.path] = download = _Download(remote, is_recording)
+        self._unfinished, self._bytes = self._unfinished + 1, self._bytes + remote.size
+        self._fetcher.begin(download)
+        return download
+
+    def _take_one(self) -> None:
+        download, result = self._finished.get()
+        download.result, self._unfinished = result, self._unfinished - 1
+        self._bytes += (result.size if isinstance(result, Downloaded) else 0) - download.remote.size
 
 
-class _DownloadError(Exception):
-    pass
+def _with_files(row: Record, downloads: list[_Download]) -> Record | Reject:
+    files: dict[str, Media] = {}
+    failures: list[Reject] = []
+    for download in downloads:
+        if isinstance(result := download.result, Media):
+            files[download.remote.path] = result
+        elif isinstance(result, Reject):
+            failures.append(result)
+        elif result:
+            raise result
+    if failures:
+        # One file that is gone for good makes it useless to ask for the others again.
+        return min(failures, key=is_transient).at(row.key, row.source)
+    return replace(row, fields=with_media(dict(row.fields), lambda media, _: files.get(media.path, media)))
 
 
-class _TransientError(_DownloadError):
-    def __init__(self, problem: str, retry_after: float = 0) -> None:
-        super().__init__(problem)
-        self.retry_after = retry_after
+class _Fetcher:
+    """A thread with an event loop, which puts each download's result on `finished`."""
 
+    def __init__(
+        self,
+        rules: DownloadRules,
+        folder: Path,
+        finished: SimpleQueue[tuple[_Download, Media | BaseException]],
+    ) -> None:
+        self._rules, self._finished, self._limits = rules, finished, current_limits()
+        self._paths = (folder / str(number) for number in count())
+        self._loop, self._tasks = asyncio.new_event_loop(), set[asyncio.Task[None]]()
+        # Names are resolved in threads, and one that is slow must not hold up the rest.
+        self._loop.set_default_executor(ThreadPoolExecutor(_AT_ONCE))
+        self._client: WebClient | None = None
+        self._bytes_in_memory = 0
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
 
-class _UnreachableError(_TransientError):
-    pass
+    def begin(self, download: _Download) -> None:
+        self._loop.call_soon_threadsafe(self._begin, download)
 
-
-class Downloads:
-    """Safe to use from several threads, and from several builds at once. Closing ends every download."""
-
-    def __init__(self) -> None:
-        self._cache = Path(config.HF_DATASETS_CACHE, "shardsmith-media")
-        # Read here, because the threads that download do not share the caller's limits.
-        self._limits = current_limits()
-        self._client = httpx2.Client(
-            timeout=httpx2.Timeout(SILENCE_SECONDS, connect=CONNECT_SECONDS),
-            headers={"User-Agent": f"shardsmith/{version('shardsmith')}", "Accept-Encoding": "identity"},
-        )
-        self._closed = threading.Event()
-        self._unreachable: Counter[str] = Counter()
-        self._sockets: WeakSet[socket.socket] = WeakSet()
-        self._sockets_lock = threading.Lock()
+    def discard(self, file: Downloaded) -> None:
+        if file.content:
+            self._loop.call_soon_threadsafe(self._forget, file.size)
+        else:
+            Path(file.path).unlink()
 
     def close(self) -> None:
-        self._closed.set()
-        # Closing a socket does not wake the thread that waits on it, so Ctrl-C would wait for the time-out.
-        with self._sockets_lock:
-            for connection in self._sockets:
-                with suppress(OSError):
-                    connection.shutdown(socket.SHUT_RDWR)
-        self._client.close()
+        asyncio.run_coroutine_threadsafe(self._cancel_all(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
 
-    def fetch(self, remote: RemoteMedia) -> Media:
-        """The downloaded file, or a `Reject`. A full disk is the machine's error, and stays an OSError."""
-        digest = hashlib.sha256(remote.path.encode(errors="surrogatepass")).hexdigest()
-        path = self._cache / digest[:2] / digest[2:40] / _file_name(remote.name)
-        if not path.is_file():
-            self._download_with_retries(remote.path, remote.name, path)
-        media = Media.at(str(path), remote.name)
-        self._limits.check("max_download_bytes", media.size, media.name)
-        return media
+    def _forget(self, size: int) -> None:
+        self._bytes_in_memory -= size
 
-    def _download_with_retries(self, url: str, name: str, path: Path) -> None:
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_TransientError),
-            stop=tenacity.stop_after_attempt(ATTEMPTS),
-            wait=_seconds_to_wait,
-            sleep=self._closed.wait,  # type: ignore[arg-type]
-            reraise=True,
-        )
-        host, failures = name.split("/")[2], 0
+    def _begin(self, download: _Download) -> None:
+        self._tasks.add(task := self._loop.create_task(self._finish(download)))
+        task.add_done_callback(self._tasks.remove)
+
+    async def _cancel_all(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        if self._client:
+            await self._client.close()
+
+    async def _finish(self, download: _Download) -> None:
         try:
-            if self._unreachable[host] >= UNREACHABLE_IN_A_ROW:
-                raise _UnreachableError("cannot be reached")
-            retrying(self._download, url, name, path)
-        except _DownloadError as error:
-            failures = self._unreachable[host] + 1 if isinstance(error, _UnreachableError) else 0
-            remedy = "; the next run tries again" if isinstance(error, _TransientError) else ""
-            raise Reject("download_failed", f"{name} {error}{remedy}") from None
+            self._client = self._client or WebClient(self._rules, self._limits)
+            is_kept = self._rules.keeps_files or (download.is_recording and self._rules.keeps_recordings)
+            fetch = self._kept if is_kept else self._held
+            self._finished.put((download, await fetch(self._client, download)))
+        except Reject as reject:
+            # A copy, since its traceback holds the response.
+            self._finished.put((download, reject.at("", "")))
+        except Exception as error:  # it is raised when its row's turn comes
+            self._finished.put((download, error))
+
+    async def _held(self, client: WebClient, download: _Download) -> Media:
+        remote, path = download.remote, next(self._paths)
+        try:
+            content = await client.fetch(remote.path, remote.name, path)
+        except Reject:
+            path.unlink(missing_ok=True)
+            raise
+        # The decoders' caches outlive a recording's rows, and would keep its bytes.
+        if content and not download.is_recording and self._bytes_in_memory < _BYTES_IN_MEMORY:
+            self._bytes_in_memory += len(content)
+            return Downloaded(str(path), remote.name, len(content), remote.stamp, content)
+        size = path.write_bytes(content) if content else path.stat().st_size
+        return Downloaded(str(path), remote.name, size, remote.stamp)
+
+    async def _kept(self, client: WebClient, download: _Download) -> Media:
+        remote, rules = download.remote, self._rules
+        if file := (entry := CacheEntry(rules.cache, remote, rules)).file():
+            self._limits.check("max_download_bytes", file.size, file.name)
+            return file
+        link = None if rules.forgets_failures else entry.failure()
+        if link and not (link.is_transient and rules.retries):
+            raise link
+        rules.cache.mkdir(parents=True, exist_ok=True)
+        try:
+            content = await client.fetch(remote.path, remote.name, entry.draft)
+            return await asyncio.to_thread(entry.keep_file, content)
+        except DeadLink as link:
+            await asyncio.to_thread(entry.keep_failure, link)
+            raise
         finally:
-            self._unreachable[host] = failures
-
-    def _check_open(self) -> None:
-        if self._closed.is_set():
-            raise _DownloadError("is no longer wanted")
-
-    def _download(self, url: str, name: str, path: Path) -> None:
-        self._check_open()
-        draft = self._cache / f"{uuid.uuid4().hex}.part"
-        try:
-            with atomic_file(path, draft) as file, closing(self._get(url)) as response:
-                _check_headers(response)
-                if (length := response.headers.get("Content-Length", "")).isdecimal():
-                    self._limits.check("max_download_bytes", int(length), name)
-                deadline = time.monotonic() + SILENCE_SECONDS
-                for piece in response.iter_bytes():
-                    self._check_open()
-                    self._limits.check("max_download_bytes", file.tell() + len(piece), name)
-                    file.write(piece)
-                    if time.monotonic() > deadline + file.tell() / SLOWEST_BYTES_A_SECOND:
-                        raise _TransientError("arrives too slowly")
-                if not file.tell():
-                    raise _DownloadError("is empty")
-        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                raise _UnreachableError("has a certificate that is not trusted") from None
-            raise _UnreachableError("cannot be reached") from None
-        except httpx2.TimeoutException:
-            raise _TransientError("timed out") from None
-        except (httpx2.InvalidURL, httpx2.UnsupportedProtocol, OverflowError, ValueError):
-            raise _DownloadError("is not a valid http(s) address, or redirects to one that is not") from None
-        except httpx2.HTTPError:
-            raise _TransientError("broke off") from None
-
-    def _get(self, url: str) -> httpx2.Response:
-        # The client could follow redirects itself, but would read their bodies without any limit.
-        request = self._client.build_request("GET", url, extensions={"trace": self._note_socket})
-        for _ in range(_MAX_REDIRECTS + 1):
-            response = self._client.send(request, stream=True)
-            if response.next_request is None:
-                return response
-            response.close()
-            request = response.next_request
-        raise _DownloadError("redirects without end")
-
-    def _note_socket(self, event: str, details: dict[str, Any]) -> None:
-        if event.endswith((".connect_tcp.complete", ".start_tls.complete")):
-            with self._sockets_lock:
-                self._sockets.add(details["return_value"].get_extra_info("socket"))
-            self._check_open()
-
-
-def _check_headers(response: httpx2.Response) -> None:
-    if (status := response.status_code) in _TRANSIENT_STATUSES:
-        wait = response.headers.get("Retry-After", "")
-        raise _TransientError(f"answered HTTP {status}", float(wait) if wait.isdecimal() else 0)
-    if status != 200:
-        raise _DownloadError(f"answered HTTP {status}")
-    # A log-in or error page must not be cached in the picture's place.
-    if response.headers.get("Content-Type", "").lower().startswith("text/html"):
-        raise _DownloadError("is a web page, not a media file")
-
-
-def _seconds_to_wait(state: tenacity.RetryCallState) -> float:
-    asked = getattr(state.outcome and state.outcome.exception(), "retry_after", 0)
-    return float(min(max(asked, FIRST_WAIT_SECONDS * 2 ** (state.attempt_number - 1)), LONGEST_WAIT_SECONDS))
-
-
-def _file_name(address: str) -> str:
-    name = re.sub(r"[^\w.-]", "_", unquote(address.rpartition("/")[2]), flags=re.ASCII)
-    return name[-100:].strip(".") or "file"
+            entry.draft.unlink(missing_ok=True)

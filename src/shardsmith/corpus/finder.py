@@ -18,14 +18,13 @@ from ..errors import Reject
 from ..record import Media
 from ..storage.paths import location
 from .archives import is_archive
-from .downloading import RemoteMedia
+from .remote import RemoteMedia
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _LONGEST_PATH = 4096
 # A relative path that has no other spelling.
 _PLAIN = re.compile(rf"[\w.][\w./-]{{,{_LONGEST_PATH - 1}}}", re.ASCII)
 _FILE_URL = re.compile(r"file:(//(localhost(?=/))?)?(/(?=[A-Za-z]:))?", re.IGNORECASE)
-_WEB_URL = re.compile(r"(https?://)(?:[^/?#]*@)?([^?#]*)", re.IGNORECASE)
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
 # How JPEG, PNG, GIF and RIFF (WebP, WAV) files start.
 _BARE = re.compile(r"(?:/9j/|iVBORw0KGgo|R0lGOD|UklGR)[A-Za-z0-9+/_\r\n=-]{60,}\Z")
@@ -51,9 +50,8 @@ class MediaFinder:
             media = self._first_found([(_prefix(str(folder)) + reference, reference) for folder in folders])
         elif prefix := _DATA_URL.match(reference):
             return _decode(unquote(reference[prefix.end() :]))
-        elif url := _WEB_URL.match(reference):
-            # The name ends up in the published reject list, so it leaves out passwords and signed queries.
-            return RemoteMedia(reference, url[1] + url[2], 0, (0, 0))
+        elif remote := RemoteMedia.named_by(reference):
+            return remote
         elif len(reference) > _LONGEST_PATH:
             media = Media(reference[:100], f"{reference[:100]}...")
         else:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ..errors import Reject, UsageError
 from .tables import Row
@@ -60,7 +61,7 @@ class Segments:
             guess(f"{name}: the times are {', '.join(units)}. --time-unit changes that.")
         self._first_channel = self._find_first_channel(rows) if self._channel else 0
 
-    def of(self, row: Row) -> dict[str, object] | None:
+    def of(self, row: Row) -> dict[str, Any] | None:
         """The keywords of `segment`, or None for the whole file. It raises `Reject`."""
         times = {role: self._time(row.get(column), role) for role, column in self._columns.items()}
         if self._timed and not times["start"]:

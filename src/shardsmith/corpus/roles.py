@@ -16,7 +16,6 @@ class DatasetColumns:
     audio_column: Option[str | None] = Option(None, "The column of audio, or none.", metavar="NAME")
     image_column: Option[str | None] = Option(None, "The column of images, or none.", metavar="NAME")
     text_column: Option[str | None] = Option(None, "The column of text, or none.", metavar="NAME")
-    allow_remote = Option(False, "Download the media that rows name by an http(s) address.")
 
     def chosen_column(self, role: str, fit: Sequence[str], dataset: str) -> str | None:
         """What the user's flag for audio, image or text says: one of the columns that `fit`, or `none`."""

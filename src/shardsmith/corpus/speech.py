@@ -49,7 +49,6 @@ class SpeechList:
     text_column: Option[str | None] = Option(None, "The column of text, or none.", metavar="NAME")
     keep_columns = Option(False, "Keep the list's other columns, as text.")
     segments = Option(True, "Cut each clip at its row's times, if it has any.")
-    allow_remote = Option(False, "Taken as for any table, though this corpus has no addresses.")
 
     def list_columns(self) -> Sequence[str]:
         """You write this: the columns that the corpus's lists have."""

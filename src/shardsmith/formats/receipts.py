@@ -28,7 +28,9 @@ SAMPLE_TIMEOUT = "sample_timeout"
 """That option, if a row was rejected by it."""
 CHANGES = "changes"
 """How many images or rows each notice is about: see `media.changes`."""
-LOCAL_NOTES = frozenset({STAMPS, CONTENT, VANISHED, CHANGES})
+RETRY = "retry"
+"""How many `rows` failed to download for the moment, and at which `attempt` at the shard."""
+LOCAL_NOTES = frozenset({STAMPS, CONTENT, VANISHED, CHANGES, RETRY})
 
 
 def part_role(role: str, part: int) -> str:

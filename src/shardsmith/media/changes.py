@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -32,8 +33,8 @@ def note_row(notice: str, source: str) -> None:
     note_change(notice, source, 0)
 
 
-def counted(changes: Changes) -> Counts:
-    counts: Counts = {}
+def counted(changes: Changes, earlier: Counts | None = None) -> Counts:
+    counts: Counts = deepcopy(earlier or {})
     for change, name, _ in sorted(changes):
         counts.setdefault(change, {"images": 0, "example": name})["images"] += 1
     return counts

@@ -73,6 +73,9 @@ class LoadableBuilder(datasets.ArrowBasedBuilder):
 
     def download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
         self._preparation = args, kwargs
+        if self._load.has_new_downloads(self.cache_dir):
+            self.info.splits = None
+            kwargs = {**kwargs, "download_mode": datasets.DownloadMode.REUSE_CACHE_IF_EXISTS}
         super().download_and_prepare(*args, **kwargs)
         self._load.warn_of_rejects(self._output_dir)
         self._load.save_processor(self.cache_dir)

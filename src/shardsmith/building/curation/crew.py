@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from ...corpus.downloading import ROWS_AHEAD, DownloadRules
 from ...errors import Dropped, Reject, ShardsmithError
 from ...workers.pool import Link, WorkerFailure, ordered_map
 from ..chain import Chain
@@ -22,6 +23,7 @@ _TASKS_PER_WORKER = 4
 @dataclass(frozen=True)
 class Task:
     records: Listing
+    downloads: DownloadRules | None
     fatal: Mapping[int, Reject] = field(default_factory=dict)
     """By position, the rejects of the rows that kill or hang a worker."""
 
@@ -75,6 +77,9 @@ class Crew:
 
     def _tasks(self, listing: Listing, opens_media: bool) -> list[Task]:
         shared = len(listing) // (_TASKS_PER_WORKER * (self.workers or 1))
-        most = min(_ROWS_OPENED, shared) if opens_media else _ROWS_UNOPENED
+        # A task waits for its slowest download.
+        opened = ROWS_AHEAD if self.chain.remote_rows([listing]) else _ROWS_OPENED
+        most = min(opened, shared) if opens_media else _ROWS_UNOPENED
         rows = max(1, min(most, int(MAX_BATCH_BYTES / listing.column("size").mean())))
-        return [Task(listing[start : start + rows]) for start in range(0, len(listing), rows)]
+        starts = range(0, len(listing), rows)
+        return [Task(listing[start : start + rows], self.chain.downloads) for start in starts]

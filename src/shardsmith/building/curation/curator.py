@@ -64,6 +64,10 @@ class Curator:
         }
         """By the number of the step that each follows."""
 
+    @property
+    def opens_media(self) -> bool:
+        return self._examiner.opens_media
+
     def _split_to_hold_out_of(self, splits: Collection[str]) -> str | None:
         if not self._settings.holdout:
             return None

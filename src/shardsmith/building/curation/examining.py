@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from datasets import Features
 
+from ...corpus.downloading import DownloadRules, cached_downloads
 from ...dataset.statistics import speaker_hash
 from ...errors import Dropped, Filtered, Reject
 from ...record import Record, watching_reads
@@ -43,6 +44,8 @@ class _Row:
     fields: Mapping[str, Any]
     changes: dict[str, Any]
     values: dict[str, Any]
+    files: Mapping[str, Any] | None = None
+    """The fields with downloads in place of addresses. The build finds them again in the cache."""
 
 
 class _Run:
@@ -62,7 +65,16 @@ class _Run:
         self.dropped[row.at] = why.at(row.listed.key, row.listed.source)
 
     def subject(self, row: _Row) -> Subject:
-        return Subject(row.listed, row.fields, self.task.records.split, self.measurer)
+        return Subject(row.listed, row.files or row.fields, self.task.records.split, self.measurer)
+
+    def download(self, rules: DownloadRules) -> None:
+        rows = self.alive()
+        records = [Record(row.listed.key, row.fields) for row in rows]
+        for row, downloaded in zip(rows, cached_downloads(records, rules), strict=True):
+            if isinstance(downloaded, Record):
+                row.files = downloaded.fields
+            else:
+                self.drop(row, downloaded)
 
     @contextmanager
     def opening(self, row: _Row) -> Iterator[None]:
@@ -99,6 +111,8 @@ class Examiner:
             self._look_at_columns(run)
             self._judge(run, LISTED)
             self._drop_emptied(run)
+            if task.downloads and self.opens_media:
+                run.download(task.downloads)
             self._measure(run)
             self._judge(run, MEASURED)
             contents = self._contents(run) if self.compares else None
@@ -146,7 +160,7 @@ class Examiner:
         )
         for row in run.alive():
             with run.opening(row):
-                writer.add(row.at, row.fields)
+                writer.add(row.at, row.files or row.fields)
         return writer.contents()
 
     def _grouping(self, run: _Run) -> np.ndarray:

@@ -133,8 +133,8 @@ class Selection:
     def _rows_made(self, rows: np.ndarray) -> np.ndarray:
         """`rows` are of one listing."""
         crew, number = self._survey.crew, self._split[rows[0]]
-        # This machine may be no place for a step's model.
-        if any(step.has_start for step in crew.chain.steps):
+        # This machine may be no place for a step's model, and which links are dead changes from run to run.
+        if any(step.has_start for step in crew.chain.steps) or crew.chain.remote_rows(self._listings):
             return np.ones_like(rows)
         table = self._survey.folder / "tried"
         return crew.rows_made(self._listings[number].take(rows - self._starts[number], table))

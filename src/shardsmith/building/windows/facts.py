@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ...corpus.downloading import cached_downloads
 from ...errors import Dropped, Reject
 from ...media.segments import Segment
 from ...processor import WindowRules
@@ -47,8 +48,10 @@ def _of_run(rules: WindowRules | None, cache: Path, task: Task, report: Report) 
     facts = []
     with ExitStack() as stack:
         measurer = stack.enter_context(measuring(cache)) if rules and rules.pack else None
-        for at, row in enumerate(task.records):
-            audio = row.fields.get("audio") if isinstance(row, Record) else row.audio
+        rows = list(task.records)
+        with_files = list(cached_downloads(rows, task.downloads)) if measurer and task.downloads else rows
+        for at, row in enumerate(rows):
+            audio = _audio_of(row)
             track, start, end = 0, 0.0, math.inf
             if isinstance(audio, Segment):
                 track = value_hash([audio.recording.path, audio.recording.name, audio.channel]) or 1
@@ -61,11 +64,16 @@ def _of_run(rules: WindowRules | None, cache: Path, task: Task, report: Report) 
                 # A clip that stays alone is counted by the step.
                 tokens = rules.count_tokens(row.fields) if track or rules.pack else 0
             # A bad clip is left to the step, which says what is wrong with it.
-            if measurer and isinstance(audio, Media) and end == math.inf and at not in task.fatal:
+            clip = None if at in task.fatal else _audio_of(with_files[at])
+            if measurer and isinstance(clip, Media) and end == math.inf:
                 report(at, 1)
                 with suppress(Dropped):
-                    track, start, end = 0, 0, measurer.of(audio, SECONDS)
+                    track, start, end = 0, 0, measurer.of(clip, SECONDS)
                 report(0, 0)
             its_company = value_hash(company(row, row.fields, rules))
             facts.append((track, start, end, its_company, tokens, True, bool(row.speaker), False))
     return np.array(facts, FACTS)
+
+
+def _audio_of(row: Record | Dropped) -> object:
+    return row.fields.get("audio") if isinstance(row, Record) else row.audio
