@@ -207,12 +207,12 @@ COCO = json.dumps({"images": [{"id": 1, "file_name": "1.jpg"}], "annotations": [
     ],
 )
 def test_unread_captions_stop_the_build_until_the_flag_is_given(files, named, tmp_path, out):
-    source = write_tree(tmp_path / "c", files)
+    source, classes = write_tree(tmp_path / "c", files), {"builder": "image_folder", **IN_PROCESS}
     for options in ({}, {"dry_run": True}, {"limit": 99}):
-        with pytest.raises(ShardsmithError, match=f"{re.escape(named)}.*--ignore-unread"):
-            shardsmith.build(source, out, **options, **IN_PROCESS)
+        with pytest.raises(ShardsmithError, match=f"{re.escape(named)}.*captioned_images.*--ignore-unread"):
+            shardsmith.build(source, out, **options, **classes)
     assert not out.exists()
-    assert shardsmith.build(source, out, ignore_unread=True, **IN_PROCESS)["unused"]["annotations"]["count"]
+    assert shardsmith.build(source, out, ignore_unread=True, **classes)["unused"]["annotations"]["count"]
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from .images import plain, tar_of
 from .rows import build_rows
 from .speech import common_voice, kaldi, librispeech, parquet_file, sound_file, speech_list, write_files
 from .subtitles import srt
+from .video import write_video
 
 SPEECH = ("common_voice", "hf_dataset", "kaldi", "librispeech", "speech_table", "subtitles", *DOWNLOADS)
 
@@ -26,6 +27,12 @@ def write_corpus(builder, folder):
             shutil.unpack_archive(packed, packed.parent)
         return 3
     return globals()[f"_{builder}"](folder)
+
+
+def _captioned_images(folder):
+    captions = "image,caption\na.jpg,A cat\nb.jpg,A dog\nc.jpg,A fox\na.jpg,A kitten\n"
+    write_files(folder, {"captions.csv": captions, "images/a.jpg": plain(), "images/c.jpg": plain()})
+    return 3
 
 
 def _common_voice(folder):
@@ -87,6 +94,12 @@ def _speech_table(folder):
 def _subtitles(folder):
     cues = srt((0, 1, "Hello."), (1.5, 1.2, "Backwards."), (2, 3, "Bye."))
     write_files(folder, {"audio/talk.wav": talk(), "subs/talk.en.srt": cues})
+    return 3
+
+
+def _video_clips(folder):
+    clips = "video,start,end,caption\na.mp4,0,0.2,One\na.mp4,0.3,0.1,Backwards\na.mp4,0.2,0.4,Two\n"
+    write_video(write_files(folder, {"clips.csv": clips}) / "a.mp4", 12)
     return 3
 
 

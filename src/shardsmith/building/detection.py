@@ -23,6 +23,8 @@ from .tar_names import Members, is_named_as_shard, surely_holds_samples
 _ANY_TAR, _ANY_FOLDERS = 30, 35
 # What it gives any clip with a text beside it.
 _ANY_PAIRS = 8
+# What it gives media with captions beside them, which in a tar are WebDataset's samples.
+_CAPTIONS_BESIDE = 37
 _PEEKED_ARCHIVES, _PEEKED_FOLDERS, _PEEKED_NAMES = 3, 200, 1000
 
 
@@ -39,7 +41,9 @@ def detect_builder(source: Path) -> Fit:
             fits = _fits_of_archive(source, fits) if is_archive(source) else _fits_of_folder(source, fits)
         if (best := fits[0]).score <= 0:
             raise ShardsmithError(_why_none_fits(best.source))
-    rivals = [fit.builder for fit in fits[1:] if fit.score >= _ANY_TAR]
+    # A text beside a video may be its transcript or its caption.
+    least = _ANY_PAIRS - 1 if best.score == _ANY_PAIRS else _ANY_TAR
+    rivals = [fit.builder for fit in fits[1:] if fit.score >= least]
     others = f", which fits better than {some(rivals)}" if rivals else ""
     guess(f"The builder is {best.builder}{others}. --builder picks another.")
     return best
@@ -74,7 +78,8 @@ def _fits_of_archive(archive: Path, as_it_is: list[Fit], least: int = 0) -> list
         return fits
     inner = ((found.path.parts[len(folder.parts) :], found.files) for found in walk(folder))
     members = Members(("/".join([*parts, name]) for parts, names in inner for name in names), archive)
-    if fits[0].score > (_ANY_FOLDERS if members.may_be_samples else least):
+    is_known = fits[0].score > _ANY_FOLDERS and fits[0].score != _CAPTIONS_BESIDE
+    if is_known if members.may_be_samples else fits[0].score > least:
         return fits
     # A corpus that no builder knows is no more a set of samples for being tarred.
     is_unknown = members.has_list and members.has_media and not (members.may_be_samples or least)

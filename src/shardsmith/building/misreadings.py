@@ -11,7 +11,7 @@ from ..corpus.folders import label, nearest_files
 from ..corpus.landmarks import start_of
 from ..corpus.trace import Trace
 from ..errors import some
-from ..media import AUDIO_SUFFIXES, VIDEO_SUFFIXES
+from ..media import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from ..record import Media, Record
 from ..storage.paths import location
 from .job import Job
@@ -138,16 +138,25 @@ def _sidecars(usage: Usage, used: FileSet) -> Iterator[str]:
         names = [name for media in files if (name := _sidecar(media, suffix, used))]
         # A stray note is no caption.
         if names and 10 * len(names) >= len(files):
-            is_speech = files[0].name.lower().endswith((*AUDIO_SUFFIXES, *VIDEO_SUFFIXES))
-            remedy = (
-                "Pass --builder subtitles if they are transcripts"
-                if is_speech and suffix not in (".caption", ".lab")
-                else "List them in a metadata.csv with the columns file_name and text"
-            )
             yield (
                 f"The media have captions or labels beside them, such as {names[0]}, which are not read. "
-                f"{remedy}, or pass {_GO_ON} them."
+                f"{_sidecar_remedy(files[0].name.lower(), suffix)}, or pass {_GO_ON} them."
             )
+
+
+def _sidecar_remedy(media: str, suffix: str) -> str:
+    is_video = media.endswith(VIDEO_SUFFIXES)
+    if (is_video or media.endswith(AUDIO_SUFFIXES)) and suffix not in (".caption", ".lab"):
+        return "Pass --builder subtitles if they are transcripts" + is_video * " or video_clips if captions"
+    if suffix in (".txt", ".TXT", ".caption", ".json") and (builder := _builder_of_captions(media)):
+        return f"Pass --builder {builder} if they are captions"
+    return "List them in a metadata.csv with the columns file_name and text"
+
+
+def _builder_of_captions(media: str) -> str | None:
+    if media.lower().endswith(IMAGE_SUFFIXES):
+        return "captioned_images"
+    return "video_clips" if media.lower().endswith(VIDEO_SUFFIXES) else None
 
 
 def _sidecar(media: Media, suffix: str, used: FileSet) -> str | None:
@@ -178,9 +187,12 @@ def _list_of_the_media(job: Job, usage: Usage, used: FileSet) -> Iterator[str]:
         # A list may leave the extension out.
         names = [cell + suffix for cell in islice(cells, _NAMES_TRIED) for suffix in suffixes]
         if any(used.holds(folder, names).any() for folder in islice(usage.folders, _FOLDERS_TRIED)):
+            remedy = "Save it beside them as a metadata.csv with a column file_name"
+            if builder := _builder_of_captions(next(iter(usage.folders.values()))):
+                remedy = f"Name it as SOURCE with --builder {builder}"
             yield (
-                f"{label(path, source)} gives the media {what}, and is not read. Save it beside them as a "
-                f"metadata.csv with a column file_name, or pass {_GO_ON} it."
+                f"{label(path, source)} gives the media {what}, and is not read. "
+                f"{remedy}, or pass {_GO_ON} it."
             )
 
 

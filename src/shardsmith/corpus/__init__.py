@@ -10,6 +10,8 @@ from ..storage.arrays import parse_npz
 from ..storage.pickles import parse_pickle
 from ..storage.tar import stream_tar
 from .archives import open_archive
+from .captioned.base import CaptionedMedia
+from .captioned.lists import CaptionList
 from .conversations import Conversation
 from .downloading import download_media
 from .finder import InlineMedia, MediaFinder
@@ -36,6 +38,8 @@ from .trace import ColumnWatch, guess, listed_languages, mark_read, peeking
 __all__ = [
     "COLUMN_NAMES",
     "SPLITS",
+    "CaptionList",
+    "CaptionedMedia",
     "ColumnWatch",
     "Conversation",
     "DatasetColumns",

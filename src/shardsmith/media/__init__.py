@@ -20,6 +20,7 @@ from .images import (
 from .model_inputs import processor_ids
 from .segments import AUDIO_SUFFIXES, clip_of, likely_seconds, listed_seconds, segment
 from .shrinking import shrunk_size
+from .tracks import tracks_of
 from .video import VIDEO_SUFFIXES, Frames, read_video
 from .video_clips import likely_video_seconds, video_clip
 from .video_cutting import cut_clips
@@ -65,5 +66,6 @@ __all__ = [
     "stated_size",
     "stored_frames",
     "stored_pixels",
+    "tracks_of",
     "video_clip",
 ]

@@ -1,0 +1,1 @@
+"""What the builders of captioned images and of videos share."""
