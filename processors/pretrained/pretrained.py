@@ -15,7 +15,7 @@ from PIL.Image import fromarray
 from threadpoolctl import threadpool_limits
 
 from shardsmith import ModelFiles, Option, Processor, Record, Reject, ShardsmithError, UsageError
-from shardsmith.corpus import check_text, check_transcript, logger
+from shardsmith.corpus import check_text, check_transcript, logger, note_row
 from shardsmith.media import as_media, clip_of, likely_seconds, pixels_of, samples_of
 
 from . import alphabet, frames
@@ -29,6 +29,8 @@ _TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "vocab.json", "vo
 _PROBE_SECONDS = (1.0, 2.3)
 _PROBE_SIDES = ((96, 160), (420, 200))
 _NEW = "new"
+# A config.json leaves out what is the default for its type.
+_TEXT_POSITIONS = {"clip": 77, "siglip": 64, "siglip2": 64}
 
 
 def _parse_vocabulary(value: Any) -> str:
@@ -55,6 +57,11 @@ class Pretrained(Processor):
     unknown_tokens = Option(
         "keep", "What becomes of a row with text that the vocabulary lacks.", choices=["keep", "reject"]
     )
+    long_text = Option(
+        "reject",
+        "What becomes of text with more tokens than the model takes.",
+        choices=["reject", "truncate"],
+    )
 
     def prepare(self) -> None:
         if not self.model:
@@ -68,7 +75,7 @@ class Pretrained(Processor):
         self._extractor: Any = self._medium and files.load(_EXTRACTOR_OF_MEDIUM[self._medium])
         uses_tokenizer = has_tokenizer and "text" in offered and not self.vocabulary
         self._tokenizer: Any = files.load("AutoTokenizer") if uses_tokenizer else None
-        self._max_tokens = config.get("max_target_positions")
+        self._max_tokens = _max_tokens(config, self._tokenizer) if uses_tokenizer else 0
         self._has_warned = False
         # A forked worker hangs in a thread pool that its parent has started.
         with threadpool_limits(1):
@@ -81,6 +88,8 @@ class Pretrained(Processor):
         self._inputs = {name: _feature(first[name], second[name]) for name in first}
         self._bytes = [sum(array.nbytes for array in arrays.values()) for arrays in (first, second)]
         self._tokens = self._token_columns(config)
+        if self.long_text == "truncate" and self._medium == "audio" and "labels" in self._tokens:
+            raise UsageError("A truncated transcript would not match its sound. Leave out --long-text.")
         self._prepare_ctc(files, config, has_text="text" in offered)
 
     def _prepare_ctc(self, files: ModelFiles, config: dict[str, Any], has_text: bool) -> None:
@@ -119,11 +128,12 @@ class Pretrained(Processor):
         if self._medium == "image" and find_spec("torchvision"):
             settings.append(version("torchvision"))
         if tokenizer is not None:
+            # First, since a tokenizer's rules hold the truncation of its last call.
+            example = tokenizer("a")["input_ids"]
             flags = sorted(item for item in tokenizer.init_kwargs.items() if isinstance(item[1], int))
             backend = getattr(tokenizer, "backend_tokenizer", None)
             rules = backend.to_str() if backend else sorted(tokenizer.get_vocab().items())
-            settings += [type(tokenizer).__name__, flags, rules, tokenizer("a")["input_ids"]]
-            settings += [self._tokens, self._max_tokens or tokenizer.model_max_length]
+            settings += [type(tokenizer).__name__, flags, rules, example, self._tokens, self._max_tokens]
         return hashlib.sha256(json.dumps(settings).encode()).hexdigest()
 
     def features(self, columns: Features) -> Features:
@@ -142,7 +152,7 @@ class Pretrained(Processor):
         others = {name: value for name, value in record.fields.items() if name != self._medium}
         sample = super().process(Record(record.key, others))
         if self._tokens:
-            sample |= self._tokenized(record.fields["text"])
+            sample |= self._tokenized(record)
         if self._medium == "audio":
             extractor = self._extractor
             # Beyond this the extractor would cut the sound, and the text would keep words that are not in it.
@@ -211,17 +221,21 @@ class Pretrained(Processor):
         text = check_transcript(text) if self._medium == "audio" else check_text(text)
         return {"lower": text.lower(), "upper": text.upper()}.get(self.text_case, text)
 
-    def _tokenized(self, text: str | None) -> dict[str, list[int]]:
-        tokenizer, text = self._tokenizer, self._text_of(text)
+    def _tokenized(self, record: Record) -> dict[str, list[int]]:
+        tokenizer, text = self._tokenizer, self._text_of(record.fields["text"])
         if self.vocabulary:
             return {"labels": self._spelled(text)}
         tokens = tokenizer(text, verbose=False)
-        ids = tokens["input_ids"]
-        if len(ids) > (limit := self._max_tokens or tokenizer.model_max_length):
-            raise Reject("text_too_long", f"the text takes {len(ids)} tokens, and the model {limit}")
+        if (length := len(tokens["input_ids"])) > (limit := self._max_tokens):
+            if self.long_text == "reject":
+                hint = "" if self._medium == "audio" else " (see --long-text)"
+                raise Reject("text_too_long", f"the text takes {length} tokens, and the model {limit}{hint}")
+            # The tokenizer keeps the end token, whose state CLIP takes for the whole text.
+            tokens = tokenizer(text, truncation=True, max_length=limit)
+            note_row(f"Rows whose text was truncated to {limit:,} tokens", record.key)
         # Whisper and CLIP end every text with the token that they call unknown.
         if tokenizer.unk_token_id not in (tokenizer.eos_token_id, tokenizer.bos_token_id):
-            self._check_known(text, ids, tokenizer.unk_token_id)
+            self._check_known(text, tokens["input_ids"], tokenizer.unk_token_id)
         return {column: tokens[name] for column, name in self._tokens.items()}
 
     def _spelled(self, text: str) -> list[int]:
@@ -265,6 +279,13 @@ def _medium(files: ModelFiles, offered: list[str], has_tokenizer: bool) -> str |
             f"--model, or name the column with --{wanted[0]}-column if the builder has that option."
         )
     return None if found == ["text"] else found[0]
+
+
+def _max_tokens(config: dict[str, Any], tokenizer: Any) -> int:
+    """A tokenizer need not know its model's limit: SigLIP 2's states none."""
+    usual = _TEXT_POSITIONS.get(config.get("model_type", ""), math.inf)
+    positions = (config.get("text_config") or {}).get("max_position_embeddings") or usual
+    return int(config.get("max_target_positions") or min(positions, tokenizer.model_max_length))
 
 
 def _vocabulary_in(name: Any) -> Vocabulary:

@@ -1,7 +1,7 @@
-"""Batches speech rows for transformers' trainers."""
+"""Batches speech and captioned images for transformers' trainers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,9 @@ from .padding import IGNORED_BY_LOSS, padded, tensors
 _FRAMES = "mel_frames"
 _PADDING = "mel_padding"
 _CTC_INPUTS = ("input_values", "input_features")
+_BUILD_FOR_MODEL = "Build the dataset with --processor transformers, and with the --model that you train."
+# What transformers takes for a tokenizer without a limit, and the length that SigLIP 2's leaves unsaid.
+_NO_LIMIT, _SIGLIP_TOKENS = 10**20, 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,10 +66,7 @@ class CTCCollator:
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         extractor = getattr(self.processor, "feature_extractor", self.processor)
         if not (name := next((name for name in _CTC_INPUTS if name in rows[0]), None)):
-            raise ShardsmithError(
-                f"The row has neither {' nor '.join(_CTC_INPUTS)}. Build the dataset with --processor "
-                "transformers, and with the --model that you train."
-            )
+            raise ShardsmithError(f"The row has neither {' nor '.join(_CTC_INPUTS)}. {_BUILD_FOR_MODEL}")
         inputs = [np.asarray(row[name], np.float32) for row in rows]
         batch = {name: padded(inputs, extractor.padding_value)}
         if "attention_mask" in rows[0] or extractor.return_attention_mask:
@@ -80,6 +80,59 @@ class CTCCollator:
             labels = [np.asarray(row["labels"]).astype(np.int64) for row in rows]
             batch["labels"] = padded(labels, IGNORED_BY_LOSS)
         return tensors(batch)
+
+
+@dataclass(frozen=True)
+class CLIPCollator:
+    """Turns captioned images of the `transformers` processor into a batch for CLIP, SigLIP or their like."""
+
+    processor: Any
+    """The model's processor."""
+    _: KW_ONLY
+    return_loss: bool = False
+    """Puts `return_loss=True` into the batch, which `Trainer` needs."""
+
+    def __post_init__(self) -> None:
+        if not (hasattr(self.processor, "tokenizer") and hasattr(self.processor, "image_processor")):
+            raise ShardsmithError(
+                f"CLIPCollator takes the model's AutoProcessor, not a {type(self.processor).__name__}."
+            )
+
+    def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        for name in ("pixel_values", "input_ids"):
+            if any(name not in row for row in rows):
+                raise ShardsmithError(f"A row has no {name}. {_BUILD_FOR_MODEL}")
+        names = self.processor.image_processor.model_input_names
+        images = {name: _stacked(rows, name) for name in names if name in rows[0]}
+        return tensors(images | self._texts(rows)) | ({"return_loss": True} if self.return_loss else {})
+
+    def _texts(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
+        tokenizer = self.processor.tokenizer
+        names = [name for name in tokenizer.model_input_names if name in rows[0]]
+        texts = {name: [np.asarray(row[name]).tolist() for row in rows] for name in names}
+        length = max(map(len, texts["input_ids"]))
+        # SigLIP takes the last position for the whole text, so it must be padded as it was trained.
+        if type(self.processor).__name__.startswith("Siglip"):
+            trained = tokenizer.model_max_length if tokenizer.model_max_length < _NO_LIMIT else _SIGLIP_TOKENS
+            if length > trained:
+                raise ShardsmithError(
+                    f"A row has {length} tokens, and the model {trained}. {_BUILD_FOR_MODEL}"
+                )
+            length = trained
+        # The tokenizer knows its pad token and its side, and whether the model has a mask.
+        texts = tokenizer.pad(texts, padding="max_length", max_length=length)
+        return {name: np.array(values, np.int64) for name, values in texts.items()}
+
+
+def _stacked(rows: Sequence[Mapping[str, Any]], name: str) -> np.ndarray:
+    arrays = [np.asarray(row[name]) for row in rows]
+    if len(shapes := {array.shape for array in arrays}) > 1:
+        raise ShardsmithError(
+            f"The rows have {name} of the shapes {min(shapes)} and {max(shapes)}. Build them with one "
+            "--model, whose image processor crops or resizes to one size."
+        )
+    # Without a format, `datasets` gives Python's floats.
+    return np.stack(arrays, dtype=np.float32 if arrays[0].dtype.kind == "f" else np.int64)
 
 
 def _transcript_start(tokens: np.ndarray) -> int | None:
