@@ -2,7 +2,7 @@
 PYTHON ?= python3
 DEV := .venv
 DEMO := .venv-demo
-BENCHMARKS ?= speech segments long_form vision_language chat text large_json tars images image_listing listing parent video_features engines mix limits report curation
+BENCHMARKS ?= speech segments long_form vision_language chat text large_json tars images url_lists image_listing listing parent video_features video_clips engines mix limits report curation
 # For every benchmark, such as BENCH_FLAGS="--rounds 1 --work /scratch/inputs".
 BENCH_FLAGS ?=
 
@@ -27,7 +27,7 @@ lint: $(DEV)/.installed
 soak: $(DEV)/.installed
 	SHARDSMITH_KILLS=50 $(DEV)/bin/pytest --numprocesses 2 tests/building/test_kills.py tests/building/test_object_storage.py
 
-bench: $(DEV)/.installed
+bench: $(DEV)/.installed .venv-img2dataset/.installed
 	$(DEV)/bin/pip install --quiet --editable ".[dev,bench]"
 	@status=0; for name in $(BENCHMARKS); do echo "== $$name"; $(DEV)/bin/python benchmarks/$$name.py $(BENCH_FLAGS) || status=1; done; exit $$status
 
@@ -57,4 +57,10 @@ SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 	$(DEV)/bin/python -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --no-deps --requirement $<
 	$(DEV)/bin/python $(SITE) >"$$($(@D)/bin/python $(SITE))/dev.pth"
+	touch $@
+
+# A peer of benchmarks/url_lists.py, which needs older libraries.
+.venv-img2dataset/.installed:
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet img2dataset==1.47.0
 	touch $@

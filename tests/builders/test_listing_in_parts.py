@@ -83,9 +83,9 @@ def test_parts_give_the_rows_of_one_pass(name, tmp_path, caplog):
 
 
 @pytest.mark.parametrize("name", ["sharegpt", "speech_table of JSON"])
-def test_downloads_stay_in_one_pass(name, tmp_path):
+def test_a_corpus_with_downloads_is_listed_in_parts_too(name, tmp_path):
     write_files(tmp_path, CORPORA[name])
-    assert not hasattr(opened(name, tmp_path, allow_remote=True).records("train"), "parts")
+    assert hasattr(opened(name, tmp_path, allow_remote=True).records("train"), "parts")
 
 
 def test_a_subclass_may_wrap_the_json_rows(tmp_path):

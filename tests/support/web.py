@@ -34,7 +34,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send()
 
     def answer_together(self):
-        if len(self.server.asked) >= 8:
+        if len(self.server.asked) >= 6:
             self.server.together.set()
         self.send(200 if self.server.together.wait(20) else 404, self.path.encode())
 
