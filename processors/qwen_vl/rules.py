@@ -3,11 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from shardsmith import Reject, media
+from shardsmith import Reject
+from shardsmith.media import Sampling as AnySampling
 
 MAX_RATIO = 200
 FRAMES_PER_TOKEN = 2
-DEFAULT_FPS = media.Sampling.fps
+DEFAULT_FPS = AnySampling.fps
 
 # Default budgets, as the minimum and maximum tokens of one picture.
 _IMAGE_TOKENS = (4, 16_384)
@@ -83,5 +84,5 @@ def fit(size: Size, side: int, min_area: float, max_area: float, frames: int = 1
     return cells[0] * side, cells[1] * side
 
 
-class Sampling(media.Sampling):
+class Sampling(AnySampling):
     multiple = FRAMES_PER_TOKEN

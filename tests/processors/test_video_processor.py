@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from datasets import Features, Value, Video
 from support.needs import need
-from support.outputs import IN_PROCESS, rejects
+from support.outputs import IN_PROCESS, cli_in_process, rejects
 from support.rows import build_rows
 from support.video import X264, drawn, number_in, numbers_in, opened, write_video
 
@@ -241,6 +241,14 @@ def test_an_mp4_holds_just_the_clips_frames_at_their_times_with_the_same_bytes_e
     assert [content, other] == [clip.read() for clip in clips]
 
 
+def test_an_mp4_keeps_the_shape_of_its_pixels(tmp_path):
+    def widen(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+
+    (clip,) = cut(media_of(write_video(tmp_path / "a.mp4", 6, configure=widen)), (0, 0.1))
+    assert av.open(BytesIO(clip.read())).streams.video[0].sample_aspect_ratio == Fraction(4, 3)
+
+
 def with_beeps(path, codec, rate, late=0):
     """A beep starts with frame 120, on the left alone. The sound ends before the video."""
     samples = np.zeros((2, int(4.7 * rate)), np.float32)
@@ -248,7 +256,8 @@ def with_beeps(path, codec, rate, late=0):
     frame = av.AudioFrame.from_ndarray(samples, "fltp", "stereo")
     frame.sample_rate, frame.pts, frame.time_base = rate, late * rate, Fraction(1, rate)
     with av.open(path, "w") as container:
-        sound, picture = container.add_stream(codec, rate), container.add_stream("libx264", RATE, X264)
+        sound = container.add_stream(codec, rate)
+        picture = container.add_stream("mpeg2video" if path.suffix == ".mpg" else "libx264", RATE)
         picture.width, picture.height = 96, 64
         container.mux([*sound.encode(frame), *sound.encode()])
         for number in range(150):
@@ -260,7 +269,12 @@ def with_beeps(path, codec, rate, late=0):
 
 @pytest.mark.parametrize(
     ("name", "codec", "rate", "late"),
-    [("a.mp4", "aac", 16_000, 0), ("a.mkv", "flac", 96_000, 7), ("a.ts", "mp2", 32_000, 2)],
+    [
+        ("a.mp4", "aac", 16_000, 0),
+        ("a.mkv", "flac", 96_000, 7),
+        ("a.ts", "mp2", 32_000, 2),
+        ("a.mpg", "mp2", 32_000, 0),
+    ],
 )
 def test_an_mp4_keeps_its_sound_in_step(tmp_path, name, codec, rate, late):
     (clip,) = cut(with_beeps(tmp_path / name, codec, rate, late), (3.49, 5))
@@ -293,6 +307,14 @@ def test_frames_and_files_go_through_each_format_and_into_another_build(made, tm
     assert [number_in(frame) for frame in row["video"]["frames"]] == list(range(60, 75, 2))
     with pytest.raises(ShardsmithError, match="needs a column of video files"):
         shardsmith.build(tmp_path / "frames", tmp_path / "again", processor="video", **IN_PROCESS)
+
+
+@pytest.mark.parametrize("encoding", ["jpeg", "mp4"])
+def test_the_report_shows_frames_with_their_times_and_the_clips_lengths(made, tmp_path, encoding):
+    build_clips(out := tmp_path / "out", cut(made(), (1, 3)), video_encoding=encoding)
+    cli_in_process("report", out)
+    page = (out / "report.html").read_text()
+    assert "Video length" in page and "1.7 s" in page and "cannot be shown" not in page
 
 
 def test_no_processor_stores_the_clip_and_a_stock_dataset_is_a_source(made, tmp_path):

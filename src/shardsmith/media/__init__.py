@@ -21,11 +21,12 @@ from .model_inputs import processor_ids
 from .segments import AUDIO_SUFFIXES, clip_of, likely_seconds, listed_seconds, segment
 from .shrinking import shrunk_size
 from .tracks import tracks_of
-from .video import VIDEO_SUFFIXES, Frames, read_video
+from .video import VIDEO_SUFFIXES, read_video
 from .video_clips import likely_video_seconds, video_clip
 from .video_cutting import cut_clips
 from .video_pictures import PictureMaker
 from .video_sampling import Sampling, frames_feature, sample_clips, stored_frames
+from .video_takers import Frames
 from .video_timeline import Timeline
 
 __all__ = [

@@ -1,13 +1,12 @@
 """Decodes chosen frames of a video, and as little else as it can. A file is read by its content."""
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from copy import copy
 from functools import partial
 from io import BytesIO
 from itertools import chain, islice
-from typing import BinaryIO, Protocol, TypeVar
+from typing import BinaryIO, TypeVar
 
 import av
 import numpy as np
@@ -22,10 +21,10 @@ from .containers import video_is_cut
 from .ffmpeg import MATROSKA, MP4, DamageError, check_decoder, open_container, packets_of, rejecting_damage
 from .recording_cache import RecordingCache
 from .segments import open_whole
+from .video_takers import Frames, Plan, feed
 from .video_timeline import Packets, PacketTable, Timeline
 
 T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".flv", ".wmv", ".ogv"),
@@ -37,9 +36,6 @@ _PACKETS_WORTH_A_SEEK = 100
 _AMPLE_BYTES = 256 << 20
 # Clips of one video come together. A key may hold the video's bytes, so only the last is kept.
 _tables = RecordingCache[PacketTable](1, 0, lambda _: 0)
-
-Frames = Callable[[Sequence[int]], Iterator[av.VideoFrame]]
-"""Takes the indices of frames, which must rise strictly, and yields those frames as PyAV's."""
 
 
 def read_video(media: Media, take: Callable[[Timeline, Frames], T]) -> T:
@@ -62,29 +58,13 @@ def read_video(media: Media, take: Callable[[Timeline, Frames], T]) -> T:
         return video.take_from_all(take)
 
 
-class Taker(Protocol[T_co]):
-    """Makes something of a few frames of a video. It must not change them, since others get them too."""
-
-    wanted: Sequence[int]
-    """The indices of those frames, rising strictly."""
-    reaches_end: bool
-    """If so, the video's last packet is checked too."""
-
-    def add(self, index: int, frame: av.VideoFrame) -> None: ...
-
-    def result(self) -> T_co: ...
-
-
-Plan = Callable[[Timeline], Taker[T]]
-
-
 def read_together(media: Media, plans: Sequence[Plan[T]]) -> list[T | Reject]:
     """The result of each plan's taker, from one pass over the video. Each is what it would be alone."""
     results: dict[int, T | Reject] = {}
     try:
         with open_recording(media) as file, rejecting_bad_video(media.name):
             if animation := animation_in(file, media):
-                return _feed(plans, animation.timeline, animation.frames)
+                return feed(plans, animation.timeline, animation.frames)
             video = _Video(file, media.name, media if isinstance(media, Hashable) else None)
             if video.packets.has_true_pts:
                 if (together := video.feed_needed(plans)) is not None:
@@ -94,10 +74,17 @@ def read_together(media: Media, plans: Sequence[Plan[T]]) -> list[T | Reject]:
                     if alone := video.feed_needed([plan]):
                         results[number] = alone[0]
             if left := {number: plan for number, plan in enumerate(plans) if number not in results}:
-                results |= zip(left, video.take_from_all(partial(_feed, [*left.values()])), strict=True)
+                results |= zip(left, video.take_from_all(partial(feed, [*left.values()])), strict=True)
     except Reject as reject:
         return [results.get(number) or copy(reject) for number in range(len(plans))]
     return [results[number] for number in range(len(plans))]
+
+
+def stated_video_seconds(content: bytes) -> float | None:
+    """The length in a file's header, if it has one. It never raises for damage."""
+    with suppress(av.FFmpegError, DamageError), open_container(BytesIO(content)) as container:
+        return container.duration / av.time_base if container.duration else None
+    return None
 
 
 def open_recording(media: Media) -> BinaryIO:
@@ -107,37 +94,6 @@ def open_recording(media: Media) -> BinaryIO:
 
 def rejecting_bad_video(name: str) -> AbstractContextManager[None]:
     return rejecting_damage(name, "bad_video", "a video", DamageError)
-
-
-def _feed(
-    plans: Sequence[Plan[T]], timeline: Timeline, frames: Frames, frames_to_end: Frames | None = None
-) -> list[T | Reject]:
-    results: dict[int, T | Reject] = {}
-    takers: dict[int, Taker[T]] = {}
-    wanted_by: dict[int, list[int]] = defaultdict(list)
-    for number, plan in enumerate(plans):
-        try:
-            takers[number] = plan(timeline)
-        except Reject as reject:
-            results[number] = copy(reject)
-            continue
-        for index in takers[number].wanted:
-            wanted_by[index].append(number)
-    if frames_to_end and any(taker.reaches_end for taker in takers.values()):
-        frames = frames_to_end
-    indices = sorted(wanted_by)
-    for index, frame in zip(indices, frames(indices) if indices else (), strict=True):
-        for number in filter(takers.__contains__, wanted_by[index]):
-            try:
-                takers[number].add(index, frame)
-                # A finished taker is let go at once, with its encoder.
-                if index == takers[number].wanted[-1]:
-                    results[number] = takers.pop(number).result()
-            except Reject as reject:
-                # A copy, since the traceback would keep the taker's frames alive.
-                results[number] = copy(reject)
-                takers.pop(number, None)
-    return [results[number] for number in range(len(plans))]
 
 
 class _Unexpected(Exception):
@@ -178,7 +134,7 @@ class _Video:
     def feed_needed(self, plans: Sequence[Plan[T]]) -> list[T | Reject] | None:
         """None if the frames do not come out as the packets promised."""
         with suppress(_Unexpected, av.InvalidDataError):
-            return _feed(plans, self.timeline, partial(self.decode_needed, to_end=False), self.decode_needed)
+            return feed(plans, self.timeline, partial(self.decode_needed, to_end=False), self.decode_needed)
         return None
 
     def take_from_all(self, take: Callable[[Timeline, Frames], T]) -> T:

@@ -12,11 +12,13 @@ import av
 from ..errors import Reject
 from ..limits import current_limits
 from ..record import Media
+from .ffmpeg import open_container
 from .segments import Segment
-from .video import Taker, open_recording, rejecting_bad_video
+from .video import open_recording, rejecting_bad_video
 from .video_pictures import PictureMaker
 from .video_sound import SoundTrack
 from .video_spans import Span, read_clips
+from .video_takers import Taker
 
 # PyAV's wheels also have x264 and x265, but those are under the GPL.
 _ENCODER = "libvpx-vp9"
@@ -64,6 +66,7 @@ class _Cutter(Taker[dict[str, Any]]):
         self._span, self._short_side, self._closing = span, short_side, stack.enter_context(ExitStack())
         self.wanted, self.reaches_end = span.frames, span.reaches_end
         self._file, self._next_tick = BytesIO(), 0
+        self._sound: SoundTrack | None = None
 
     def add(self, index: int, frame: av.VideoFrame) -> None:
         # Damaged sound costs only this clip.
@@ -106,7 +109,14 @@ class _Cutter(Taker[dict[str, Any]]):
         encoder.width, encoder.height = self._maker.size_within(self._short_side)
         encoder.pix_fmt, encoder.time_base, encoder.thread_count = "yuv420p", Fraction(1, _TICKS), 1
         encoder.color_primaries, encoder.color_trc = first.color_primaries, first.color_trc
-        self._sound = SoundTrack.of(span, self._output, self._closing)
+        if (offset := span.timeline.offset) is None:
+            return
+        file = self._closing.enter_context(open_recording(span.video))
+        source = self._closing.enter_context(open_container(file))
+        if shape := cast(av.VideoStream, source.streams.best("video")).sample_aspect_ratio:
+            encoder.sample_aspect_ratio = 1 / shape if self._maker.is_on_its_side else shape
+        if source.streams.audio:
+            self._sound = SoundTrack(source, self._output, offset + span.start)
 
 
 def _stored(clip: Media, content: bytes) -> dict[str, Any]:

@@ -27,6 +27,7 @@ class PictureMaker:
 
     def __init__(self, first: av.VideoFrame) -> None:
         self._orientation = _orientation(first)
+        self.is_upright, self.is_on_its_side = self._orientation == 1, self._orientation >= 5
         self.size = self._rotated((first.width, first.height))
         """Width and height when upright."""
         # Each keeps the tables of one conversion.
@@ -47,11 +48,6 @@ class PictureMaker:
         green, blue, red = (self._scaled(plane, self._rotated(size)) for plane in planes)
         picture = Image.merge("RGB", (red, green, blue))
         return picture.transpose(TRANSPOSES[self._orientation]) if self._orientation > 1 else picture
-
-    @property
-    def is_upright(self) -> bool:
-        """Whether the frames are stored as they are shown."""
-        return self._orientation == 1
 
     def size_within(self, short_side: int | None) -> Size:
         return shrunk_size(self.size, short_side=short_side)
@@ -93,7 +89,7 @@ class PictureMaker:
         return Image.frombuffer("L", size, _rows(scaled), "raw", "L", scaled.line_size, 1)
 
     def _rotated(self, size: Size) -> Size:
-        return (size[1], size[0]) if self._orientation >= 5 else size
+        return (size[1], size[0]) if self.is_on_its_side else size
 
 
 def _rows(plane: av.video.plane.VideoPlane) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Copies a clip's sound into its MP4 file, piece by piece and in step with the frames."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from fractions import Fraction
 from itertools import chain, groupby
 
@@ -12,9 +12,7 @@ from av.stream import Discard
 
 from .audio_frames import frame_kind
 from .audio_tracks import sound_of
-from .ffmpeg import MATROSKA, MP4, check_decoder, open_container, packets_of
-from .video import open_recording
-from .video_spans import Span
+from .ffmpeg import MATROSKA, MP4, check_decoder, packets_of
 
 _AAC_RATES = (8000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
 _BITS_PER_SAMPLE = 1.5
@@ -26,14 +24,6 @@ _JITTER_SECONDS = 0.02
 
 class SoundTrack:
     """As mono or stereo. Where the video has no sound for a while, it is silent."""
-
-    @classmethod
-    def of(cls, span: Span, output: OutputContainer, closing: ExitStack) -> "SoundTrack | None":
-        """None for a video without sound."""
-        if span.timeline.offset is None:
-            return None
-        source = closing.enter_context(open_container(closing.enter_context(open_recording(span.video))))
-        return cls(source, output, span.timeline.offset + span.start) if source.streams.audio else None
 
     def __init__(self, source: InputContainer, output: OutputContainer, start: float) -> None:
         """`start` is by the file's own clock."""

@@ -11,7 +11,8 @@ from ..errors import Reject
 from ..record import Media
 from .segment_decoding import OVERSHOOT_SECONDS
 from .segments import Segment
-from .video import Taker, read_together
+from .video import read_together
+from .video_takers import Taker
 from .video_timeline import Timeline
 
 T = TypeVar("T")

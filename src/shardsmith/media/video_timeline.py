@@ -42,6 +42,7 @@ class PacketTable:
         self._stated_rate = float(stream.guessed_rate or stream.average_rate or _USUAL_RATE)
         self._packets = np.fromiter(map(_describe, packets_of(container, stream)), _PACKET)
         self.pts = self._packets["pts"]
+        self._stated_start = stream.start_time or 0
         self.ends_in_part = bool(self._packets["is_part"][-1:].any())
         self._keys = np.flatnonzero(self._packets["is_key"])
         # A recording may start between key frames, and nothing before the first one decodes.
@@ -63,11 +64,13 @@ class PacketTable:
     def timeline(self, decoded: Sequence[int | None] | None = None) -> Timeline:
         """The frames, by the time stamps of those that were `decoded`, or else one for each shown packet."""
         dts = self._packets["dts"][self._by_time]
-        ticks = self.frame_pts if self.has_true_pts or not _are_distinct(dts) else dts
+        is_by_dts = decoded is None and not self.has_true_pts and _are_distinct(dts)
+        ticks = dts if is_by_dts else self.frame_pts
         if decoded is not None:
             ticks = np.array([_NO_TIME if pts is None else pts for pts in decoded], np.int64)
         if not len(ticks) or not _are_distinct(ticks):
-            return Timeline(np.arange(len(ticks)) / self._stated_rate, self._stated_rate, 0)
+            offset = float(self._stated_start * self._tick)
+            return Timeline(np.arange(len(ticks)) / self._stated_rate, self._stated_rate, offset)
         ticks = np.sort(ticks)
         last_duration = int(self._packets["duration"][self._by_time[-1]])
         if last_duration <= 0:
@@ -75,7 +78,9 @@ class PacketTable:
         # In this order, so that the rate has torchcodec's rounding: a frame count can hang on its last bit.
         start, end = self._in_seconds([int(ticks[0]), int(ticks[-1]) + last_duration]).tolist()
         rate = len(ticks) / (end - start) if end != start else self._stated_rate
-        return Timeline(self._in_seconds(ticks - ticks[0]), rate, start)
+        # A frame is shown a little later than it is decoded.
+        delay = self._stated_start - int(self._packets["dts"][0]) if is_by_dts else 0
+        return Timeline(self._in_seconds(ticks - ticks[0]), rate, start + float(delay * self._tick))
 
     def runs(self, indices: Iterable[int], to_end: bool = True) -> list[range]:
         """The runs of packets to decode for these frames. Each starts at a key frame."""

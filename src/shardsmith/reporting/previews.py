@@ -24,7 +24,7 @@ _PALETTE = np.column_stack(
 ).astype(np.uint8)
 _WINDOW, _FREQUENCY_BANDS, _DECADES_OF_POWER = 512, 96, 7
 _RATE, _MAX_SECONDS = 16_000, 30
-_MAX_FRAMES, _MAX_FRAMES_AFTER_A_SEEK = 6, 30
+_MAX_FRAMES, _MAX_FRAMES_AFTER_A_SEEK = 6, 60
 
 
 class Picture(NamedTuple):
