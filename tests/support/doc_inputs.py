@@ -165,6 +165,12 @@ def _clips(path):
     save_rows(path, [chat("<video>What happens?", video="clip.mp4")])
 
 
+@makes("scenes.csv")
+def _scenes(path):
+    write_video(path.with_name("film.mp4"))
+    path.write_text("video,start,end,caption\nfilm.mp4,0.2,1,Waves roll.\nfilm.mp4,1,1.8,They break.\n")
+
+
 @makes("how2")
 def _how2(path):
     train, val = ["a", "b"], ["-0X2mXPy3Mc"]
