@@ -50,6 +50,16 @@ def words(page, section):
     return " ".join(html.unescape(re.sub("<[^>]*>", " ", markup)).split())
 
 
+def test_an_image_is_shown_with_each_caption_once(tmp_path, out):
+    captions = ["<b>A cat</b> & co", *(f"Caption {number}." for number in range(9))]
+    listed = json.dumps({"file_name": "a.png", "captions": captions})
+    source = write_tree(tmp_path / "photos", {"a.png": saved(noise()), "metadata.jsonl": listed})
+    page = built_page(source, out)
+    assert f"64 × 48 PNG {' '.join(captions[:8])} and 2 more captions" in words(page, "gallery")
+    assert "<b>A cat" not in page
+    assert "conflict" not in words(built_page(source, out, row_per_caption=True), "duplicates")
+
+
 def test_speech_is_compared_by_its_source_clips_and_speakers(tmp_path, out, tiny):
     source = common_voice(tmp_path / "hi", train=6, dev=1, test=2)
     for number, name in enumerate(sorted((source / "clips").iterdir())):

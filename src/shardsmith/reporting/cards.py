@@ -13,7 +13,7 @@ from . import previews
 from .charts import number
 from .previews import Picture
 
-_MAX_ITEMS, _MAX_TURNS, _MAX_FIELDS = 4, 8, 24
+_MAX_ITEMS, _MAX_TURNS, _MAX_CAPTIONS, _MAX_FIELDS = 4, 8, 8, 24
 _LONGEST_TEXT, _LONGEST_VALUE = 600, 160
 _SMALLEST_DRAWN = 8
 _TEXT_COLUMNS = ("text", "txt", "sentence", "caption", "transcript", "transcription")
@@ -72,6 +72,9 @@ def card_of(row: Sample, features: Mapping[str, Any]) -> Card:
     """`row` holds its media as bytes."""
     card = Card(row["key"])
     values = {name: value for name, value in row.items() if name != "key" and not _is_empty(value)}
+    captions = values.pop("captions") if _is_list_of(values.get("captions"), str) else []
+    if captions and captions[0] == values.get("text"):
+        del values["text"]
     for column, value in values.items():
         feature = features.get(column)
         if exhibits := _exhibits(column, value, feature):
@@ -85,6 +88,9 @@ def card_of(row: Sample, features: Mapping[str, Any]) -> Card:
             card.more = _more(len(value) - _MAX_ITEMS, "caption")
         elif not (column == "messages" and _is_conversation(value)):
             card.fields.append((column, _described(value)))
+    if captions:
+        card.texts += [shortened(caption, _LONGEST_TEXT) for caption in captions[:_MAX_CAPTIONS]]
+        card.more = _more(len(captions) - _MAX_CAPTIONS, "caption")
     if _is_conversation(messages := values.get("messages", ())):
         card.turns = [_turn(message, card.exhibits) for message in messages[:_MAX_TURNS]]
         card.more = _more(len(messages) - _MAX_TURNS, "turn")

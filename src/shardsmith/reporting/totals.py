@@ -101,6 +101,7 @@ def totals_of(out: Path, manifest: Manifest, *, keeps_members: bool = False) -> 
         return
     split_rows = {split: sum(shard.rows for shard in own) for split, own in shards.items() if own}
     shares_media = not _COLUMNS_OF_SHARED_MEDIA.isdisjoint(manifest.features)
+    shares_media |= bool(manifest.recipe["options"].get("row_per_caption"))
     measures: Measures = defaultdict(lambda: defaultdict(Distribution))
     classes: Classes = defaultdict(lambda: defaultdict(Counter))
     with tempfile.TemporaryDirectory() as folder, _database(folder) as db:
