@@ -27,8 +27,8 @@ _HEIC, _HEIC_SUFFIXES = re.compile(rb"....ftyphei", re.DOTALL), (".heic", ".heif
 _OTHER_SUFFIXES = tuple(set(IMAGE_SUFFIXES) - {*_JPEG_SUFFIXES, *_HEIC_SUFFIXES})
 # Sizes of photos, for planning shards.
 _PNG_OVER_JPEG, _JPEG_OVER_HEIC = 5, 2
-_BYTES_PER_PIXEL = {"jpeg": 0.3, "png": 1.5}
-_LONG_OVER_SHORT = 1.4
+_BYTES_PER_PIXEL = {"jpeg": 0.4, "png": 2}
+_LONG_OVER_SHORT = 4 / 3
 
 
 class ImageProcessor(Processor):
@@ -96,7 +96,7 @@ class ImageProcessor(Processor):
         encoding = self._encoding(is_jpeg)
         if is_jpeg != (encoding == "jpeg"):
             size = size * _PNG_OVER_JPEG if is_jpeg else size // _PNG_OVER_JPEG
-        areas = [self.max_side**2.0] if self.max_side else []
+        areas = [self.max_side**2 / _LONG_OVER_SHORT] if self.max_side else []
         if self.short_side:
             areas.append(self.short_side**2 * (1 if self.center_crop else _LONG_OVER_SHORT))
         sizes = [int(area * _BYTES_PER_PIXEL[encoding]) for area in areas]
