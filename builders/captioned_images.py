@@ -17,12 +17,15 @@ from shardsmith.corpus import (
     guess,
     list_folder,
     split_of,
+    split_quoted,
     splits_in,
     start_of,
 )
 from shardsmith.media import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
 
-TOKEN_LINE = re.compile(r'"?([^\t#]+\.\w[^\t#]*)#\d+"?(?:[\t ,;|]+(.*))?')
+TOKEN_LINE = re.compile(r'"?([^\t#]+\.\w[^\t#]*)#\d+"?(?:([\t ,;|]) *(.*))?')
+OUTER_LIST = re.compile(r'[^{\[]*\{.*?"(images|annotations)"\s*:\s*\[\s*\{', re.DOTALL)
+ROW_START = re.compile(r'[^{]*\{[^{\[]*"(image|file_name)"\s*:')
 FLICKR_SPLIT = re.compile(r"(?i)(?:flickr\w*\.)?([a-z]+?)(?:images)?\.txt")
 # More than `image_folder` gives any folders, and less than it gives ImageNet.
 CAPTIONS_BESIDE = 37
@@ -121,7 +124,14 @@ class CaptionedImages(CaptionedMedia, Builder):  # type: ignore[override]
                     source=f"{name} line {number}",
                 )
                 continue
-            cells = {"image": found[1], "caption": found[2] or ""}
+            # A spreadsheet has saved it if it has other separators, or quotes around the name.
+            quoted = (
+                split_quoted(line, found[2] or "\t") if line[0] == '"' or found[2] in (",", ";") else None
+            )
+            cells = {
+                "image": found[1],
+                "caption": (quoted[1] if quoted and len(quoted) == 2 else found[3] or "").strip(),
+            }
             if splits:
                 cells["split"] = splits.get(found[1].partition(".")[0], ImageList.UNASSIGNED)
             yield Row(cells, f"{name} line {number}")
@@ -149,9 +159,8 @@ def form_of(path: Path) -> str | None:
     if not name.endswith((".json", ".json.gz")):
         return None
     start = start_of(path)
-    if not re.match(r'\s*\{(?![^{\[]*"(image|file_name)"\s*:)', start) or not re.search(
-        r'"(images|annotations)"\s*:\s*\[\s*\{', start
-    ):
+    # A row of a list may have such a member too.
+    if not OUTER_LIST.match(start) or ROW_START.match(start):
         return None
     if '"sentences"' in start and '"filename"' in start:
         return "karpathy"

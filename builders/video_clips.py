@@ -19,6 +19,7 @@ from shardsmith.corpus import (
     Segments,
     filled_lines,
     guess,
+    list_folder,
     peeking,
     start_of,
 )
@@ -26,6 +27,7 @@ from shardsmith.media import VIDEO_SUFFIXES, tracks_of, video_clip
 
 UCF_LIST = re.compile(r"(train|test)list0*(\d+)\.txt")
 UCF_LINE = re.compile(r"(([^/\\]+)[/\\].+?\.\w+)(?:[\s,;]+\d+)?")
+PEEKED_NAMES = 200
 SPOKEN = ("transcript", "transcription", "speaker", "speaker_id", "client_id", "language", "locale")
 # What `detect` gives. `speech_table` gives 50 to a list of WebM files and 5 to any table. `subtitles` gives 8
 # to any video with a text beside it, and `image_folder` 35 to folders of thumbnails.
@@ -57,9 +59,9 @@ class VideoList(CaptionList):
     def roles(self) -> dict[str, str]:
         roles = dict(super().roles)
         # Only in WebVid is the name a caption.
-        if roles.get("text") == "name" and "text" not in self._chosen and "videoid" not in self.columns:
+        if roles.get("text") == "name" and "text" not in self.chosen and "videoid" not in self.columns:
             del roles["text"]
-            if "label" not in self._chosen and (labels := self.columns_for("label")):
+            if "label" not in self.chosen and (labels := self.columns_for("label")):
                 roles["label"] = labels[0]
         return roles
 
@@ -74,7 +76,7 @@ class VideoList(CaptionList):
         is_named = "vid" in column or "tube" in column or column == "contenturl"
         if set(SPOKEN) & set(self.columns) and text != "caption":
             return MAY_BE_SPEECH
-        if text in ("text", "sentence") and not is_named:
+        if text in ("text", "sentence", None) and not is_named and "label" not in self.roles:
             return MAY_BE_SPEECH
         if not (self.is_remote or self.media_folders):
             return FILES_ELSEWHERE
@@ -149,7 +151,7 @@ class VideoList(CaptionList):
     @cached_property
     def _ranges(self) -> str | None:
         """The column whose cells are lists of times."""
-        if "start" in self.roles or "start" in self._chosen:
+        if "start" in self.roles or "start" in self.chosen:
             return None
         names = (name for name in ("timestamp", "timestamps", "segment", "segments") if name in self.columns)
         with peeking():
@@ -165,9 +167,7 @@ class VideoList(CaptionList):
 
     @cached_property
     def _time_columns(self) -> list[str]:
-        found = [
-            self._chosen.get(role) or next(iter(self.columns_for(role)), "") for role in ("start", "end")
-        ]
+        found = [self.chosen.get(role) or next(iter(self.columns_for(role)), "") for role in ("start", "end")]
         return found if all(found) else []
 
 
@@ -201,7 +201,10 @@ class VideoClips(CaptionedMedia, Builder):  # type: ignore[override]
         if video.suffix.lower() in (".webm", ".ts", ".mts") and "video" not in tracks_of(video):
             return 0
         if not caption or 2 * len(captioned) < len(pairs):
-            return CLASSES if len({video.parent for video, _ in pairs}) > 1 else BARE
+            if len({video.parent for video, _ in pairs}) > 1:
+                return CLASSES
+            names = [name.lower() for name, _ in list_folder(video.parent, PEEKED_NAMES)]
+            return BARE if all(name.endswith(VIDEO_SUFFIXES) for name in names) else 0
         # A text beside a video in which somebody may speak is a transcript, unless it is called a caption.
         is_called_so = video.with_suffix(".caption").is_file() or '"caption' in start_of(
             video.with_suffix(".json")

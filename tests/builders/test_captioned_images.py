@@ -107,6 +107,8 @@ LISTS = {
     "captions.txt": 'image,caption\na.jpg,"One, two"\nb.jpg,Four\na.jpg,Three\n',
     "results.csv": "image_name| number| comment\na.jpg| 0| One, two\na.jpg| 1| Three\nb.jpg| 0| Four\n",
     "results_20130124.token": "a.jpg#0\tOne, two\na.jpg#1\tThree\nb.jpg#0\tFour\n",
+    "saved.token.txt": 'a.jpg#0,"One, two"\na.jpg#1,Three\n"b.jpg#0","Four"\n',
+    "fenced_captions.json": f"```json\n{coco_json({f'{key}.jpg': its for key, its in TWO.items()})}\n```",
     "pairs.tsv": "One, two\ta.jpg\nThree\t./a.jpg\nFour\tb.jpg\n",
     "ids.csv": "ID;Caption\na;One, two\na;Three\nb;Four\n",
     "printed.csv": "filename,sentences\na.jpg,\"['One, two', 'Three']\"\nb.jpg,['Four']\n",
@@ -207,6 +209,15 @@ def test_captions_in_a_folder_of_their_own_with_splits(c):
     files = {"captions/train/1.txt": "Hi", "captions/val/1.txt": "Ho"}
     rows = listed(corpus(c, "images/train/1.jpg", "images/val/1.jpg", "images/test/1.jpg", **files))
     assert [(row[0], row[-1]) for row in rows] == [("train", ["Hi"]), ("validation", ["Ho"]), ("test", [])]
+
+
+def test_split_folders_count_at_any_depth(c):
+    names = ["a/train/1", "a/val/2", "b/train/3", "loose/4"]
+    builder = opened(
+        "captioned_images", corpus(c, *(f"{n}.jpg" for n in names), **{f"{n}.txt": "Hi" for n in names})
+    )
+    assert [row[:2] for row in rows_of(builder)] == [("train", "1"), ("train", "3"), ("validation", "2")]
+    assert builder.other_splits() == ["unassigned"]
 
 
 A, B = f"{HOST}/photo/1", f"{HOST}/a,b.jpg"

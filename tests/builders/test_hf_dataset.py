@@ -293,7 +293,8 @@ def test_one_file_a_saved_dataset_and_captioned_images(tmp_path):
     build(tmp_path / "saved", tmp_path / "from-saved", processor="audio")
     assert texts(tmp_path / "from-saved") == ["LINE 9", "LINE 0"]
 
-    files = {"train/a.jpg": plain(), "train/metadata.jsonl": '{"file_name": "a.jpg", "caption": "Red"}'}
+    row = '{"file_name": "a.jpg", "caption": "Red", "score": 0.5}'
+    files = {"train/a.jpg": plain(), "train/metadata.jsonl": row}
     assert build(write_files(tmp_path / "images", files), tmp_path / "captioned")["processor"] == "image"
     assert texts(tmp_path / "captioned") == ["Red"]
 

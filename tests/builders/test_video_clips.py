@@ -159,6 +159,8 @@ def test_the_flags_for_columns_and_times(c):
     assert listed(source, **options, **times) == [("train", "a_500ms", "a.mp4 from 0.5 s to 1.5 s", "Hi")]
     source.write_text("video,start,end,caption\na.mp4,1,2,Hi\n")
     assert listed(source, segments=False) == [("train", "a", "a.mp4", "Hi")]
+    source.write_text("video,start,duration\na.mp4,1,2\n")
+    assert listed(c) == [("train", "a_1", "a.mp4 from 1.0 s to 3.0 s", None)]
 
 
 def test_a_text_beside_a_video_is_a_caption_if_it_is_called_so_or_nobody_can_speak(c, caplog):

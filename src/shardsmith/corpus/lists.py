@@ -50,11 +50,11 @@ class MediaList:
     def __init__(self, path: Path, name: str, encoding: str | None, chosen: Mapping[str, str | None]) -> None:
         """`chosen` has the names that the user gave for roles, such as audio and text."""
         self.path, self.name, self._encoding = path, name, encoding
-        self._chosen = {role: column_name(name) for role, name in chosen.items() if name}
+        self.chosen = {role: column_name(name) for role, name in chosen.items() if name}
         self._known = {
             name
             for role in self.column_names.keys() & {self.role, "text", "label"}
-            for name in [*self.column_names[role].split(), _squeezed(self._chosen.get(role, "text"))]
+            for name in [*self.column_names[role].split(), _squeezed(self.chosen.get(role, "text"))]
         }
         self._is_headerless = False
         self._table = self._open()
@@ -105,7 +105,7 @@ class MediaList:
     @cached_property
     def roles(self) -> dict[str, str]:
         """The column that plays each role of `column_names`, as far as one does."""
-        roles = {role: name for role, name in self._chosen.items() if name != "none"}
+        roles = {role: name for role, name in self.chosen.items() if name != "none"}
         for role, name in roles.items():
             if name not in self.columns and self.first_rows:
                 hint = suggest(name, self.columns)
@@ -113,9 +113,9 @@ class MediaList:
         if self.role not in roles and (media := self.media_column()):
             roles[self.role] = media
         for role in self.column_names:
-            if role not in (self.role, *self._chosen) and (column := self._column_for(role, roles)):
+            if role not in (self.role, *self.chosen) and (column := self._column_for(role, roles)):
                 roles[role] = column
-        if self._is_headerless and "text" not in roles and "text" not in self._chosen:
+        if self._is_headerless and "text" not in roles and "text" not in self.chosen:
             others = [name for name in self.columns if name != roles.get(self.role)]
             lengths = {
                 name: sum(len(row[name].replace(" ", "")) for row in self.first_rows) for name in others
@@ -149,7 +149,7 @@ class MediaList:
 
     def say_guesses(self) -> None:
         flagged = (self.role, *_FLAGGED_ROLES)
-        guessed = [role for role in flagged if role in self.roles and role not in self._chosen]
+        guessed = [role for role in flagged if role in self.roles and role not in self.chosen]
         say_columns(self.name, {role: self.roles[role] for role in guessed})
         if others := [
             f"{role} from {self.roles[role]}" for role in ("language", "split") if role in self.roles
@@ -185,7 +185,7 @@ class MediaList:
         return row.get(roles["split"]) if "split" in roles else _split_folder(row.get(roles[self.role]))
 
     def _json_rows(self) -> Parts[JsonRow | Reject]:
-        fields = {*self.row_fields, *self._known, *self._chosen.values()}
+        fields = {*self.row_fields, *self._known, *self.chosen.values()}
         return read_json_rows(self.path, self.name, self._encoding, fields)
 
     def media_column(self) -> str | None:

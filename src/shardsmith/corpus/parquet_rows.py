@@ -20,16 +20,16 @@ _ROWS_AT_ONCE, _BUFFER_BYTES = 1024, 1 << 20
 
 
 class ParquetTable:
-    """Columns that hold bytes are left out. A list or a struct comes as JSON."""
+    """Columns that hold bytes or typed arrays are `left_out`. A list or a struct comes as JSON."""
 
     def __init__(self, path: Path, name: str) -> None:
         self._path, self._name = path, name
         with self._opened() as file:
             schema, groups = file.schema_arrow, range(file.num_row_groups)
             self._sizes = [file.metadata.row_group(group).num_rows for group in groups]
-        self._read = [field.name for field in schema if not _holds_bytes(field.type)]
+        self._read = [field.name for field in schema if not _is_opaque(field.type)]
         self.columns = list(map(column_name, self._read))
-        self.has_bytes = len(self._read) < len(schema)
+        self.left_out = [name for name in schema.names if name not in self._read]
 
     def parts(self) -> Parts[Row]:
         """One for each row group."""
@@ -62,14 +62,13 @@ class ParquetTable:
                 raise damaged(self._name, str(error).partition("\n")[0].rstrip(".")) from None
 
 
-def _holds_bytes(kind: Any) -> bool:
+def _is_opaque(kind: Any) -> bool:
+    is_bytes = str(kind).startswith(("binary", "large_binary", "fixed_size_binary"))
     inner = (kind.field(at).type for at in range(kind.num_fields))
-    return str(kind).startswith(("binary", "large_binary", "fixed_size_binary")) or any(
-        map(_holds_bytes, inner)
-    )
+    return is_bytes or isinstance(kind, pa.BaseExtensionType) or any(map(_is_opaque, inner))
 
 
 def _as_text(column: Any) -> list[str]:
-    if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
+    if pa.types.is_nested(column.type):
         return ["" if cell is None else json.dumps(cell, default=str) for cell in column.to_pylist()]
     return [cell.strip() if cell else "" for cell in column.cast(pa.large_string()).to_pylist()]

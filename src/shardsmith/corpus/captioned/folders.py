@@ -4,8 +4,9 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from ..landmarks import start_of
 from ..parts import Parts
 from ..splits import say_splits
 from ..text import read_lines
-from ..trace import guess, peeking
+from ..trace import guess
 from .items import UNASSIGNED, Item, any_has_several, in_order, split_of_folder, stem_of, uncaptioned
 from .search import MediaSearch
 
@@ -90,8 +91,7 @@ class MediaFolders:
 
     @property
     def has_several_captions(self) -> bool:
-        with peeking():
-            return any_has_several(self)
+        return any_has_several(self)
 
     def items(self, split: str) -> Parts[Item | Reject]:
         return Parts(self._parts(self._places[split], split))
@@ -202,14 +202,14 @@ class MediaFolders:
         places = [_Place(path, names, path.relative_to(home).parts) for path, names in found if names]
         if not places:
             raise ShardsmithError(f"{home} holds no list and no media. Name the corpus's folder or its list.")
-        # An archive often unpacks into one folder, with the corpus inside that.
-        while len(tops := {one.inner[:1] for one in places}) == 1 and tops != {()}:
-            if split_of_folder(places[0].inner[0]) or all(len(one.inner) == 1 for one in places):
-                break
-            places = _below(places)
-        if not (splits := _split_folders(places)):
-            is_one_folder = len(tops) == 1 and places[0].path.name.lower().startswith(("video", "clips"))
-            return {"train": _below(places) if is_one_folder else places}
+        if self.has_captions:
+            # Without classes, a split's folder may lie at any depth.
+            places = [replace(one, inner=tuple(dropwhile(_is_no_split, one.inner))) for one in places]
+            splits = {one.inner[0]: str(split_of_folder(one.inner[0])) for one in places if one.inner}
+        else:
+            splits = _split_folders(places := _unwrapped(places))
+        if not splits:
+            return {"train": places}
         by_split: dict[str, list[_Place]] = {}
         for one in places:
             split = splits.get(one.inner[0]) if one.inner else None
@@ -223,6 +223,19 @@ class MediaFolders:
             folder = label(outside[0].path, home)
             guess(f"What is in no split's folder, as in {folder}, is built only with --split {UNASSIGNED}.")
         return by_split
+
+
+def _is_no_split(folder: str) -> bool:
+    return not split_of_folder(folder)
+
+
+def _unwrapped(places: list[_Place]) -> list[_Place]:
+    """An archive often unpacks into one folder, with the corpus inside that."""
+    while len(tops := {one.inner[:1] for one in places}) == 1 and tops != {()}:
+        if split_of_folder(places[0].inner[0]):
+            break
+        places = _below(places)
+    return places
 
 
 def _split_folders(places: Sequence[_Place]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -9,6 +10,7 @@ from ...errors import Reject
 from ...record import Media
 from ..parts import Parts
 from ..splits import SPLITS, split_called
+from ..trace import Trace, peeking, tracing
 
 UNASSIGNED = "unassigned"
 """The split of what lies outside a corpus's own splits. It is built only when asked for."""
@@ -75,7 +77,15 @@ def any_has_several(layout: Layout) -> bool:
         return [any(isinstance(item, Item) and len(item.captions) > 1 for item in items)]
 
     splits = (*layout.splits, *layout.other_splits)
-    return any(any(layout.items(split).pipe(summary).collect()) for split in splits)
+    with quietly():
+        return any(any(layout.items(split).pipe(summary).collect()) for split in splits)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For a pass before the listing, in which each worker would repeat the guesses that the listing says."""
+    with peeking(), tracing(Trace(is_aloud=False)):
+        yield
 
 
 def uncaptioned(file: Media, reason: str, cause: str) -> Reject:

@@ -29,6 +29,7 @@ from .items import (
     any_has_several,
     in_order,
     joined,
+    quietly,
     split_meant,
     split_of_folder,
     stem_of,
@@ -90,8 +91,7 @@ class ListedMedia:
     def has_several_captions(self) -> bool:
         if all(map(_is_streamed, self._by_name)):
             return any(one.holds_lists for one in self._by_name)
-        with peeking():
-            return any_has_several(self)
+        return any_has_several(self)
 
     def items(self, split: str) -> Parts[Item | Reject]:
         lists = [one for one in self._by_name if split in self._splits_of(one)]
@@ -106,7 +106,8 @@ class ListedMedia:
         self, rows: Iterable[Row | Reject], table: CaptionList, split: str, gathered: dict[str, list[Item]]
     ) -> Iterator[Item | Reject]:
         # A test set may keep its answers to itself.
-        is_bare = split == "test" and bool(self._surveys[table]) and split not in self._described
+        if is_bare := split == "test" and bool(self._surveys[table]) and split not in self._described:
+            guess("The rows of split test have no captions or labels.")
         for its_split, run in self._runs(rows, table):
             if its_split != split:
                 continue
@@ -144,7 +145,7 @@ class ListedMedia:
 
     @cached_property
     def _surveys(self) -> dict[CaptionList, list[_Survey]]:
-        with peeking():
+        with quietly():
             return {
                 one: one.parts().pipe(self._survey, one).collect()
                 if not _is_streamed(one) or {"split", "label"} & one.roles.keys()
@@ -182,10 +183,7 @@ class ListedMedia:
 
     @cached_property
     def _described(self) -> set[str]:
-        described = {split for one in self._parts_surveyed for split in one.described}
-        if "test" in self._all_splits - described and self._parts_surveyed:
-            guess("The rows of split test have no captions or labels.")
-        return described
+        return {split for one in self._parts_surveyed for split in one.described}
 
     def _gathered(self, split: str) -> dict[str, list[Item]]:
         """The rows of the files that are named in more than one place."""
@@ -201,7 +199,7 @@ class ListedMedia:
                     yield from run
 
         if self._repeated and split not in self._held:
-            with peeking():
+            with quietly():
                 for table in self._by_name:
                     if split in self._splits_of(table) and not _is_streamed(table):
                         for item in table.parts().pipe(scattered, table).collect():

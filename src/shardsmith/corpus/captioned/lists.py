@@ -150,14 +150,14 @@ class CaptionList(MediaList):
     def roles(self) -> dict[str, str]:
         with peeking():
             roles = dict(super().roles)
-            if "text" in roles and "text" not in self._chosen:
+            if "text" in roles and "text" not in self.chosen:
                 cells = [row.get(roles["text"]) for row in self.first_rows]
                 if roles["text"] == roles.get("label") or (self._is_headerless and not any(cells)):
                     del roles["text"]
-                elif self._is_headerless and "label" not in self._chosen and _are_classes(cells):
+                elif self._is_headerless and "label" not in self.chosen and _are_classes(cells):
                     roles["label"] = roles.pop("text")
         # Beside captions, a category is just one more column.
-        if "text" in roles and "label" not in self._chosen:
+        if "text" in roles and "label" not in self.chosen:
             roles.pop("label", None)
         return roles
 
@@ -213,14 +213,15 @@ class CaptionList(MediaList):
     def is_usable(self) -> bool:
         return self.role in self.roles and (
             self.is_remote
-            or self._chosen.get("text") == "none"
+            or self.has_times
+            or self.chosen.get("text") == "none"
             or bool({"text", "label"} & self.roles.keys())
         )
 
     def fit(self) -> int:
         """For `detect`. The scores lie between those of the builders that may claim the same file."""
         is_other_kind = any(columns_for(kind, self.columns, _OTHER_KINDS) for kind in _OTHER_KINDS)
-        if not self.is_usable or is_other_kind or (self._parquet and self._parquet.has_bytes):
+        if is_other_kind or (self._parquet and self._parquet.left_out) or not self.is_usable:
             return 0
         column = self.roles[self.role]
         if self.is_remote:
@@ -231,7 +232,7 @@ class CaptionList(MediaList):
         elif not self.media_folders:
             is_named = self._share(column, self.names_file) > 0.5 or self.role in column or "tube" in column
             return _FILES_ELSEWHERE if is_named and not self._parquet else 0
-        elif "text" not in self.roles and self._labels_follow_folders():
+        elif "label" in self.roles and not self.has_times and self._labels_follow_folders():
             return _ALSO_IN_FOLDERS
         # `hf_dataset` reads such a list too, and keeps every column with its type.
         elif self.path.name.startswith("metadata.") and "file_name" in self.columns:
@@ -242,6 +243,8 @@ class CaptionList(MediaList):
     def say_guesses(self) -> None:
         if self._rows is None:
             super().say_guesses()
+        if self._parquet and (left_out := some(self._parquet.left_out)):
+            guess(f"{self.name}: columns of bytes or arrays are not read: {left_out}. hf_dataset reads them.")
         if others := [one for one in self.media_folders if one not in (self.path.parent, *self.search.roots)]:
             folders = some(
                 [
@@ -312,20 +315,18 @@ class CaptionList(MediaList):
     def _names(self, row: Row, column: str) -> list[str]:
         """A bare name may lie in the folder of its split, of its class, or of both."""
         names = self.names_of(row, column)
-        for role in ("label", "split"):
-            with peeking():
-                folder = next((row.get(name) for name in self._folder_columns[role]), "")
-            if folder and not re.search(r"[/\\]|\A\.", folder):
+        for holder in self._folder_columns:
+            if (folder := row.get(holder)) and not re.search(r"[/\\]|\A\.", folder):
                 folders = dict.fromkeys([folder, folder.replace(" ", "_")])
                 names = [*(f"{one}/{name}" for one in folders for name in names), *names]
         return names
 
     @cached_property
-    def _folder_columns(self) -> dict[str, list[str]]:
-        return {
-            role: [self._chosen[role]] if role in self._chosen else self.columns_for(role)
-            for role in ("label", "split")
-        }
+    def _folder_columns(self) -> list[str]:
+        has_text = self.columns_for("text") and "label" not in self.chosen
+        roles = ("split",) if has_text else ("label", "split")
+        named = ([self.chosen[role]] if role in self.chosen else self.columns_for(role) for role in roles)
+        return [its[0] for its in named if its]
 
     def _folders_of(self, column: str) -> list[Path]:
         if column not in self._found:
