@@ -120,6 +120,8 @@ def test_an_extractor_never_gets_to_cut_the_sound(tmp_path, out, tiny):
     (row,) = build(source, out, tiny)
     assert row["input_features"].shape == (80, 3000)
     assert [reject["reason"] for reject in rejects(out)] == ["audio_too_long"]
+    with pytest.raises(UsageError, match="would not match its sound"):
+        build(source, out, tiny, long_text="truncate")
 
 
 def test_a_model_of_text_alone(tmp_path, out):
