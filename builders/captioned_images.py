@@ -112,7 +112,9 @@ class CaptionedImages(CaptionedMedia, Builder):  # type: ignore[override]
                 if isinstance(sentences, list)
                 else []
             )
-            yield row_of(image, captions, str(fields.get("split") or ""), row.source)
+            split = str(fields.get("split") or "")
+            # For --where, in which `split` is the one that is built.
+            yield row_of(image, captions, split, row.source, karpathy_split=split)
 
     def _flickr(self, path: Path) -> Iterator[Row | Reject]:
         name, splits = self.label(path), self._flickr_splits(path.parent)

@@ -10,13 +10,14 @@ from typing import Any, ClassVar
 
 from datasets import Video
 
-from shardsmith import Builder, Option, Reject, ShardsmithError, UsageError
+from shardsmith import Builder, Option, Reject, ShardsmithError
 from shardsmith.corpus import (
     COLUMN_NAMES,
     CaptionedMedia,
     CaptionList,
     Row,
     Segments,
+    TimeColumns,
     filled_lines,
     guess,
     list_folder,
@@ -33,10 +34,6 @@ SPOKEN = ("transcript", "transcription", "speaker", "speaker_id", "client_id", "
 # to any video with a text beside it, and `image_folder` 35 to folders of thumbnails.
 OVER_SPEECH, FILES_ELSEWHERE, MAY_BE_SPEECH = 52, 6, 4
 CAPTIONS_BESIDE, MAY_BE_TRANSCRIPTS, CLASSES, BARE = 37, 7, 6, 2
-
-
-def column(help: str) -> Option[str | None]:
-    return Option(None, help, metavar="NAME")
 
 
 class VideoList(CaptionList):
@@ -171,7 +168,7 @@ class VideoList(CaptionList):
         return found if all(found) else []
 
 
-class VideoClips(CaptionedMedia, Builder):  # type: ignore[override]
+class VideoClips(CaptionedMedia, TimeColumns, Builder):  # type: ignore[override]
     default_processor = "video"
     layout_needs: ClassVar = {
         "videos": rf"({'|'.join(re.escape(end) for end in VIDEO_SUFFIXES if end != '.webm')})\Z",
@@ -179,14 +176,9 @@ class VideoClips(CaptionedMedia, Builder):  # type: ignore[override]
     }
     list_class = VideoList
 
-    video_column = column("The column of videos: its name, or its number if there is no header.")
-    start_column = column("The column of the times at which the clips start, or none.")
-    end_column = column("The column of the times at which they end, or none.")
-    duration_column = column("The column of their lengths, where there are no ends.")
-    time_unit: Option[str | None] = Option(
-        None, "The unit of the times. [default: ms if a column's name says so, else s]", choices=["s", "ms"]
+    video_column: Option[str | None] = Option(
+        None, "The column of videos: its name, or its number if there is no header.", metavar="NAME"
     )
-    segments = Option(True, "Cut each clip at its row's offset and duration, or start and end.")
     fold = Option(1, "Which of UCF101's three divisions into train and test.", parse=Option.whole_number())
 
     @classmethod
@@ -222,9 +214,7 @@ class VideoClips(CaptionedMedia, Builder):  # type: ignore[override]
         return self._ucf(path) if is_ucf(path) else self._msr_vtt(path)
 
     def open_list(self, path: Path, rows: Sequence[Row | Reject] | None = None) -> CaptionList:
-        cutting = [role for role in ("start", "end", "duration") if getattr(self, f"{role}_column")]
-        if cutting and not self.segments:
-            raise UsageError(f"--{cutting[0]}-column has no use with --no-segments. Leave one out.")
+        self.check_cutting("start", "end", "duration")
         table: Any = super().open_list(path, rows)
         table.time_unit, table.is_cut = self.time_unit, self.segments
         return table  # type: ignore[no-any-return]

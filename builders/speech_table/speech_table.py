@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 
 from datasets import Audio, Features, Value
 
-from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError, UsageError
+from shardsmith import Builder, Media, Option, Record, Reject, ShardsmithError
 from shardsmith.corpus import (
     Parts,
     Row,
     Segments,
     Splits,
+    TimeColumns,
     group_by_split,
     guess,
     logger,
@@ -33,7 +34,7 @@ def column(help: str) -> Option[str | None]:
     return Option(None, help, metavar="NAME")
 
 
-class SpeechTable(Builder):
+class SpeechTable(TimeColumns, Builder):
     default_processor = "whisper"
     layout_needs: ClassVar = {
         "audio files": rf"({'|'.join(map(re.escape, AUDIO_SUFFIXES))})\Z",
@@ -42,16 +43,9 @@ class SpeechTable(Builder):
 
     audio_column = column("The column of audio: its name, or its number if there is no header.")
     text_column = column("The column of text, or none.")
-    start_column = column("The column of the times at which the clips start, or none.")
-    end_column = column("The column of the times at which they end, or none.")
-    duration_column = column("The column of their lengths, where there are no ends.")
-    time_unit: Option[str | None] = Option(
-        None, "The unit of the times. [default: ms if a column's name says so, else s]", choices=["s", "ms"]
-    )
     channel_column = column("The column of the channel that each clip takes, or none.")
     speaker_column = column("The column of speakers, or none. If named, it is stored as speaker.")
     keep_columns = Option(False, "Keep the list's other columns, as text.")
-    segments = Option(True, "Cut each clip at its row's offset and duration, or start and end.")
 
     @classmethod
     def detect(cls, source: Path) -> int:
@@ -162,8 +156,7 @@ class SpeechTable(Builder):
             role: getattr(self, f"{role}_column")
             for role in ("start", "end", "duration", "channel", "speaker")
         }
-        if not self.segments and (cutting := [role for role in more if more[role] and role != "speaker"]):
-            raise UsageError(f"--{cutting[0]}-column has no use with --no-segments. Leave one out.")
+        self.check_cutting("start", "end", "duration", "channel")
         tables = AudioLists(self.source).open(self.encoding, self.audio_column, self.text_column, **more)
         if not tables:
             raise ShardsmithError(

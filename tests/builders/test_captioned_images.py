@@ -68,7 +68,7 @@ def test_cocos_strays_are_rejects(c):
     assert rows[1:] == [("train", "2", "no_caption"), ("train", "9", "missing_media")]
 
 
-def test_karpathys_splits_win_over_cocos(c, caplog):
+def test_karpathys_splits_win_over_cocos(c, out, caplog):
     places = [("train2014", 1, "train"), ("train2014", 2, "test"), ("val2014", 3, "restval")]
     images = [
         {"filepath": folder, "filename": f"{n}.jpg", "split": split, "sentences": [{"raw": f"No. {n}"}]}
@@ -83,6 +83,16 @@ def test_karpathys_splits_win_over_cocos(c, caplog):
         (("test", "2"), ["No. 2"]),
     ]
     assert "restval is part of train" in caplog.text
+    summary = shardsmith.build(c, out, where="karpathy_split <> 'restval'", **IN_PROCESS)
+    assert summary["splits"]["train"]["filtered"] == 1
+
+
+def test_where_names_cells_that_are_not_kept(c, out):
+    table = parquet(path=["a.jpg", "b.jpg"], caption=["Good", "Bad"], similarity=[0.5, 0.1])
+    shardsmith.build(
+        corpus(c, "a.jpg", "b.jpg", **{"0.parquet": table}), out, where="similarity > 0.3", **IN_PROCESS
+    )
+    assert [row["text"] for row in shardsmith.read(out)] == ["Good"]
 
 
 def test_flickr8k(c):
@@ -264,6 +274,10 @@ PETS = {"cat/1.jpg": plain(), "dog/2.jpg": plain()}
         (
             "hf_dataset",
             {"1.jpg": plain(), "metadata.jsonl": lines({"file_name": "1.jpg", "text": "Hi", "boxes": [1]})},
+        ),
+        (
+            "hf_dataset",
+            {"a/0.parquet": ORIGIN, "README.md": "---\nconfigs:\n- config_name: a\n- config_name: b"},
         ),
         ("webdataset", {"0.tar": tar_of({"1.jpg": plain(), "1.txt": b"Hi"}), "0.parquet": ORIGIN}),
         ("webdataset", {"pairs.tar": tar_of({"a/1.jpg": plain(), "a/1.txt": b"Hi"})}),

@@ -20,7 +20,7 @@ from .json_rows import JsonRow, read_json, read_json_members, read_json_rows
 from .json_tables import as_table_rows
 from .json_values import json_text, parse_json
 from .landmarks import Landmark, start_of
-from .list_times import Segments
+from .list_times import Segments, TimeColumns
 from .lists import MediaList
 from .parts import Parts
 from .roles import DatasetColumns
@@ -57,6 +57,7 @@ __all__ = [
     "Splits",
     "StmLine",
     "Table",
+    "TimeColumns",
     "as_table_rows",
     "check_text",
     "check_transcript",

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import Reject, UsageError
+from ..options import Option
 from .tables import Row
 from .trace import guess
 
@@ -20,6 +21,27 @@ _TIME = re.compile(r"\d[\d:.,]*( ?m?s)?", re.IGNORECASE)
 _MILLISECONDS = re.compile(r"(?<!ss\.)(ms|msec|milliseconds)\W*\Z")
 _COUNT = re.compile(r"frame|sample")
 _SIDES = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1}
+
+
+def _column(help: str) -> Option[str | None]:
+    return Option(None, help, metavar="NAME")
+
+
+class TimeColumns:
+    """A base for a builder whose lists may have times. It takes their flags."""
+
+    start_column = _column("The column of the times at which the clips start, or none.")
+    end_column = _column("The column of the times at which they end, or none.")
+    duration_column = _column("The column of their lengths, where there are no ends.")
+    time_unit: Option[str | None] = Option(
+        None, "The unit of the times. [default: ms if a column's name says so, else s]", choices=["s", "ms"]
+    )
+    segments = Option(True, "Cut each clip at its row's offset and duration, or start and end.")
+
+    def check_cutting(self, *roles: str) -> None:
+        """Refuse a flag for one of these columns beside `--no-segments`."""
+        if not self.segments and (named := [role for role in roles if getattr(self, f"{role}_column")]):
+            raise UsageError(f"--{named[0]}-column has no use with --no-segments. Leave one out.")
 
 
 def holds_times(column: str, rows: Sequence[Row]) -> bool:

@@ -15,6 +15,7 @@ from ...errors import Reject, ShardsmithError, some
 from ...record import Media
 from ..folders import label
 from ..json_rows import read_json
+from ..landmarks import start_of
 from ..lists import JSON_START, MediaList
 from ..parquet_rows import ParquetTable
 from ..parts import Parts
@@ -238,7 +239,10 @@ class CaptionList(MediaList):
         elif self.path.name.startswith("metadata.") and "file_name" in self.columns:
             has_card = "\nconfigs:" in self._card()
             return _WITH_MORE_COLUMNS if has_card or set(self.columns) - {*self.roles.values()} else _SURE
-        return _IN_PARQUET if self._parquet else _SURE
+        if not self._parquet:
+            return _SURE
+        # `hf_dataset` keeps a repo's configs apart.
+        return _BARELY if len(set(re.findall(r"config_name: *(\S+)", self._card()))) > 1 else _IN_PARQUET
 
     def say_guesses(self) -> None:
         if self._rows is None:
@@ -291,7 +295,7 @@ class CaptionList(MediaList):
         if "split" not in self.roles:
             return ""
         if (cell := row.get(self.roles["split"])) == "restval":
-            guess(f"{self.name}: restval is part of train. To leave it out: --where \"split <> 'restval'\".")
+            guess(f"{self.name}: restval is part of train.")
         return split_meant(cell) if cell else ""
 
     def _captions(self, cell: str) -> tuple[str, ...]:
@@ -367,7 +371,7 @@ class CaptionList(MediaList):
 
     def _card(self) -> str:
         card = self.search.home / "README.md"
-        return self.head(card) if card.is_file() else ""
+        return start_of(card) if self.search.source.is_dir() else ""
 
     def _open(self) -> Table | None:
         if self._parquet or self._rows is not None:
