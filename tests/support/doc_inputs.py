@@ -10,6 +10,7 @@ import shardsmith
 
 from . import ctc, people
 from .archives import zip_of
+from .captions import coco
 from .conversations import chat, picture, save_rows
 from .downloads import mls
 from .features import write_captions, write_features
@@ -169,6 +170,25 @@ def _clips(path):
 def _scenes(path):
     write_video(path.with_name("film.mp4"))
     path.write_text("video,start,end,caption\nfilm.mp4,0.2,1,Waves roll.\nfilm.mp4,1,1.8,They break.\n")
+
+
+@makes("ucf101")
+def _ucf101(path):
+    lists = {"trainlist01.txt": "Archery/a.avi 1\n", "testlist01.txt": "Archery/b.avi\n"}
+    write_tree(path / "ucfTrainTestlist", lists)
+    (folder := path / "UCF-101/Archery").mkdir(parents=True)
+    for name in "ab":
+        write_video(folder / f"{name}.avi", 8, codec="mpeg4")
+
+
+@makes("coco")
+def _coco(path):
+    coco(path)
+
+
+@makes("portraits")
+def _portraits(path):
+    write_tree(path, {"10_ann/1.jpg": plain(), "10_ann/1.txt": "A woman.\nAnn, smiling.\n"})
 
 
 @makes("how2")
