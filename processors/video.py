@@ -18,7 +18,7 @@ from shardsmith.media import (
 
 _DEFAULT_NFRAMES, _DEFAULT_QUALITY = 8, 90
 # Clips are decoded together only within a batch, and a batch's samples are all in memory at once.
-_BATCH_OF_SMALL_SAMPLES, _BATCH_OF_ANY_SAMPLES = 16, 8
+_BATCH_OF_SMALL_SAMPLES, _BATCH_OF_ANY_SAMPLES = 64, 16
 _PLACE = {"recording": Value("string"), "start": Value("float64")}
 # For planning shards.
 _USUAL_SHORT_SIDE, _USUAL_RATIO = 480, 16 / 9
@@ -31,6 +31,7 @@ def _count(help: str, metavar: str = "N") -> Option[int | None]:
 
 class VideoProcessor(Processor):
     libraries = ("av", "pillow")
+    batches_by_recording = True
 
     nframes = _count(f"Take this many frames, from the first to the last. [default: {_DEFAULT_NFRAMES}]")
     fps: Option[float | None] = Option(

@@ -139,6 +139,25 @@ def test_no_packet_is_decoded_twice_in_a_batch_or_listed_twice(made, tmp_path, m
     assert len(scans) == 1
 
 
+def test_a_batch_is_the_clips_of_one_video_and_a_holdout_can_keep_them_together(made, tmp_path, monkeypatch):
+    batches, process = [], VideoProcessor.process_batch
+    counts = {"a.mp4": 20, "b.mp4": 1, "c.mp4": 2, "d.mp4": 19}
+    clips = []
+    for name, count in counts.items():
+        (tmp_path / name).write_bytes(made().read())
+        clips += cut(media_of(tmp_path / name), *((n / 10, n / 10 + 0.2) for n in range(count)))
+    monkeypatch.setattr(
+        VideoProcessor, "process_batch", lambda *given: batches.append(len(given[1])) or process(*given)
+    )
+    build_clips(tmp_path / "out", clips, nframes=1)
+    assert batches == list(counts.values())
+    build_clips(tmp_path / "out", clips, nframes=1, holdout="test=50%", group_by="recording")
+    train, test = (
+        {row["recording"] for row in shardsmith.read(tmp_path / "out", one)} for one in ("train", "test")
+    )
+    assert train and test and train.isdisjoint(test)
+
+
 def test_fps_takes_frames_at_a_steady_pace_up_to_max_frames(made):
     clip, whole = videos_of([*cut(made(), (1, 3.2)), made()], fps=2, max_frames=6)
     assert (numbers_in(clip), clip["timestamps"], clip["fps"]) == (

@@ -70,7 +70,7 @@ class Chain:
     @property
     def batch_size(self) -> int:
         """The fewest records that fill the batches of every step."""
-        return math.lcm(*(step.batch_size for step in self.steps))
+        return math.lcm(*(step.batch_size for step in self.steps if not step.by_recording))
 
     @property
     def window_rules(self) -> WindowRules | None:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise, takewhile
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from .listing import Listing
 from .rejects import RejectLimit, Tolerance
 from .retrying import EarlierShard
 from .settings import BuildSettings
-from .steps import MAX_BATCH_BYTES
+from .steps import MAX_BATCH_BYTES, files_of
 
 DEFAULT_SHARD_SIZE = 500_000_000
 _MAX_BLOCK_ROWS = 1024
@@ -108,24 +109,26 @@ def plan_shards(listing: Listing, job: Job, settings: BuildSettings) -> list[Pla
 def plan_blocks(records: Listing, chain: Chain) -> list[slice]:
     """The units of work: each becomes one row group, unless its samples turn out far larger than thought."""
     sizes, bounds = row_estimates(records, chain)
+    fit_in_memory = MAX_BATCH_BYTES // 2 // max(1, _fixed_bytes(chain))
+    max_bytes, max_rows = BLOCK_BYTES, min(_MAX_BLOCK_ROWS, fit_in_memory, len(sizes) // _MIN_BLOCKS)
     if chain.remote_rows([records]):
-        spans = _remote_spans(sizes, records.column("stamps")[bounds[:-1]], chain.batch_size)
-    else:
-        fit_in_memory = MAX_BATCH_BYTES // 2 // max(1, _fixed_bytes(chain))
-        max_rows = min(_MAX_BLOCK_ROWS, fit_in_memory, len(sizes) // _MIN_BLOCKS)
-        spans = aligned_spans(sizes, BLOCK_BYTES, max_rows, chain.batch_size)
-    return [slice(bounds[span.start], bounds[span.stop]) for span in spans]
+        # A run waits for its slowest download, so these are long, and make several blocks each.
+        max_bytes, max_rows = _REMOTE_RUN_BYTES, min(ROWS_AHEAD, len(sizes) // _MIN_REMOTE_RUNS)
+    spans = aligned_spans(sizes, max_bytes, max_rows, chain.batch_size)
+    return runs_from([bounds[span.start] for span in spans], records, chain)
 
 
-def _remote_spans(sizes: np.ndarray, stamps: np.ndarray, unit: int) -> Iterator[slice]:
-    """A run waits for its slowest download, so these are long, and make several blocks each."""
-    start, max_rows = 0, min(ROWS_AHEAD, len(sizes) // _MIN_REMOTE_RUNS)
-    for span in aligned_spans(sizes, _REMOTE_RUN_BYTES, max_rows, unit):
-        # Neighbours with one stamp share a download, as the clips of a recording do.
-        goes_on = span.stop < len(sizes) and stamps[span.stop] == stamps[span.stop - 1] != 0
-        if not goes_on or span.stop - start >= 2 * ROWS_AHEAD:
-            yield slice(start, span.stop)
-            start = span.stop
+def runs_from(starts: Sequence[int], records: Listing, chain: Chain) -> list[slice]:
+    """A start is put off for a while, where it would part rows that share a download or a decoder."""
+    reach = max((step.batch_size for step in chain.steps if step.by_recording), default=0)
+    reach = ROWS_AHEAD if chain.remote_rows([records]) else reach
+    if reach and not chain.window_rules:
+        wanted, starts = starts[1:], [0]
+        for start in (one for one in wanted if one > starts[-1]):
+            files = map(files_of, records[start - 1 : start + reach])
+            shared = next(files)
+            starts.append(start + sum(1 for _ in takewhile(shared.intersection, files)))
+    return [slice(*span) for span in pairwise([*starts, len(records)]) if span[0] < span[1]]
 
 
 def row_estimates(records: Listing, chain: Chain) -> tuple[np.ndarray, Sequence[int]]:

@@ -158,7 +158,7 @@ def _measures(column: str, feature: Any) -> Iterator[tuple[str, Measure]]:
             yield "tokens", lambda lists: [sum(len(tokens) for tokens in lists if tokens is not None)]
         case "text" | "txt" if _holds(feature, _TEXT):
             yield "characters", lambda text: [len(text)]
-        case "text" if _holds(item, _TEXT):
+        case "text" | "captions" if _holds(item, _TEXT):
             yield "captions", lambda texts: [len(texts)]
         case "messages" if isinstance(item, dict) and _holds(item.get("content"), _TEXT):
             yield "turns", lambda turns: [len(turns)]

@@ -15,7 +15,7 @@ from datasets import Features
 
 from ..errors import Dropped, Filtered, Reject, ShardsmithError, UsageError, escaped
 from ..processor import Processor, WindowRules
-from ..record import Record
+from ..record import Media, Record
 from ..storage.columns import Sample, approximate_bytes
 from . import hooks
 from .handover import for_next_step, for_shard, media_columns
@@ -88,11 +88,12 @@ class Step:
         self.method = hooks.row_method(processor)
         self.has_start = hooks.has_start(processor)
         self.uses_gpu = self.has_start and bool(getattr(processor, "uses_gpu", False))
-        self.batch_size = 1
+        self.batch_size, self.by_recording = 1, False
         if self.method == hooks.PROCESS_BATCH:
             self.batch_size = getattr(processor, "batch_size", _USUAL_BATCH_SIZE)
             if not isinstance(self.batch_size, int) or self.batch_size < 1:
                 raise UsageError(f"The batch_size of {name} is {self.batch_size!r}. Make it 1 or more.")
+            self.by_recording = getattr(processor, "batches_by_recording", False) is True
 
     def start(self) -> None:
         try:
@@ -144,9 +145,13 @@ class Step:
         waiting: list[Row] = []
         batch: list[Row] = []
         for row in rows:
-            waiting.append(row)
             if not isinstance(row.value, Dropped):
+                if batch and self.by_recording and files_of(row.listed).isdisjoint(files_of(batch[0].listed)):
+                    self._process_batch(batch, report)
+                    yield from waiting
+                    waiting, batch = [], []
                 batch.append(row)
+            waiting.append(row)
             if len(batch) in (0, self.batch_size):
                 self._process_batch(batch, report)
                 yield from waiting
@@ -228,6 +233,14 @@ class _Pieces(ExitStack):
         if self._spilled:
             self._file.seek(0)
             yield from (pickle.load(self._file) for _ in range(self._spilled))
+
+
+def files_of(row: Record | Dropped) -> set[tuple[str, str]]:
+    """The files that it names, or that its clips are cut from."""
+    values = row.fields.values() if isinstance(row, Record) else ()
+    media = (one for value in values for one in (value if isinstance(value, list) else [value]))
+    files = (getattr(one, "recording", one) for one in media if isinstance(one, Media))
+    return {(file.path, file.name) for file in files}
 
 
 def _copied(value: Any) -> Any:

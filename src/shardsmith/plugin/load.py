@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +23,7 @@ from ..building.fitting import fit_steps
 from ..building.job import Job, Lister, existing_source
 from ..building.lister import list_corpus
 from ..building.listing import Listing
-from ..building.plan import plan_blocks, row_estimates
+from ..building.plan import plan_blocks, row_estimates, runs_from
 from ..building.rejects import (
     Tolerance,
     describe_rejects,
@@ -95,9 +94,9 @@ class Load:
             # A part waits for its slowest download.
             least = _REMOTE_ROWS_IN_A_PART if self._chain.remote_rows([listing]) else 1
             rows = math.ceil(max(least, len(starts) / _PARTS_PER_SPLIT) / unit) * unit
-            for start, stop in pairwise([*starts[::rows], len(listing)]):
-                name = f"{number:04d}-{start:012d}"
-                parts[listing.split].append(Part(name, listing[start:stop], stop >= len(listing)))
+            for span in runs_from(starts[::rows], listing, self._chain):
+                name = f"{number:04d}-{span.start:012d}"
+                parts[listing.split].append(Part(name, listing[span], span.stop >= len(listing)))
         return parts
 
     def tables(self, parts: Sequence[Part], rejects_folder: str, is_stream: bool) -> Iterator[pa.Table]:

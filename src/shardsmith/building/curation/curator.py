@@ -115,10 +115,10 @@ class Curator:
 
 
 def _nameable(step: Step) -> Features:
-    """A window's recording is that of its cues, which is known as soon as they are listed."""
-    return Features(
-        {name: kind for name, kind in step.features.items() if not step.rules or name != "recording"}
-    )
+    """The recording of a window or of a video's clip is known as soon as the rows are listed."""
+    is_listed = step.rules or (step.by_recording and "recording" not in step.processor.builder_columns)
+    hidden = ("recording",) if is_listed else ()
+    return Features({name: kind for name, kind in step.features.items() if name not in hidden})
 
 
 def _without(columns: Features, ignored: Sequence[str]) -> Features:

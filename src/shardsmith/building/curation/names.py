@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-from datasets import Audio, ClassLabel, Features, Image, Value
+from datasets import Audio, ClassLabel, Features, Image, Value, Video
 
 from ...corpus.json_values import DECODER, json_text
 from ...corpus.tables import column_name
@@ -121,8 +121,8 @@ class Names:
         yield Name("key", LISTED, lambda row: row.record.key)
         yield Name("split", LISTED, lambda row: row.split)
         yield Name("speaker", LISTED, lambda row: row.record.speaker or _cell("speaker", row))
-        if _has(self._columns, Audio):
-            yield Name("recording", LISTED, partial(_recording, self._columns))
+        if kind := next((one for one in (Audio, Video) if _has(self._columns, one)), None):
+            yield Name("recording", LISTED, partial(_recording, self._columns, kind))
 
     def _measures(self) -> Iterator[Name]:
         def number(text: str, stage: int, value: Callable[[Subject], Any]) -> Name:
@@ -229,8 +229,8 @@ def _first_media(columns: Features, kind: type, row: Subject) -> Media | None:
     return next((media for media, its in media_in(row.record.fields, columns) if isinstance(its, kind)), None)
 
 
-def _recording(columns: Features, row: Subject) -> Any:
-    clip = _first_media(columns, Audio, row)
+def _recording(columns: Features, kind: type, row: Subject) -> Any:
+    clip = _first_media(columns, kind, row)
     return _cell("recording", row) or (clip and getattr(clip, "recording", clip).name)
 
 
