@@ -352,7 +352,8 @@ def _files(holder: Path | Media, source: Path) -> list[tuple[str, Media]]:
 
 def _split_named(name: str) -> str | None:
     download = DOWNLOAD.fullmatch(name)
-    return split_of(download[1] if download else name)
+    # COCO's are called train2017 and val2017.
+    return split_of(download[1] if download else re.sub(r"[-_]?20\d\d\Z", "", name))
 
 
 def _is_image(name: str) -> bool:

@@ -81,20 +81,20 @@ def test_each_failure_is_a_named_reject_and_leaves_nothing_behind(server, tmp_pa
     assert not (tmp_path / "cache").exists() and not (out / ".shardsmith" / "scratch").exists()
 
 
-def test_a_silent_or_dripping_server_is_given_up(server, tmp_path, out, monkeypatch):
-    monkeypatch.setattr(web, "SILENCE_SECONDS", 0.2)
-    build(corpus(tmp_path, [f"{server.url}/silent/", f"{server.url}/drip/"]), out)
+def test_a_silent_or_dripping_server_is_given_up(server, tmp_path, out):
+    build(corpus(tmp_path, [f"{server.url}/silent/", f"{server.url}/drip/"]), out, download_timeout=0.2)
     silent, drip = (reject["detail"] for reject in rejects(out))
     assert "timed out" in silent and ("too slowly" in drip or "timed out" in drip)
 
 
 def test_ctrl_c_does_not_wait_for_a_silent_server(server, tmp_path, out):
     command = [COMMAND, "build", corpus(tmp_path, [f"{server.url}/silent/"]), out, "--allow-remote"]
+    command += ["--download-timeout", "100"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=allow_ctrl_c) as process:
         try:
             assert server.waiting.wait(60)
             process.send_signal(signal.SIGINT)
-            assert "Interrupted" in process.communicate(timeout=web.SILENCE_SECONDS - 5)[1]
+            assert "Interrupted" in process.communicate(timeout=60)[1]
         finally:
             process.kill()
 

@@ -140,7 +140,7 @@ def test_a_scripts_own_options_win_over_later_ones(later_release, owner, tmp_pat
     assert done.exit_code == 0, done.output
     loaded = load_dataset(builder, data_dir=builder, processor=processor, split="train", **given)
     assert shardsmith.read(out)[0]["text"] == loaded[0]["text"] == repr([True] * len(given))
-    assert "--allow-remote goes to your script" in caplog.text
+    assert "--where goes to your script" in caplog.text
 
 
 @pytest.mark.parametrize("owner", ["builder", "processor"])

@@ -13,6 +13,9 @@ class DownloadSettings:
     downloads_per_host = Option(
         64, "Requests at once to one host, from each machine.", parse=Option.whole_number(), metavar="N"
     )
+    download_timeout = Option(
+        10.0, "Give up after this long to connect, or of silence.", parse=Option.above_zero, metavar="SECONDS"
+    )
     retry_downloads = Option(True, "Ask again after a transient failure, in this run and in the next.")
     private_addresses = Option(True, "Let addresses reach private networks. Turn it off for web lists.")
     ignore_robots = Option(False, "Also take the files whose X-Robots-Tag opts out.")
@@ -30,6 +33,7 @@ class DownloadSettings:
             return None
         rules = DownloadRules(
             per_host=self.downloads_per_host,
+            timeout=self.download_timeout,
             retries=self.retry_downloads,
             honours_robots=not self.ignore_robots,
             reaches_private=self.private_addresses,

@@ -28,7 +28,7 @@ DEFAULT_SHARD_SIZE = 500_000_000
 _MAX_BLOCK_ROWS = 1024
 # So that a small corpus, which is a single shard, still has work for many cores.
 _MIN_BLOCKS = 32
-_MIN_REMOTE_RUNS, _REMOTE_RUN_BYTES = 8, 256 << 20
+_REMOTE_RUN_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,8 @@ def plan_blocks(records: Listing, chain: Chain) -> list[slice]:
     max_bytes, max_rows = BLOCK_BYTES, min(_MAX_BLOCK_ROWS, fit_in_memory, len(sizes) // _MIN_BLOCKS)
     if chain.remote_rows([records]):
         # A run waits for its slowest download, so these are long, and make several blocks each.
-        max_bytes, max_rows = _REMOTE_RUN_BYTES, min(ROWS_AHEAD, len(sizes) // _MIN_REMOTE_RUNS)
+        fewest = min(ROWS_AHEAD // 2, len(sizes) // 4)
+        max_bytes, max_rows = _REMOTE_RUN_BYTES, min(ROWS_AHEAD, max(fewest, len(sizes) // 8))
     spans = aligned_spans(sizes, max_bytes, max_rows, chain.batch_size)
     return runs_from([bounds[span.start] for span in spans], records, chain)
 

@@ -38,7 +38,9 @@ _MAX_UNEXPLAINED = 3
 
 def worker_count(chain: Chain, wanted: int | None) -> int:
     gpus = len(usable_gpus()) if chain.uses_gpu else 0
-    return min(wanted or gpus, gpus) or wanted or usable_cores()
+    # While one waits for a silent server, another has the core. A model would take twice the memory.
+    for_a_core = 2 if chain.downloads and not any(step.has_start for step in chain.steps) else 1
+    return min(wanted or gpus, gpus) or wanted or for_a_core * usable_cores()
 
 
 class Workers:

@@ -27,6 +27,8 @@ D = TypeVar("D", bound=Dropped)
 
 ROWS_AHEAD = 2048
 _AT_ONCE = 128
+# Waking the thread for each would cost as much as the request.
+_STARTED_TOGETHER = 32
 _BYTES_AHEAD = 1 << 30
 _BYTES_IN_MEMORY = 96 << 20
 
@@ -86,8 +88,9 @@ class Downloads(ExitStack):
         while True:
             while not self._finished.empty():
                 self._take_one()
-            while (not waiting or self._has_room(len(waiting))) and (numbered := next(later, None)):
-                waiting.append((*numbered, *self._start(*numbered)))
+            if self._unfinished <= _AT_ONCE - _STARTED_TOGETHER or not waiting:
+                while (not waiting or self._has_room(len(waiting))) and (numbered := next(later, None)):
+                    waiting.append((*numbered, *self._start(*numbered)))
             if not waiting:
                 return
             if any(download.result is None for download in waiting[0][2]):
@@ -177,7 +180,8 @@ class _Fetcher:
         # Names are resolved in threads, and one that is slow must not hold up the rest.
         self._loop.set_default_executor(ThreadPoolExecutor(_AT_ONCE))
         self._client: WebClient | None = None
-        self._bytes_in_memory = 0
+        # Of the files in memory. Each is written by one thread.
+        self._bytes_held = self._bytes_discarded = 0
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
 
@@ -186,7 +190,7 @@ class _Fetcher:
 
     def discard(self, file: Downloaded) -> None:
         if file.content:
-            self._loop.call_soon_threadsafe(self._forget, file.size)
+            self._bytes_discarded += file.size
         else:
             Path(file.path).unlink()
 
@@ -195,9 +199,6 @@ class _Fetcher:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
-
-    def _forget(self, size: int) -> None:
-        self._bytes_in_memory -= size
 
     def _begin(self, download: _Download) -> None:
         self._tasks.add(task := self._loop.create_task(self._finish(download)))
@@ -229,9 +230,10 @@ class _Fetcher:
         except Reject:
             path.unlink(missing_ok=True)
             raise
+        has_room = self._bytes_held - self._bytes_discarded < _BYTES_IN_MEMORY
         # The decoders' caches outlive a recording's rows, and would keep its bytes.
-        if content and not download.is_recording and self._bytes_in_memory < _BYTES_IN_MEMORY:
-            self._bytes_in_memory += len(content)
+        if content and has_room and not download.is_recording:
+            self._bytes_held += len(content)
             return Downloaded(str(path), remote.name, len(content), remote.stamp, content)
         size = path.write_bytes(content) if content else path.stat().st_size
         return Downloaded(str(path), remote.name, size, remote.stamp)

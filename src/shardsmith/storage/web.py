@@ -25,11 +25,9 @@ from ..limits import Limits
 FAILED, REFUSED, PRIVATE = DEAD_LINKS = ("download_failed", "download_refused", "private_address")
 """The reasons of a `DeadLink`."""
 
-CONNECT_SECONDS = 10.0
-SILENCE_SECONDS = 30.0
-# A server that drips never falls silent. After SILENCE_SECONDS it has to keep up this average.
+# A server that drips never falls silent. After the time-out it has to keep up this average.
 SLOWEST_BYTES_A_SECOND = 10_000
-WAITS_SECONDS = (0.2, 0.6)
+WAITS_SECONDS = (0.1, 0.4)
 """Before each further attempt. Rows wait for each other, so longer outages are left to the next run."""
 LONGEST_WAIT_SECONDS = 30.0
 # Otherwise a host that is gone would cost every one of its rows a time-out.
@@ -67,6 +65,8 @@ def is_transient(outcome: object) -> bool:
 class WebRules:
     per_host: int = 16
     """Requests at once."""
+    timeout: float = 30
+    """Seconds to connect, and of silence."""
     retries: bool = True
     honours_robots: bool = False
     reaches_private: bool = True
@@ -94,8 +94,8 @@ class WebClient:
         self._slots = defaultdict[str, asyncio.Semaphore](partial(asyncio.Semaphore, rules.per_host))
         self._unreachable: Counter[str] = Counter()
         # Checked as each socket is made, a name cannot resolve to one address now and to another later.
-        self._direct = _session(None if rules.reaches_private else _public_socket)
-        self._proxied = _session(None)
+        self._direct = _session(rules.timeout, None if rules.reaches_private else _public_socket)
+        self._proxied = _session(rules.timeout, None)
 
     async def close(self) -> None:
         await self._direct.close()
@@ -173,7 +173,7 @@ class WebClient:
         self._limits.check("max_download_bytes", response.content_length or 0, name)
 
     async def _body(self, response: aiohttp.ClientResponse, name: str, path: Path) -> bytes | None:
-        deadline, held, size = time.monotonic() + SILENCE_SECONDS, list[bytes](), 0
+        deadline, held, size = time.monotonic() + self._rules.timeout, list[bytes](), 0
         file: BinaryIO | None = None
         with ExitStack() as stack:
             async for piece in response.content.iter_any():
@@ -190,11 +190,11 @@ class WebClient:
         return None if file else _check_start(b"".join(held))
 
 
-def _session(socket_factory: Any) -> aiohttp.ClientSession:
+def _session(timeout: float, socket_factory: Any) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         # Most hosts of a list are asked once, and their idle sockets would use up the file descriptors.
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=0.5, socket_factory=socket_factory),
-        timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
+        timeout=aiohttp.ClientTimeout(connect=timeout, sock_read=timeout),
         headers={"User-Agent": f"shardsmith/{version('shardsmith')}", "Accept-Encoding": "identity"},
         cookie_jar=aiohttp.DummyCookieJar(),
         max_field_size=1 << 16,
