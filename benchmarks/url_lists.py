@@ -73,6 +73,8 @@ def main() -> None:
 
     def ours(*flags: str) -> Command:
         usual = "--allow-remote", "--short-side", "256"
+        # Silent addresses would fill the limit for one host, and a real list has many hosts.
+        flags += ("--downloads-per-host", "512") if given.silent else ()
         return lambda out: [SHARDSMITH, "build", urls, out, *usual, *flags]
 
     peers = {f"img2dataset, {one[0]} x {one[1]} threads": img2dataset(urls, *one) for one in PEER_SETTINGS}

@@ -77,6 +77,14 @@ def label_names(out):
     return Manifest.of(out).features["label"]["names"]
 
 
+def test_folders_named_as_cocos_are_splits_and_no_classes(build):
+    splits = build(["train2017/1.jpg", "train2017/2.jpg", "val2017/3.jpg"])
+    assert {split: [sorted(row) for row in rows] for split, rows in splits.items()} == {
+        "train": [["image", "key"]] * 2,
+        "validation": [["image", "key"]],
+    }
+
+
 def test_labels_follow_sorted_folders_and_are_the_same_in_every_split(build, out):
     splits = build(
         ["train/dog/1.jpg", "train/ant/1.JPG", "val/dog/2.jpeg", "val/cat/deep/er.png", "Test/dog/3.JPEG"]

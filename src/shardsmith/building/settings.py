@@ -141,7 +141,10 @@ class BuildSettings(RowSettings):
     )
     format = Option("parquet", "The shards' file format.", choices=list(FORMATS))
     num_proc: Option[int | None] = Option(
-        None, "Worker processes. [default: usable cores]", parse=Option.whole_number(), metavar="N"
+        None,
+        "Worker processes. [default: usable cores; for downloads, twice that]",
+        parse=Option.whole_number(),
+        metavar="N",
     )
     shard_size: Option[int | None] = Option(
         None, "About the largest size of a shard. [default: 500MB]", parse=byte_size, metavar="SIZE"
