@@ -155,6 +155,11 @@ def test_where_spares_the_download_and_dedup_fetches_once(server, tmp_path, out)
     assert [row["key"] for row in shardsmith.read(out)] == ["1", "5"]
 
 
+def test_where_measures_the_downloaded_files(server, tmp_path, out):
+    build(links(server, tmp_path, ["good"] * 3), out, where="width > 8")
+    assert [row["key"] for row in shardsmith.read(out)] == ["2", "3"] and set(server.asked.values()) == {1}
+
+
 def test_kept_downloads_serve_a_build_with_other_options(server, tmp_path, out):
     source = links(server, tmp_path, ["good", "gone"])
     build(source, out, keep_downloads=True)

@@ -7,6 +7,7 @@ import resource
 import shutil
 import subprocess
 from contextlib import suppress
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -303,11 +304,12 @@ def test_a_closed_or_full_stderr_does_not_end_a_build(source, tmp_path, out, red
 
 def test_a_run_that_stopped_at_a_limit_which_no_longer_holds_is_built_again(tmp_path, out, monkeypatch):
     # As when another run's rejects have passed on a second try since this one was given its room.
-    stale, room = {0, 1, 7}, Tally.room
-    monkeypatch.setattr(
-        Tally,
-        "room",
-        lambda self, shard, run: stale.remove(run) or 0 if run in stale else room(self, shard, run),
-    )
+    stale, given = {0, 1, 7}, Tally.run
+
+    def run(self, shard, number, *rest):
+        fresh = given(self, shard, number, *rest)
+        return stale.remove(number) or replace(fresh, max_rejects=0) if number in stale else fresh
+
+    monkeypatch.setattr(Tally, "run", run)
     source = write_notes(tmp_path / "notes", ["bad" if n in (0, 2, 14) else "fine" for n in range(64)])
     assert build(source, out, num_proc=2)["splits"]["train"]["rejected"] == 3 and len(texts(out)) == 61

@@ -60,6 +60,7 @@ def test_each_failure_is_a_named_reject_and_leaves_nothing_behind(server, tmp_pa
         "cut": ("broke off", 3),
         "page": ("web page", 1),
         "disguised": ("web page", 1),
+        "garbage": ("not valid HTTP", 1),
         "empty": ("is empty", 1),
         "large": ("--max-download-bytes", 1),
         "unannounced": ("--max-download-bytes", 1),
@@ -82,9 +83,17 @@ def test_each_failure_is_a_named_reject_and_leaves_nothing_behind(server, tmp_pa
 
 
 def test_a_silent_or_dripping_server_is_given_up(server, tmp_path, out):
-    build(corpus(tmp_path, [f"{server.url}/silent/", f"{server.url}/drip/"]), out, download_timeout=0.2)
-    silent, drip = (reject["detail"] for reject in rejects(out))
-    assert "timed out" in silent and ("too slowly" in drip or "timed out" in drip)
+    urls = [f"{server.url}/{name}/" for name in ("silent", "drip", "chunks", "headers")]
+    build(corpus(tmp_path, urls), out, download_timeout=0.2, retry_downloads=False)
+    assert [(one["reason"], one["transient"]) for one in rejects(out)] == [("download_failed", True)] * 4
+    assert "timed out" in rejects(out)[0]["detail"]
+
+
+def test_addresses_that_are_silent_do_not_cost_the_others_of_their_host(server, tmp_path, out, monkeypatch):
+    monkeypatch.setattr(web, "UNREACHABLE_IN_A_ROW", 1)
+    urls = [f"{server.url}/{name}/{n}" for n in range(4) for name in ("good", "silent" if n == 0 else "gone")]
+    build(corpus(tmp_path, [*urls[1:], urls[0]]), out, download_timeout=0.3, downloads_per_host=1)
+    assert len(server.asked) == len(urls)
 
 
 def test_ctrl_c_does_not_wait_for_a_silent_server(server, tmp_path, out):
@@ -186,6 +195,7 @@ def test_another_query_is_another_file(server, tmp_path, out):
 def test_files_on_disk_give_the_same_rows_and_go_with_them(server, tmp_path, monkeypatch, in_memory):
     monkeypatch.setattr(downloading, "_BYTES_IN_MEMORY", in_memory or 1)
     monkeypatch.setattr(downloading, "_BYTES_AHEAD", 1)
+    monkeypatch.setattr(downloading, "_AT_FIRST", 1)
     server.files = {str(size): bytes(size) for size in (10, 3_000_000, 20, 2_000_000)}
     find = MediaFinder(tmp_path).find
     rows = [Record(name, {"file": find(f"{server.url}/good/{name}")}) for name in server.files]
@@ -208,6 +218,21 @@ def test_a_script_that_downloads_as_it_lists_gets_files_that_stay(server, tmp_pa
     assert server.asked == {"/good/a.png": 1, "/gone/a.png": 2}
 
 
+def test_such_a_script_keeps_to_the_users_ban_on_private_networks(server, tmp_path, out):
+    class Own(shardsmith.Builder):
+        allow_remote = shardsmith.Option(False, "Mine.")
+
+        def columns(self):
+            return datasets.Features(image=datasets.Image())
+
+        def records(self, split):
+            return self.download_media([Record("a", {"image": self.find_media(f"{server.url}/good/a.png")})])
+
+    with pytest.raises(shardsmith.ShardsmithError, match="private_address 1"):
+        build(corpus(tmp_path, []), out, builder=Own, private_addresses=False)
+    assert not server.asked
+
+
 def test_the_workers_of_a_machine_share_the_limit_for_a_host(server, tmp_path, out):
     source = corpus(tmp_path, [f"{server.url}/slow/{n}" for n in range(63)])
     build(source, out, num_proc=2, downloads_per_host=4)
@@ -215,13 +240,16 @@ def test_the_workers_of_a_machine_share_the_limit_for_a_host(server, tmp_path, o
 
 
 def test_robots_tags_are_honoured_unless_they_are_for_another_crawler(server, tmp_path, out):
-    refusing = ["noai", "NoIndex, nofollow", "max-snippet: 0, noimageai", "a: all, shardsmith: noimageindex"]
-    others = ["googlebot: nofollow, noindex", "nofollow", "max-image-preview:none"]
+    refusing = ["noai", "nofollow NoIndex;", "max-snippet: 0, noimageai", "a: all, shardsmith: noimageindex"]
+    others = ["googlebot: nofollow, noindex", "nofollow", "max-image-preview: none"]
     source = corpus(tmp_path, [f"{server.url}/robots/{tag}/a.png" for tag in refusing + others])
     build(source, out, keep_downloads=True, ignore_robots=True)
     assert not rejects(out)
     build(source, out, keep_downloads=True)
     assert [(one["key"], one["reason"]) for one in rejects(out)] == [(n, "download_refused") for n in "1234"]
+    server.asked.clear()
+    build(source, out, keep_downloads=True, ignore_robots=True)
+    assert not server.asked and not rejects(out)
 
 
 def test_private_networks_can_be_forbidden_also_behind_a_name_or_a_redirect(

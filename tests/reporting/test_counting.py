@@ -50,7 +50,9 @@ def findings_of(splits):
                 with pa.ipc.new_stream(f"{out}/{file.path}", shard.schema) as stream:
                     stream.write(shard)
                 receipts[name].append(SimpleNamespace(rows=len(shard), files={STATISTICS: file}))
-        return totals.add_up(Path(out), SimpleNamespace(splits=receipts, features={}))[2]
+        return totals.add_up(
+            Path(out), SimpleNamespace(splits=receipts, features={}, recipe={"options": {}})
+        )[2]
 
 
 row = st.tuples(st.integers(0, 5), st.sampled_from([0] * 8 + [1]), st.integers(0, 3))

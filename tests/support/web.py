@@ -34,7 +34,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send()
 
     def answer_together(self):
-        if len(self.server.asked) >= 6:
+        if len(self.server.asked) >= 4:
             self.server.together.set()
         self.send(200 if self.server.together.wait(20) else 404, self.path.encode())
 
@@ -57,7 +57,20 @@ class Handler(BaseHTTPRequestHandler):
         self.send(X_Robots_Tag=unquote(self.path.split("/")[2]))
 
     def answer_disguised(self):
-        self.send(body=b"\n<!DOCTYPE html><title>Not found</title>", Content_Type="image/jpeg")
+        self.send(body=b"\n<?xml version='1.0'?><h1>Not found</h1>", Content_Type="image/jpeg")
+
+    def answer_chunks(self):
+        self.send(body=b"5\r\nhello\r\n", Content_Length=None, Transfer_Encoding="chunked")
+        time.sleep(0.05)
+        self.wfile.write(b"zz\r\n")
+
+    def answer_headers(self):
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nServer: ")
+        while not self.server.done.wait(0.01):
+            self.wfile.write(b".")
+
+    def answer_garbage(self):
+        self.wfile.write(b"SSH-2.0\r\n\r\n")
 
     def answer_slow(self):
         self.server.open.add(self)

@@ -1,55 +1,67 @@
 """The options for media that rows name by address, and the rules that a job's workers get from them."""
 
+from dataclasses import replace
 from typing import Any
 
 from ..corpus.downloading import DownloadRules
 from ..corpus.trace import guess
 from ..errors import UsageError
 from ..options import Option, declared, flag
+from ..storage.web import WebRules
 from ..workers import scripts
 
 
 class DownloadSettings:
     downloads_per_host = Option(
-        64, "Requests at once to one host, from each machine.", parse=Option.whole_number(), metavar="N"
+        WebRules.per_host,
+        "Requests at once to one host, from each machine.",
+        parse=Option.whole_number(),
+        metavar="N",
     )
     download_timeout = Option(
-        10.0, "Give up after this long to connect, or of silence.", parse=Option.above_zero, metavar="SECONDS"
+        WebRules.timeout,
+        "Give up after this long to connect, or of silence.",
+        parse=Option.above_zero,
+        metavar="SECONDS",
     )
     retry_downloads = Option(True, "Ask again after a transient failure, in this run and in the next.")
     private_addresses = Option(True, "Let addresses reach private networks. Turn it off for web lists.")
     ignore_robots = Option(False, "Also take the files whose X-Robots-Tag opts out.")
     keep_downloads = Option(False, "Keep the files in the datasets cache, for builds with other options.")
 
-    def download_rules(
-        self, builder: Any, *, opened_early_by: str | None, is_shuffled: bool, forgets_failures: bool
-    ) -> DownloadRules | None:
-        """None if nothing may be downloaded. `opened_early_by` names what needs the files more than once."""
-        if not _allows_remote(builder):
-            for name, option in declared(DownloadSettings).items():
-                if (value := getattr(self, name)) != option.default:
-                    given = option.opposite_flag if value is False else flag(name)
-                    raise UsageError(f"{given} applies only with --allow-remote.")
-            return None
-        rules = DownloadRules(
+    def download_rules(self) -> DownloadRules:
+        return DownloadRules(
             per_host=self.downloads_per_host,
             timeout=self.download_timeout,
             retries=self.retry_downloads,
             honours_robots=not self.ignore_robots,
             reaches_private=self.private_addresses,
-            keeps_files=self.keep_downloads or bool(opened_early_by),
-            # Their clips would lie in many runs, each of which would fetch the whole.
-            keeps_recordings=is_shuffled,
-            forgets_failures=forgets_failures,
+            keeps_files=self.keep_downloads,
+            forgets_failures=getattr(self, "overwrite", False),
         )
+
+    def workers_rules(
+        self, builder: Any, opened_early_by: str | None, is_shuffled: bool
+    ) -> DownloadRules | None:
+        """None if they may download nothing. `opened_early_by` names what needs the files more than once."""
+        if not builder.allow_remote:
+            for name, option in declared(DownloadSettings).items():
+                if (value := getattr(self, name)) != option.default:
+                    given = option.opposite_flag if value is False else flag(name)
+                    raise UsageError(f"{given} applies only with --allow-remote.")
+        if not (builder.allow_remote and _has_our_option(builder)):
+            return None
+        # Shuffled clips lie in many runs, each of which would fetch the whole recording.
+        rules = replace(self.download_rules(), keeps_recordings=is_shuffled)
         if opened_early_by and not self.keep_downloads:
             guess(f"For {opened_early_by}, downloads are kept in {rules.cache}.")
+            return replace(rules, keeps_files=True)
         return rules
 
 
-def _allows_remote(builder: Any) -> bool:
-    """A script may mean something else by that name, unless it lists rows as one of our builders does."""
+def _has_our_option(builder: Any) -> bool:
+    """A script may mean something else by allow_remote, unless it lists rows as one of our builders does."""
     listings = (vars(owner).get("records") for owner in type(builder).__mro__)
     ours = [one for one in listings if one and not getattr(one, "__isabstractmethod__", False)]
     modules = [getattr(type(builder).allow_remote, "module", ""), *(one.__module__ for one in ours)]
-    return any(map(scripts.is_ours, modules)) and bool(builder.allow_remote)
+    return any(map(scripts.is_ours, modules))

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Protocol
 
 from datasets import Features, Value
 
+from ..corpus.downloading import using_download_rules
 from ..corpus.parts import using_workers
 from ..dataset import llama_factory
 from ..errors import Filtered, Reject, ShardsmithError, UsageError, logger
@@ -102,12 +103,7 @@ class Job:
 
         shuffle = builder.default_shuffle if settings.shuffle == BUILDERS_CHOICE else settings.shuffle
         seed = shuffle if isinstance(shuffle, int) else None
-        downloads = settings.download_rules(
-            builder,
-            opened_early_by=_opened_early_by(curator, steps),
-            is_shuffled=seed is not None,
-            forgets_failures=getattr(settings, "overwrite", False),
-        )
+        downloads = settings.workers_rules(builder, _opened_early_by(curator, steps), seed is not None)
         stops = settings.on_error == "fail"
         chain = Chain(steps, columns, limits, stops, settings.storage_options, gates, downloads)
         libraries = {"numpy", "pyarrow"}.union(*(processor.libraries for processor in processors))
@@ -137,7 +133,11 @@ def reading(builder: Lister, settings: RowSettings) -> Iterator[None]:
     # A connection to a store does not survive a fork.
     places = map(str, [builder.source, *media_roots(builder)])
     is_local = all(place.startswith(IN_ARCHIVE) or not is_url(place) for place in places)
-    with using_limits(builder.limits), using_workers(settings.workers if is_local else 1):
+    with (
+        using_limits(builder.limits),
+        using_workers(settings.workers if is_local else 1),
+        using_download_rules(settings.download_rules()),
+    ):
         yield
 
 

@@ -109,14 +109,20 @@ def plan_shards(listing: Listing, job: Job, settings: BuildSettings) -> list[Pla
 def plan_blocks(records: Listing, chain: Chain) -> list[slice]:
     """The units of work: each becomes one row group, unless its samples turn out far larger than thought."""
     sizes, bounds = row_estimates(records, chain)
-    fit_in_memory = MAX_BATCH_BYTES // 2 // max(1, _fixed_bytes(chain))
-    max_bytes, max_rows = BLOCK_BYTES, min(_MAX_BLOCK_ROWS, fit_in_memory, len(sizes) // _MIN_BLOCKS)
     if chain.remote_rows([records]):
-        # A run waits for its slowest download, so these are long, and make several blocks each.
-        fewest = min(ROWS_AHEAD // 2, len(sizes) // 4)
-        max_bytes, max_rows = _REMOTE_RUN_BYTES, min(ROWS_AHEAD, max(fewest, len(sizes) // 8))
-    spans = aligned_spans(sizes, max_bytes, max_rows, chain.batch_size)
+        return runs_from(bounds[: -1 : _rows_of_remote_run(sizes, chain.batch_size)], records, chain)
+    fit_in_memory = MAX_BATCH_BYTES // 2 // max(1, _fixed_bytes(chain))
+    max_rows = min(_MAX_BLOCK_ROWS, fit_in_memory, len(sizes) // _MIN_BLOCKS)
+    spans = aligned_spans(sizes, BLOCK_BYTES, max_rows, chain.batch_size)
     return runs_from([bounds[span.start] for span in spans], records, chain)
+
+
+def _rows_of_remote_run(sizes: np.ndarray, unit: int) -> int:
+    """A run waits for its slowest download, so these are few and long, and make several blocks each."""
+    # A short list may be one of long videos, which need every core.
+    fewest = 4 if len(sizes) > ROWS_AHEAD // 4 else 16
+    runs = max(fewest, math.ceil(len(sizes) / ROWS_AHEAD), math.ceil(sizes.sum() / _REMOTE_RUN_BYTES))
+    return math.ceil(len(sizes) / runs / unit) * unit
 
 
 def runs_from(starts: Sequence[int], records: Listing, chain: Chain) -> list[slice]:

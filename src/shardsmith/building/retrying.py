@@ -1,6 +1,6 @@
 """A shard is built again for the downloads that failed for the moment. Its other rows come from itself.
 
-So no success is fetched twice, and the corpus needs no second copy on disk.
+So no row that arrived is fetched twice, and the corpus needs no second copy on disk.
 """
 
 import json

@@ -4,6 +4,7 @@ import hashlib
 import json
 import uuid
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 from ..record import Media
@@ -20,14 +21,18 @@ class CacheEntry:
     """Several builds may use one at once."""
 
     def __init__(self, cache: Path, remote: RemoteMedia, rules: WebRules) -> None:
-        # What one build may fetch, a stricter one may not use.
-        asked = remote.path + " robots" * rules.honours_robots + " public" * (not rules.reaches_private)
-        digest = hashlib.sha256(asked.encode(errors="surrogatepass")).hexdigest()
-        self._path, self._name = cache / digest[:2] / digest[2:40] / file_name(remote.name), remote.name
+        # A file serves any build whose rules are no stricter than those that it was fetched by.
+        robots = [" robots"] if rules.honours_robots else ["", " robots"]
+        public = ["", " public"] if rules.reaches_private else [" public"]
+        asked = map("".join, product([remote.path], robots, public))
+        digests = (hashlib.sha256(one.encode(errors="surrogatepass")).hexdigest() for one in asked)
+        self._paths = [cache / digest[:2] / digest[2:40] / file_name(remote.name) for digest in digests]
+        self._path, self._name = self._paths[0], remote.name
         self.draft = cache / f"{uuid.uuid4().hex}.part"
 
     def file(self) -> Media | None:
-        return media if (media := Media.at(str(self._path), self._name)).found else None
+        files = (Media.at(str(path), self._name) for path in self._paths)
+        return next((file for file in files if file.found), None)
 
     def failure(self) -> DeadLink | None:
         with suppress(FileNotFoundError, TypeError, ValueError):

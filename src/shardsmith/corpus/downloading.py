@@ -7,7 +7,9 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from queue import SimpleQueue
@@ -17,6 +19,7 @@ from datasets import config
 
 from ..errors import Dropped, Reject
 from ..limits import current_limits
+from ..options import using
 from ..record import Media, Record
 from ..storage.web import DeadLink, WebClient, WebRules, is_transient
 from .download_cache import CACHE_NAME, CacheEntry
@@ -25,8 +28,9 @@ from .remote import Downloaded, RemoteMedia, with_media
 
 D = TypeVar("D", bound=Dropped)
 
-ROWS_AHEAD = 2048
-_AT_ONCE = 128
+ROWS_AHEAD = 3000
+"""About as many photos as a core resizes while one address times out."""
+_AT_FIRST, _AT_ONCE = 16, 128
 # Waking the thread for each would cost as much as the request.
 _STARTED_TOGETHER = 32
 _BYTES_AHEAD = 1 << 30
@@ -46,6 +50,10 @@ class DownloadRules(WebRules):
         return replace(self, per_host=max(1, self.per_host // max(1, workers)))
 
 
+_rules_of_listing: ContextVar[DownloadRules] = ContextVar("download_rules")
+using_download_rules = partial(using, _rules_of_listing)
+
+
 @dataclass(eq=False)
 class _Download:
     remote: RemoteMedia
@@ -59,7 +67,8 @@ def download_media(rows: Iterable[Record | Reject]) -> Iterator[Record | Reject]
 
     It is for a file that the listing itself reads. With `--allow-remote`, the workers fetch any others.
     """
-    return cached_downloads(rows, DownloadRules(forgets_failures=True))
+    rules = _rules_of_listing.get(None) or DownloadRules()
+    return cached_downloads(rows, replace(rules, honours_robots=False, forgets_failures=True))
 
 
 def cached_downloads(rows: Iterable[Record | D], rules: DownloadRules) -> Iterator[Record | D | Reject]:
@@ -80,6 +89,7 @@ class Downloads(ExitStack):
         self._given: deque[tuple[int, list[_Download]]] = deque()
         self._finished: SimpleQueue[tuple[_Download, Media | BaseException]] = SimpleQueue()
         self._unfinished = self._bytes = self._inline_bytes = 0
+        self._finishes = self._arrivals = self._bytes_arrived = 0
 
     def of(self, rows: Iterable[Record | D]) -> Iterator[tuple[Record | D, Record | D | Reject]]:
         """Each row, with the same that has files in place of its addresses, or else with its reject."""
@@ -112,8 +122,11 @@ class Downloads(ExitStack):
                     self._fetcher.discard(file)
 
     def _has_room(self, rows: int) -> bool:
-        has_space = self._bytes < _BYTES_AHEAD and self._inline_bytes < _BYTES_IN_MEMORY
-        return has_space and rows < ROWS_AHEAD and self._unfinished < _AT_ONCE
+        expected = self._bytes + self._unfinished * self._bytes_arrived // max(1, self._arrivals)
+        has_space = expected < _BYTES_AHEAD and self._inline_bytes < _BYTES_IN_MEMORY
+        # Few at first, until it is known how large the files are.
+        at_once = min(_AT_ONCE, _AT_FIRST * (1 + self._finishes))
+        return has_space and rows < ROWS_AHEAD and self._unfinished < at_once
 
     def _start(self, position: int, row: Record | Dropped) -> tuple[list[_Download], int]:
         """The row's downloads, and the bytes of the media that it holds itself."""
@@ -139,14 +152,19 @@ class Downloads(ExitStack):
             self._fetcher = _Fetcher(self._rules, Path(self.enter_context(folder)), self._finished)
             self.callback(self._fetcher.close)
         self._by_address[remote.path] = download = _Download(remote, is_recording)
-        self._unfinished, self._bytes = self._unfinished + 1, self._bytes + remote.size
+        self._unfinished += 1
         self._fetcher.begin(download)
         return download
 
     def _take_one(self) -> None:
         download, result = self._finished.get()
-        download.result, self._unfinished = result, self._unfinished - 1
-        self._bytes += (result.size if isinstance(result, Downloaded) else 0) - download.remote.size
+        download.result = result
+        self._unfinished -= 1
+        self._finishes += 1
+        if isinstance(result, Downloaded):
+            self._arrivals += 1
+            self._bytes_arrived += result.size
+            self._bytes += result.size
 
 
 def _with_files(row: Record, downloads: list[_Download]) -> Record | Reject:

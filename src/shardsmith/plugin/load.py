@@ -32,7 +32,7 @@ from ..building.rejects import (
     reject_line,
 )
 from ..building.settings import RowSettings
-from ..corpus.downloading import cached_downloads
+from ..corpus.downloading import ROWS_AHEAD, cached_downloads
 from ..corpus.trace import Trace, tracing
 from ..dataset.account import unused_lines
 from ..dataset.manifest import PROCESSOR_FOLDER, REJECT_LIST, total
@@ -44,7 +44,6 @@ from ..storage.files import atomic_file, digest
 from ..storage.paths import using_storage_options
 
 _PARTS_PER_SPLIT = 128
-_REMOTE_ROWS_IN_A_PART = 1024
 _FILTERED_LIST = "filtered.jsonl"
 
 
@@ -92,7 +91,7 @@ class Load:
         for number, listing in enumerate(self._listings):
             starts = row_estimates(listing, self._chain)[1][:-1]
             # A part waits for its slowest download.
-            least = _REMOTE_ROWS_IN_A_PART if self._chain.remote_rows([listing]) else 1
+            least = ROWS_AHEAD // 4 if self._chain.remote_rows([listing]) else 1
             rows = math.ceil(max(least, len(starts) / _PARTS_PER_SPLIT) / unit) * unit
             for span in runs_from(starts[::rows], listing, self._chain):
                 name = f"{number:04d}-{span.start:012d}"

@@ -2,12 +2,12 @@
 
 import asyncio
 import ipaddress
+import math
 import re
 import socket
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -26,7 +26,9 @@ FAILED, REFUSED, PRIVATE = DEAD_LINKS = ("download_failed", "download_refused", 
 """The reasons of a `DeadLink`."""
 
 # A server that drips never falls silent. After the time-out it has to keep up this average.
-SLOWEST_BYTES_A_SECOND = 10_000
+_SLOWEST_BYTES_A_SECOND = 10_000
+# An answer that states no length may be a radio's, and have no end.
+_TIMEOUTS_OF_A_STREAM = 60
 WAITS_SECONDS = (0.1, 0.4)
 """Before each further attempt. Rows wait for each other, so longer outages are left to the next run."""
 LONGEST_WAIT_SECONDS = 30.0
@@ -39,7 +41,11 @@ _REDIRECTS = {301, 302, 303, 307, 308}
 _TRANSIENT_STATUSES = {408, 425, 429, 500, 502, 503, 504, *range(520, 525)}
 _OPTING_OUT = {"noai", "noimageai", "noindex", "noimageindex", "none"}
 _RULES_WITH_VALUES = {"max-image-preview", "max-snippet", "max-video-preview", "unavailable_after"}
-_WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype\s+html|html|head|body|script|meta|title|!--)", re.I)
+_TYPES_OF_PAGES = ("text/html", "application/xhtml", "multipart/x-mixed-replace")
+_WEB_PAGE = re.compile(
+    rb"(?is)(\xef\xbb\xbf)?\s*(?=<)(?!.*<svg).*<(!doctype\s+html|html|head|body|script|meta|title|h1|div|p)\b"
+)
+_KEPT_IN_A_URL = "%/?:@!$&'()*+,;=[]|^"
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
@@ -63,9 +69,9 @@ def is_transient(outcome: object) -> bool:
 
 @dataclass(frozen=True)
 class WebRules:
-    per_host: int = 16
+    per_host: int = 64
     """Requests at once."""
-    timeout: float = 30
+    timeout: float = 10.0
     """Seconds to connect, and of silence."""
     retries: bool = True
     honours_robots: bool = False
@@ -128,6 +134,8 @@ class WebClient:
             raise _Failure("is not a valid http(s) address, or redirects to one that is not") from None
         except TimeoutError:
             raise _Failure("timed out", is_transient=True) from None
+        except aiohttp.ClientResponseError:
+            raise _Failure("gave an answer that is not valid HTTP") from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
             raise _Failure("broke off", is_transient=True, wait=0) from None
         raise _Failure("redirects without end")
@@ -137,15 +145,15 @@ class WebClient:
         if self._unreachable[host] >= UNREACHABLE_IN_A_ROW:
             raise _Failure("cannot be reached", is_transient=True)
         try:
-            proxy = await self._proxy_for(url)
-            session = self._proxied if proxy else self._direct
-            response = await session.get(url, allow_redirects=False, proxy=proxy)
+            # Once to connect and once for the headers, which may drip too.
+            async with asyncio.timeout(2 * self._rules.timeout):
+                proxy = await self._proxy_for(url)
+                session = self._proxied if proxy else self._direct
+                response = await session.get(url, allow_redirects=False, proxy=proxy)
         except (_PrivateAddress, socket.gaierror, aiohttp.ClientConnectorError) as error:
             failure = _not_connected(getattr(error, "os_error", error))
         except (aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError):
             failure = _Failure("cannot be reached", is_transient=True)
-        except TimeoutError:
-            failure = _Failure("timed out", is_transient=True)
         else:
             del self._unreachable[host]
             return response
@@ -168,23 +176,25 @@ class WebClient:
             raise _Failure(f"answered HTTP {status}", status=status, is_transient=is_transient, wait=wait)
         if self._rules.honours_robots and (rule := _opting_out(response.headers.getall("X-Robots-Tag", ()))):
             raise _Failure(f"opts out with X-Robots-Tag: {rule}, which --ignore-robots overrides", REFUSED)
-        if response.headers.get("Content-Type", "").lower().startswith("text/html"):
+        if response.headers.get("Content-Type", "").lower().startswith(_TYPES_OF_PAGES):
             raise _Failure("is a web page, not a media file")
         self._limits.check("max_download_bytes", response.content_length or 0, name)
 
     async def _body(self, response: aiohttp.ClientResponse, name: str, path: Path) -> bytes | None:
-        deadline, held, size = time.monotonic() + self._rules.timeout, list[bytes](), 0
+        now, timeout = asyncio.get_running_loop().time, self._rules.timeout
+        started, held, size = now(), list[bytes](), 0
+        last = started + (math.inf if response.content_length else _TIMEOUTS_OF_A_STREAM * timeout)
         file: BinaryIO | None = None
-        with ExitStack() as stack:
+        # The session's own time-out never comes after a malformed chunk.
+        async with asyncio.timeout(timeout) as clock, AsyncExitStack() as stack:
             async for piece in response.content.iter_any():
                 self._limits.check("max_download_bytes", size := size + len(piece), name)
-                if time.monotonic() > deadline + size / SLOWEST_BYTES_A_SECOND:
-                    raise _Failure("arrives too slowly", is_transient=True)
+                clock.reschedule(min(timeout + min(now(), started + size / _SLOWEST_BYTES_A_SECOND), last))
                 held.append(piece)
                 if size > _SMALL_BYTES:
                     if not file:
                         _check_start(b"".join(held))
-                        file = stack.enter_context(open(path, "wb"))
+                        file = stack.enter_context(path.open("wb"))
                     file.writelines(held)
                     held.clear()
         return None if file else _check_start(b"".join(held))
@@ -208,7 +218,7 @@ def _as_url(address: str) -> URL:
         raise ValueError(address)
     site = URL(f"{parts.scheme}://{parts.netloc}")
     rest = (parts.path or "/") + (parts.query and f"?{parts.query}")
-    return URL(f"{site}{quote(rest, safe='%/?:@!$&()*+,;=[]|^~' + chr(39))}", encoded=True)
+    return URL(f"{site}{quote(rest, _KEPT_IN_A_URL, errors='surrogateescape')}", encoded=True)
 
 
 def _check_start(content: bytes) -> bytes:
@@ -238,8 +248,10 @@ def _opting_out(headers: Iterable[str]) -> str | None:
             named, colon, rest = map(str.strip, rule.partition(":"))
             if colon and named not in _RULES_WITH_VALUES and " " not in named:
                 crawler, rule = named, rest
-            if crawler in ("shardsmith", "*") and rule in _OPTING_OUT:
-                return rule
+            # People also part rules with spaces or semicolons.
+            words = _OPTING_OUT.intersection(re.split(r"[\s;]+", re.sub(r":\s*", ":", rule)))
+            if words and crawler in ("shardsmith", "*"):
+                return min(words)
     return None
 
 

@@ -226,7 +226,7 @@ def _has(columns: Features, kind: type) -> bool:
 
 
 def _first_media(columns: Features, kind: type, row: Subject) -> Media | None:
-    return next((media for media, its in media_in(row.record.fields, columns) if isinstance(its, kind)), None)
+    return next((media for media, its in media_in(row.fields, columns) if isinstance(its, kind)), None)
 
 
 def _recording(columns: Features, kind: type, row: Subject) -> Any:
