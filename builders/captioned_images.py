@@ -13,10 +13,9 @@ from shardsmith.corpus import (
     CaptionedMedia,
     CaptionList,
     Row,
+    Score,
     filled_lines,
     guess,
-    list_folder,
-    split_of,
     split_quoted,
     splits_in,
     start_of,
@@ -26,9 +25,7 @@ from shardsmith.media import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
 TOKEN_LINE = re.compile(r'"?([^\t#]+\.\w[^\t#]*)#\d+"?(?:([\t ,;|]) *(.*))?')
 OUTER_LIST = re.compile(r'[^{\[]*\{.*?"(images|annotations)"\s*:\s*\[\s*\{', re.DOTALL)
 ROW_START = re.compile(r'[^{]*\{[^{\[]*"(image|file_name)"\s*:')
-FLICKR_SPLIT = re.compile(r"(?i)(?:flickr\w*\.)?([a-z]+?)(?:images)?\.txt")
-# More than `image_folder` gives any folders, and less than it gives ImageNet.
-CAPTIONS_BESIDE = 37
+OF_VIDEOS = re.compile(r'"video\d+"|\.(mp4|avi|webm|mkv)"')
 
 
 class ImageList(CaptionList):
@@ -66,7 +63,7 @@ class CaptionedImages(CaptionedMedia, Builder):  # type: ignore[override]
         )
         if 2 * len(captioned) < len(pairs) or any(path.is_file() for path in recordings):
             return 0
-        return CAPTIONS_BESIDE
+        return Score.CAPTIONS_BESIDE
 
     @classmethod
     def known_files(cls, paths: Sequence[Path]) -> list[Path]:
@@ -117,7 +114,7 @@ class CaptionedImages(CaptionedMedia, Builder):  # type: ignore[override]
             yield row_of(image, captions, split, row.source, karpathy_split=split)
 
     def _flickr(self, path: Path) -> Iterator[Row | Reject]:
-        name, splits = self.label(path), self._flickr_splits(path.parent)
+        name = self.label(path)
         for number, line in filled_lines(path, name, self.encoding):
             if not (found := TOKEN_LINE.fullmatch(line)):
                 yield Reject(
@@ -134,19 +131,7 @@ class CaptionedImages(CaptionedMedia, Builder):  # type: ignore[override]
                 "image": found[1],
                 "caption": (quoted[1] if quoted and len(quoted) == 2 else found[3] or "").strip(),
             }
-            if splits:
-                cells["split"] = splits.get(found[1].partition(".")[0], ImageList.UNASSIGNED)
             yield Row(cells, f"{name} line {number}")
-
-    def _flickr_splits(self, folder: Path) -> dict[str, str]:
-        """Each image's, by its name without the extension."""
-        splits: dict[str, str] = {}
-        for name, _ in list_folder(folder):
-            if (found := FLICKR_SPLIT.fullmatch(name)) and (split := split_of(found[1])):
-                guess(f"{self.label(folder / name)} names the images of split {split}.")
-                lines = filled_lines(folder / name, self.label(folder / name), self.encoding)
-                splits |= {line.strip('"').partition(".")[0]: split for _, line in lines}
-        return splits
 
 
 def form_of(path: Path) -> str | None:
@@ -162,7 +147,7 @@ def form_of(path: Path) -> str | None:
         return None
     start = start_of(path)
     # A row of a list may have such a member too.
-    if not OUTER_LIST.match(start) or ROW_START.match(start):
+    if not OUTER_LIST.match(start) or ROW_START.match(start) or OF_VIDEOS.search(start):
         return None
     if '"sentences"' in start and '"filename"' in start:
         return "karpathy"

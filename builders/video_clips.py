@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -16,12 +17,14 @@ from shardsmith.corpus import (
     CaptionedMedia,
     CaptionList,
     Row,
+    Score,
     Segments,
     TimeColumns,
     filled_lines,
     guess,
     list_folder,
     peeking,
+    read_json_members,
     start_of,
 )
 from shardsmith.media import VIDEO_SUFFIXES, tracks_of, video_clip
@@ -30,10 +33,9 @@ UCF_LIST = re.compile(r"(train|test)list0*(\d+)\.txt")
 UCF_LINE = re.compile(r"(([^/\\]+)[/\\].+?\.\w+)(?:[\s,;]+\d+)?")
 PEEKED_NAMES = 200
 SPOKEN = ("transcript", "transcription", "speaker", "speaker_id", "client_id", "language", "locale")
-# What `detect` gives. `speech_table` gives 50 to a list of WebM files and 5 to any table. `subtitles` gives 8
-# to any video with a text beside it, and `image_folder` 35 to folders of thumbnails.
-OVER_SPEECH, FILES_ELSEWHERE, MAY_BE_SPEECH = 52, 6, 4
-CAPTIONS_BESIDE, MAY_BE_TRANSCRIPTS, CLASSES, BARE = 37, 7, 6, 2
+CLOCK = re.compile(r"\d+(:\d\d){,2}(\.\d+)?")
+AS_COCO = re.compile(r'"(id|image_id|file_name)"\s*:\s*"(video\d+|[^"]*\.(mp4|avi|webm|mkv))"')
+ACTIVITYNET = re.compile(r'\s*\{\s*"[^"]+"\s*:\s*\{[^{}]*"timestamps"\s*:\s*\[')
 
 
 class VideoList(CaptionList):
@@ -45,8 +47,8 @@ class VideoList(CaptionList):
         **CaptionList.column_names,
         "text": CaptionList.column_names["text"] + " name",
         "id": "videoid " + CaptionList.column_names["id"],
-        "start": COLUMN_NAMES["start"] + " timestart",
-        "end": COLUMN_NAMES["end"] + " timeend",
+        "start": COLUMN_NAMES["start"] + " timestart starttimestamp timestampstart",
+        "end": COLUMN_NAMES["end"] + " timeend endtimestamp stoptimestamp timestampend",
         "duration": COLUMN_NAMES["duration"],
     }
     time_unit: str | None = None
@@ -62,6 +64,17 @@ class VideoList(CaptionList):
                 roles["label"] = labels[0]
         return roles
 
+    def columns_for(self, role: str) -> list[str]:
+        if self.is_headerless and role in ("start", "end"):
+            return [pair[role == "end"] for pair in pairwise(self.columns) if self._are_times(*pair)][:1]
+        return super().columns_for(role)
+
+    def _are_times(self, *columns: str) -> bool:
+        """Whether nearly all rows have a time and a later one in these two."""
+        with peeking():
+            pairs = [[seconds(row.get(name)) for name in columns] for row in self.first_rows]
+        return 10 * sum(0 <= start < end for start, end in pairs) >= 9 * len(pairs) > 0
+
     @property
     def has_times(self) -> bool:
         return self.is_cut and bool({"start", "end"} & self.roles.keys() or self._ranges)
@@ -72,17 +85,20 @@ class VideoList(CaptionList):
         column, text = self.roles["video"], self.roles.get("text")
         is_named = "vid" in column or "tube" in column or column == "contenturl"
         if set(SPOKEN) & set(self.columns) and text != "caption":
-            return MAY_BE_SPEECH
+            return Score.MAY_BE_SPEECH
         if text in ("text", "sentence", None) and not is_named and "label" not in self.roles:
-            return MAY_BE_SPEECH
+            return Score.MAY_BE_SPEECH
         if not (self.is_remote or self.media_folders):
-            return FILES_ELSEWHERE
-        return OVER_SPEECH if fit == CaptionList.SURE else fit
+            return Score.FILES_ELSEWHERE
+        return Score.VIDEO_LIST if fit == Score.CAPTION_LIST else fit
 
     def names_of(self, row: Row, column: str) -> list[str]:
         name = row.get(column)
         if "page_dir" in self.columns:
             return [f"{row.get('page_dir')}/{name}", name]
+        if "timestamps" in self.columns:
+            # ActivityNet's ids are YouTube's with a prefix.
+            return [name, name.removeprefix("v_")]
         return [name + ending, name] if (ending := self._ending(row)) else [name]
 
     def clips_of(self, row: Row, item: Any) -> Iterator[Any]:
@@ -194,23 +210,27 @@ class VideoClips(CaptionedMedia, TimeColumns, Builder):  # type: ignore[override
             return 0
         if not caption or 2 * len(captioned) < len(pairs):
             if len({video.parent for video, _ in pairs}) > 1:
-                return CLASSES
+                return Score.VIDEO_CLASSES
             names = [name.lower() for name, _ in list_folder(video.parent, PEEKED_NAMES)]
-            return BARE if all(name.endswith(VIDEO_SUFFIXES) for name in names) else 0
+            return Score.BARE_VIDEOS if all(name.endswith(VIDEO_SUFFIXES) for name in names) else 0
         # A text beside a video in which somebody may speak is a transcript, unless it is called a caption.
         is_called_so = video.with_suffix(".caption").is_file() or '"caption' in start_of(
             video.with_suffix(".json")
         )
         has_subtitles = any(video.with_suffix(end).is_file() for end in (".srt", ".vtt"))
         is_sure = not has_subtitles and (is_called_so or tracks_of(video) == {"video"})
-        return CAPTIONS_BESIDE if is_sure else MAY_BE_TRANSCRIPTS
+        return Score.CAPTIONS_BESIDE if is_sure else Score.MAY_BE_TRANSCRIPTS
 
     @classmethod
     def known_files(cls, paths: Sequence[Path]) -> list[Path]:
         # One stands for all of UCF101's lists.
-        return [path for path in paths if is_ucf(path)][:1] or list(filter(is_msr_vtt, paths))
+        return [path for path in paths if is_ucf(path)][:1] or [
+            path for path in paths if is_msr_vtt(path) or is_activitynet(path)
+        ]
 
     def known_rows(self, path: Path) -> Iterator[Row | Reject]:
+        if is_activitynet(path):
+            return self._activitynet(path)
         return self._ucf(path) if is_ucf(path) else self._msr_vtt(path)
 
     def open_list(self, path: Path, rows: Sequence[Row | Reject] | None = None) -> CaptionList:
@@ -239,15 +259,43 @@ class VideoClips(CaptionedMedia, TimeColumns, Builder):  # type: ignore[override
                     )
 
     def _msr_vtt(self, path: Path) -> Iterator[Row | Reject]:
-        name, ids = self.label(path), ("video_id", "video_id")
+        name, members, ids = self.label(path), ("videos", "sentences"), ("video_id", "video_id")
+        if is_as_coco(start_of(path)):
+            members, ids = ("images", "annotations"), ("id", "image_id")
         guess(f"{name} has MSR-VTT's form. Its videos are cut already, so its times are not used.")
-        for one in VideoList.join_captions(path, name, self.encoding, ("videos", "sentences"), ids):
+        for one in VideoList.join_captions(path, name, self.encoding, members, ids):
             if isinstance(one, Reject):
                 yield one
                 continue
             video, captions, source = one
-            cells = {name: str(video.get(name, "")) for name in ("video_id", "split", "category")}
-            yield Row(cells | {"captions": json.dumps(captions, default=str)}, source)
+            cells: dict[str, str] = {
+                name: str(video[name]) for name in ("split", "category") if name in video
+            }
+            file = str(video.get("file_name") or video[ids[0]])
+            yield Row({"video_id": file, **cells, "captions": json.dumps(captions, default=str)}, source)
+
+    def _activitynet(self, path: Path) -> Iterator[Row | Reject]:
+        for video, fields in read_json_members(path, name := self.label(path), self.encoding):
+            if isinstance(fields, dict):
+                cells = {one: json.dumps(fields.get(one), default=str) for one in ("timestamps", "sentences")}
+                yield Row({"video_id": video, **cells}, f"{name} {video}")
+            else:
+                yield Reject("malformed_row", "the entry has no clips", key=video, source=f"{name} {video}")
+
+
+def seconds(cell: str) -> float:
+    """Negative if it is no time."""
+    parts = cell.split(":")[::-1] if CLOCK.fullmatch(cell) else ["-1"]
+    return sum(float(part) * 60.0**at for at, part in enumerate(parts))
+
+
+def is_activitynet(path: Path) -> bool:
+    start = start_of(path) if path.name.lower().endswith(".json") else ""
+    return bool(ACTIVITYNET.match(start)) and '"sentences"' in start
+
+
+def is_as_coco(start: str) -> bool:
+    return bool(re.search(r'"(images|annotations)"\s*:\s*\[\s*\{', start) and AS_COCO.search(start))
 
 
 def is_ucf(path: Path) -> bool:
@@ -259,5 +307,7 @@ def is_ucf(path: Path) -> bool:
 
 def is_msr_vtt(path: Path) -> bool:
     start = start_of(path) if path.name.lower().endswith(".json") else ""
+    if is_as_coco(start):
+        return '"caption"' in start or bool(re.search(r"(?i)caption|msr", path.name))
     is_known = "videodatainfo" in path.name or ('"sentences"' in start and '"videos"' in start)
     return is_known and bool(re.search(r'"(videos|sentences)"\s*:\s*\[\s*\{[^{}]*"video_id"', start))

@@ -38,7 +38,6 @@ def test_coco_as_downloaded_opens_in_load_dataset(c, out):
     assert {name: [(row["text"], row["captions"]) for row in rows] for name, rows in splits.items()} == {
         "train": [("A cat.", ["A cat.", "A pet."]), ("A bus.", ["A bus."])],
         "validation": [("A dog.", ["A dog."])],
-        "test": [(None, [])],
     }
 
 
@@ -49,7 +48,9 @@ def test_coco_in_a_zip(c, tmp_path):
 
 def test_coco_in_part(c, caplog):
     coco(c, 2014)
-    assert listed(c / "annotations/captions_val2014.json") == [("validation", "3", "3.jpg", ["A dog."])]
+    assert listed(c / "annotations/captions_val2014.json") == [
+        ("validation", "3", "val2014/3.jpg", ["A dog."])
+    ]
     for path in [*c.glob("train2014/*"), *c.glob("test2014/*")]:
         path.unlink()
     assert listed(c) == [("validation", "3", "val2014/3.jpg", ["A dog."])]
@@ -58,7 +59,7 @@ def test_coco_in_part(c, caplog):
 
 def test_two_releases_of_coco_stay_apart(c):
     splits = opened("captioned_images", coco(coco(c), 2014)).splits()
-    assert splits == ["test", "train2014", "train2017", "val2014", "val2017"]
+    assert splits == ["train2014", "train2017", "val2014", "val2017"]
 
 
 def test_cocos_strays_are_rejects(c):
@@ -217,8 +218,9 @@ def test_img2datasets_files_and_not_the_list_that_they_came_from(c):
 
 def test_captions_in_a_folder_of_their_own_with_splits(c):
     files = {"captions/train/1.txt": "Hi", "captions/val/1.txt": "Ho"}
-    rows = listed(corpus(c, "images/train/1.jpg", "images/val/1.jpg", "images/test/1.jpg", **files))
-    assert [(row[0], row[-1]) for row in rows] == [("train", ["Hi"]), ("validation", ["Ho"]), ("test", [])]
+    corpus(c, "images/train/1.jpg", "images/val/1.jpg", "images/test/1.jpg", **files)
+    assert [(row[0], row[-1]) for row in listed(c)] == [("train", ["Hi"]), ("validation", ["Ho"])]
+    assert opened("captioned_images", c).other_splits() == ["test"]
 
 
 def test_split_folders_count_at_any_depth(c):
@@ -228,6 +230,127 @@ def test_split_folders_count_at_any_depth(c):
     )
     assert [row[:2] for row in rows_of(builder)] == [("train", "1"), ("train", "3"), ("validation", "2")]
     assert builder.other_splits() == ["unassigned"]
+
+
+def distinct(folder, names, files):
+    return corpus(folder, **{name: name.encode() for name in names.split()}, **files)
+
+
+CLASSES = "cat/0.jpg cat/1.jpg dog/0.jpg dog/1.jpg"
+DIVIDED = "train cat/0.jpg cat; train dog/0.jpg dog; validation cat/1.jpg cat; validation dog/1.jpg dog"
+IN_SPLITS = "train train/0.jpg A; validation val/0.jpg B"
+HELD_OUT = "train 0.jpg A; validation 1.jpg B"
+
+
+@pytest.mark.parametrize(
+    ("images", "files", "expected"),
+    [
+        (
+            "i/cat/0.jpg i/dog/0.jpg",
+            {"a.csv": "image,label,caption\n0.jpg,cat,A\n0.jpg,dog,B"},
+            "train i/cat/0.jpg A; train i/dog/0.jpg B",
+        ),
+        ("train/0.jpg val/0.jpg", {"a.csv": "image,caption,set\n0.jpg,A,train\n0.jpg,B,val"}, IN_SPLITS),
+        (
+            "train/0.jpg val/0.jpg",
+            {"a.csv": "image,caption,partition\n0.jpg,A,train\n0.jpg,B,validation"},
+            IN_SPLITS,
+        ),
+        ("0.jpg", {"a.csv": "image,caption,set\n0.jpg,A,Jungle"}, "train 0.jpg A"),
+        ("0.jpg 1.jpg", {"a.csv": "image,caption,is_valid\n0.jpg,A,False\n1.jpg,B,True"}, HELD_OUT),
+        (
+            "0.jpg 1.jpg",
+            {"a.csv": "image,caption\n0.jpg,A\n1.jpg,B", "Flickr_8k.devImages.txt": "1.jpg"},
+            HELD_OUT,
+        ),
+        ("0.jpg 1.jpg", {"0.txt": "A", "1.txt": "B", "train.txt": "0", "val.txt": "1"}, HELD_OUT),
+        ("0.jpg 1.jpg", {"train.txt": "0.jpg A", "val.txt": "1.jpg B"}, HELD_OUT),
+        (CLASSES, {"train.txt": "cat/0.jpg 0\ndog/0.jpg 1", "val.txt": "cat/1.jpg 0\ndog/1.jpg 1"}, DIVIDED),
+        (CLASSES, {"meta/train.txt": "cat/0\ndog/0", "meta/val.txt": "cat/1\ndog/1"}, DIVIDED),
+        (
+            CLASSES,
+            {
+                "train.csv": "path,label\ncat/0.jpg,cat\ndog/0.jpg,dog",
+                "val.csv": "path,label\ncat/1.jpg,cat\ndog/1.jpg,dog",
+            },
+            DIVIDED,
+        ),
+        (
+            "a_images/0.jpg a_images/a_images/0.jpg",
+            {"a.csv": "image,description\n0.jpg,A\n0.jpg,B"},
+            "train a_images/0.jpg A+B",
+        ),
+        ("0.jpg", {"a.csv": "image,caption_1,caption_2\n0.jpg,A,B"}, "train 0.jpg A+B"),
+        (
+            "0.jpg",
+            {"a.csv": "image,text\n0.jpg,A\n0.jpg,A", "a.jsonl": lines({"image": "0.jpg", "text": "A"})},
+            "train 0.jpg A+A",
+        ),
+        ("0.jpg", {"0.txt": "A\nB", "0.json": lines({"caption": "A\nB"})}, "train 0.jpg A\nB"),
+        ("img/9_a/0.png reg/1_a/1.png reg/1_a/2.png", {"img/9_a/0.txt": "A"}, "train img/9_a/0.png A"),
+        (
+            "0.jpg 1.jpg",
+            {"0.txt": "A", "1.txt": "B", "a.csv": "file,description\n0.jpg,Mine"},
+            "train 0.jpg A; train 1.jpg B",
+        ),
+        (
+            "assets/a.png",
+            {"a.tsv": f'{{"title": 1}} A\t{HOST}/0.jpg'},
+            f'train {HOST}/0.jpg {{"title": 1}} A',
+        ),
+    ],
+)
+def test_each_image_has_its_own_split_and_text(c, images, files, expected):
+    rows = listed(distinct(c, images, files))
+    said = [
+        (split, name.removeprefix("c/"), "+".join(its) if isinstance(its, list) else its)
+        for split, _, name, its in rows
+    ]
+    assert "; ".join(map(" ".join, said)) == expected
+
+
+def test_a_repeated_name_that_is_in_two_folders_stops_the_build(c):
+    distinct(c, "a/0.jpg b/0.jpg", {"list.csv": "image,caption\n0.jpg,A\n0.jpg,B"})
+    with pytest.raises(ShardsmithError, match=r"in both c/a and c/b\..*--media-root"):
+        listed(c)
+    assert listed(c, media_root=[c / "b"]) == [("train", "0", "b/0.jpg", ["A", "B"])]
+
+
+def test_folders_that_only_later_rows_name_are_found_but_not_thumbnails(c):
+    table = "image,caption\n" + "0.jpg,A\n" * 1000 + "1.jpg,B\n2.jpg,C"
+    corpus(c, "images_1/0.jpg", "images_2/1.jpg", "small/0.jpg", "small/2.jpg", **{"a.csv": table})
+    assert [row[2] for row in listed(c)] == ["images_1/0.jpg", "images_2/1.jpg", "missing"]
+
+
+@pytest.mark.parametrize("cell", ["0.5", '"[0, 1]"', "0 1"])
+def test_lists_and_measurements_are_no_classes(c, cell):
+    corpus(c, "0.jpg", **{"a.csv": f"image,label\n0.jpg,{cell}"})
+    with pytest.raises(ShardsmithError, match="--label-column none --keep-columns"):
+        listed(c)
+    builder = opened("captioned_images", c, label_column="none", keep_columns=True)
+    assert [row.fields["label"] for row in builder.records("train")] == [cell.strip('"')]
+
+
+def test_a_sample_submission_gives_no_classes_and_renumbering_is_said(c, caplog):
+    files = {"train.csv": "id,label\n0,-1\n1,5", "sample_submission.csv": "id,label\n2,4"}
+    rows = listed(corpus(c, "train_images/0.jpg", "train_images/1.jpg", "test_images/2.jpg", **files))
+    assert [(row[0], row[-1]) for row in rows] == [("train", "-1"), ("train", "5"), ("test", None)]
+    assert "class 5 is label 1" in caplog.text
+
+
+def test_a_split_without_captions_is_built_when_asked_for(c, out, caplog):
+    corpus(coco(c), **{"annotations/instances.json": '{"file_name": "1.jpg", "category_id": 1}'})
+    assert shardsmith.build(c, out, split=["train", "test"], plan_only=True, **IN_PROCESS)["listed"] == 3
+    assert "built only with --split test" in caplog.text
+
+
+def test_the_ids_of_addresses(c):
+    corpus(
+        c,
+        **{"a.tsv": f"n1_0\t{B}\nn1_1\t{B}", "a.parquet": parquet(SAMPLE_ID=[1e12 + 1], URL=[B], TEXT=["A"])},
+    )
+    assert listed(c / "a.tsv") == [("train", "n1_0", B, None), ("train", "n1_1", B, None)]
+    assert listed(c / "a.parquet")[0][1] == "1000000000001"
 
 
 A, B = f"{HOST}/photo/1", f"{HOST}/a,b.jpg"
@@ -281,6 +404,11 @@ PETS = {"cat/1.jpg": plain(), "dog/2.jpg": plain()}
         ),
         ("webdataset", {"0.tar": tar_of({"1.jpg": plain(), "1.txt": b"Hi"}), "0.parquet": ORIGIN}),
         ("webdataset", {"pairs.tar": tar_of({"a/1.jpg": plain(), "a/1.txt": b"Hi"})}),
+        ("hf_dataset", {"1.jpg": plain(), "metadata.csv": "file_name,label\n1.jpg,5"}),
+        ("image_folder", PETS | {"attribution.csv": "file,description\ncat/1.jpg,Mine"}),
+        ("image_folder", PETS | {"train.txt": "cat/1.jpg 0\ndog/2.jpg 1"}),
+        ("image_folder", {f"val/{name}": PETS[name] for name in PETS} | {"val.txt": "cat/1.jpg 0"}),
+        ("image_folder", PETS | dict.fromkeys(["cat/1.txt", "dog/2.txt"], "Car 0.00 0 -1.58 587.01 173.33")),
         ("image_folder", PETS | {"sources.parquet": ORIGIN}),
         ("image_folder", PETS | {"pets.csv": "path,label\ncat/1.jpg,0\ndog/2.jpg,1\n"}),
         ("image_folder", PETS | {"cat/1.txt": "0 0.5 0.5 0.1 1e-2", "dog/2.txt": "1 0.5 0.5 0.1 0.1"}),

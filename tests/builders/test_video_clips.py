@@ -152,6 +152,47 @@ def test_the_clips_of_a_video_follow_each_other_by_start_however_they_are_listed
         assert builder.default_shuffle is None
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.csv": "v_a.mp4,00:00:01.000,00:00:03.000,In\nv_a.mp4,00:00:09.500,00:00:10.000,Out"},
+        {"a.csv": "video_id,start_timestamp,stop_timestamp,caption\nv_a,1,3,In\nv_a,9.5,10,Out"},
+        {"train.json": json.dumps({"v_a": {"timestamps": [[1, 3], [9.5, 10]], "sentences": ["In", "Out"]}})},
+    ],
+)
+def test_other_forms_of_times(c, files):
+    assert [row[2:] for row in listed(videos(c, "v_a.mp4", **files))] == [
+        ("v_a.mp4 from 1.0 s to 3.0 s", "In"),
+        ("v_a.mp4 from 9.5 s to 10.0 s", "Out"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("table", "named"),
+    [
+        ("video,start_frame,end_frame,label\na.mp4,13,30,In", "start_frame, end_frame. Frames are not read"),
+        ("video,von,bis,caption\na.mp4,1,3,In\na.mp4,9,10,Out", "von, bis. Pass --start-column"),
+    ],
+)
+def test_unread_times_stop_the_build(c, out, table, named):
+    with pytest.raises(shardsmith.ShardsmithError, match=named):
+        shardsmith.build(
+            videos(c, "a.mp4", **{"list.csv": table}), out, keep_columns=True, plan_only=True, **IN_PROCESS
+        )
+
+
+def test_lists_of_paths_and_labels(c):
+    videos(c, "run/0.mp4", "walk on/1.mp4", **{"train.txt": "run/0.mp4 0", "val.txt": "walk on/1.mp4 1"})
+    assert [(row[0], row[-1]) for row in listed(c)] == [("train", "run"), ("validation", "walk on")]
+
+
+def test_msr_vtt_in_cocos_form(c):
+    whole = {"images": [{"id": "video0"}], "annotations": [{"caption": "Hi", "image_id": "video0"}]}
+    videos(c, "videos/all/video0.mp4", **{"annotation/MSR_VTT.json": json.dumps(whole)})
+    for source in (c, c / "annotation/MSR_VTT.json"):
+        assert [(row[1], row[-1]) for row in listed(source)] == [("video0", "Hi")]
+
+
 def test_the_flags_for_columns_and_times(c):
     source = videos(c, "a.mp4", **{"list.csv": "f,von,bis,was\na.mp4,500,1500,Hi\n"}) / "list.csv"
     options = {"video_column": "f", "text_column": "was", "is_detected": False}
@@ -177,4 +218,9 @@ def test_a_text_beside_a_video_is_a_caption_if_it_is_called_so_or_nobody_can_spe
 @pytest.mark.parametrize("header", ["path,sentence", "file,text", "video,transcript", "video,text,speaker"])
 def test_a_table_of_speech_in_videos_stays_one(c, header):
     videos(c, "a.mp4", **{"list.csv": f"{header}\na.mp4{',Hi' * header.count(',')}\n"})
+    assert detect_builder(c / "list.csv").builder == "speech_table"
+
+
+def test_a_list_of_sound_is_not_taken_for_one_of_the_videos_near_it(c):
+    videos(c, "a.wav", "film.mp4", **{"list.csv": "a.wav,Hi there"})
     assert detect_builder(c / "list.csv").builder == "speech_table"

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ..corpus.archives import corpus_in, is_archive, open_archive
 from ..corpus.folders import Folder, label, levels, remembering_folders, walk
+from ..corpus.scores import Score
 from ..corpus.text import open_text
 from ..corpus.trace import guess, peeking
 from ..dataset.account import unused_lines
@@ -19,12 +20,6 @@ from .inventory import Inventory
 from .registry import working
 from .tar_names import Members, is_named_as_shard, surely_holds_samples
 
-# What `detect` gives any tar, and any folders of images: a higher score means a layout that is really known.
-_ANY_TAR, _ANY_FOLDERS = 30, 35
-# What it gives any clip with a text beside it.
-_ANY_PAIRS = 8
-# What it gives media with captions beside them, which in a tar are WebDataset's samples.
-_CAPTIONS_BESIDE = 37
 _PEEKED_ARCHIVES, _PEEKED_FOLDERS, _PEEKED_NAMES = 3, 200, 1000
 
 
@@ -37,12 +32,12 @@ class Fit(NamedTuple):
 def detect_builder(source: Path) -> Fit:
     with remembering_folders(), peeking():
         fits = _fits(source)
-        if fits[0].score <= _ANY_TAR:
+        if fits[0].score <= Score.ANY_TAR:
             fits = _fits_of_archive(source, fits) if is_archive(source) else _fits_of_folder(source, fits)
         if (best := fits[0]).score <= 0:
             raise ShardsmithError(_why_none_fits(best.source))
     # A text beside a video may be its transcript or its caption.
-    least = _ANY_PAIRS - 1 if best.score == _ANY_PAIRS else _ANY_TAR
+    least = Score.ANY_PAIRS - 1 if best.score == Score.ANY_PAIRS else Score.ANY_TAR
     rivals = [fit.builder for fit in fits[1:] if fit.score >= least]
     others = f", which fits better than {some(rivals)}" if rivals else ""
     guess(f"The builder is {best.builder}{others}. --builder picks another.")
@@ -78,7 +73,8 @@ def _fits_of_archive(archive: Path, as_it_is: list[Fit], least: int = 0) -> list
         return fits
     inner = ((found.path.parts[len(folder.parts) :], found.files) for found in walk(folder))
     members = Members(("/".join([*parts, name]) for parts, names in inner for name in names), archive)
-    is_known = fits[0].score > _ANY_FOLDERS and fits[0].score != _CAPTIONS_BESIDE
+    # In a tar, media with captions beside them are WebDataset's samples.
+    is_known = fits[0].score > Score.ANY_FOLDERS and fits[0].score != Score.CAPTIONS_BESIDE
     if is_known if members.may_be_samples else fits[0].score > least:
         return fits
     # A corpus that no builder knows is no more a set of samples for being tarred.
@@ -88,11 +84,11 @@ def _fits_of_archive(archive: Path, as_it_is: list[Fit], least: int = 0) -> list
 
 def _fits_of_folder(source: Path, as_it_is: list[Fit]) -> list[Fit]:
     """A folder of downloads must not be taken for one of WebDataset's shards."""
-    if as_it_is[0].score not in (0, _ANY_PAIRS, _ANY_TAR) or not source.is_dir():
+    if as_it_is[0].score not in (0, Score.ANY_PAIRS, Score.ANY_TAR) or not source.is_dir():
         return as_it_is
     archives = [source / name for name in Folder(source, _PEEKED_NAMES).files if stem_of(name)]
     for archive in islice(filterfalse(is_named_as_shard, archives), _PEEKED_ARCHIVES):
-        fits = _fits_of_archive(archive, as_it_is, _ANY_FOLDERS if archives[1:] else 0)
+        fits = _fits_of_archive(archive, as_it_is, Score.ANY_FOLDERS if archives[1:] else 0)
         if fits is as_it_is or fits[0].score <= 0:
             continue
         if archives[1:]:

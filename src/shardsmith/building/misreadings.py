@@ -7,8 +7,10 @@ from itertools import chain, islice, permutations, product
 from operator import le, lt
 from pathlib import Path
 
+from ..corpus.captioned.folders import CAPTION_FOLDERS
 from ..corpus.folders import label, nearest_files
 from ..corpus.landmarks import start_of
+from ..corpus.lists import LIST_NAME
 from ..corpus.trace import Trace
 from ..errors import some
 from ..media import AUDIO_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
@@ -21,6 +23,7 @@ _GO_ON = "--ignore-unread to build without"
 _TIME_NAME = re.compile(
     r"start|beg|end(?!er)|stop|finish|onset|offset|time|stamp|span|range|\A(t_?[0-2]|from|to)\Z"
 )
+_START_NAME, _END_NAME = re.compile(r"start|beg|onset|\Afrom"), re.compile(r"end(?!er)|stop|finish|\Ato")
 _LENGTH_NAME = re.compile(r"dur|len|sec")
 _TIME_CELL = re.compile(r"[\[(]?\d[\d:.,]* ?[a-z]{,4}(\W{1,5}\d[\d:.,]* ?[a-z]{,4})?[\])]?")
 _NUMBER = re.compile(r"\d+([.,]\d+)?")
@@ -32,8 +35,7 @@ _TEXT_OF_TASK = {
 }
 _OWN_COLUMNS = ("text", "id", "language", "speaker")
 _SIDECARS = (".txt", ".TXT", ".caption", ".lab", ".srt", ".vtt", ".json")
-_SIDE_FOLDERS = ("captions", "labels", "texts", "text", "txt", "prompts", "transcripts")
-_LIST = re.compile(r"\.(csv|tsv|jsonl?|txt|token)\Z", re.IGNORECASE)
+_SIDE_FOLDERS = (*CAPTION_FOLDERS, "labels", "transcripts")
 _FIELD = (
     r"""(?im)(\A|["',;|\t])\s*((image|raw|alt|en|class)[_ ]?)?({})s?(_?\d|_?name|_?id)?\s*(["',;|\t]|$)"""
 )
@@ -64,8 +66,15 @@ def _uncut_recording(job: Job, usage: Usage, idle: Idle) -> Iterator[str]:
     options, recording = job.recipe["options"], usage.shared_recording or usage.long_recording
     if options.get("segments") is False or "none" in (options.get("start_column"), options.get("end_column")):
         return
+    is_video = "audio" not in job.chain.builder_columns
+    if is_video and "start_column" not in options:
+        return
     numbers = {column: cells for column, cells in idle.items() if _TIME_CELL.fullmatch(cells[0])}
     times, flags = list(filter(_TIME_NAME.search, numbers)), "--start-column and --end-column"
+    if is_video:
+        # Its size says little of its length, but a start and an end say enough.
+        is_timed = any(map(_START_NAME.search, times)) and any(map(_END_NAME.search, times))
+        recording = usage.shared_recording or usage.whole_video * is_timed
     if usage.endless_recording and not usage.has_ends:
         recording, flags = usage.endless_recording, "--end-column or --duration-column"
         # After a start, what else would a lone number be.
@@ -75,12 +84,16 @@ def _uncut_recording(job: Job, usage: Usage, idle: Idle) -> Iterator[str]:
             or list(numbers) * bool(usage.shared_recording)
         )
     elif usage.shared_recording:
-        times = times or _shaped_as_times(numbers)
+        unnamed = list(filter(str.isdecimal, numbers)) if is_video else []
+        times = times or _shaped_as_times(numbers) or unnamed * (len(unnamed) > 1)
     if times and recording:
         remedy = f"{flags} to cut by them, or " if "start_column" in options else ""
+        advice = f"Pass {remedy}"
+        if all("frame" in column for column in times):
+            advice = "Frames are not read: add the columns start and end in seconds, or pass "
         yield (
             f"The clips are not cut out of {recording} by the columns that look like times: {some(times)}. "
-            f"Pass {remedy}{_GO_ON} them."
+            f"{advice}{_GO_ON} them."
         )
 
 
@@ -122,10 +135,12 @@ def _other_language(job: Job, usage: Usage, idle: Idle, used: FileSet | None) ->
 
 def _has_bare_media(job: Job, usage: Usage) -> bool:
     """Whether the rows come from the files alone, and from no list."""
-    is_bare = job.chain.builder_columns.keys() <= {"image", "audio", "video", "label"}
-    return is_bare or any(
-        row.source == media.name for row in usage.samples.records for media in _files_of(row)
-    )
+    columns, rows = job.chain.builder_columns, usage.samples.records
+    if "text" in columns and "label" not in columns:
+        # Those of a split without captions say nothing of the rest.
+        rows = [row for row in rows if row.fields.get("text")]
+    is_bare = columns.keys() <= {"image", "audio", "video", "label"}
+    return is_bare or any(row.source == media.name for row in rows for media in _files_of(row))
 
 
 def _files_of(row: Record) -> list[Media]:
@@ -199,7 +214,7 @@ def _list_of_the_media(job: Job, usage: Usage, used: FileSet) -> Iterator[str]:
 def _unread_lists(job: Job, used: FileSet) -> Iterator[tuple[Path, str, str]]:
     """The nearest few, each with its start and the part of that which names its fields."""
     source = job.builder.source
-    lists = nearest_files(source, lambda folder: folder.files_named(_LIST), _LISTS_TRIED)
+    lists = nearest_files(source, lambda folder: folder.files_named(LIST_NAME), _LISTS_TRIED)
     for path in islice(chain.from_iterable(lists), _LISTS_TRIED) if source.is_dir() else ():
         if not _is_in(used, path):
             head = start_of(path)

@@ -52,6 +52,7 @@ class Usage:
     """A long one that a row takes so."""
     endless_recording: str = ""
     """One that a row takes from a later start to its end."""
+    whole_video: str = ""
     has_ends: bool = False
 
     def add(self, other: "Usage") -> None:
@@ -61,6 +62,7 @@ class Usage:
         for record in other.samples.records:
             self.samples.offer(record)
         self.has_ends |= other.has_ends
+        self.whole_video = self.whole_video or other.whole_video
         self.endless_recording = self.endless_recording or other.endless_recording
         self.shared_recording = self.shared_recording or other.shared_recording
         self.long_recording = self.long_recording or other.long_recording
@@ -84,7 +86,13 @@ class UsageWatch:
         self.usage.samples.offer(record)
         if self._rows < _ROWS_COMPARED:
             self._rows += 1
-            self._note_recording(record.fields.get("audio"), record.fields.get("text"))
+            fields = record.fields
+            self._note_recording(fields.get("audio", fields.get("video")), fields.get("text"))
+            if "audio" not in fields and type(video := fields.get("video")) is Media and video.found:
+                self.usage.whole_video = self.usage.whole_video or video.name
+                # The rows that named it have been joined.
+                if isinstance(captions := fields.get("captions"), list) and captions[1:]:
+                    self.usage.shared_recording = self.usage.shared_recording or video.name
 
     def note_file(self, path: str) -> None:
         folder, _, name = path.replace(os.sep, "/").rpartition("/")

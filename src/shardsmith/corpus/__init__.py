@@ -24,6 +24,7 @@ from .list_times import Segments, TimeColumns
 from .lists import MediaList
 from .parts import Parts
 from .roles import DatasetColumns
+from .scores import Score
 from .speech import SpeechList, find_clip, numbered_table
 from .splits import SPLITS, Splits, group_by_split, split_called, split_of, splits_in
 from .stm import StmLine, read_stm
@@ -52,6 +53,7 @@ __all__ = [
     "MediaList",
     "Parts",
     "Row",
+    "Score",
     "Segments",
     "SpeechList",
     "Splits",

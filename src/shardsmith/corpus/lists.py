@@ -4,7 +4,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
 from typing import ClassVar
@@ -15,19 +15,20 @@ from .json_rows import JsonRow, read_json_rows
 from .json_tables import as_table_rows
 from .list_times import Segments, holds_channels, holds_times
 from .parts import Parts
-from .splits import SPLITS, split_called
+from .splits import split_called, split_folders_in
 from .tables import COLUMN_NAMES, Row, Table, column_name, columns_for, say_columns
 from .text import open_text
 from .trace import guess, peeking
 
-_LIST_NAME = re.compile(r"\.(csv|tsv|psv|txt|list|jsonl?|ndjson|manifest)(\.gz)?\Z", re.IGNORECASE)
-_WORKBOOK_NAME = re.compile(r"\.xls[xm]\Z", re.IGNORECASE)
+LIST_NAME = re.compile(r"\.(csv|tsv|psv|txt|list|token|jsonl?|ndjson|manifest)(\.gz)?\Z", re.IGNORECASE)
+WORKBOOK_NAME = re.compile(r"\.xls[xm]\Z", re.IGNORECASE)
 _USUAL_LISTS = ("metadata.csv", "metadata.jsonl", "manifest.json", "manifest.jsonl")
-JSON_START = re.compile(r'\A\s*[\[{]\s*["\[\]{]|^[^\S\n]*\{\s*"', re.MULTILINE)
+_JSON_START = re.compile(r'\A\s*[\[{]\s*["\[\]{]|^[^\S\n]*\{\s*"', re.MULTILINE)
+_TABLE_LINE = re.compile(r'[^][{}"\s/#].*[\t|;,]|\S[^\t]*\t.*\w\s*\Z')
 _FLAGGED_ROLES = ("text", "label", "speaker", "start", "end", "channel")
 _SEPARATORS = "\t|;,"
 _HEAD = 1 << 16
-_SAMPLED_ROWS = 1000
+SAMPLED_ROWS = 1000
 _LINES_ABOVE_A_HEADER = 20
 _MOST_LISTS = 200
 
@@ -63,7 +64,7 @@ class MediaList:
     def nearest(cls, source: Path, most: int = sys.maxsize) -> Iterator[list[Path]]:
         """The files that are named as lists are, a level of folders at a time."""
         # A workbook beside a list is usually what that was saved from, so it comes last.
-        for kind in (_lists_in, lambda folder: folder.files_named(_WORKBOOK_NAME)):
+        for kind in (_lists_in, lambda folder: folder.files_named(WORKBOOK_NAME)):
             yield from nearest_files(source, kind, most)
 
     @staticmethod
@@ -92,7 +93,7 @@ class MediaList:
     @cached_property
     def first_rows(self) -> list[Row]:
         with peeking():
-            return [row for row in islice(self, _SAMPLED_ROWS) if isinstance(row, Row)]
+            return [row for row in islice(self, SAMPLED_ROWS) if isinstance(row, Row)]
 
     @cached_property
     def columns(self) -> list[str]:
@@ -116,7 +117,7 @@ class MediaList:
             if role not in (self.role, *self.chosen) and (column := self._column_for(role, roles)):
                 roles[role] = column
         if self._is_headerless and "text" not in roles and "text" not in self.chosen:
-            others = [name for name in self.columns if name != roles.get(self.role)]
+            others = [name for name in self.columns if name not in roles.values()]
             lengths = {
                 name: sum(len(row[name].replace(" ", "")) for row in self.first_rows) for name in others
             }
@@ -198,7 +199,7 @@ class MediaList:
 
     def _open(self) -> Table | None:
         head = _head(self.path, self.name, self._encoding)
-        return None if JSON_START.search(head) else self._open_table(head)
+        return None if is_json(head) else self._open_table(head)
 
     def _open_table(self, head: str) -> Table:
         lines = [line for line in head.split("\n") if line.strip(f' "{_SEPARATORS}')]
@@ -227,13 +228,19 @@ class MediaList:
         return Table(self.path, self.name, required or [self.role], {}, self._encoding, header)
 
 
+def is_json(head: str) -> bool:
+    """A title may lie above JSON, and a table's cell may start as JSON does."""
+    lines = list(filter(str.strip, head.split("\n"))) if _JSON_START.search(head) else []
+    return 2 * sum(bool(_TABLE_LINE.match(line[:2000])) for line in lines) <= len(lines) > 0
+
+
 @cache
 def _file_pattern(suffixes: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile(rf"\w({'|'.join(map(re.escape, suffixes))})[\"' ]*([\t|;,}}]|$)", re.I | re.M)
 
 
 def _lists_in(folder: Folder) -> list[str]:
-    names = set(folder.files_named(_LIST_NAME))
+    names = set(folder.files_named(LIST_NAME))
     if folder.is_partly_listed or len(names) > _MOST_LISTS:
         # A transcript beside each clip, most likely.
         names = {name for name in names if not name.endswith(".txt")}
@@ -243,14 +250,9 @@ def _lists_in(folder: Folder) -> list[str]:
 
 def _split_folder(path: str) -> str:
     """The folder in a relative path that is called just as a split is, if any."""
-    return _split_among(path.replace("\\", "/").rpartition("/")[0])
-
-
-@lru_cache(1024)
-def _split_among(path: str) -> str:
-    folders = path.lower().split("/")
-    named = (name for name in folders if split_called(name) in (*SPLITS, "eval") and name.isalpha())
-    return next(named, "") if folders[0] else ""
+    return (
+        "" if path.startswith(("/", "\\")) else next(filter(str.isalpha, split_folders_in(path)), "").lower()
+    )
 
 
 def _squeezed(name: str) -> str:

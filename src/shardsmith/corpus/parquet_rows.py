@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -71,4 +72,10 @@ def _is_opaque(kind: Any) -> bool:
 def _as_text(column: Any) -> list[str]:
     if pa.types.is_nested(column.type):
         return ["" if cell is None else json.dumps(cell, default=str) for cell in column.to_pylist()]
-    return [cell.strip() if cell else "" for cell in column.cast(pa.large_string()).to_pylist()]
+    cells = [cell.strip() if cell else "" for cell in column.cast(pa.large_string()).to_pylist()]
+    return list(map(_plain_number, cells)) if pa.types.is_floating(column.type) else cells
+
+
+def _plain_number(cell: str) -> str:
+    """pandas stores ids as doubles if one is missing, and Arrow prints large ones with an exponent."""
+    return "" if cell == "nan" else f"{Decimal(cell):f}" if "e+" in cell else cell

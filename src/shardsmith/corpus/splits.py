@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +25,8 @@ _KIND = re.compile(rf"(?<![a-z])({'|'.join(_KINDS)})(?![a-z])")
 _WHOLE_NAME = re.compile(rf"{_KIND.pattern}([-_](clean|other)([-_]\d+)?)?")
 _SHARD = re.compile(r"([\W_]*(manifest|metadata|data|list|part|shard|of|\d+))*[\W_]*")
 _SUFFIX = re.compile(r"\.\w+(\.gz)?\Z")
+_SPLIT_FOLDER = re.compile(r"([a-z]+)[_ -]?(20\d\d|images|imgs|videos|set|data)?")
+_OTHER_NAMES = {"validate": "validation", "eval": "validation", "restval": "train"}
 
 
 def is_split_name(name: str) -> bool:
@@ -72,6 +75,22 @@ class Splits(NamedTuple):
 def split_called(name: str) -> str:
     """`Dev` is validation, and `test-other` is test_other."""
     return _KINDS.get(name := name.lower()) or re.sub(r"\W+", "_", name).strip("_")
+
+
+def split_meant(word: str) -> str:
+    return _OTHER_NAMES.get(name := split_called(word), name)
+
+
+@lru_cache(1024)
+def split_of_folder(name: str) -> str | None:
+    """`val`, `train2017` and `test_images` name splits. `test_tube` and kohya's `10_train` do not."""
+    found = _SPLIT_FOLDER.fullmatch(name.lower())
+    return split if found and (split := split_meant(found[1])) in SPLITS else None
+
+
+def split_folders_in(path: str) -> list[str]:
+    """The folders on the way to a file that name splits."""
+    return list(filter(split_of_folder, path.replace("\\", "/").split("/")[:-1]))
 
 
 def group_by_split(places: Iterable[Path], source: Path) -> Splits:

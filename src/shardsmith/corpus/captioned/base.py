@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,21 +13,26 @@ from ...errors import Reject, ShardsmithError, logger, some
 from ...options import Option
 from ...record import Record
 from ..folders import Folder, label, nearest_files
+from ..lists import LIST_NAME, WORKBOOK_NAME
 from ..parts import Parts
+from ..scores import Score
 from ..tables import Row
 from ..trace import guess, peeking
+from .fits import are_side_tables
 from .folders import MediaFolders, caption_peeked
 from .items import Item, Layout
 from .listed import ListedMedia
 from .lists import CaptionList
 from .search import MediaSearch
+from .split_lists import SplitLists
 
-_LIST = re.compile(r"\.(csv|tsv|psv|txt|list|token|jsonl?|ndjson|parquet|xls[xm])(\.gz)?\Z", re.IGNORECASE)
+_LIST = re.compile(rf"{LIST_NAME.pattern}|{WORKBOOK_NAME.pattern}|\.parquet\Z", re.IGNORECASE)
+# Kaggle's, whose labels are made up.
+_SUBMISSION = re.compile(r"submission", re.IGNORECASE)
 _MAY_BE_A_CAPTION = re.compile(r"\.(txt|json)\Z", re.IGNORECASE)
 _USUAL_LIST = re.compile(r"caption|token|metadata|dataset|list|urls|datainfo", re.IGNORECASE)
 _PEEKED_NAMES, _PEEKED_LISTS = 200, 12
-_KNOWN_CORPUS, _WITHOUT_ITS_FILES = 55, 6
-_OWN_COLUMNS = ("key", "text", "captions", "label")
+_OWN_COLUMNS = ("key", "text", "captions")
 
 
 class CaptionedMedia:
@@ -67,25 +71,36 @@ class CaptionedMedia:
     def detect(cls, source: Path) -> int:
         search = MediaSearch(source, cls.list_class.suffixes)
         with peeking():
-            of_folders = (
-                cls.fit_of_folders(pairs) if source.is_dir() and (pairs := caption_peeked(search)) else 0
-            )
+            pairs = caption_peeked(search) if source.is_dir() else []
+            of_folders = cls.fit_of_folders(pairs) if pairs else 0
+            # Of videos, class folders are this builder's in any case.
+            if pairs and cls.list_class.role == "image" and SplitLists(search).divide_classes:
+                of_folders = Score.SPLIT_LISTS
             for paths in _nearest_lists(search, _PEEKED_NAMES):
                 if cls.known_files(paths[:_PEEKED_NAMES]):
-                    return _KNOWN_CORPUS if search.seen_suffixes or source.is_file() else _WITHOUT_ITS_FILES
-                fits = (cls._fit_of(path, search) for path in islice(paths, _PEEKED_LISTS))
-                if fit := next(filter(None, fits), 0):
-                    return max(fit, of_folders)
+                    return (
+                        Score.KNOWN_CORPUS
+                        if search.seen_suffixes or source.is_file()
+                        else Score.FILES_ELSEWHERE
+                    )
+                fits = dict(filter(None, (cls._fit_of(path, search) for path in paths[:_PEEKED_LISTS])))
+                if fits and not are_side_tables(list(fits), paths, _are_captioned(pairs)):
+                    first, *others = fits.values()
+                    return max(first, of_folders, *(fit for fit in others if fit == Score.SPLIT_LISTS))
         return of_folders
 
     @classmethod
-    def _fit_of(cls, path: Path, search: MediaSearch) -> int:
+    def _fit_of(cls, path: Path, search: MediaSearch) -> tuple[CaptionList, int] | None:
         # The user's --encoding is not known yet.
         for encoding in (None, "latin-1"):
             with suppress(OSError, ShardsmithError):
-                kind = cls.list_class
-                return kind(path, search, encoding, {}).fit() if kind.may_be_one(path, search) else 0
-        return 0
+                table = (
+                    cls.list_class(path, search, encoding, {})
+                    if cls.list_class.may_be_one(path, search)
+                    else None
+                )
+                return (table, fit) if table and (fit := table.fit()) else None
+        return None
 
     @property
     def default_shuffle(self) -> int | None:
@@ -133,7 +148,9 @@ class CaptionedMedia:
             if numbers:
                 fields["label"] = numbers.get(item.label)
             if kept:
-                fields |= {name: (item.cells or {}).get(name, "") for name in kept}
+                # They are only carried along, so times among them still count as unread.
+                with peeking():
+                    fields |= {name: (item.cells or {}).get(name, "") for name in kept}
             if self.row_per_caption and item.captions:
                 for number, text in enumerate(item.captions):
                     key = item.key and f"{item.key}_{number}"
@@ -158,7 +175,12 @@ class CaptionedMedia:
     @cached_property
     def _kept_columns(self) -> list[str]:
         lists = self._lists if self.keep_columns else []
-        used = {one.roles.get(role) for one in lists for role in (one.role, "text", "label")}
+        used = {
+            name
+            for one in lists
+            for name in (one.roles.get(one.role), one.roles.get("label"), *one.text_columns)
+        }
+        used |= {"label"} if self._layout.classes else set()
         names = dict.fromkeys(name for one in lists for name in one.columns)
         return [name for name in names if name not in (*used, *_OWN_COLUMNS, self.list_class.role)]
 
@@ -167,9 +189,15 @@ class CaptionedMedia:
         for one in self._lists:
             one.say_guesses()
         if self._lists:
-            return ListedMedia(self._lists, self._builder.find_media)
+            return ListedMedia(self._lists, self._builder.find_media, self._split_lists)
         has_captions = self._has_caption_files and self.text_column != "none"
-        return MediaFolders(self._search, self._builder.encoding, has_captions, self.join_lines)
+        return MediaFolders(
+            self._search, self._builder.encoding, has_captions, self.join_lines, self._split_lists
+        )
+
+    @cached_property
+    def _split_lists(self) -> SplitLists:
+        return SplitLists(self._search, self._builder.encoding)
 
     @cached_property
     def _has_caption_files(self) -> bool:
@@ -194,7 +222,16 @@ class CaptionedMedia:
             is_outdone = not has_flags and not any(
                 one.media_folders and not one.has_addresses for one in usable
             )
-            if usable and not (is_outdone and self._has_caption_files):
+            if (
+                usable
+                and not has_flags
+                and are_side_tables(usable, paths, _are_captioned(caption_peeked(search)))
+            ):
+                names = some([one.name for one in usable])
+                guess(f"The folders say more than {names}. To build from a list, name it as SOURCE.")
+            elif usable and not (is_outdone and self._has_caption_files):
+                if any(one.leaves_splits_open for one in usable):
+                    lists = [one for one in lists if one in usable or one.path not in self._split_lists.paths]
                 tests = [one for one in lists if role in one.roles and "test" in one.path.name.lower()]
                 chosen = [one for one in lists if one in usable or one in tests]
                 if left_out := [one.name for one in lists if one not in chosen and role in one.roles]:
@@ -232,6 +269,10 @@ class CaptionedMedia:
         return here
 
 
+def _are_captioned(pairs: Sequence[tuple[Path, Path | None]]) -> bool:
+    return 2 * sum(bool(caption) for _, caption in pairs) >= len(pairs) > 0
+
+
 def _may_be_one(kind: type[CaptionList], path: Path, search: MediaSearch) -> bool:
     with suppress(OSError, ShardsmithError):
         return kind.may_be_one(path, search)
@@ -253,7 +294,7 @@ def _checked(table: CaptionList) -> CaptionList:
 
 def _nearest_lists(search: MediaSearch, *most: int) -> Iterator[list[Path]]:
     def lists_in(folder: Folder) -> list[str]:
-        names = folder.files_named(_LIST)
+        names = [name for name in folder.files_named(_LIST) if not _SUBMISSION.search(name)]
         if folder.is_partly_listed or len(names) > _PEEKED_NAMES:
             names = [name for name in names if _USUAL_LIST.search(name) or not _MAY_BE_A_CAPTION.search(name)]
         media = search.media_in(folder) if names else []

@@ -16,27 +16,31 @@ from ..folders import Folder, label, walk
 from ..json_rows import read_json
 from ..landmarks import start_of
 from ..parts import Parts
-from ..splits import say_splits
+from ..splits import say_splits, split_of_folder
 from ..text import read_lines
 from ..trace import guess
-from .items import UNASSIGNED, Item, any_has_several, in_order, split_of_folder, stem_of, uncaptioned
+from .items import UNASSIGNED, Item, any_has_several, in_order, say_uncaptioned, stem_of, uncaptioned
 from .search import MediaSearch
+from .split_lists import SplitLists
 
 _KINDS = (".caption", ".txt", ".json")
-_SIDE_FOLDERS = ("captions", "texts", "text", "txt", "prompts")
+CAPTION_FOLDERS = ("captions", "texts", "text", "txt", "prompts")
 _FIELDS = ("caption", "captions", "text", "prompt")
 _FIELD = re.compile(rf'(?i)"({"|".join(_FIELDS)})"\s*:\s*["\[]')
-# Not YOLO's boxes, which are numbers alone.
-_WORD = re.compile(r"[^\W\d_eE]")
+_WORD, _NUMBER = re.compile(r"[^\W\d_]+"), re.compile(r"\d[\d.]*(?:[eE][-+]?\d+)?")
+_NUMBERS_OF_A_BOX = 4
+# kohya's images for regularisation.
+_REGULARISATION = re.compile(r"(?i)(\A|/)reg(ulari[sz]ation)?(_\w+)?/\d+_[^/]*\Z")
 _NOTE = re.compile(r"(?i)(readme|licen[cs]e|classes|notes?|about)\b|.*_stats\.json\Z")
 _FOLDERS_PEEKED, _FILES_PEEKED, _FILES_IN_A_PART = 16, 8, 1000
 
 
 def caption_peeked(search: MediaSearch) -> list[tuple[Path, Path | None]]:
     """Some of the corpus's media, each with a file that holds its caption, if it has one."""
-    folders = [one for one in search.within if search.media_in(one)][:_FOLDERS_PEEKED]
+    folders = [one for one in search.within if search.media_in(one)]
+    folders = [one for one in folders if not _is_regularisation(one.path, search.home)] or folders
     pairs = []
-    for folder in folders:
+    for folder in folders[:_FOLDERS_PEEKED]:
         places = [folder.path, *_side_folders(folder.path, search.home)]
         for name in (names := search.media_in(folder))[:: -(-len(names) // _FILES_PEEKED)]:
             stems = os.path.splitext(name)[0], name
@@ -46,7 +50,17 @@ def caption_peeked(search: MediaSearch) -> list[tuple[Path, Path | None]]:
 
 
 def _holds_caption(path: Path) -> bool:
-    return path.is_file() and bool((_FIELD if path.suffix == ".json" else _WORD).search(start_of(path)))
+    text = start_of(path) if path.is_file() else ""
+    if path.suffix == ".json":
+        return bool(_FIELD.search(text))
+    # YOLO's boxes are numbers alone, and KITTI's have a class before them.
+    rest, numbers = _NUMBER.subn(" ", text)
+    words = len(_WORD.findall(rest))
+    return words > 0 and numbers < max(_NUMBERS_OF_A_BOX, 2 * words)
+
+
+def _is_regularisation(folder: Path, home: Path) -> bool:
+    return bool(_REGULARISATION.search(folder.relative_to(home).as_posix()))
 
 
 def _side_folders(folder: Path, home: Path) -> list[Path]:
@@ -55,7 +69,7 @@ def _side_folders(folder: Path, home: Path) -> list[Path]:
     places = (
         home.joinpath(*parts[:at], side, *parts[at + 1 :])
         for at in range(max(0, len(parts) - 2), len(parts) or 1)
-        for side in _SIDE_FOLDERS
+        for side in CAPTION_FOLDERS
     )
     return [place for place in places if place != folder and place.is_dir()]
 
@@ -71,18 +85,36 @@ class _Place:
 
 class MediaFolders:
     def __init__(
-        self, search: MediaSearch, encoding: str | None, has_captions: bool, joins_lines: bool
+        self,
+        search: MediaSearch,
+        encoding: str | None,
+        has_captions: bool,
+        joins_lines: bool,
+        split_lists: SplitLists,
     ) -> None:
+        self._split_lists = split_lists
         self._search, self._encoding, self._joins_lines = search, encoding, joins_lines
         self.has_captions, self.may_be_shuffled = has_captions, True
 
     @property
     def splits(self) -> list[str]:
-        return in_order(self._places.keys() - {UNASSIGNED})
+        say_uncaptioned(split for split in self.other_splits if split in self._uncaptioned)
+        return in_order(self._places.keys() - self.other_splits)
 
     @property
     def other_splits(self) -> list[str]:
-        return [UNASSIGNED] if UNASSIGNED in self._places else []
+        others = self._places.keys() & {UNASSIGNED, "reg", *self._uncaptioned}
+        return in_order(others) if len(others) < len(self._places) else []
+
+    @cached_property
+    def _uncaptioned(self) -> set[str]:
+        """The splits without any caption, in a corpus that has some."""
+        splits = self._places if self.has_captions and len(self._places) > 1 else {}
+        return {
+            split
+            for split, its in splits.items()
+            if not any(_paired(one, self._caption_files(one)) for one in its)
+        }
 
     @cached_property
     def classes(self) -> list[str]:
@@ -99,7 +131,7 @@ class MediaFolders:
     def _parts(self, places: list[_Place], split: str) -> Iterator[Any]:
         files = [self._caption_files(place) if self.has_captions else {} for place in places]
         if self.has_captions:
-            is_bare = split == "test" and not any(map(_paired, places, files))
+            is_bare = split in self._uncaptioned
         else:
             is_bare = not any(place.inner for place in places)
         if is_bare and (self.has_captions or self.classes):
@@ -135,25 +167,26 @@ class MediaFolders:
         captions: list[str] = []
         cells: dict[str, Any] = {"folder": _text_of(place.path.name)}
         names = [label(path, self._search.source) for path in paths]
-        for path, name in zip(paths, names, strict=True):
+        found: dict[Path, list[str]] = {}
+        # img2dataset writes the caption in both of its files, and only the JSON shows where it ends.
+        for path, name in sorted(zip(paths, names, strict=True), key=lambda one: not _is_json(one[0])):
+            whole = {" ".join(text.split()) for texts in found.values() for text in texts}
             try:
-                found = (
-                    self._in_json(path, name, cells)
-                    if path.suffix.lower() == ".json"
-                    else self._in_text(path, name)
+                found[path] = (
+                    self._in_json(path, name, cells) if _is_json(path) else self._in_text(path, name, whole)
                 )
             except Reject as reject:
                 return reject.at(key, name)
-            # img2dataset writes the caption in both of its files.
-            said = {*captions, " ".join(captions)}
-            captions += [one for one in found if one not in said and " ".join(one.split()) not in said]
+        for path in paths:
+            said = {" ".join(text.split()) for text in captions}
+            captions += [one for one in found[path] if " ".join(one.split()) not in said]
         if not captions:
             return Reject("no_caption", f"the caption of {file.name} is empty", key=key, source=names[0])
         return Item(key, file, names[0], tuple(captions), cells=cells)
 
-    def _in_text(self, path: Path, name: str) -> list[str]:
+    def _in_text(self, path: Path, name: str, whole: set[str]) -> list[str]:
         text = "\n".join(line.strip() for _, line in read_lines(path, name, self._encoding)).strip()
-        if "\n" not in text or "\n\n" in text or self._joins_lines:
+        if "\n" not in text or "\n\n" in text or self._joins_lines or " ".join(text.split()) in whole:
             return [text] if text else []
         guess("Each line of a caption file is a caption. With --join-lines, a file is one caption.")
         return text.split("\n")
@@ -172,9 +205,12 @@ class MediaFolders:
         return [text.strip() for text in texts if isinstance(text, str) and text.strip()]
 
     def _without_media(self, place: _Place, captions: dict[str, list[Path]]) -> Iterator[Reject]:
-        for stem in sorted(captions.keys() - _stems(place)):
+        # The folder's other files may be in another split.
+        whole = replace(place, names=self._search.media_in(Folder(place.path, None)))
+        for stem in sorted(captions.keys() - _stems(whole)) if whole.names[0] in place.names else ():
             path = captions[stem][0]
-            if not _NOTE.match(path.name) and (path.suffix.lower() != ".json" or _holds_caption(path)):
+            is_note = _NOTE.match(path.name) or path in self._split_lists.paths
+            if not is_note and (not _is_json(path) or _holds_caption(path)):
                 source = label(path, self._search.source)
                 yield Reject(
                     "missing_media",
@@ -202,12 +238,22 @@ class MediaFolders:
         places = [_Place(path, names, path.relative_to(home).parts) for path, names in found if names]
         if not places:
             raise ShardsmithError(f"{home} holds no list and no media. Name the corpus's folder or its list.")
+        aside = [one for one in places if self.has_captions and _is_regularisation(one.path, home)]
+        if not aside or len(aside) == len(places):
+            return self._divided(places)
+        guess(f"{label(aside[0].path, home)} is for regularisation, and is built only with --split reg.")
+        return self._divided([one for one in places if one not in aside]) | {"reg": aside}
+
+    def _divided(self, places: list[_Place]) -> dict[str, list[_Place]]:
+        home = self._search.home
         if self.has_captions:
             # Without classes, a split's folder may lie at any depth.
             places = [replace(one, inner=tuple(dropwhile(_is_no_split, one.inner))) for one in places]
             splits = {one.inner[0]: str(split_of_folder(one.inner[0])) for one in places if one.inner}
         else:
             splits = _split_folders(places := _unwrapped(places))
+        if self._split_lists.paths and (not splits or self._split_lists.divide_classes):
+            return self._by_lists(places, splits)
         if not splits:
             return {"train": places}
         by_split: dict[str, list[_Place]] = {}
@@ -223,6 +269,26 @@ class MediaFolders:
             folder = label(outside[0].path, home)
             guess(f"What is in no split's folder, as in {folder}, is built only with --split {UNASSIGNED}.")
         return by_split
+
+    def _by_lists(self, places: list[_Place], splits: dict[str, str]) -> dict[str, list[_Place]]:
+        """A folder of a split that has no list keeps its files."""
+        by_split: dict[str, list[_Place]] = {}
+        for one in places:
+            own = splits.get(one.inner[0]) if one.inner else None
+            is_kept = own not in (None, "train", *self._split_lists.paths.values())
+            names: dict[str, list[str]] = {}
+            for name in one.names:
+                split = str(own) if is_kept else self._split_lists.split_of(f"{one.path.name}/{name}")
+                names.setdefault(split, []).append(name)
+            for split, its in names.items():
+                by_split.setdefault(split, []).append(_Place(one.path, its, one.inner[bool(own) :]))
+        if UNASSIGNED in by_split:
+            guess(f"What no list of a split names is built only with --split {UNASSIGNED}.")
+        return by_split
+
+
+def _is_json(path: Path) -> bool:
+    return path.suffix.lower() == ".json"
 
 
 def _is_no_split(folder: str) -> bool:

@@ -9,13 +9,12 @@ from typing import Any, Protocol
 from ...errors import Reject
 from ...record import Media
 from ..parts import Parts
-from ..splits import SPLITS, split_called
-from ..trace import Trace, peeking, tracing
+from ..splits import SPLITS
+from ..trace import Trace, guess, peeking, tracing
 
 UNASSIGNED = "unassigned"
 """The split of what lies outside a corpus's own splits. It is built only when asked for."""
-_SPLIT_FOLDER = re.compile(r"([a-z]+)[_ -]?(20\d\d|images|imgs|videos|set|data)?")
-_OTHER_NAMES = {"validate": "validation", "eval": "validation", "restval": "train"}
+_NO_CLASS = re.compile(r"\[.*\]|\{.*\}|-?\d*\.\d+(e[-+]?\d+)?|-?[\d.]+([ ,;|]+-?[\d.]+)+", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +29,7 @@ class Item:
     """The stretch of `file` that it is about, if it has times."""
     problem: Reject | None = None
     """Of a bad row that names its file, which is then not rejected again as one that no list names."""
+    listed_by: str = ""
 
 
 class Layout(Protocol):
@@ -63,11 +63,23 @@ def joined(items: Sequence[Item]) -> Iterator[Item | Reject]:
             detail = f"{first.file.name} is listed as both {labels[0]} and {labels[1]}"
             yield Reject("several_labels", detail, key=first.key, source=first.source)
         else:
-            yield (
-                replace(first, captions=tuple(c for item in same for c in item.captions))
-                if same[1:]
-                else first
-            )
+            yield replace(first, captions=_all_captions(same)) if same[1:] else first
+
+
+def _all_captions(same: list[Item]) -> tuple[str, ...]:
+    """Two people may write the same, but a second list that repeats a caption is a copy of the first."""
+    first_in: dict[str, str] = {}
+    return tuple(
+        text
+        for item in same
+        for text in item.captions
+        if first_in.setdefault(text, item.listed_by) == item.listed_by
+    )
+
+
+def say_uncaptioned(splits: Iterable[str]) -> None:
+    for split in splits:
+        guess(f"Split {split} has no captions, so it is built only with --split {split}.")
 
 
 def any_has_several(layout: Layout) -> bool:
@@ -88,22 +100,17 @@ def quietly() -> Iterator[None]:
         yield
 
 
+def is_no_class(label: str) -> bool:
+    """A list or a measurement."""
+    return bool(_NO_CLASS.fullmatch(label))
+
+
 def uncaptioned(file: Media, reason: str, cause: str) -> Reject:
     return Reject(reason, cause, key=stem_of(file.name), source=file.name)
 
 
 def stem_of(path: str) -> str:
     return re.sub(r"\A.*[/\\]|\.[A-Za-z\d]{2,4}\Z", "", path[-1000:])
-
-
-def split_meant(word: str) -> str:
-    return _OTHER_NAMES.get(name := split_called(word), name)
-
-
-def split_of_folder(name: str) -> str | None:
-    """`val`, `train2017` and `test_images` name splits. `test_tube` and kohya's `10_train` do not."""
-    found = _SPLIT_FOLDER.fullmatch(name.lower())
-    return split if found and (split := split_meant(found[1])) in SPLITS else None
 
 
 def in_order(splits: Iterable[str]) -> list[str]:

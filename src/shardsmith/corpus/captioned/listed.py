@@ -5,6 +5,7 @@ lie apart are held in memory, and the rest are listed in parts. Addresses withou
 """
 
 import posixpath
+import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,12 +16,12 @@ from typing import cast
 
 import numpy as np
 
-from ...errors import Reject, some
+from ...errors import Reject, ShardsmithError, some
 from ...record import Media
 from ...storage.paths import location
 from ..folders import Folder, label, walk
 from ..parts import Parts
-from ..splits import group_by_split
+from ..splits import group_by_split, split_meant, split_of_folder
 from ..tables import Row
 from ..trace import guess, peeking
 from .items import (
@@ -28,14 +29,15 @@ from .items import (
     Item,
     any_has_several,
     in_order,
+    is_no_class,
     joined,
     quietly,
-    split_meant,
-    split_of_folder,
+    say_uncaptioned,
     stem_of,
     uncaptioned,
 )
 from .lists import CaptionList
+from .split_lists import SplitLists
 
 Run = tuple[str, list[Item] | Reject]
 """A split, and neighbouring rows of it that name one file."""
@@ -47,16 +49,24 @@ class _Survey:
 
     files: "array[int]" = field(default_factory=lambda: array("q"))
     runs: "array[int]" = field(default_factory=lambda: array("q"))
-    classes: set[str] = field(default_factory=set)
+    repeats: bool = False
+    """Whether neighbouring rows name one file."""
+    classes: dict[str, set[str]] = field(default_factory=dict)
+    """Each with the names of a few folders that hold its files."""
     splits: set[str] = field(default_factory=set)
-    described: set[str] = field(default_factory=set)
-    """The splits in which a row has a caption or a class."""
+    described: set[tuple[str, bool]] = field(default_factory=set)
+    """The splits of its items, and whether those have a caption or a class."""
     folders: dict[str, str] = field(default_factory=dict)
     """Those that hold its files, each with the first split that draws on it."""
 
 
 class ListedMedia:
-    def __init__(self, lists: Sequence[CaptionList], find: Callable[..., Media]) -> None:
+    def __init__(
+        self, lists: Sequence[CaptionList], find: Callable[..., Media], split_lists: SplitLists
+    ) -> None:
+        self._split_lists = split_lists
+        if any(one.leaves_splits_open for one in lists):
+            split_lists.read()
         self._find, self._search, self._role = find, lists[0].search, lists[0].role
         self._held: dict[str, dict[str, list[Item]]] = {}
         # A column of splits says more than the list's name.
@@ -72,20 +82,46 @@ class ListedMedia:
 
     @cached_property
     def splits(self) -> list[str]:
-        return in_order([*(self._all_splits - self._others), *(["test"] if self._bare_tests else [])])
+        say_uncaptioned(in_order(self._uncaptioned))
+        return in_order((self._all_splits | self._bare_splits) - self._others - self._uncaptioned)
 
     @cached_property
     def other_splits(self) -> list[str]:
         if UNASSIGNED in self._all_splits:
             guess(f"The {self._role}s that belong to no split are built only with --split {UNASSIGNED}.")
-        return in_order(self._all_splits & self._others)
+        return in_order(self._all_splits & self._others | self._uncaptioned)
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self._class_names.values())
 
     @cached_property
-    def classes(self) -> list[str]:
-        names = {name for one in self._parts_surveyed for name in one.classes}
-        return sorted(
-            names, key=lambda name: (int(name) if name.isdecimal() and len(name) < 19 else -1, name)
-        )
+    def _class_names(self) -> dict[str, str]:
+        """By what the lists call them, in the order of the labels."""
+        folders: dict[str, set[str]] = {}
+        for one in self._parts_surveyed:
+            for name, its in one.classes.items():
+                folders.setdefault(name, set()).update(its)
+        if odd := next(filter(is_no_class, folders), None):
+            raise ShardsmithError(
+                f"The label {odd[:40]} is a list or a measurement, and no class. To keep such labels as "
+                "text, pass --label-column none --keep-columns."
+            )
+        numbers = {name: int(name) for name in folders if re.fullmatch(r"-?\d{1,18}", name)}
+        names = sorted(folders, key=lambda name: (name in numbers, numbers.get(name), name))
+        if len(numbers) == len(names) > 0:
+            if sorted(numbers.values()) != list(range(len(names))):
+                guess(
+                    f"The classes {some(names)} are numbered anew from 0, "
+                    f"so class {names[-1]} is label {len(names) - 1}."
+                )
+            shown = [folder for name in names for folder in folders[name]]
+            if len({*shown}) == len(shown) == len(names) > 1 and all(
+                one.is_headerless for one in self._by_name
+            ):
+                guess("The numbered classes are named after their folders.")
+                return dict(zip(names, shown, strict=True))
+        return dict(zip(names, names, strict=True))
 
     @property
     def has_several_captions(self) -> bool:
@@ -105,9 +141,9 @@ class ListedMedia:
     def _items_in(
         self, rows: Iterable[Row | Reject], table: CaptionList, split: str, gathered: dict[str, list[Item]]
     ) -> Iterator[Item | Reject]:
-        # A test set may keep its answers to itself.
-        if is_bare := split == "test" and bool(self._surveys[table]) and split not in self._described:
-            guess("The rows of split test have no captions or labels.")
+        if is_bare := split in self._bare_splits:
+            guess(f"The rows of split {split} have no captions or labels.")
+        names = self._class_names
         for its_split, run in self._runs(rows, table):
             if its_split != split:
                 continue
@@ -117,14 +153,19 @@ class ListedMedia:
             whole = gathered.get(_identity(run[0]), run) if gathered else run
             if whole[0].source == run[0].source:
                 checked = [_checked(item, is_bare, table) for item in whole]
-                yield from joined([item for item in checked if isinstance(item, Item)])
+                for item in joined([item for item in checked if isinstance(item, Item)]):
+                    if isinstance(item, Item) and item.label and names[item.label] != item.label:
+                        yield replace(item, label=names[item.label])
+                    else:
+                        yield item
                 yield from (item for item in checked if isinstance(item, Reject))
 
     def _runs(self, rows: Iterable[Row | Reject], table: CaptionList) -> Iterator[Run]:
         usual = self._usual_split(table)
         is_divided, is_streamed = usual not in self._others, _is_streamed(table)
         placed = (
-            (split if split and is_divided else usual, one) for split, one in table.items(rows, self._find)
+            (split if split and is_divided else usual, one)
+            for split, one in table.items(rows, self._find, self._split_lists)
         )
 
         def place(pair: tuple[str, Item | Reject]) -> object:
@@ -139,19 +180,24 @@ class ListedMedia:
         if named := self._by_name[table]:
             return named
         with peeking():
-            cells = (row.get(table.roles["split"]) for row in table.first_rows)
-            named_splits = {split_meant(cell) for cell in cells if cell}
+            named_splits = set(filter(None, map(table.split_of, table.first_rows)))
         return named_splits.pop() if len(named_splits) == 1 else "train"
 
     @cached_property
     def _surveys(self) -> dict[CaptionList, list[_Survey]]:
         with quietly():
-            return {
+            surveys = {
                 one: one.parts().pipe(self._survey, one).collect()
                 if not _is_streamed(one) or {"split", "label"} & one.roles.keys()
                 else []
                 for one in self._by_name
             }
+        parts = [one for its in surveys.values() for one in its]
+        files = _sorted(one.files for one in parts)
+        if any(one.repeats for one in parts) or (files[1:] == files[:-1]).any():
+            for table in surveys:
+                table.refuse_twins()
+        return surveys
 
     @property
     def _parts_surveyed(self) -> list[_Survey]:
@@ -163,9 +209,11 @@ class ListedMedia:
             survey.splits.add(split)
             if isinstance(run, Reject):
                 continue
-            survey.classes.update(item.label for item in run if item.label)
-            if any(item.label or any(item.captions) for item in run):
-                survey.described.add(split)
+            survey.repeats |= len(run) > 1
+            for item in run:
+                survey.described.add((split, bool(item.label or any(item.captions))))
+                if item.label and len(folders := survey.classes.setdefault(item.label, set())) < 2:
+                    folders.add(posixpath.basename(posixpath.dirname(item.file.path)))
             if not is_streamed:
                 file, identity = run[0].file, _identity(run[0])
                 survey.runs.append(hash((split, identity)))
@@ -182,8 +230,22 @@ class ListedMedia:
         return {split for table in self._by_name for split in self._splits_of(table)}
 
     @cached_property
-    def _described(self) -> set[str]:
-        return {split for one in self._parts_surveyed for split in one.described}
+    def _bare_splits(self) -> set[str]:
+        """Those without any caption or class, as a test set that keeps its answers to itself."""
+        found = {pair for one in self._parts_surveyed for pair in one.described}
+        found |= {
+            (self._usual_split(one), "text" in one.roles) for one, its in self._surveys.items() if not its
+        }
+        described = {split for split, is_described in found if is_described}
+        bare = {split for split, _ in found} - described
+        return (bare if self.has_captions and described else bare & {"test"}) | {
+            "test" for _ in self._bare_tests
+        }
+
+    @cached_property
+    def _uncaptioned(self) -> set[str]:
+        """A processor that needs text would reject all their rows."""
+        return self._bare_splits if self.has_captions and self._all_splits - self._bare_splits else set()
 
     def _gathered(self, split: str) -> dict[str, list[Item]]:
         """The rows of the files that are named in more than one place."""
