@@ -16,7 +16,7 @@ IMG2DATASET = Path(__file__).parents[1] / ".venv-img2dataset" / "bin" / "img2dat
 DELAY_SECONDS, DISTINCT = 0.05, 200
 LOOPBACK = {"no_proxy": "*", "NO_ALBUMENTATIONS_UPDATE": "1", "WANDB_MODE": "disabled"}
 # Processes, threads in each, and rows in a shard. The fastest counts.
-PEER_SETTINGS = ((2, 32, 1000), (2, 64, 2500), (2, 256, 5000), (4, 32, 2500))
+PEER_SETTINGS = ((2, 64, 2500), (2, 256, 5000), (4, 32, 2500))
 COUNT_ROWS = "import shardsmith, sys; print(len(shardsmith.read(sys.argv[1])))"
 
 
@@ -55,7 +55,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--photos", type=int, default=10_000)
     parser.add_argument("--silent", type=int, default=0, help="one in this many never answers, such as 50")
-    given = arguments(parser)
+    given = arguments(parser, rounds=5)
     work = given.work
     corpus = prepared(work / "served", make_corpus, DISTINCT, 90)
     if given.prepare:

@@ -12,7 +12,7 @@ from ..errors import Dropped, Reject
 from ..formats.base import Format
 from ..media.changes import Changes
 from ..record import Record
-from ..storage.web import is_transient
+from ..storage.web_rules import is_transient
 from .chain import Chain
 from .content import Content
 from .listing import Listing

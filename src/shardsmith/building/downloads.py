@@ -7,7 +7,7 @@ from ..corpus.downloading import DownloadRules
 from ..corpus.trace import guess
 from ..errors import UsageError
 from ..options import Option, declared, flag
-from ..storage.web import WebRules
+from ..storage.web_rules import WebRules
 from ..workers import scripts
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..errors import Dropped, Filtered, by_reason, escaped
 from ..storage.paths import open_stream
-from ..storage.web import DEAD_LINKS, DeadLink
+from ..storage.web_rules import DEAD_LINKS, DeadLink
 
 TIMEOUT = "timeout"
 # A share means little in a small corpus.

@@ -24,7 +24,7 @@ from ..storage.links import check_inside
 from ..storage.open_files import open_ranges
 from ..storage.paths import location
 from ..storage.stamps import StampedFile
-from ..storage.web import is_transient
+from ..storage.web_rules import is_transient
 from .keys import is_piece_of
 from .rejects import dropped_of, reject_line
 from .steps import Finished

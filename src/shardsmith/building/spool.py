@@ -22,7 +22,7 @@ from ..corpus.trace import peeking
 from ..errors import Dropped, Reject, ShardsmithError
 from ..limits import Limits
 from ..record import Media, Record
-from ..storage.web import DeadLink
+from ..storage.web_rules import DeadLink
 from .code import Code
 from .keys import key_hash, safe_key, unique_key
 from .usage import Usage, UsageWatch

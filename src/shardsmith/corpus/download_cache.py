@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..record import Media
 from ..storage.files import atomic_file, move, sync
-from ..storage.web import DeadLink, WebRules
+from ..storage.web_rules import DeadLink, WebRules
 from .remote import RemoteMedia, file_name
 
 CACHE_NAME = "shardsmith-media"

@@ -13,7 +13,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 from queue import SimpleQueue
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from datasets import config
 
@@ -21,10 +21,13 @@ from ..errors import Dropped, Reject
 from ..limits import current_limits
 from ..options import using
 from ..record import Media, Record
-from ..storage.web import DeadLink, WebClient, WebRules, is_transient
+from ..storage.web_rules import DeadLink, WebRules, is_transient
 from .download_cache import CACHE_NAME, CacheEntry
 from .finder import InlineMedia
 from .remote import Downloaded, RemoteMedia, with_media
+
+if TYPE_CHECKING:
+    from ..storage.web import WebClient
 
 D = TypeVar("D", bound=Dropped)
 
@@ -94,12 +97,20 @@ class Downloads(ExitStack):
     def of(self, rows: Iterable[Record | D]) -> Iterator[tuple[Record | D, Record | D | Reject]]:
         """Each row, with the same that has files in place of its addresses, or else with its reject."""
         waiting: deque[tuple[int, Record | D, list[_Download], int]] = deque()
-        later = enumerate(rows)
+        later, lead = enumerate(rows), 2 * _AT_ONCE
         while True:
             while not self._finished.empty():
                 self._take_one()
-            if self._unfinished <= _AT_ONCE - _STARTED_TOGETHER or not waiting:
-                while (not waiting or self._has_room(len(waiting))) and (numbered := next(later, None)):
+            is_held_up = bool(waiting) and any(one.result is None for one in waiting[0][2])
+            # Files that wait cost memory or disk, so the lead grows only as far as slow servers need.
+            if is_held_up:
+                lead = min(ROWS_AHEAD, max(lead, len(waiting) + _STARTED_TOGETHER))
+            if not waiting or (
+                self._unfinished + _STARTED_TOGETHER <= _AT_ONCE and len(waiting) + _STARTED_TOGETHER <= lead
+            ):
+                while (not waiting or (len(waiting) < lead and self._has_room())) and (
+                    numbered := next(later, None)
+                ):
                     waiting.append((*numbered, *self._start(*numbered)))
             if not waiting:
                 return
@@ -121,12 +132,12 @@ class Downloads(ExitStack):
                     self._bytes -= file.size
                     self._fetcher.discard(file)
 
-    def _has_room(self, rows: int) -> bool:
+    def _has_room(self) -> bool:
         expected = self._bytes + self._unfinished * self._bytes_arrived // max(1, self._arrivals)
         has_space = expected < _BYTES_AHEAD and self._inline_bytes < _BYTES_IN_MEMORY
         # Few at first, until it is known how large the files are.
         at_once = min(_AT_ONCE, _AT_FIRST * (1 + self._finishes))
-        return has_space and rows < ROWS_AHEAD and self._unfinished < at_once
+        return has_space and self._unfinished < at_once
 
     def _start(self, position: int, row: Record | Dropped) -> tuple[list[_Download], int]:
         """The row's downloads, and the bytes of the media that it holds itself."""
@@ -197,11 +208,11 @@ class _Fetcher:
         self._loop, self._tasks = asyncio.new_event_loop(), set[asyncio.Task[None]]()
         # Names are resolved in threads, and one that is slow must not hold up the rest.
         self._loop.set_default_executor(ThreadPoolExecutor(_AT_ONCE))
-        self._client: WebClient | None = None
         # Of the files in memory. Each is written by one thread.
         self._bytes_held = self._bytes_discarded = 0
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
+        self._client = asyncio.run_coroutine_threadsafe(self._new_client(), self._loop).result()
 
     def begin(self, download: _Download) -> None:
         self._loop.call_soon_threadsafe(self._begin, download)
@@ -218,6 +229,11 @@ class _Fetcher:
         self._thread.join()
         self._loop.close()
 
+    async def _new_client(self) -> "WebClient":
+        from ..storage.web import WebClient
+
+        return WebClient(self._rules, self._limits)
+
     def _begin(self, download: _Download) -> None:
         self._tasks.add(task := self._loop.create_task(self._finish(download)))
         task.add_done_callback(self._tasks.remove)
@@ -226,25 +242,23 @@ class _Fetcher:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        if self._client:
-            await self._client.close()
+        await self._client.close()
 
     async def _finish(self, download: _Download) -> None:
         try:
-            self._client = self._client or WebClient(self._rules, self._limits)
             is_kept = self._rules.keeps_files or (download.is_recording and self._rules.keeps_recordings)
             fetch = self._kept if is_kept else self._held
-            self._finished.put((download, await fetch(self._client, download)))
+            self._finished.put((download, await fetch(download)))
         except Reject as reject:
             # A copy, since its traceback holds the response.
             self._finished.put((download, reject.at("", "")))
         except Exception as error:  # it is raised when its row's turn comes
             self._finished.put((download, error))
 
-    async def _held(self, client: WebClient, download: _Download) -> Media:
+    async def _held(self, download: _Download) -> Media:
         remote, path = download.remote, next(self._paths)
         try:
-            content = await client.fetch(remote.path, remote.name, path)
+            content = await self._client.fetch(remote.path, remote.name, path)
         except Reject:
             path.unlink(missing_ok=True)
             raise
@@ -256,7 +270,7 @@ class _Fetcher:
         size = path.write_bytes(content) if content else path.stat().st_size
         return Downloaded(str(path), remote.name, size, remote.stamp)
 
-    async def _kept(self, client: WebClient, download: _Download) -> Media:
+    async def _kept(self, download: _Download) -> Media:
         remote, rules = download.remote, self._rules
         if file := (entry := CacheEntry(rules.cache, remote, rules)).file():
             self._limits.check("max_download_bytes", file.size, file.name)
@@ -266,7 +280,7 @@ class _Fetcher:
             raise link
         rules.cache.mkdir(parents=True, exist_ok=True)
         try:
-            content = await client.fetch(remote.path, remote.name, entry.draft)
+            content = await self._client.fetch(remote.path, remote.name, entry.draft)
             return await asyncio.to_thread(entry.keep_file, content)
         except DeadLink as link:
             await asyncio.to_thread(entry.keep_failure, link)

@@ -45,13 +45,13 @@ class MediaFinder:
         self._roots = tuple(roots)
 
     def find(self, reference: str, folders: Sequence[Path] = ()) -> Media:
+        if remote := RemoteMedia.named_by(reference):
+            return remote
         folders = (*self._roots, *folders) or (location(self._corpus),)
         if _PLAIN.fullmatch(reference):
             media = self._first_found([(_prefix(str(folder)) + reference, reference) for folder in folders])
         elif prefix := _DATA_URL.match(reference):
             return _decode(unquote(reference[prefix.end() :]))
-        elif remote := RemoteMedia.named_by(reference):
-            return remote
         elif len(reference) > _LONGEST_PATH:
             media = Media(reference[:100], f"{reference[:100]}...")
         else:

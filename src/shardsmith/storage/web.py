@@ -12,18 +12,15 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO
 from urllib.parse import quote, urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
 from yarl import URL
 
-from ..errors import Reject
 from ..limits import Limits
-
-FAILED, REFUSED, PRIVATE = DEAD_LINKS = ("download_failed", "download_refused", "private_address")
-"""The reasons of a `DeadLink`."""
+from .web_rules import FAILED, PRIVATE, REFUSED, DeadLink, WebRules
 
 # A server that drips never falls silent. After the time-out it has to keep up this average.
 _SLOWEST_BYTES_A_SECOND = 10_000
@@ -47,35 +44,6 @@ _WEB_PAGE = re.compile(
 )
 _KEPT_IN_A_URL = "%/?:@!$&'()*+,;=[]|^"
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
-
-
-class DeadLink(Reject):
-    """An address that gives no file."""
-
-    status: int | None = None
-    """HTTP's, if the server answered with another than 200."""
-    is_transient = False
-    """Whether asking again may help."""
-
-    def at(self, key: str, source: str) -> Self:
-        named = super().at(key, source)
-        named.status, named.is_transient = self.status, self.is_transient
-        return named
-
-
-def is_transient(outcome: object) -> bool:
-    return isinstance(outcome, DeadLink) and outcome.is_transient
-
-
-@dataclass(frozen=True)
-class WebRules:
-    per_host: int = 64
-    """Requests at once."""
-    timeout: float = 10.0
-    """Seconds to connect, and of silence."""
-    retries: bool = True
-    honours_robots: bool = False
-    reaches_private: bool = True
 
 
 @dataclass
