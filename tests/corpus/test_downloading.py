@@ -11,7 +11,7 @@ from support.web import PICTURE, serving
 
 import shardsmith
 from shardsmith import Record, Reject
-from shardsmith.corpus import MediaFinder, download_media, downloading
+from shardsmith.corpus import MediaFinder, download_media, downloading, fetching
 from shardsmith.storage import web
 
 
@@ -193,13 +193,13 @@ def test_another_query_is_another_file(server, tmp_path, out):
 
 @pytest.mark.parametrize("in_memory", [0, 10**8])
 def test_files_on_disk_give_the_same_rows_and_go_with_them(server, tmp_path, monkeypatch, in_memory):
-    monkeypatch.setattr(downloading, "_BYTES_IN_MEMORY", in_memory or 1)
+    monkeypatch.setattr(fetching, "BYTES_IN_MEMORY", in_memory)
     monkeypatch.setattr(downloading, "_BYTES_AHEAD", 1)
     monkeypatch.setattr(downloading, "_AT_FIRST", 1)
     server.files = {str(size): bytes(size) for size in (10, 3_000_000, 20, 2_000_000)}
     find = MediaFinder(tmp_path).find
     rows = [Record(name, {"file": find(f"{server.url}/good/{name}")}) for name in server.files]
-    with downloading.Downloads(downloading.DownloadRules(), tmp_path) as downloads:
+    with downloading.Downloads(fetching.DownloadRules(), tmp_path) as downloads:
         for position, (_, row) in enumerate(downloads.of(rows)):
             downloads.release(position)
             assert row.fields["file"].read() == server.files[row.key]

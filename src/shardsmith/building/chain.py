@@ -16,7 +16,8 @@ import pyarrow as pa
 from datasets import Features, Value
 from threadpoolctl import ThreadpoolController
 
-from ..corpus.downloading import DownloadRules, Downloads
+from ..corpus.downloading import Downloads
+from ..corpus.fetching import DownloadRules
 from ..errors import Dropped, Reject, ShardsmithError
 from ..limits import Limits, using_limits
 from ..media.changes import Changes, noting_changes

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from ..corpus.downloading import DownloadRules
+from ..corpus.fetching import DownloadRules
 from ..corpus.trace import guess
 from ..errors import UsageError
 from ..options import Option, declared, flag

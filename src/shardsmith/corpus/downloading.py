@@ -1,33 +1,23 @@
 """Downloads the media of a stream of rows, far ahead of the row in hand, and holds each file until then."""
 
-import asyncio
 import tempfile
-import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
 from pathlib import Path
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, TypeVar
-
-from datasets import config
+from typing import Generic, TypeVar
 
 from ..errors import Dropped, Reject
-from ..limits import current_limits
 from ..options import using
 from ..record import Media, Record
-from ..storage.web_rules import DeadLink, WebRules, is_transient
-from .download_cache import CACHE_NAME, CacheEntry
+from ..storage.web_rules import is_transient
+from .fetching import BYTES_IN_MEMORY, Download, DownloadRules, Fetcher
 from .finder import InlineMedia
 from .remote import Downloaded, RemoteMedia, with_media
-
-if TYPE_CHECKING:
-    from ..storage.web import WebClient
 
 D = TypeVar("D", bound=Dropped)
 
@@ -37,32 +27,23 @@ _AT_FIRST, _AT_ONCE = 16, 128
 # Waking the thread for each would cost as much as the request.
 _STARTED_TOGETHER = 32
 _BYTES_AHEAD = 1 << 30
-_BYTES_IN_MEMORY = 96 << 20
-
-
-@dataclass(frozen=True)
-class DownloadRules(WebRules):
-    keeps_files: bool = False
-    keeps_recordings: bool = False
-    """Those of which a row takes only a part."""
-    forgets_failures: bool = False
-    """Those that the cache has kept."""
-    cache: Path = field(default_factory=lambda: Path(config.HF_DATASETS_CACHE, CACHE_NAME))
-
-    def shared_by(self, workers: int) -> "DownloadRules":
-        return replace(self, per_host=max(1, self.per_host // max(1, workers)))
 
 
 _rules_of_listing: ContextVar[DownloadRules] = ContextVar("download_rules")
 using_download_rules = partial(using, _rules_of_listing)
 
 
-@dataclass(eq=False)
-class _Download:
-    remote: RemoteMedia
-    is_recording: bool
-    last_row: int = 0
-    result: Media | BaseException | None = None
+@dataclass
+class _Waiting(Generic[D]):
+    position: int
+    row: Record | D
+    downloads: list[Download]
+    inline_bytes: int
+    """Of the media that the row holds itself."""
+
+    @property
+    def is_ready(self) -> bool:
+        return all(download.result for download in self.downloads)
 
 
 def download_media(rows: Iterable[Record | Reject]) -> Iterator[Record | Reject]:
@@ -87,39 +68,30 @@ class Downloads(ExitStack):
     def __init__(self, rules: DownloadRules, scratch: Path | None = None) -> None:
         super().__init__()
         self._rules, self._scratch = rules, scratch
-        self._fetcher: _Fetcher | None = None
-        self._by_address: dict[str, _Download] = {}
-        self._given: deque[tuple[int, list[_Download]]] = deque()
-        self._finished: SimpleQueue[tuple[_Download, Media | BaseException]] = SimpleQueue()
+        self._fetcher: Fetcher | None = None
+        self._by_address: dict[str, Download] = {}
+        self._given: deque[tuple[int, list[Download]]] = deque()
+        self._finished: SimpleQueue[tuple[Download, Media | BaseException]] = SimpleQueue()
         self._unfinished = self._bytes = self._inline_bytes = 0
         self._finishes = self._arrivals = self._bytes_arrived = 0
+        self._lead = 2 * _AT_ONCE
 
     def of(self, rows: Iterable[Record | D]) -> Iterator[tuple[Record | D, Record | D | Reject]]:
         """Each row, with the same that has files in place of its addresses, or else with its reject."""
-        waiting: deque[tuple[int, Record | D, list[_Download], int]] = deque()
-        later, lead = enumerate(rows), 2 * _AT_ONCE
+        waiting, later = deque[_Waiting[D]](), enumerate(rows)
         while True:
             while not self._finished.empty():
                 self._take_one()
-            is_held_up = bool(waiting) and any(one.result is None for one in waiting[0][2])
-            # Files that wait cost memory or disk, so the lead grows only as far as slow servers need.
-            if is_held_up:
-                lead = min(ROWS_AHEAD, max(lead, len(waiting) + _STARTED_TOGETHER))
-            if not waiting or (
-                self._unfinished + _STARTED_TOGETHER <= _AT_ONCE and len(waiting) + _STARTED_TOGETHER <= lead
-            ):
-                while (not waiting or (len(waiting) < lead and self._has_room())) and (
-                    numbered := next(later, None)
-                ):
-                    waiting.append((*numbered, *self._start(*numbered)))
+            self._read_ahead(waiting, later)
             if not waiting:
                 return
-            if any(download.result is None for download in waiting[0][2]):
+            if not waiting[0].is_ready:
                 self._take_one()
                 continue
-            position, row, downloads, inline_bytes = waiting.popleft()
-            self._inline_bytes -= inline_bytes
-            self._given.append((position, downloads))
+            first = waiting.popleft()
+            self._inline_bytes -= first.inline_bytes
+            self._given.append((first.position, first.downloads))
+            row, downloads = first.row, first.downloads
             yield row, _with_files(row, downloads) if downloads and isinstance(row, Record) else row
 
     def release(self, position: int) -> None:
@@ -132,16 +104,27 @@ class Downloads(ExitStack):
                     self._bytes -= file.size
                     self._fetcher.discard(file)
 
+    def _read_ahead(self, waiting: deque[_Waiting[D]], later: Iterator[tuple[int, Record | D]]) -> None:
+        if waiting:
+            # Files that wait cost memory or disk, so the lead grows only as far as slow servers need.
+            if not waiting[0].is_ready:
+                self._lead = min(ROWS_AHEAD, max(self._lead, len(waiting) + _STARTED_TOGETHER))
+            if min(_AT_ONCE - self._unfinished, self._lead - len(waiting)) < _STARTED_TOGETHER:
+                return
+        while not waiting or (len(waiting) < self._lead and self._has_room()):
+            if not (numbered := next(later, None)):
+                return
+            waiting.append(self._start(*numbered))
+
     def _has_room(self) -> bool:
         expected = self._bytes + self._unfinished * self._bytes_arrived // max(1, self._arrivals)
-        has_space = expected < _BYTES_AHEAD and self._inline_bytes < _BYTES_IN_MEMORY
+        has_space = expected < _BYTES_AHEAD and self._inline_bytes < BYTES_IN_MEMORY
         # Few at first, until it is known how large the files are.
         at_once = min(_AT_ONCE, _AT_FIRST * (1 + self._finishes))
         return has_space and self._unfinished < at_once
 
-    def _start(self, position: int, row: Record | Dropped) -> tuple[list[_Download], int]:
-        """The row's downloads, and the bytes of the media that it holds itself."""
-        downloads: dict[str, _Download] = {}
+    def _start(self, position: int, row: Record | D) -> _Waiting[D]:
+        downloads: dict[str, Download] = {}
         inline_bytes = 0
 
         def start(media: Media, is_recording: bool) -> Media:
@@ -155,14 +138,14 @@ class Downloads(ExitStack):
 
         with_media(dict(row.fields) if isinstance(row, Record) else None, start)
         self._inline_bytes += inline_bytes
-        return list(downloads.values()), inline_bytes
+        return _Waiting(position, row, list(downloads.values()), inline_bytes)
 
-    def _begin(self, remote: RemoteMedia, is_recording: bool) -> _Download:
+    def _begin(self, remote: RemoteMedia, is_recording: bool) -> Download:
         if not self._fetcher:
             folder = tempfile.TemporaryDirectory(prefix="shardsmith-", dir=self._scratch)
-            self._fetcher = _Fetcher(self._rules, Path(self.enter_context(folder)), self._finished)
+            self._fetcher = Fetcher(self._rules, Path(self.enter_context(folder)), self._finished)
             self.callback(self._fetcher.close)
-        self._by_address[remote.path] = download = _Download(remote, is_recording)
+        self._by_address[remote.path] = download = Download(remote, is_recording)
         self._unfinished += 1
         self._fetcher.begin(download)
         return download
@@ -178,7 +161,7 @@ class Downloads(ExitStack):
             self._bytes += result.size
 
 
-def _with_files(row: Record, downloads: list[_Download]) -> Record | Reject:
+def _with_files(row: Record, downloads: list[Download]) -> Record | Reject:
     files: dict[str, Media] = {}
     failures: list[Reject] = []
     for download in downloads:
@@ -192,98 +175,3 @@ def _with_files(row: Record, downloads: list[_Download]) -> Record | Reject:
         # One file that is gone for good makes it useless to ask for the others again.
         return min(failures, key=is_transient).at(row.key, row.source)
     return replace(row, fields=with_media(dict(row.fields), lambda media, _: files.get(media.path, media)))
-
-
-class _Fetcher:
-    """A thread with an event loop, which puts each download's result on `finished`."""
-
-    def __init__(
-        self,
-        rules: DownloadRules,
-        folder: Path,
-        finished: SimpleQueue[tuple[_Download, Media | BaseException]],
-    ) -> None:
-        self._rules, self._finished, self._limits = rules, finished, current_limits()
-        self._paths = (folder / str(number) for number in count())
-        self._loop, self._tasks = asyncio.new_event_loop(), set[asyncio.Task[None]]()
-        # Names are resolved in threads, and one that is slow must not hold up the rest.
-        self._loop.set_default_executor(ThreadPoolExecutor(_AT_ONCE))
-        # Of the files in memory. Each is written by one thread.
-        self._bytes_held = self._bytes_discarded = 0
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
-        self._client = asyncio.run_coroutine_threadsafe(self._new_client(), self._loop).result()
-
-    def begin(self, download: _Download) -> None:
-        self._loop.call_soon_threadsafe(self._begin, download)
-
-    def discard(self, file: Downloaded) -> None:
-        if file.content:
-            self._bytes_discarded += file.size
-        else:
-            Path(file.path).unlink()
-
-    def close(self) -> None:
-        asyncio.run_coroutine_threadsafe(self._cancel_all(), self._loop).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
-
-    async def _new_client(self) -> "WebClient":
-        from ..storage.web import WebClient
-
-        return WebClient(self._rules, self._limits)
-
-    def _begin(self, download: _Download) -> None:
-        self._tasks.add(task := self._loop.create_task(self._finish(download)))
-        task.add_done_callback(self._tasks.remove)
-
-    async def _cancel_all(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        await self._client.close()
-
-    async def _finish(self, download: _Download) -> None:
-        try:
-            is_kept = self._rules.keeps_files or (download.is_recording and self._rules.keeps_recordings)
-            fetch = self._kept if is_kept else self._held
-            self._finished.put((download, await fetch(download)))
-        except Reject as reject:
-            # A copy, since its traceback holds the response.
-            self._finished.put((download, reject.at("", "")))
-        except Exception as error:  # it is raised when its row's turn comes
-            self._finished.put((download, error))
-
-    async def _held(self, download: _Download) -> Media:
-        remote, path = download.remote, next(self._paths)
-        try:
-            content = await self._client.fetch(remote.path, remote.name, path)
-        except Reject:
-            path.unlink(missing_ok=True)
-            raise
-        has_room = self._bytes_held - self._bytes_discarded < _BYTES_IN_MEMORY
-        # The decoders' caches outlive a recording's rows, and would keep its bytes.
-        if content and has_room and not download.is_recording:
-            self._bytes_held += len(content)
-            return Downloaded(str(path), remote.name, len(content), remote.stamp, content)
-        size = path.write_bytes(content) if content else path.stat().st_size
-        return Downloaded(str(path), remote.name, size, remote.stamp)
-
-    async def _kept(self, download: _Download) -> Media:
-        remote, rules = download.remote, self._rules
-        if file := (entry := CacheEntry(rules.cache, remote, rules)).file():
-            self._limits.check("max_download_bytes", file.size, file.name)
-            return file
-        link = None if rules.forgets_failures else entry.failure()
-        if link and not (link.is_transient and rules.retries):
-            raise link
-        rules.cache.mkdir(parents=True, exist_ok=True)
-        try:
-            content = await self._client.fetch(remote.path, remote.name, entry.draft)
-            return await asyncio.to_thread(entry.keep_file, content)
-        except DeadLink as link:
-            await asyncio.to_thread(entry.keep_failure, link)
-            raise
-        finally:
-            entry.draft.unlink(missing_ok=True)

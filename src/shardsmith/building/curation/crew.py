@@ -6,7 +6,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from ...corpus.downloading import ROWS_AHEAD, DownloadRules
+from ...corpus.downloading import ROWS_AHEAD
+from ...corpus.fetching import DownloadRules
 from ...errors import Dropped, Reject, ShardsmithError
 from ...workers.pool import Link, WorkerFailure, ordered_map
 from ..chain import Chain

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from datasets import Features
 
-from ...corpus.downloading import DownloadRules, cached_downloads
+from ...corpus.downloading import cached_downloads
+from ...corpus.fetching import DownloadRules
 from ...dataset.statistics import speaker_hash
 from ...errors import Dropped, Filtered, Reject
 from ...record import Record, watching_reads
