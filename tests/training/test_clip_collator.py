@@ -79,7 +79,8 @@ def test_every_reader_gives_the_processors_batch(build, tmp_path, out, caplog, k
     stock = datasets.load_dataset(str(out), split="train")
     readers = [shardsmith.read(out), stock, stock.with_format("numpy"), stock.with_format("torch")]
     loaders = [torch.utils.data.DataLoader(rows, 2, collate_fn=collate) for rows in readers]
-    for loader in [*loaders, shardsmith.Mix([out], epoch_size=3).loader(3, collate_fn=collate)]:
+    # No workers: a fork of Python 3.11 hangs if a native thread, such as Arrow's, enters Python just then.
+    for loader in [*loaders, shardsmith.Mix([out], epoch_size=3).loader(3, 0, collate_fn=collate)]:
         for batch, keys in loader:
             torch.testing.assert_close(batch, expected(keys), rtol=0, atol=0, check_dtype=kind != "Siglip2")
     assert ("attention_mask" in batch) == (kind != "Siglip")
