@@ -225,5 +225,5 @@ def _evaluation_set(path):
 
 @makes("data.yaml", "mix.yaml")
 def _as_its_page_shows_it(path):
-    page = (ROOT / "docs/training.md").read_text("utf-8")
-    path.write_text(re.search(rf"```yaml\n# {path.name}\n(.*?)```", page, re.DOTALL)[1])
+    pages = "".join(page.read_text("utf-8") for page in sorted((ROOT / "docs").glob("*.md")))
+    path.write_text(re.search(rf"```yaml\n# {path.name}\n(.*?)```", pages, re.DOTALL)[1])
