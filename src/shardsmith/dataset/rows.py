@@ -10,7 +10,9 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, SupportsIndex, overload
 
+from ..errors import UsageError, suggest
 from ..storage.columns import Sample
+from ..storage.paths import public_name
 
 OPEN_SHARDS = 256
 """Of how many shards a split remembers the layout. `storage.open_files` bounds their descriptors."""
@@ -67,6 +69,10 @@ class Rows(Sequence[Sample]):
 
     @abc.abstractmethod
     def _get(self, key: str) -> Sample | None: ...
+
+
+def no_column(name: object, known: Iterable[str], out: Path) -> UsageError:
+    return UsageError(f"{public_name(out)} has no column {name}. {suggest(str(name), known)}")
 
 
 def locate(starts: list[int], position: int) -> tuple[int, int]:

@@ -23,11 +23,11 @@ from ..media.images import loaded, open_image
 from ..storage.columns import ARRAY_FEATURES, LIST_FEATURES, MEDIA_FEATURES, Sample, has_feature, value_at
 from ..storage.files import sha256_of
 from ..storage.open_files import open_ranges
-from ..storage.paths import is_remote, public_name, reconnected
+from ..storage.paths import for_each, is_remote, public_name, reconnected
 from ..storage.stamps import StampedFile
 from .index import read_index
 from .manifest import MANIFEST_PATH, Manifest
-from .rows import OPEN_SHARDS, Rows, cached_method, locate
+from .rows import OPEN_SHARDS, Rows, cached_method, locate, no_column
 
 
 class StoredDataset:
@@ -96,6 +96,26 @@ class StoredSplit:
     def keys(self) -> Iterator[str]:
         """Of all its rows, in order."""
         return (key for shard in range(len(self.receipts)) for _, keys in self.index(shard) for key in keys)
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        """A stored column of all its rows, in order. Of Parquet, no other column is read."""
+        if name not in (stored := self.format.features):
+            raise no_column(name, stored, self.out)
+        features = Features({name: stored[name]})
+        chunks = [chunk for shard in range(len(self.receipts)) for chunk in self._chunks(shard, features)]
+        return pa.chunked_array(chunks, features.arrow_schema.types[0])
+
+    def _chunks(self, shard: int, features: Features) -> list[pa.Array]:
+        def chunk(block: Block) -> pa.Array:
+            # A copy, or it would keep the whole block in memory.
+            return reader.block(block)[name].take(np.arange(block.rows))
+
+        (name,), blocks = features, [block for block, _ in self.index(shard)]
+        try:
+            (reader := self.open(shard)).select(features)
+            return [pa.concat_arrays(for_each(self.out, chunk, blocks))]
+        except Exception as error:
+            self.fail(shard, error)
 
     def open(self, shard: int, *, maps_arrays: bool = False) -> ShardReader:
         files = self.files(shard)

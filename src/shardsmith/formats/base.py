@@ -47,6 +47,9 @@ class ShardReader(abc.ABC):
     reads_rows = False
     """Whether `row` works. If not, a row costs its whole block."""
 
+    def select(self, features: Features) -> None:  # noqa: B027
+        """Before the first read: only these columns are wanted. It may still give others."""
+
     @abc.abstractmethod
     def block(self, block: Block) -> pa.RecordBatch: ...
 

@@ -1,6 +1,5 @@
 """Parquet with zstd and a page index."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -12,7 +11,8 @@ import pyarrow.parquet as pq
 from ..storage.columns import MEDIA_FEATURES, Sample, as_array, to_batch
 from ..storage.open_files import RangeFile
 from . import parquet_arrays
-from .base import Block, Create, Format, ShardReader, Spans
+from .base import Create, Format, ShardReader, Spans
+from .parquet_blocks import RowGroupReader
 from .parquet_splicing import RowGroup, splice, take_row_group, write_file
 from .receipts import DATA
 
@@ -22,7 +22,6 @@ _ARRAY_LEVEL = -20
 # Finding a text column's minimum and maximum copies each several times, and pyarrow then drops a long one.
 _MAX_STATISTICS_BYTES = 16 << 20
 _LARGE_FILE_BYTES = 16 << 20
-_NOTHING_AHEAD = 0, pa.py_buffer(b"")
 _PROBES, _PROBE_BYTES = 8, 8 << 10
 
 
@@ -75,51 +74,7 @@ class ParquetFormat(Format):
         return splice(blocks, create(DATA), self._empty_file)
 
     def reader(self, files: Mapping[str, RangeFile]) -> ShardReader:
-        return RowGroupReader(files[DATA])
-
-
-class RowGroupReader(ShardReader):
-    def __init__(self, file: RangeFile) -> None:
-        self._file = file
-        # pyarrow's reader has a position and locks, so threads that read at once take one each.
-        self._idle: list[tuple[_Source, pq.ParquetFile]] = []
-
-    def block(self, block: Block) -> pa.RecordBatch:
-        try:
-            source, parquet = self._idle.pop()
-        except IndexError:
-            parquet = pq.ParquetFile(pa.PythonFile(source := _Source(self._file), "r"), pre_buffer=False)
-        source.ahead = block.offset, self._file.buffer(block.offset, block.size)
-        # Without threads, because training reads in forked workers, one to a core.
-        (batch,) = parquet.read_row_group(block.number, use_threads=False).combine_chunks().to_batches()
-        source.ahead = _NOTHING_AHEAD
-        self._idle.append((source, parquet))
-        return batch
-
-
-class _Source:
-    """A file as pyarrow wants it. It asks for each column, and gets them out of one read of the row group."""
-
-    closed = False
-
-    def __init__(self, file: RangeFile) -> None:
-        self._file, self._position, self.ahead = file, 0, _NOTHING_AHEAD
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> None:
-        self._position = offset + (0, self._position, self._file.size)[whence]
-
-    def tell(self) -> int:
-        return self._position
-
-    def read_buffer(self, size: int) -> pa.Buffer:
-        (start, content), at = self.ahead, self._position
-        self._position += size
-        if start <= at and at + size <= start + content.size:
-            return content.slice(at - start, size)
-        return self._file.buffer(at, size)
-
-    def read(self, size: int) -> bytes:
-        return bytes(self.read_buffer(size))
+        return RowGroupReader(files[DATA], self.features)
 
 
 def _gets_statistics(column: pa.Array) -> bool:

@@ -20,7 +20,7 @@ from ..media.images import encode_image, open_image
 from ..storage.columns import Sample, to_batch
 from ..storage.open_files import RangeFile
 from .base import Block, Create, Format, Locate, ShardReader, ShardsBySplit, Spans
-from .parquet import RowGroupReader
+from .parquet_blocks import RowGroupReader
 from .parquet_splicing import RowGroup, splice, take_row_group, write_file
 from .petastorm_schema import imagenet_unischema
 from .receipts import DATA, INDEX
@@ -71,7 +71,7 @@ class PetastormFormat(Format):
         return splice(blocks, create(DATA), write_file(self._schema, None, "none", _TEXTS))
 
     def reader(self, files: Mapping[str, RangeFile]) -> ShardReader:
-        return _PetastormReader(files[DATA], self.features.arrow_schema)
+        return _PetastormReader(files[DATA], self.features)
 
     def write_dataset_files(self, splits: ShardsBySplit, locate: Locate, folder: Path) -> None:
         unischema = imagenet_unischema(".jpeg" if self._keeps_jpeg else ".png")
@@ -107,15 +107,12 @@ class PetastormFormat(Format):
 
 
 class _PetastormReader(RowGroupReader):
-    def __init__(self, file: RangeFile, schema: pa.Schema) -> None:
-        super().__init__(file)
-        self._schema = schema
-
     def block(self, block: Block) -> pa.RecordBatch:
-        batch = super().block(block)
-        image = Image().cast_storage(batch["image"])
-        columns = [image if name == "image" else batch[name] for name in self._schema.names]
-        return pa.RecordBatch.from_arrays(columns, schema=self._schema)
+        batch, schema = super().block(block), self._features.arrow_schema
+        columns = [
+            Image().cast_storage(batch[name]) if name == "image" else batch[name] for name in schema.names
+        ]
+        return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
 def split_folder(split: str) -> str:
