@@ -19,9 +19,10 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 FOLDERS = PROJECT["tool"]["setuptools"]["package-dir"]
 # The modules that may fail to import without an extra.
 NEED_AN_EXTRA = {
-    f"shardsmith.{name}"
-    for name in ["lightning", "training.loader", "engines.ray", "engines.slurm", "engines.spark"]
-} | {"shardsmith.processors.transcribe.recognizer"}
+    *(f"shardsmith.training.{name}" for name in ("loader", "default_collate", "trainer")),
+    *(f"shardsmith.engines.{name}" for name in ("ray", "slurm", "spark")),
+    *("shardsmith.lightning", "shardsmith.processors.transcribe.recognizer"),
+}
 
 
 def run(*command, **options):

@@ -16,11 +16,11 @@ if not _BASES:
 
 from .training.config import read_config  # noqa: E402
 from .training.loader import MixLoader, evaluation_loader  # noqa: E402
-from .training.mix import Mix  # noqa: E402
+from .training.mix import DEFAULT_BATCH_SIZE, Mix  # noqa: E402
 
 __all__ = ["MixDataModule"]
 
-_DEFAULT_BATCH_SIZE = 32
+_BY_LENGTH = ("max_batch_length", "length", "batches_per_step", "pack")
 
 
 class MixDataModule(*_BASES):  # type: ignore[misc]
@@ -61,7 +61,9 @@ class MixDataModule(*_BASES):  # type: ignore[misc]
 
     def train_dataloader(self) -> Any:
         """A new loader on each call, so that a callback that draws from one does not move the Trainer's."""
-        self._train_loader = self.mix.loader(**self._options(self._config.train_loader))
+        if (options := self._options(self._config.train_loader)).get("max_batch_length") is not None:
+            del options["batch_size"]
+        self._train_loader = self.mix.loader(**options)
         if self._loaded_state and (self.trainer is None or self.trainer.train_dataloader is None):
             self._train_loader.load_state_dict(self._loaded_state)
         return self._train_loader
@@ -72,6 +74,7 @@ class MixDataModule(*_BASES):  # type: ignore[misc]
     def test_dataloader(self) -> Any:
         """The loaders by name, in the order of `dataloader_idx`. Each has its `name` and `kp_list`."""
         options = self._options(self._config.evaluation_loader)
+        options = {name: value for name, value in options.items() if name not in _BY_LENGTH}
         return {name: evaluation_loader(dataset, **options) for name, dataset in self.eval_datasets.items()}
 
     def state_dict(self) -> dict[str, Any]:
@@ -100,7 +103,7 @@ class MixDataModule(*_BASES):  # type: ignore[misc]
         return taken if isinstance(taken, MixLoader) else self._train_loader
 
     def _options(self, configured: dict[str, Any]) -> dict[str, Any]:
-        options = {"batch_size": _DEFAULT_BATCH_SIZE, **configured, **self._loader_options}
+        options = {"batch_size": DEFAULT_BATCH_SIZE, **configured, **self._loader_options}
         # Training batches are always whole and shuffled, and evaluation never drops or reorders a person.
         return {name: value for name, value in options.items() if name not in ("drop_last", "shuffle")}
 

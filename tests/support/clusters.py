@@ -95,7 +95,7 @@ def slurm_cluster():
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         facts = {"host": socket.gethostname().partition(".")[0], "user": getpass.getuser(), "folder": folder}
-        (folder / "slurm.conf").write_text(_SLURM_CONF.format(**facts, ports=[_free_port(), _free_port()]))
+        (folder / "slurm.conf").write_text(_SLURM_CONF.format(**facts, ports=[free_port(), free_port()]))
         (folder / "munge.key").write_bytes(os.urandom(128))
         (folder / "munge.key").chmod(0o600)
         found = {"SLURM_CONF": str(folder / "slurm.conf")}
@@ -130,6 +130,12 @@ def wait_until(condition, seconds=60):
     return result
 
 
-def _free_port():
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def ranks_on_loopback():
+    """The environment for processes of `torch.distributed`."""
+    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    return {**os.environ, "MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": loopback}

@@ -61,3 +61,26 @@ def built(out, count, format="parquet", **options):
 
 def names(samples):
     return [(sample["source"], sample["key"]) for sample in samples]
+
+
+class Lengths(Builder):
+    """A row for each length in the source file: so many tokens, and a tenth as many seconds."""
+
+    def columns(self):
+        tokens = List(Value("int32"))
+        return Features(duration=Value("float64"), input_ids=tokens, labels=tokens, length=Value("int32"))
+
+    def records(self, split):
+        for at, length in enumerate(map(int, self.source.read_text().split())):
+            ids = [at % 50] * abs(length)
+            duration = length / 10 if length >= 0 else None
+            yield Record(
+                f"n{at}", {"duration": duration, "input_ids": ids, "labels": ids, "length": len(ids)}
+            )
+
+
+def built_lengths(out, lengths, **options):
+    """A negative length makes a row without a duration."""
+    (source := out.with_suffix(".lengths")).write_text(" ".join(map(str, lengths)))
+    shardsmith.build(source, out, builder=Lengths, **IN_PROCESS, **options)
+    return out

@@ -16,7 +16,7 @@ from support.peers import Lazy, torch, webdataset
 from shardsmith import Mix, ShardsmithError, UsageError
 from shardsmith.training import order
 
-collate = Lazy("shardsmith.training.loader:collate")
+collate = Lazy("shardsmith.training.default_collate:collate")
 
 pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 

@@ -35,6 +35,10 @@ def order_of(weighted, seed, batch, steps):
     return Order([shape for shape, _ in weighted], shares, seed, batch, steps), shares
 
 
+def draws_of(order, steps, slots):
+    return order.draws(np.add.outer(np.array(steps) * order.global_batch, slots).ravel())
+
+
 @given(st.integers(1, 3000), st.integers(0, 2**64 - 1))
 def test_a_permutation_is_one(size, key):
     assert sorted(permuted(np.arange(size), size, np.full(size, key, np.uint64))) == list(range(size))
@@ -61,7 +65,7 @@ def test_each_source_has_its_share_of_every_epoch(weights, seed, batch, size, ep
     weighted = [(Shape(50), weight) for weight in weights]
     steps = -(-size // batch)
     order, shares = order_of(weighted, seed, batch, steps)
-    drawn = order.draws(range(epoch * steps, (epoch + 1) * steps), range(batch)).sources
+    drawn = draws_of(order, range(epoch * steps, (epoch + 1) * steps), range(batch)).sources
     counts = np.bincount(drawn, minlength=len(shares)).tolist()
     assert counts == order.epoch_counts()
     assert all(abs(count - share * len(drawn)) < 1 for count, share in zip(counts, shares, strict=True))
@@ -70,7 +74,7 @@ def test_each_source_has_its_share_of_every_epoch(weights, seed, batch, size, ep
 @pytest.mark.parametrize("epoch", [0, 3])
 def test_an_epoch_longer_than_the_table_keeps_its_shares(epoch):
     order, shares = order_of([(Shape(10**7), 700), (Shape(50), 299), (Shape(9), 1)], 0, 300, 500)
-    counts = np.bincount(order.draws(range(epoch * 500, (epoch + 1) * 500), range(300)).sources)
+    counts = np.bincount(draws_of(order, range(epoch * 500, (epoch + 1) * 500), range(300)).sources)
     assert np.abs(counts / 150_000 - np.array(shares, float)).max() < 0.001
 
 
@@ -81,14 +85,14 @@ def test_every_rank_sees_every_source_that_is_drawn_twice_a_rank(weights, seed, 
     due = {at for at, count in enumerate(order.epoch_counts()) if count >= 2 * ranks}
     for rank in range(ranks):
         slots = range(rank * each, (rank + 1) * each)
-        seen = set(order.draws(range(steps, 2 * steps), slots).sources.tolist())
+        seen = set(draws_of(order, range(steps, 2 * steps), slots).sources.tolist())
         assert seen >= due and set(order.unseen_sources(slots)) == set(range(len(weighted))) - seen
 
 
 @given(sources, seeds, st.integers(1, 40), st.integers(5, 12))
 def test_no_row_is_drawn_again_before_all_others_are_as_often(weighted, seed, batch, steps):
     order, _ = order_of(weighted, seed, batch, steps)
-    draws = order.draws(range(max(2 * steps, 600 // batch)), range(batch))
+    draws = draws_of(order, range(max(2 * steps, 600 // batch)), range(batch))
     for source, (shape, _) in enumerate(weighted):
         rows = draws.rows[draws.sources == source].tolist()
         for start in range(0, len(rows), shape.rows):
@@ -99,11 +103,11 @@ def test_no_row_is_drawn_again_before_all_others_are_as_often(weighted, seed, ba
 @settings(max_examples=12)
 @given(sources, seeds, st.sampled_from([1, 2, 4, 8]), st.integers(1, 6), st.integers(0, 10**12))
 def test_a_slot_holds_the_same_sample_whoever_asks(weighted, seed, ranks, workers, first):
-    whole = order_of(weighted, seed, 24, 7)[0].draws(range(first, first + 6), range(24))
+    whole = draws_of(order_of(weighted, seed, 24, 7)[0], range(first, first + 6), range(24))
     order, _ = order_of(weighted, seed, 24, 7)
     for rank in range(ranks):
         slots = range(rank * 24 // ranks, (rank + 1) * 24 // ranks)
-        part = order.draws(range(first + rank % workers, first + 6, workers), slots)
+        part = draws_of(order, range(first + rank % workers, first + 6, workers), slots)
         at = part.positions - first * 24
         assert (whole.sources[at] == part.sources).all() and (whole.rows[at] == part.rows).all()
 
@@ -112,14 +116,14 @@ def test_a_slot_holds_the_same_sample_whoever_asks(weighted, seed, ranks, worker
 def test_each_seed_pass_and_source_has_an_order_of_its_own(shape):
     orders = []
     for seed in (0, 1):
-        draws = order_of([(shape, 1), (shape, 1)], seed, 64, 20)[0].draws(range(40), range(64))
+        draws = draws_of(order_of([(shape, 1), (shape, 1)], seed, 64, 20)[0], range(40), range(64))
         orders += [rows for source in (0, 1) for rows in draws.rows[draws.sources == source].reshape(2, 640)]
     assert all((one == other).mean() < 0.05 for at, one in enumerate(orders) for other in orders[:at])
 
 
 def test_each_batch_is_near_the_shares():
     order, _ = order_of([(Shape(99), 5), (Shape(99), 2), (Shape(99), 1)], 0, 64, 1000)
-    batches = order.draws(range(1000), range(64)).sources.reshape(1000, 64)
+    batches = draws_of(order, range(1000), range(64)).sources.reshape(1000, 64)
     assert np.abs((batches == 0).sum(axis=1) - 40).max() <= 4
 
 
@@ -132,7 +136,7 @@ def test_few_workers_read_the_same_block(ranks, workers, most):
         for r in range(ranks)
         for w in range(workers)
     ]
-    assert sum(len(np.unique(order.draws(*part).rows // 64)) for part in parts) <= most * 1000
+    assert sum(len(np.unique(draws_of(order, *part).rows // 64)) for part in parts) <= most * 1000
 
 
 def test_the_order_of_version_1_never_changes():
@@ -146,7 +150,7 @@ def test_the_order_of_version_1_never_changes():
     ]
     digests = []
     for batch, steps in [(1, 1000), (64, 1562), (2400, 41), (300, 10**6)]:
-        draws = order_of(weighted, 7, batch, steps)[0].draws(range(0, 10**7, 10**7 // 23), range(batch))
+        draws = draws_of(order_of(weighted, 7, batch, steps)[0], range(0, 10**7, 10**7 // 23), range(batch))
         digests.append(
             hashlib.sha256(str([draws.sources.tolist(), draws.rows.tolist()]).encode()).hexdigest()[:12]
         )

@@ -42,16 +42,16 @@ def _fingerprint(stored: StoredSplit) -> str:
 
 class _Samples:
     def __init__(self, stored: StoredSplit, shard_format: WebDatasetFormat) -> None:
-        self._stored, self._format = stored, shard_format
+        self.stored, self._format = stored, shard_format
         self.shape, self.fingerprint = Shape(stored.starts[-1]), _fingerprint(stored)
         self._files = for_each(stored.out, stored.files, range(len(stored.receipts)))
         self._offsets = for_each(stored.out, self._read_offsets, range(len(stored.receipts)))
 
     def samples(self, planned: deque[int], files: OpenFiles) -> Iterator[Sample]:
-        return (read_remote if is_remote(self._stored.out) else read_local)(self._locate, planned, files)
+        return (read_remote if is_remote(self.stored.out) else read_local)(self._locate, planned, files)
 
     def _locate(self, row: int) -> Located:
-        shard, at = locate(self._stored.starts, row)
+        shard, at = locate(self.stored.starts, row)
         start, stop = self._offsets[shard][at : at + 2].tolist()
         return self._files[shard][DATA], [(start, stop - start)], partial(self._restore, shard, at)
 
@@ -62,20 +62,20 @@ class _Samples:
             if (np.diff(offsets, prepend=-1, append=files[DATA].size) <= 0).any() or offsets.min() < 0:
                 raise ValueError("its offsets are out of order")
         except Exception as error:
-            self._stored.fail(shard, error, OFFSETS)
+            self.stored.fail(shard, error, OFFSETS)
         return offsets
 
     def _restore(self, shard: int, at: int, pieces: list[bytes]) -> Sample:
         try:
             row = restored(self._format.restore, at, memoryview(pieces[0]))
         except Exception as error:
-            self._stored.fail(shard, error)
-        return self._stored.finish(_detached(row) if self._stored.array_columns else row, shard)
+            self.stored.fail(shard, error)
+        return self.stored.finish(_detached(row) if self.stored.array_columns else row, shard)
 
 
 class _Blocks:
     def __init__(self, stored: StoredSplit) -> None:
-        self._stored, self.fingerprint = stored, _fingerprint(stored)
+        self.stored, self.fingerprint = stored, _fingerprint(stored)
         self._files = for_each(stored.out, stored.files, shards := range(len(stored.receipts)))
         indexes = for_each(stored.out, lambda shard: [block for block, _ in stored.index(shard)], shards)
         self._blocks = [(shard, block) for shard, index in enumerate(indexes) for block in index]
@@ -106,7 +106,7 @@ class _Blocks:
             if count := uses.pop(row) - 1:
                 uses[row] = count
             stored, shard = held[row] if count else held.pop(row)
-            yield self._stored.finish(_detached(stored) if count else stored, shard)
+            yield self.stored.finish(_detached(stored) if count else stored, shard)
 
     def _hold(self, number: int, rows: list[int], open_shard: _OpenShard, held: _Held) -> None:
         """Add those rows of that block to `held`."""
@@ -114,17 +114,17 @@ class _Blocks:
         try:
             samples = self._taken(open_shard(shard), block, np.array(rows) - self._starts[number])
         except Exception as error:
-            self._stored.fail(shard, error)
+            self.stored.fail(shard, error)
         held.update((row, (sample, shard)) for row, sample in zip(rows, samples, strict=True))
 
     def _taken(self, reader: ShardReader, block: Block, places: np.ndarray) -> list[Sample]:
         # Arrays would be copied out of their block one by one, so they may as well be read so.
-        if self._stored.array_columns and reader.reads_rows:
+        if self.stored.array_columns and reader.reads_rows:
             return [reader.row(block, at) for at in places.tolist()]
-        batch, features = reader.block(block), self._stored.features
+        batch, features = reader.block(block), self.stored.features
         columns = [
             [_detached(value_at(batch[name], at, feature)) for at in places.tolist()]
-            if name in self._stored.array_columns
+            if name in self.stored.array_columns
             else batch[name].take(places).to_pylist()
             for name, feature in features.items()
         ]
@@ -132,10 +132,10 @@ class _Blocks:
         return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
 
     def _open_shard(self, shard: int) -> ShardReader:
-        for role, now in self._stored.files(shard).items():
+        for role, now in self.stored.files(shard).items():
             if now.stamp[0] != self._files[shard][role].stamp[0]:
                 raise changed(now)
-        return self._stored.open(shard)
+        return self.stored.open(shard)
 
 
 def _detached(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Turns steps into samples. It is all that a worker holds, and it remembers nothing between runs."""
+"""Turns batch numbers into samples. It is all that a worker holds, and it remembers nothing between runs."""
 
 import inspect
 import random
@@ -9,14 +9,16 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, Protocol
 
 import numpy as np
 
 from ..dataset.permutation import hashed, key_of
+from ..dataset.stored import StoredSplit
 from ..errors import UsageError
 from ..storage.columns import Sample
+from .batching import Batching, FixedBatches
 from .order import MIN_ROW_BYTES, Order, Shape
 from .ranges import OpenFiles
 
@@ -36,6 +38,10 @@ class Store(Protocol):
     fingerprint: str
     """Of the content alone: a source may be moved or copied."""
 
+    @property
+    def stored(self) -> StoredSplit | None:
+        """None for other people's tars."""
+
     def samples(self, planned: deque[int], files: OpenFiles) -> Iterator[Sample]:
         """The sample of each row that it takes from `planned`, which the caller fills well ahead."""
 
@@ -49,23 +55,27 @@ class Feed:
     seed: int
     transform: Callable[..., Any] | None
 
-    def order(self, global_batch: int) -> Order:
+    def fixed_batches(self, size: int, per_step: int) -> FixedBatches:
+        global_batch = size * per_step
+        if (steps := self.epoch_size // global_batch) * global_batch < len(self.stores):
+            raise UsageError(
+                f"epoch_size counts the samples of all ranks, and {self.epoch_size:,} is too few for batches "
+                f"of {size:,} on {per_step:,}. Raise it, or lower batch_size."
+            )
         shapes = [store.shape for store in self.stores]
-        return Order(shapes, self.shares, self.seed, global_batch, self.epoch_size // global_batch)
+        return FixedBatches(Order(shapes, self.shares, self.seed, global_batch, steps), size)
 
     def batches(
-        self, order: Order, steps: range, slots: range, collate: Callable[[list[Any]], Any] | None = None
+        self, batching: Batching, numbers: Sequence[int], collate: Callable[[list[Any]], Any] | None = None
     ) -> Iterator[Any]:
-        """For each step, the samples in those slots: a list, or what `collate` makes of it."""
+        """The samples of each of those batches: a list, or what `collate` makes of it."""
         with closing(OpenFiles()) as files:
             planned = [deque[int]() for _ in self.stores]
             readers = [store.samples(rows, files) for store, rows in zip(self.stores, planned, strict=True)]
-            draws = self._draws(order, steps, slots, planned)
-            for _ in steps:
+            for own in self._draws(batching, numbers, planned):
                 if self.transform is None and collate is None:
-                    yield [self._sample(readers, source, seed) for source, seed in islice(draws, len(slots))]
+                    yield [self._sample(readers, source, seed) for source, seed in own]
                     continue
-                own = list(islice(draws, len(slots)))
                 with _globals_restored():
                     batch = [self._sample(readers, source, seed) for source, seed in own]
                     if collate is not None:
@@ -104,8 +114,10 @@ class Feed:
         except (TypeError, ValueError):
             return False
 
-    def _draws(self, order: Order, steps: range, slots: range, planned: list[deque[int]]) -> Iterator[Draw]:
-        """Each draw, well after its row was added to its source's queue in `planned`."""
+    def _draws(
+        self, batching: Batching, numbers: Sequence[int], planned: list[deque[int]]
+    ) -> Iterator[list[Draw]]:
+        """Each batch's draws, well after their rows were added to their sources' queues in `planned`."""
         held_bytes = sum(
             float(share) * store.shape.held_bytes
             for share, store in zip(self.shares, self.stores, strict=True)
@@ -113,18 +125,20 @@ class Feed:
         )
         # Rare sources of blocks must not make a worker plan without end.
         horizon = int(LOOK_AHEAD_BYTES / max(held_bytes, MIN_ROW_BYTES)) if held_bytes else _DRAWS_AT_ONCE
-        steps_at_once = max(1, (horizon // 8 if held_bytes else horizon) // len(slots))
-        parts_ahead = max(1, horizon // (steps_at_once * len(slots)))
+        at_once = max(1, (horizon // 8 if held_bytes else horizon) // batching.mean_rows)
+        parts_ahead = max(1, horizon // (at_once * batching.mean_rows))
         key = key_of(self.seed, "transform")
-        ahead: deque[Iterator[Draw]] = deque()
-        for at in range(0, len(steps), steps_at_once):
-            draws = order.draws(steps[at : at + steps_at_once], slots)
+        ahead: deque[tuple[Iterator[Draw], list[int]]] = deque()
+        for at in range(0, len(numbers), at_once):
+            draws, sizes = batching.draws(numbers[at : at + at_once])
             for source, rows in enumerate(planned):
                 rows.extend(draws.rows[draws.sources == source].tolist())
-            ahead.append(zip(draws.sources.tolist(), hashed(key, draws.positions).tolist(), strict=True))
-            if len(ahead) == parts_ahead:
-                yield from ahead.popleft()
-        yield from chain.from_iterable(ahead)
+            seeds = hashed(key, draws.positions).tolist()
+            ahead.append((zip(draws.sources.tolist(), seeds, strict=True), sizes))
+            while len(ahead) >= (parts_ahead if at + at_once < len(numbers) else 1):
+                part, sizes = ahead.popleft()
+                for size in sizes:
+                    yield list(islice(part, size))
 
 
 def _seed_globals(seed: int) -> None:

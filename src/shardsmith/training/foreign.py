@@ -33,6 +33,8 @@ _decode_json = json.JSONDecoder().raw_decode
 
 
 class ForeignTars:
+    stored = None
+
     def __init__(self, name: str, tars: Sequence[Path], expansion: Expansion | None, decode: bool) -> None:
         self._expansion, self._decode, self._limits = expansion, decode, current_limits()
         indexes = index_tars(tars, expansion)

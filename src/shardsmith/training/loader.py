@@ -2,52 +2,39 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, DistributedSampler, default_collate, get_worker_info
+from torch.utils.data import DataLoader, DistributedSampler, get_worker_info
 
-from ..errors import UsageError, logger, suggest
+from ..errors import UsageError, suggest
+from .batching import Batching
 from .checkpoint import Cursor, whole_number
+from .default_collate import check_collator, collate, collate_packed
 from .feed import Feed
-from .order import Order
 
 _WORKER_OPTIONS = ("multiprocessing_context", "persistent_workers", "prefetch_factor", "timeout")
 _OPTIONS = (*_WORKER_OPTIONS, "collate_fn", "num_workers", "pin_memory", "worker_init_fn")
 
 
 class MixLoader(DataLoader):
-    """Its dataset is indexed by step. Each worker makes whole batches, and they take the steps in turn."""
+    """Its dataset is indexed by turn. Each worker makes whole batches, and they take them in rotation."""
 
     def __init__(
-        self, feed: Feed, batch_size: int, rank: int | None, world_size: int | None, options: dict[str, Any]
+        self, feed: Feed, batching: Batching, rank: int, ranks: int, options: dict[str, Any]
     ) -> None:
         for name in options.keys() - set(_OPTIONS):
             raise UsageError(f"A mix's loader has no option {name}. {suggest(name, _OPTIONS)}")
-        batch_size = whole_number("batch_size", batch_size, 1)
-        rank, world_size = _rank_and_world_size(rank, world_size)
-        global_batch = batch_size * world_size
-        self._cursor = Cursor(feed, global_batch)
-        if self._cursor.steps * global_batch < len(feed.stores):
-            raise UsageError(
-                f"epoch_size counts the samples of all ranks, and {feed.epoch_size:,} is too few for batches "
-                f"of {batch_size:,} on {world_size:,}. Raise it, or lower batch_size."
-            )
-        order = feed.order(global_batch)
-        slots = range(rank * batch_size, (rank + 1) * batch_size)
-        for source in order.unseen_sources(slots):
-            logger.warning(
-                "An epoch draws too little of %s for rank %s to get any. Raise its weight or epoch_size.",
-                feed.names[source],
-                rank,
-            )
         options["num_workers"] = whole_number("num_workers", options["num_workers"], 0)
+        check_collator(collate_fn := options.pop("collate_fn"), batching)
+        collate_fn = collate_fn or (collate_packed if batching.packs else collate)
+        self._cursor = Cursor(feed, batching, ranks)
         super().__init__(
-            _Batches(feed, order, slots, options.pop("collate_fn") or collate),
+            _Batches(BatchReader(feed, batching, ranks, collate_fn), rank),
             batch_size=None,
-            sampler=_Steps(self._cursor, rank, world_size),
+            sampler=_Turns(self._cursor, rank, ranks),
             collate_fn=_identity,
             # Or each iteration would draw from the training loop's generator, and a resumed run would differ.
             generator=torch.Generator(),
@@ -71,11 +58,11 @@ class MixLoader(DataLoader):
         self._cursor.load_state_dict(state)
 
 
-class _Steps(DistributedSampler):
+class _Turns(DistributedSampler):
     """Trainers leave a sampler of this type in place, and tell it the epoch."""
 
     def __init__(self, cursor: Cursor, rank: int, world_size: int) -> None:
-        super().__init__(range(cursor.steps * world_size), world_size, rank)
+        super().__init__(range(cursor.turns * world_size), world_size, rank)
         self._cursor = cursor
 
     def __iter__(self) -> Iterator[int]:
@@ -86,22 +73,34 @@ class _Steps(DistributedSampler):
 
 
 class _Batches:
-    def __init__(self, feed: Feed, order: Order, slots: range, collate: Callable[[list[Any]], Any]) -> None:
-        self._feed, self._order, self._slots, self._collate = feed, order, slots, collate
-        self._coming = range(0)
-        self._batches: Iterator[Any] | None = None
+    def __init__(self, reader: "BatchReader", rank: int) -> None:
+        self._reader, self._rank = reader, rank
 
     def __len__(self) -> int:
         """Training code takes `len(loader.dataset)` for the samples of all ranks in an epoch."""
-        return self._order.steps * self._order.global_batch
+        return self._reader.batching.per_epoch * self._reader.batching.mean_rows
 
-    def __getitem__(self, step: int) -> Any:
-        """Any step can be asked for. The expected one is quick, because its reading was planned."""
+    def __getitem__(self, turn: int) -> Any:
+        return self._reader.batch(turn * self._reader.ranks + self._rank)
+
+
+class BatchReader:
+    """Gives any batch by its number. The expected one is quick, because its reading was planned."""
+
+    def __init__(
+        self, feed: Feed, batching: Batching, ranks: int, collate: Callable[[list[Any]], Any] | None = None
+    ) -> None:
+        self._feed, self.batching, self.ranks, self._collate = feed, batching, ranks, collate
+        self._coming = range(0)
+        self._batches: Iterator[Any] | None = None
+
+    def batch(self, number: int) -> Any:
         coming, self._coming = self._coming, range(0)
-        if self._batches is None or step not in coming[:1]:
-            stride = worker.num_workers if (worker := get_worker_info()) else 1
-            coming = range(step, (step // self._order.steps + 1) * self._order.steps, stride)
-            self._batches = self._feed.batches(self._order, coming, self._slots, self._collate)
+        if self._batches is None or number not in coming[:1]:
+            stride = self.ranks * (worker.num_workers if (worker := get_worker_info()) else 1)
+            per_epoch = self.batching.per_epoch
+            coming = range(number, (number // per_epoch + 1) * per_epoch, stride)
+            self._batches = self._feed.batches(self.batching, coming, self._collate)
         batch = next(self._batches)
         self._coming = coming[1:]
         if not self._coming:
@@ -114,7 +113,7 @@ class _Batches:
 
 def evaluation_loader(dataset: Any, batch_size: int, **options: Any) -> Any:
     """All ranks together see each sample exactly once."""
-    rank, world_size = _rank_and_world_size(None, None) if _is_distributed() else (0, 1)
+    rank, world_size = rank_and_world_size(None, None) if _is_distributed() else (0, 1)
     batches = even_steps(len(dataset), batch_size, world_size)[rank::world_size]
     sampler = _OwnBatches(batches, num_replicas=1, rank=0, shuffle=False)
     options = {"collate_fn": collate, **_usable_options(options)}
@@ -149,35 +148,6 @@ def _usable_options(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name not in unused}
 
 
-def collate(values: Sequence[Any]) -> Any:
-    """Stacks numbers and arrays of one shape, field by field. Anything else becomes a list.
-
-    Sources need not have the same fields: a sample that lacks one gives None.
-    """
-    if all(isinstance(value, Mapping) for value in values):
-        names = dict.fromkeys(name for value in values for name in value)
-        return {name: collate([value.get(name) for value in values]) for name in names}
-    if all(isinstance(value, tuple) for value in values) and len(set(map(len, values))) == 1:
-        columns = [collate(column) for column in zip(*values, strict=True)]
-        return values[0]._make(columns) if hasattr(values[0], "_make") else columns
-    if all(isinstance(value, int | float | np.number | np.bool_) for value in values):
-        numbers = np.array(values)
-        return torch.from_numpy(numbers) if numbers.dtype.kind in "biufc" else list(values)
-    if all(map(_is_numeric_array, values)) and len({(value.shape, value.dtype) for value in values}) == 1:
-        # Torch takes no flipped view, and warns of a read-only one.
-        is_numpy = isinstance(values[0], np.ndarray)
-        return default_collate(
-            [np.require(value, requirements=("C", "W")) for value in values] if is_numpy else values
-        )
-    return list(values)
-
-
-def _is_numeric_array(value: Any) -> bool:
-    if isinstance(value, np.ndarray):
-        return value.dtype.kind in "biufc" and value.dtype.isnative
-    return isinstance(value, torch.Tensor)
-
-
 def _identity(batch: Any) -> Any:
     return batch
 
@@ -186,7 +156,7 @@ def _is_distributed() -> bool:
     return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
 
 
-def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
+def rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
     if _is_distributed():
         world_size = torch.distributed.get_world_size() if world_size is None else world_size
         rank = torch.distributed.get_rank() if rank is None and world_size != 1 else rank

@@ -1,17 +1,23 @@
 """`shardsmith.Mix`."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from ..errors import ShardsmithError, UsageError
+from ..errors import ShardsmithError, UsageError, logger
+from .batching import Batching, FixedBatches
+from .by_length import LengthBatches
 from .checkpoint import Cursor, whole_number
+from .columns import merged_labels, warn_of_differences
 from .feed import Feed
-from .order import Order
 from .sources import as_sources, open_source
 
 if TYPE_CHECKING:
     from .loader import MixLoader
+    from .trainer import MixDataset
+
+DEFAULT_BATCH_SIZE = 32
 
 
 class Mix:
@@ -23,6 +29,8 @@ class Mix:
 
     `transform(sample)` runs with the global generators of Python, NumPy and torch seeded from the sample's
     position. If it has a parameter `rng`, it is also given a NumPy generator that is.
+
+    With `merge_labels`, the sources' classes are numbered together by name, as `class_names` lists them.
     """
 
     def __init__(
@@ -32,6 +40,8 @@ class Mix:
         seed: int = 0,
         transform: Callable[..., Any] | None = None,
         decode: bool = True,
+        *,
+        merge_labels: bool = False,
     ) -> None:
         listed = as_sources(sources)
         epoch_size = whole_number("epoch_size", epoch_size, len(listed))
@@ -42,8 +52,11 @@ class Mix:
         shares = [source.exact_weight / total for source in listed]
         names = [str(source.name) for source in listed]
         stores = [open_source(source, decode) for source in listed]
+        warn_of_differences(names, stores, merge_labels)
+        self.class_names: dict[str, list[str]] = {}
+        if merge_labels:
+            stores, self.class_names = merged_labels(names, stores)
         self._feed = Feed(names, stores, shares, epoch_size, seed, transform)
-        self._cursor = Cursor(self._feed, 1)
         self._has_loader = False
 
     def __len__(self) -> int:
@@ -51,9 +64,12 @@ class Mix:
 
     def __iter__(self) -> Iterator[Any]:
         """One epoch, in this process. Iterating again gives the next."""
-        batches = self._feed.batches(self._order, self._cursor.begin(), range(1))
+        batches = self._feed.batches(self._singly, self._cursor.begin())
         for (sample,) in self._cursor.counted(batches):
             yield sample
+
+    def __getitem__(self, position: Any) -> NoReturn:
+        raise TypeError("A Mix has no index. Give a Trainer mix.dataset(), and other loops mix.loader().")
 
     def set_epoch(self, epoch: int) -> None:
         self._cursor.set_epoch(epoch)
@@ -67,32 +83,62 @@ class Mix:
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if isinstance(state, Mapping) and state.get("global_batch", 1) != 1:
+        if isinstance(state, Mapping) and (state.get("global_batch", 1) != 1 or "max_batch_length" in state):
             raise UsageError("This is a loader's state, not a mix's: give it to loader.load_state_dict().")
         self._cursor.load_state_dict(state)
 
     def loader(
         self,
-        batch_size: int = 32,
+        batch_size: int = DEFAULT_BATCH_SIZE,
         num_workers: int = 2,
         rank: int | None = None,
         world_size: int | None = None,
         collate_fn: Callable[[list[Any]], Any] | None = None,
+        *,
+        max_batch_length: float | None = None,
+        length: str | None = None,
+        batches_per_step: int | None = None,
+        pack: bool = False,
         **options: Any,
     ) -> "MixLoader":
         """A PyTorch DataLoader of this rank's batches. `options` are DataLoader's, such as `pin_memory`.
 
         `batch_size` is per rank. A `rank` or `world_size` of None is asked of `torch.distributed`.
+
+        In place of `batch_size`, `max_batch_length` gives batches of similar `length` whose padded total is
+        within it, or with `pack` rows that fill one sequence of that size. `batches_per_step` counts the
+        batches of all ranks, and defaults to one each.
         """
-        try:
-            from .loader import MixLoader
-        except ModuleNotFoundError as error:
-            if error.name != "torch":
-                raise
-            raise ShardsmithError("A loader needs PyTorch: pip install 'shardsmith[torch]'.") from None
+        with _needing_torch():
+            from .loader import MixLoader, rank_and_world_size
+        rank, ranks = rank_and_world_size(rank, world_size)
+        if max_batch_length is not None and batch_size not in (DEFAULT_BATCH_SIZE, None):
+            raise UsageError("Pass either batch_size or max_batch_length.")
+        per_step = (
+            ranks if batches_per_step is None else whole_number("batches_per_step", batches_per_step, 1)
+        )
+        if max_batch_length is None and batches_per_step is not None:
+            raise UsageError("batches_per_step goes with max_batch_length. Pass that, or leave it out.")
+        if per_step % ranks:
+            raise UsageError(
+                f"{ranks} ranks cannot share {per_step} batches_per_step. Pass a multiple of {ranks}."
+            )
+        by_length = self._by_length(max_batch_length, length, pack, per_step)
+        batching = by_length or self._by_count(batch_size, rank, ranks)
         self._has_loader = True
         options |= {"num_workers": num_workers, "collate_fn": collate_fn}
-        return MixLoader(self._feed, batch_size, rank, world_size, options)
+        return MixLoader(self._feed, batching, rank, ranks, options)
+
+    def dataset(
+        self, *, max_batch_length: float | None = None, length: str | None = None, pack: bool = False
+    ) -> "MixDataset":
+        """The `train_dataset` for transformers' `Trainer`, which then gets the batches of a loader.
+
+        The keywords are as in `loader`, and take the place of `per_device_train_batch_size`.
+        """
+        with _needing_torch():
+            from .trainer import MixDataset
+        return MixDataset(self._feed, self._by_length(max_batch_length, length, pack, 1))
 
     def summary(self) -> list[dict[str, Any]]:
         """What `shardsmith mix` prints about each source."""
@@ -101,13 +147,44 @@ class Mix:
             {"name": name, "size": (size := store.shape.rows), "share": float(share)}
             | {"samples_per_epoch": count, "passes_per_epoch": count / size}
             for name, store, share, count in zip(
-                feed.names, feed.stores, feed.shares, self._order.epoch_counts(), strict=True
+                feed.names, feed.stores, feed.shares, self._singly.order.epoch_counts(), strict=True
             )
         ]
 
     def __repr__(self) -> str:
         return f"<Mix of {', '.join(self._feed.names)}: {len(self):,} samples an epoch>"
 
+    def _by_length(
+        self, budget: float | None, length: str | None, pack: bool, per_step: int
+    ) -> Batching | None:
+        if budget is None and (length is not None or pack):
+            raise UsageError("length and pack go with max_batch_length. Pass that, or leave them out.")
+        return None if budget is None else LengthBatches(self._feed, budget, length, bool(pack), per_step)
+
+    def _by_count(self, size: int, rank: int, ranks: int) -> Batching:
+        batching = self._feed.fixed_batches(size := whole_number("batch_size", size, 1), ranks)
+        for source in batching.order.unseen_sources(range(rank * size, (rank + 1) * size)):
+            logger.warning(
+                "An epoch draws too little of %s for rank %s to get any. Raise its weight or epoch_size.",
+                self._feed.names[source],
+                rank,
+            )
+        return batching
+
     @cached_property
-    def _order(self) -> Order:
-        return self._feed.order(1)
+    def _singly(self) -> FixedBatches:
+        return self._feed.fixed_batches(1, 1)
+
+    @cached_property
+    def _cursor(self) -> Cursor:
+        return Cursor(self._feed, self._singly, 1)
+
+
+@contextmanager
+def _needing_torch() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        raise ShardsmithError("A loader needs PyTorch: pip install 'shardsmith[torch]'.") from None

@@ -57,7 +57,7 @@ class Shape:
 @dataclass(frozen=True)
 class Draws:
     positions: np.ndarray
-    """Step times global batch, plus slot."""
+    """A number that no other draw has: step times global batch, plus slot."""
     sources: np.ndarray
     rows: np.ndarray
 
@@ -90,21 +90,23 @@ class Order:
             if shape.block_rows is not None and shape.rows * shape.held_bytes > _SMALL_SOURCE_BYTES
         }
 
-    def draws(self, steps: range, slots: range) -> Draws:
-        """What lies in those slots of those steps, which are counted from the start of training."""
-        step_starts = np.array(steps, np.int64) * self.global_batch
-        positions = np.add.outer(step_starts, np.array(slots, np.int64)).ravel()
+    def draws(self, positions: np.ndarray) -> Draws:
+        """What lies at those positions, which are counted from the start of training."""
         cycles, places = np.divmod(positions, len(self._table))
         sources = self._table[places]
         draws = cycles * np.array(self._counts, np.int64)[sources] + self._earlier[places]
-        rows = np.empty_like(positions)
+        return Draws(positions, sources, self.rows(sources, draws))
+
+    def rows(self, sources: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """The row at each of those draws of those sources."""
+        rows = np.empty_like(draws)
         for source, by_lane in self._by_lane.items():
             rows[sources == source] = by_lane.rows(draws[sources == source])
         if (in_full := ~np.isin(sources, list(self._by_lane))).any():
             sizes, keys = self._sizes[sources[in_full]], self._keys[sources[in_full]]
             passes, within = np.divmod(draws[in_full], sizes)
             rows[in_full] = permuted(within, sizes, hashed(keys, passes))
-        return Draws(positions, sources, rows)
+        return rows
 
     def epoch_counts(self) -> list[int]:
         """The draws of each source in the first epoch."""

@@ -1,0 +1,145 @@
+"""A mix as the `train_dataset` of transformers' `Trainer`.
+
+`Trainer` shuffles a map-style dataset, and on several processes or after a resume never tells it the epoch.
+Of an iterable one it reads every batch in one process, and decodes all that it skips. It has no way for a
+dataset to bring its own sampler, so this module patches one in. Other datasets get the stock sampler.
+"""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, repeat
+from types import ModuleType
+from typing import Any
+
+import wrapt
+from torch.utils.data import Dataset, Sampler
+
+from ..errors import ShardsmithError, UsageError, logger
+from .batching import Batching
+from .checkpoint import Cursor, whole_number
+from .default_collate import check_collator
+from .feed import Feed
+from .loader import BatchReader
+
+_STATE_KEY = "shardsmith"
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """The index of each row of a batch. It carries the epoch, so persistent workers need not be told."""
+
+    number: int
+
+
+class MixDataset(Dataset[Any]):
+    """`dataset[i]` is sample i of the epoch that `set_epoch` named. `Trainer` gets a loader's batches."""
+
+    def __init__(self, feed: Feed, by_length: Batching | None) -> None:
+        self._feed, self._by_length = feed, by_length
+        self._epoch, self._has_warned = 0, False
+        self._reader: BatchReader
+
+    def __len__(self) -> int:
+        return self._feed.epoch_size
+
+    def __getitem__(self, position: int) -> Any:
+        return self._samples([position])[0]
+
+    def __getitems__(self, indexes: Sequence[Any]) -> list[Any]:
+        if isinstance(indexes[0], _Batch):
+            return list(self._reader.batch(indexes[0].number))
+        if self._by_length:
+            raise UsageError("Only the stock Trainer's own sampler batches this by length. Use mix.loader.")
+        if list(indexes) != sorted(indexes) and not self._has_warned:
+            self._has_warned = True
+            logger.warning("A mix is being shuffled again, so a row may repeat before its source is used up.")
+        return self._samples(indexes)
+
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch = whole_number("The epoch", epoch, 0)
+
+    def _samples(self, positions: Sequence[int]) -> list[Any]:
+        epoch = range(self._epoch * len(self), (self._epoch + 1) * len(self))
+        numbers = [epoch[operator.index(position)] for position in positions]
+        return list(chain.from_iterable(self._feed.batches(self._singly, numbers)))
+
+    @cached_property
+    def _singly(self) -> Batching:
+        return self._feed.fixed_batches(1, 1)
+
+    def _sampler_for(self, trainer: Any) -> "_Sampler":
+        """A step of the mix is one of the optimizer, so accumulation can stand in for ranks."""
+        settings, accelerator = trainer.args, trainer.accelerator
+        if (strategy := getattr(settings, "train_sampling_strategy", "random")) not in (
+            "random",
+            "sequential",
+        ):
+            raise UsageError(
+                f"A mix has its own order, so leave out train_sampling_strategy={strategy!r}. For batches of "
+                "similar length, pass max_batch_length to mix.dataset."
+            )
+        size, accumulation = trainer._train_batch_size, settings.gradient_accumulation_steps
+        ranks = trainer.get_total_train_batch_size(settings) // (size * accumulation)
+        size //= ranks if accelerator.split_batches else 1
+        batching = self._by_length or self._feed.fixed_batches(size, ranks * accumulation)
+        batching.per_step = ranks * accumulation
+        check_collator(trainer.data_collator, batching)
+        self._reader = BatchReader(self._feed, batching, 1 if accelerator.dispatch_batches else ranks)
+        _keep_state(trainer, Cursor(self._feed, batching, batching.per_step))
+        return _Sampler(self, batching, size)
+
+
+class _Sampler(Sampler[_Batch]):
+    """The batches of all ranks. Accelerate deals them out, and on a resume skips the first unread."""
+
+    def __init__(self, dataset: MixDataset, batching: Batching, size: int) -> None:
+        self._dataset, self._batches, self._size = dataset, batching.per_epoch, size
+
+    def __len__(self) -> int:
+        return self._batches * self._size
+
+    def __iter__(self) -> Iterator[_Batch]:
+        first = self._dataset._epoch * self._batches
+        return chain.from_iterable(repeat(_Batch(first + at), self._size) for at in range(self._batches))
+
+    def set_epoch(self, epoch: int) -> None:
+        # Accelerate tells either the sampler or the dataset, by how deeply it has wrapped the sampler.
+        self._dataset.set_epoch(epoch)
+
+
+def _keep_state(trainer: Any, cursor: Cursor) -> None:
+    """Puts the mix's state into the Trainer's checkpoints, so that a resume with another mix is refused."""
+    from transformers import TrainerCallback
+
+    class MixState(TrainerCallback):
+        def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+            if (saved := state.stateful_callbacks.get(_STATE_KEY)) and not args.ignore_data_skip:
+                try:
+                    cursor.load_state_dict(saved)
+                except ShardsmithError as error:
+                    error.add_note("To go on from this checkpoint regardless, pass ignore_data_skip=True.")
+                    raise
+
+        def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+            cursor.go_to(state.global_step)
+            state.stateful_callbacks[_STATE_KEY] = cursor.state_dict()
+
+    for earlier in [one for one in trainer.callback_handler.callbacks if type(one).__module__ == __name__]:
+        trainer.remove_callback(earlier)
+    trainer.add_callback(MixState())
+
+
+def _train_sampler(stock: Callable[..., Any], trainer: Any, args: Any, kwargs: Any) -> Any:
+    given = [*args, *kwargs.values(), trainer.train_dataset]
+    dataset = next((one for one in given if one is not None), None)
+    return dataset._sampler_for(trainer) if isinstance(dataset, MixDataset) else stock(*args, **kwargs)
+
+
+def _patch(module: ModuleType) -> None:
+    wrapt.wrap_function_wrapper(module.Trainer, "_get_train_sampler", _train_sampler)
+
+
+# On import, so that a dataset which was pickled to another process brings the patch along.
+wrapt.register_post_import_hook(_patch, "transformers.trainer")
