@@ -222,5 +222,5 @@ def mix(config: str, epoch_size: int | None, as_json: bool) -> None:
     from shardsmith.training.config import read_config
 
     mixed = read_config(config, epoch_size).mix()
-    summary = {"epoch_size": len(mixed), "sources": mixed.summary()}
+    summary = {"epoch_size": len(mixed), "sources": mixed.summary(), "class_names": mixed.class_names}
     show(describe_mix, summary, as_json=as_json)

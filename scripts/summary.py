@@ -12,7 +12,7 @@ from urllib.parse import quote
 from shardsmith.dataset.account import unused_lines
 from shardsmith.dataset.manifest import REJECT_LIST, total
 from shardsmith.dataset.opening import PUSHED_FOLDER
-from shardsmith.errors import by_reason, escaped, plural, size_text
+from shardsmith.errors import by_reason, escaped, plural, size_text, some
 from shardsmith.storage.paths import is_url
 
 _COUNTS = ("rows", "rejected", "filtered", "shards")
@@ -72,7 +72,10 @@ def describe_mix(mix: dict[str, Any]) -> str:
         size, drawn, passes = source["size"], source["samples_per_epoch"], source["passes_per_epoch"]
         passes_text = f"{passes:,.2f}" if passes >= 0.1 else f"{passes:.2g}"
         rows.append([source["name"], f"{size:,}", f"{source['share']:.2%}", f"{drawn:,}", passes_text])
-    return "\n".join([*_table_lines(rows), f"An epoch is {mix['epoch_size']:,} samples, over all ranks."])
+    lines = [*_table_lines(rows), f"An epoch is {mix['epoch_size']:,} samples, over all ranks."]
+    for column, names in mix["class_names"].items():
+        lines.append(f"Merged, {column} has {len(names):,} classes: {some(names)}.")
+    return "\n".join(lines)
 
 
 def _loading_call(summary: dict[str, Any], out: str) -> str:

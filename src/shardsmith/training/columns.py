@@ -101,8 +101,8 @@ def _classes_in_tars(sources: Mapping[str, Store]) -> Iterator[str]:
 
 def _without_names(column: str, plain: Sequence[str], named: Sequence[str]) -> str:
     return (
-        f"The numbers of {column} in {some(plain)} have no class names, so they cannot be checked against the "
-        f"classes of {some(named)} or merged with them. If they mean other classes, map them in a transform."
+        f"The numbers of {column} in {some(plain)} have no class names, so they cannot be compared or merged "
+        f"with the classes of {some(named)}. If they mean other classes, map them in a transform."
     )
 
 

@@ -12,12 +12,15 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ..corpus.tar_index import Expansion
-from ..errors import ShardsmithError, UsageError, explaining_os_errors, suggest
+from ..errors import ShardsmithError, UsageError, explaining_os_errors, logger, suggest
 from ..storage.paths import location
 from .mix import Mix
+from .sections import Section
 from .sources import as_source, is_built
 
-_PLAIN_KEYS = ("sources", "epoch_size", "seed", "dataloader")
+_PLAIN_KEYS = ("sources", "epoch_size", "seed", "merge_labels", "dataloader")
+# What Hydra takes for itself, such as `_target_`, or gives to the data module beside `cfg`.
+_OF_HYDRA = re.compile(r"_\w+_|name")
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class MixConfig:
     sources: list[Any]
     epoch_size: int = 100_000
     seed: int = 0
+    merge_labels: bool = False
     train_loader: dict[str, Any] = field(default_factory=dict)
     transform: Callable[..., Any] | None = None
     expansion: Expansion | None = None
@@ -32,6 +36,10 @@ class MixConfig:
     evaluation_sources: dict[str, Callable[[], Any]] = field(default_factory=dict)
     """By name, functions that open a dataset with a `name` and a `kp_list`."""
     evaluation_loader: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.merge_labels, bool):
+            raise UsageError(f"merge_labels takes true or false, not {self.merge_labels!r}.")
 
     def mix(self, transform: Callable[..., Any] | None = None) -> Mix:
         """`transform` takes the place of the configuration's."""
@@ -42,49 +50,45 @@ class MixConfig:
                 one if is_built(one["path"]) else replace(as_source(one), expansion=self.expansion)
                 for one in sources
             ]
-        return Mix(sources, self.epoch_size, self.seed, transform or self.transform)
-
-
-class Section(dict[str, Any]):
-    """A part of a configuration, whose errors say where in it they are."""
-
-    def __init__(self, value: Any, path: str = "") -> None:
-        if value is not None and not isinstance(value, dict):
-            raise UsageError(f"{path or 'The configuration'} must hold names and values, not {value!r:.60}.")
-        super().__init__(value or {})
-        self._prefix = path and f"{path}."
-
-    def section(self, name: str) -> "Section":
-        return Section(self.get(name), self._prefix + name)
-
-    def listed(self, name: str) -> list[Any]:
-        if not isinstance(value := self.get(name) or [], list | tuple):
-            raise UsageError(f"{self._prefix}{name} must be a list, not {value!r:.60}.")
-        return list(value)
-
-    def sections(self, name: str) -> list["Section"]:
-        return [Section(entry, f"{self._prefix}{name}[{at}]") for at, entry in enumerate(self.listed(name))]
-
-    def required(self, name: str) -> Any:
-        if (value := self.get(name)) is None:
-            raise UsageError(f"{self._prefix[:-1]} has no {name}. Add it.")
-        return value
+        transform = transform or self.transform
+        return Mix(sources, self.epoch_size, self.seed, transform, merge_labels=self.merge_labels)
 
 
 def read_config(config: Any, epoch_size: int | None = None, seed: int | None = None) -> MixConfig:
     """`config` is a YAML file, a dictionary, an OmegaConf node or a list. It is left as it is."""
-    content = _resolved(_read_yaml(config) if isinstance(config, str | os.PathLike) else config)
+    written = _read_yaml(config) if isinstance(config, str | os.PathLike) else config
+    content = _resolved(written)
     content = Section({"sources": content} if isinstance(content, list | tuple) else content)
-    given = {"epoch_size": epoch_size, "seed": seed}
+    given = {"epoch_size": epoch_size, "seed": seed, "merge_labels": None}
     given = {name: content.get(name) if value is None else value for name, value in given.items()}
-    order = {name: _number(value) for name, value in given.items() if value is not None}
+    content.ignore(*given)
+    settings = {name: _number(value) for name, value in given.items() if value is not None}
+    referenced = _referenced_names(written)
     # Another tool's configuration is known by a key, under which its reader is installed.
     readers = entry_points(group="shardsmith.configs")
     if reader := next((point for point in readers if point.name in content), None):
-        return MixConfig(**reader.load()(content), **order)
-    for name in content.keys() - (known := {*_PLAIN_KEYS, *readers.names}):
-        raise UsageError(f"The configuration cannot have {name}. {suggest(str(name), known)}")
-    return MixConfig(content.listed("sources"), **order, train_loader=content.section("dataloader"))
+        settings |= reader.load()(content)
+    else:
+        for name in content.keys() - (known := {*_PLAIN_KEYS, *readers.names}) - referenced:
+            raise UsageError(f"The configuration cannot have {name}. {suggest(str(name), known)}")
+        settings |= {
+            "sources": content.listed("sources"),
+            "train_loader": dict(content.section("dataloader")),
+        }
+    _warn_of_unused(written, content, referenced)
+    return MixConfig(**settings)
+
+
+def _warn_of_unused(written: Any, content: Section, referenced: set[str]) -> None:
+    def matters(path: str) -> bool:
+        return path.rpartition(".")[2] not in referenced and not _OF_HYDRA.fullmatch(path)
+
+    unused = list(filter(matters, content.unread()))
+    if isinstance(written, Mapping) and "cfg" in written:
+        unused += [f"{name} (outside cfg)" for name in map(str, written) if name != "cfg" and matters(name)]
+    if unused:
+        notice = "These keys of the configuration are not used: %s. Correct, move or remove them."
+        logger.warning(notice, ", ".join(unused))
 
 
 def _number(value: Any) -> Any:
@@ -116,6 +120,12 @@ def _resolved(config: Any) -> Any:
             f"The configuration does not resolve at {error.full_key}: {str(error).splitlines()[0]}. "
             "Define what it refers to at the top level, or pass the node that Hydra composed."
         ) from None
+
+
+def _referenced_names(config: Any) -> set[str]:
+    """Such as `paths` and `coco`, for `${paths.coco}`."""
+    unresolved = OmegaConf.to_container(config) if OmegaConf.is_config(config) else config
+    return {name for path in _references(unresolved) for name in re.findall(r"[\w-]+", path)}
 
 
 def _references(value: Any) -> set[str]:

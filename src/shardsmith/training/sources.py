@@ -13,7 +13,7 @@ from ..corpus.tar_index import Expansion
 from ..corpus.tars import tars_matching
 from ..dataset.manifest import MANIFEST_PATH
 from ..dataset.opening import opened
-from ..errors import ShardsmithError, UsageError, explaining_os_errors, suggest
+from ..errors import ShardsmithError, UsageError, explaining_os_errors, logger, some, suggest
 from ..formats.receipts import STATE_FOLDER
 from ..limits import Limits, using_limits
 from ..options import assign, declared
@@ -112,6 +112,8 @@ def open_source(source: Source, decode: bool) -> Store:
         if len(places) == 1 and (out := _built_folder(places[0], options)):
             if source.expansion is not None:
                 raise UsageError(f"{name} is a built dataset. Leave out `people`, which is for raw tars.")
+            if limits := list(vars(source.limits)):
+                logger.warning("%s is a built dataset. Limits are only for raw tars: %s.", name, some(limits))
             store = open_built(out, source.split, decode)
         elif source.split != "train":
             raise UsageError(f"{name} is not a built dataset and has no splits. Name that split's tars.")
