@@ -14,7 +14,8 @@ from datasets import Array2D, Features, Image, List, Value
 from shardsmith import Builder, Filtered, Option, Record, Reject, ShardsmithError
 from shardsmith.corpus import label, mark_read, parse_pickle, tar_samples, tar_suffixes, tars_by_split
 
-from .person import MALFORMED, PIXELS_PER_SCALE, REQUIRED, Checked, EvaluationSet, Mask, person_in, storable
+from .evaluation import REQUIRED, SCALE_UNITS, EvaluationSet
+from .person import MALFORMED, PIXELS_PER_SCALE, Checked, Mask, person_in, storable
 
 Rows = Iterator[Record | Reject | Filtered]
 PEOPLE, DETECTIONS, IMAGES = "data.pyd", "detection.npz", ("jpg", "jpeg", "png")
@@ -40,11 +41,29 @@ def limit(default: float, help: str) -> Option[float]:
     return Option(default, help, parse=Option.zero_or_more, metavar="N")
 
 
+def parse_scale_unit(value: Any) -> int:
+    if (unit := float(value)) not in SCALE_UNITS:
+        raise ValueError("it takes 1 or 200")
+    return int(unit)
+
+
 class People(Builder):
     reads_tars = True
 
     exclude_keys: Option[tuple[str, ...]] = Option(
         (), "Leave out the image with this key, or this imgname. Repeatable.", multiple=True, metavar="KEY"
+    )
+    scale_unit: Option[int | None] = Option(
+        None,
+        "The pixels in one unit of an evaluation set's scale. [default: 200 if its values are tiny, else 1]",
+        parse=parse_scale_unit,
+        metavar="1|200",
+    )
+    suppress_pve_max_thresh: Option[float | None] = Option(
+        None,
+        "Mark a SKEL fit as missing unless its pve_max is lower. [default: HSMR's fixed limits]",
+        parse=Option.zero_or_more,
+        metavar="N",
     )
     suppress_kp_conf_thresh = limit(0, "Set lower confidences of 2D keypoints to 0.")
     suppress_betas_thresh = limit(0, "Mark betas as missing if one is further from 0.")
@@ -80,7 +99,7 @@ class People(Builder):
         return ["train"] if evaluation_file(self.source) else list(tars_by_split(self.source))
 
     def records(self, split: str) -> Rows:
-        return records_in(self.source, split, self)
+        return records_in(self.source, split, self, self.suppress_pve_max_thresh, self.scale_unit)
 
     def clean(self, person: dict[str, Any]) -> None:
         """Changes a person of a tar in place. `Mix` calls this and `failed_filter` too."""
@@ -113,16 +132,21 @@ class People(Builder):
         return "small_box" if shorter_side <= self.filter_min_bbox_size else None
 
 
-def records_in(source: Path, split: str, rules: People) -> Rows:
+def records_in(
+    source: Path, split: str, rules: People, max_error: float | None = None, scale_unit: int | None = None
+) -> Rows:
+    """The last two are not taken from `rules`, which may be a released script that lacks them."""
     if path := evaluation_file(source):
         mark_read(path)
-        yield from map(stored, evaluation_people(path, label(path, source), rules))
+        yield from map(stored, evaluation_people(path, label(path, source), rules, scale_unit))
         return
     for sample in tar_samples(tars_by_split(source)[split], source):
-        yield from map(stored, people_in(sample, rules)) if isinstance(sample, Record) else [sample]
+        yield from (
+            map(stored, people_in(sample, rules, max_error)) if isinstance(sample, Record) else [sample]
+        )
 
 
-def people_in(sample: Record, rules: People) -> Rows:
+def people_in(sample: Record, rules: People, max_error: float | None) -> Rows:
     """What becomes of each person in a sample of a tar. Only its pickle is read."""
     members, where = sample.fields, {"key": sample.key, "source": sample.source}
     if sample.key in BROKEN_KEYS or sample.key in rules.exclude_keys:
@@ -143,7 +167,7 @@ def people_in(sample: Record, rules: People) -> Rows:
     for pid, entry in enumerate(entries):
         key, source = f"{sample.key}_{pid}", f"{sample.source} person {pid}"
         try:
-            rules.clean(person := person_in(entry))
+            rules.clean(person := person_in(entry, max_error))
             reason = rules.failed_filter(person, entry)
             mask = Mask.of(members[DETECTIONS], image, person) if DETECTIONS in members else None
         except MALFORMED as error:
@@ -153,8 +177,8 @@ def people_in(sample: Record, rules: People) -> Rows:
         yield Filtered(reason, key=key, source=source) if reason else Record(key, person, source)
 
 
-def evaluation_people(path: Path, name: str, rules: People) -> Rows:
-    people = EvaluationSet(path.read_bytes(), name)
+def evaluation_people(path: Path, name: str, rules: People, scale_unit: int | None) -> Rows:
+    people = EvaluationSet(path.read_bytes(), name, scale_unit, "--scale-unit")
     for at in range(len(people)):
         key, source = str(at), f"{name} row {at}"
         try:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,13 @@ from shardsmith.corpus import MediaFinder, logger, parse_pickle, suggest
 from shardsmith.media import image_size
 from shardsmith.processors.person_crop import PersonCrop
 
+from .evaluation import SCALE_UNITS, EvaluationSet
 from .people import DETECTIONS, IMAGES, PEOPLE, People, people_in
-from .person import MALFORMED, EvaluationSet, Person, mask_in, mask_number, person_in
+from .person import MALFORMED, Person, mask_in, mask_number, person_in
+from .settings import evaluation_crop, training_settings
 
 # Raise it when the same tars and options give other people, so that they are indexed again.
 _VERSION = 1
-_POLICY = ("img_patch_size", "img_mean", "img_std")
 
 
 class PeopleInTars:
@@ -35,11 +36,12 @@ class PeopleInTars:
         values = {
             name: sorted(value) if name == "exclude_keys" else float(value)
             for name, value in self._options.items()
+            if value is not None
         }
         return json.dumps(["people", _VERSION, values])
 
     def parts(self, record: Record) -> Sequence[int]:
-        rows = list(people_in(record, self._rules()))
+        rows = list(people_in(record, self._rules(), self._options["suppress_pve_max_thresh"]))
         kept = [row.fields["pid"] for row in rows if isinstance(row, Record)]
         for reject in (row for row in rows if isinstance(row, Reject)):
             if not kept:
@@ -48,7 +50,8 @@ class PeopleInTars:
         return kept
 
     def load(self, key: str, contents: dict[str, bytes], part: int) -> Person:
-        person = person_in(parse_pickle(contents[PEOPLE], f"{key}.{PEOPLE}")[part])
+        entry = parse_pickle(contents[PEOPLE], f"{key}.{PEOPLE}")[part]
+        person = person_in(entry, self._options["suppress_pve_max_thresh"])
         self._rules().clean(person)
         image = next(contents[suffix] for suffix in IMAGES if suffix in contents)
         if size := image_size(image):
@@ -67,46 +70,53 @@ class PeopleInTars:
 
 def read_config(config: Any) -> dict[str, Any]:
     """The fields of a `MixConfig`, given a `Section`. It is found through `shardsmith.configs`."""
-    train, evaluation, policy = map(config.section, ("train", "eval", "policy"))
-    patch = {name: policy[name] for name in _POLICY if name in policy}
-    expansion = crop = None
-    # Without any of these, the tars may hold something other than people.
-    if config.keys() & {"policy", "augm"} or "shared_ds_opt" in train:
-        options = {str(name).lower(): value for name, value in train.section("shared_ds_opt").items()}
-        if options.pop("suppress_bad_poses", False):
-            raise UsageError(
-                "SUPPRESS_BAD_POSES needs AMASS's pose histogram, which is not here. Set it to false."
-            )
-        # HSMR reads this one, and does nothing with it.
-        options.pop("use_skimage_antialias", None)
-        own = {name: options.pop(name) for name in ("border_mode", "bbox_shape") if name in options}
-        crop = PersonCrop(**patch, **own, augm=None if config.get("augm") is None else config.section("augm"))
-        expansion = PeopleInTars(options)
-    sources = []
-    for entry in train.sections("datasets"):
-        urls = entry.section("item").required("urls")
-        sources.append({"path": urls, "weight": entry.required("weight"), "name": entry.get("name")})
-    sets = {}
+    train, evaluation = config.section("train"), config.section("eval")
+    sources = list(map(_source, train.sections("datasets")))
+    if sources and config.get("mocap"):
+        raise UsageError(
+            "mocap is not supported: batches would lack the unpaired poses that HSMR's discriminator needs. "
+            "Set mocap to null, and if you train the discriminator, load them with a DataLoader of your own."
+        )
+    fields = {
+        "sources": sources,
+        "evaluation_sources": _evaluation_sources(evaluation, evaluation_crop(config)),
+        "train_loader": dict(train.section("dataloader")),
+        "evaluation_loader": dict(evaluation.section("dataloader")),
+    }
+    if (settings := training_settings(config)) is None:
+        return fields
+    options, crop = settings
+    return {**fields, "expansion": PeopleInTars(options), "transform": crop}
+
+
+def _source(entry: Any) -> dict[str, Any]:
+    item = entry.section("item")
+    # HSMR restarts its stream of tars after `epoch_size` samples. A mix has passes instead.
+    item.ignore("name", "epoch_size")
+    return {"path": item.required("urls"), "weight": entry.required("weight"), "name": entry.get("name")}
+
+
+def _evaluation_sources(evaluation: Any, crop: PersonCrop) -> dict[str, Callable[[], "EvaluationDataset"]]:
+    sets: dict[str, Callable[[], EvaluationDataset]] = {}
     for entry in evaluation.sections("datasets"):
         name, item = str(entry.required("name")), entry.section("item")
         if name in sets:
             raise UsageError(f"Two evaluation sets are called {name}. Rename one.")
+        # HSMR's data modules do not read it either.
+        item.ignore("use_hips")
+        if (unit := item.get("scale_unit")) not in (None, *SCALE_UNITS):
+            raise UsageError(f"{item.path_of('scale_unit')} cannot be {unit!r}: it takes 1 or 200.")
         file, root = item.required("dataset_file"), item.get("img_root")
-        sets[name] = partial(EvaluationDataset, name, file, root, item.listed("kp_list"), PersonCrop(**patch))
-    return {
-        "sources": sources,
-        "expansion": expansion,
-        "transform": crop,
-        "evaluation_sources": sets,
-        "train_loader": train.section("dataloader"),
-        "evaluation_loader": evaluation.section("dataloader"),
-    }
+        sets[name] = partial(EvaluationDataset, name, file, root, item.listed("kp_list"), crop, unit)
+    return sets
 
 
 class EvaluationDataset:
     """The crops of one `.npz` file, by position. A list of positions gives a list."""
 
-    def __init__(self, name: str, npz: str, images: str | None, kp_list: list[int], crop: PersonCrop) -> None:
+    def __init__(
+        self, name: str, npz: str, images: str | None, kp_list: list[int], crop: PersonCrop, unit: int | None
+    ) -> None:
         self.name, self.kp_list, self._crop = name, kp_list, crop
         # The name that HSMR's evaluator reads.
         self._kp_list_ = kp_list
@@ -116,7 +126,8 @@ class EvaluationDataset:
             raise ShardsmithError(f"{file} does not exist. Fix the dataset_file of {self.name}.")
         if not root.is_dir():
             raise ShardsmithError(f"{root} is not a folder. Fix the img_root of {self.name}.")
-        self._people, self._finder = EvaluationSet(file.read_bytes(), str(file)), MediaFinder(root)
+        self._people = EvaluationSet(file.read_bytes(), str(file), unit, f"scale_unit in the item of {name}")
+        self._finder = MediaFinder(root)
 
     def __len__(self) -> int:
         return len(self._people)

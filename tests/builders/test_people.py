@@ -201,6 +201,15 @@ def test_an_evaluation_set_with_only_what_is_required(tmp_path, out, scale, side
     assert not any(np.any(row[name]) for name in ("keypoints_2d", "keypoints_3d", "body_pose", "betas"))
 
 
+def test_an_evaluation_set_in_the_layout_of_spin(tmp_path, out, caplog):
+    path = evaluation_set(tmp_path, "e", 2, scale=np.array([0.5, 2.0]), part=np.ones((2, 24, 3)))
+    rows = built(path, out, media_root=tmp_path / "images")
+    assert [row["scale"] for row in rows] == [[0.5, 0.5], [2, 2]]
+    assert caplog.text.count("set --scale-unit to 1 or 200") == caplog.text.count("are not read: part.") == 1
+    (row,) = built(path, out, media_root=tmp_path / "images", scale_unit=1)
+    assert row["scale"] == pytest.approx([0.01, 0.01])
+
+
 def test_an_evaluation_set_is_cropped_as_that_loader_does(tmp_path, out):
     arrays = {
         "body_keypoints_2d": np.tile([80, 60, 1], (3, 25, 1)),

@@ -133,3 +133,40 @@ def hsmr_config(folder):
             },
         },
     }
+
+
+def hsmr_v1_config(folder):
+    """The same people, for HSMR's other data module, with every key that its stock configuration has."""
+    config = hsmr_config(folder)
+    content, shared = (
+        config["cfg"],
+        {"image_augmentation": "${...image_augmentation}", "policy": "${...policy}"},
+    )
+    del content["train"]["shared_ds_opt"], content["augm"]
+    content["train"]["cfg"] = {
+        "suppress_pgt_params_pve_max_thresh": 0.06,
+        "suppress_kp_conf_thresh": 0.3,
+        "suppress_betas_thresh": 3.0,
+        "poses_betas_simultaneous": True,
+        "filter_insufficient_kp_cnt": 4,
+        "suppress_insufficient_kp_thresh": 0.0,
+        "filter_reproj_err_thresh": 31000,
+        "regularize_invalid_betas": True,
+        **shared,
+    }
+    content["train"]["datasets"][0]["item"]["name"] = "big-train"
+    content["eval"]["cfg"] = shared
+    content["eval"]["datasets"][0]["item"]["use_hips"] = True
+    content["image_augmentation"] = {
+        "trans_factor": 0.02,
+        "bbox_scale_factor": 0.3,
+        "rot_aug_rate": 0.6,
+        "rot_factor": 30,
+        "do_flip": True,
+        "flip_aug_rate": 0.5,
+        "extreme_crop_aug_rate": 0.1,
+        "half_color_scale": 0.2,
+    }
+    content["policy"] |= {"focal_length": 5000, "bbox_shape": None}
+    content["mocap"] = None
+    return {**config, "_target_": "lib.data.modules.hsmr_v1.data_module.DataModule"}

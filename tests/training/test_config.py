@@ -1,10 +1,11 @@
 import copy
 
+import numpy as np
 import pytest
 import yaml
 from omegaconf import OmegaConf
 from support.outputs import python
-from support.people import hsmr_config, picture, write_tar
+from support.people import evaluation_set, hsmr_config, hsmr_v1_config, members, person, picture, write_tar
 
 import shardsmith
 from shardsmith import ShardsmithError, UsageError
@@ -20,6 +21,18 @@ def training_mix(config, epoch_size=None):
 @pytest.fixture
 def config(tmp_path):
     return hsmr_config(tmp_path)
+
+
+@pytest.fixture
+def v1(tmp_path):
+    return hsmr_v1_config(tmp_path)
+
+
+def changed(config, changes):
+    node = OmegaConf.create(config)
+    for where, value in changes.items():
+        OmegaConf.update(node.cfg, where, value, merge=False)
+    return OmegaConf.to_container(node)
 
 
 def shares(mix):
@@ -87,15 +100,14 @@ def test_plain_forms(tmp_path):
         ("train.datasets", "a.tar", "must be a list"),
         ("train", None, "nothing to train on"),
         ("eval.datasets.1.name", "WALK", "Two evaluation sets"),
+        ("eval.datasets.1.item.scale_unit", 100, r"datasets\[1\].item.scale_unit cannot be 100"),
         ("augm.ROT_FACTOR", "a lot", "ROT_FACTOR"),
         ("policy", 256, "policy must hold names and values"),
     ],
 )
 def test_a_wrong_value_is_named(config, where, value, message):
-    node = OmegaConf.create(config)
-    OmegaConf.update(node.cfg, where, value, merge=False)
     with pytest.raises(UsageError, match=message):
-        training_mix(OmegaConf.to_container(node))
+        training_mix(changed(config, {where: value}))
 
 
 @pytest.mark.parametrize(
@@ -112,3 +124,114 @@ def test_a_wrong_file_is_named(tmp_path, text, message):
         (tmp_path / "data.yaml").write_text(text)
     with pytest.raises(ShardsmithError, match=message):
         training_mix(tmp_path / "data.yaml")
+
+
+def test_both_data_modules_give_the_same_samples_for_the_same_settings(config, v1):
+    settings = {
+        ("trans_factor", "TRANS_FACTOR"): 0.1,
+        ("bbox_scale_factor", "SCALE_FACTOR"): 0.05,
+        ("rot_aug_rate", "ROT_AUG_RATE"): 0.9,
+        ("rot_factor", "ROT_FACTOR"): 5,
+        ("flip_aug_rate", "FLIP_AUG_RATE"): 0.2,
+        ("extreme_crop_aug_rate", "EXTREME_CROP_AUG_RATE"): 0.7,
+        ("half_color_scale", "COLOR_SCALE"): 0.4,
+    }
+    new = {f"image_augmentation.{name}": value for (name, _), value in settings.items()}
+    old = {f"augm.{name}": value for (_, name), value in settings.items()}
+    new["policy.bbox_shape"] = old["train.shared_ds_opt.BBOX_SHAPE"] = [192, 256]
+    new["train.cfg.suppress_betas_thresh"] = old["train.shared_ds_opt.SUPPRESS_BETAS_THRESH"] = 0.9
+    ours, theirs = training_mix(changed(v1, new), 16), training_mix(changed(config, old), 16)
+    assert shares(ours) == SHARES
+    np.testing.assert_equal(list(ours), list(theirs))
+    assert read_config(v1).evaluation_sources["RUN"]()[0]["img_patch"].shape == (3, 16, 16)
+
+
+def test_the_filters_of_the_other_data_module(v1, tmp_path):
+    few = person()["keypoints_2d"]
+    few[10:, 2] = 0.4
+    people = [
+        person(orig_pve_max=0.07, flip_pve_max=0.05, flip_pve_mean=0.9),
+        person(scale=np.array([0.1, 0.5])),
+        person(keypoints_2d=few),
+        person(extra_info={"fitting_loss": np.array({"reprojection_loss": 40000})}),
+    ]
+    tar = write_tar(tmp_path / "four.tar", {"a": members(people)})
+    changes = {
+        "train.datasets": [{"weight": 1, "item": {"urls": str(tar)}}],
+        "train.cfg.filter_bbox_size_thresh": 30,
+        "train.cfg.filter_insufficient_kp_cnt": 10,
+        "train.cfg.suppress_insufficient_kp_thresh": 0.5,
+    }
+    samples = list(training_mix(changed(v1, changes), 8))
+    assert {sample["pid"] for sample in samples} == {0}
+    valid = {(one["augm_record"]["do_flip"], one["has_smpl_params"]["body_pose"]) for one in samples}
+    assert valid == {(False, 0), (True, 1)}
+    unaugmented = training_mix(changed(v1, {**changes, "image_augmentation": None}), 4)
+    assert len({sample["img"].tobytes() for sample in unaugmented}) == 1
+
+
+@pytest.mark.parametrize(
+    ("where", "value", "message"),
+    [
+        ("mocap", {"cfg": {"dataset_file": "amass.npz"}}, "Set mocap to null"),
+        ("train.cfg.suppress_pgt_params_kp2d_err_thresh", 0.1, "kp2d_err_thresh is not supported"),
+        ("train.cfg.filter_insufficient_kp_cnt", -1, "train.cfg.filter_insufficient_kp_cnt is wrong"),
+        ("image_augmentation.half_color_scale", "some", "image_augmentation.half_color_scale is wrong"),
+    ],
+)
+def test_what_the_other_data_module_cannot_have_is_named(v1, where, value, message):
+    with pytest.raises(UsageError, match=message):
+        read_config(changed(v1, {where: value}))
+
+
+def test_stock_configurations_get_no_notice_in_any_form(config, v1, caplog):
+    for stock in (config, v1):
+        node = OmegaConf.create(stock)
+        for form in (stock, node, node.cfg, OmegaConf.to_container(node.cfg, resolve=True)):
+            read_config(form, 8, 0)
+    assert read_config({"root": "/data", "sources": ["${root}/a"]}).sources == ["/data/a"]
+    assert caplog.messages == []
+
+
+def test_a_limit_on_a_built_dataset_gets_a_notice(places, caplog):
+    training_mix([{"path": places[name], "max_record_bytes": "2GB"} for name in ("parquet", "six")])
+    (notice,) = caplog.messages
+    assert "parquet is a built dataset" in notice and "max_record_bytes" in notice
+
+
+def test_unused_keys_at_any_depth_get_one_notice(v1, caplog):
+    unused = [
+        "augmentation",
+        "train.epoch_size",
+        "train.cfg.suppress_pose_thresh",
+        "train.cfg.policy.img_size",
+        "train.cfg.image_augmentation.blur",
+        "train.datasets[1].wieght",
+        "train.datasets[1].item.cache_dir",
+        "eval.datasets[0].item.image_root",
+    ]
+    config = changed(OmegaConf.to_container(OmegaConf.create(v1), resolve=True), dict.fromkeys(unused, 1))
+    del config["root"]
+    read_config({**config, "epoch_size": 8})
+    (notice,) = caplog.messages
+    named = notice.partition(": ")[2].partition(". ")[0].split(", ")
+    # The outer image_augmentation lacks the new key, so it is no longer the one that applies.
+    assert sorted(named) == sorted([*unused, "image_augmentation", "epoch_size (outside cfg)"])
+
+
+@pytest.mark.parametrize(
+    ("scale", "unit", "side", "words"),
+    [
+        (90, None, 90, None),
+        (0.45, None, 90, "in units of 200 pixels"),
+        (20, None, 20, "in pixels"),
+        (20, 200, 4000, None),
+        (2, 1, 2, None),
+    ],
+)
+def test_the_unit_of_scale_is_stated_or_guessed_aloud(tmp_path, caplog, scale, unit, side, words):
+    file = evaluation_set(tmp_path, "e", 2, scale=np.full(2, scale))
+    item = {"dataset_file": str(file), "img_root": str(tmp_path / "images"), "scale_unit": unit}
+    people = read_config({"eval": {"datasets": [{"name": "E", "item": item}]}}).evaluation_sources["E"]()
+    assert people[1]["box_size"] == pytest.approx(side * 4 / 3)
+    assert [words in said and "scale_unit" in said for said in caplog.messages] == ([True] if words else [])
