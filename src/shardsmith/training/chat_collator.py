@@ -11,7 +11,8 @@ import numpy as np
 from ..corpus.conversations import Conversation
 from ..errors import Reject, ShardsmithError
 from ..media.model_inputs import processor_arguments, processor_ids
-from .padding import IGNORED_BY_LOSS, padded, tensors
+from .packed_models import PackedModel
+from .padding import IGNORED_BY_LOSS, packed, padded, tensors
 
 Row = Mapping[str, Any]
 
@@ -28,16 +29,23 @@ class ChatCollator:
 
     `processor` is the model's processor, or its tokenizer if it reads text alone. The ids and labels are the
     stored ones, padded on the right. Pixels and grids are the processor's own.
+
+    With `padding_free`, the rows are instead joined into one sequence, in which each sees only itself.
     """
 
-    def __init__(self, processor: Any) -> None:
+    def __init__(self, processor: Any, *, padding_free: bool = False) -> None:
         self.processor = processor
+        self._packed_model = PackedModel(processor) if padding_free else None
         self._tokenizer = tokenizer = getattr(processor, "tokenizer", processor)
         self._kinds = [kind for kind in _KINDS if hasattr(processor, f"{kind}_processor")]
         known = (tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
         self._pad_id: int = next(one for one in known if one is not None)
         self._vocabulary_size = len(tokenizer)
         self._is_checked = False
+
+    @property
+    def padding_free(self) -> bool:
+        return self._packed_model is not None
 
     def __call__(self, rows: Sequence[Row]) -> dict[str, Any]:
         if isinstance(rows, Mapping):
@@ -50,12 +58,15 @@ class ChatCollator:
         for row, stored in zip(rows, ids, strict=True):
             self._check_vocabulary(row, stored)
         self._is_checked = self._is_checked or any(map(self._check_ids, rows, ids))
+        if self._packed_model:
+            batch = packed(ids, labels) | self._media([_joined(rows)], [np.concatenate(ids)])
+            return batch | self._packed_model.positions(batch, ids)
         batch = {
             "input_ids": padded(ids, self._pad_id),
             "attention_mask": padded(list(map(np.ones_like, ids)), 0),
             "labels": padded(labels, IGNORED_BY_LOSS),
         }
-        return tensors(batch) | (self._media(rows, ids) if self._kinds else {})
+        return tensors(batch) | self._media(rows, ids)
 
     def _check_columns(self, row: Row) -> None:
         if "input_ids" not in row or "labels" not in row:
@@ -84,6 +95,8 @@ class ChatCollator:
 
     def _media(self, rows: Sequence[Row], ids: list[np.ndarray]) -> dict[str, Any]:
         """The processor is given each row's placeholders alone, and must make as many tokens of them."""
+        if not self._kinds:
+            return {}
         placeholders = {f"{kind}s": str(getattr(self.processor, f"{kind}_token")) for kind in self._kinds}
         texts = [
             "." + "".join(token * len(row.get(column, ())) for column, token in placeholders.items())
@@ -146,6 +159,14 @@ class ChatCollator:
             f"This {type(self.processor).__name__} does not match the build of row {row.get('key', '')}: "
             f"{problem}. Load the processor of the build's --model unchanged, or build again with this one."
         )
+
+
+def _joined(rows: Sequence[Row]) -> Row:
+    """One row with the media of all. SmolVLM would otherwise pad every row to the most images of any."""
+    columns = [f"{kind}s" for kind in _KINDS]
+    media = {column: [one for row in rows for one in row.get(column, ())] for column in columns}
+    keys = [str(row.get("key", "")) for row in rows if any(len(row.get(column, ())) for column in columns)]
+    return {"key": " + ".join(keys), **media}
 
 
 def _turns(row: Row) -> list[Row]:
