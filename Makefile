@@ -2,7 +2,7 @@
 PYTHON ?= python3
 DEV := .venv
 DEMO := .venv-demo
-BENCHMARKS ?= speech segments long_form vision_language chat text large_json tars images url_lists image_listing listing parent video_features video_clips engines mix limits report curation
+BENCHMARKS ?= speech segments long_form vision_language chat text large_json tars images url_lists image_listing listing parent video_features video_clips engines mix reading batching limits report curation
 # For every benchmark, such as BENCH_FLAGS="--rounds 1 --work /scratch/inputs".
 BENCH_FLAGS ?=
 

@@ -1,5 +1,6 @@
 """Batches by length and packed sequences keep the order's guarantees."""
 
+import hashlib
 import json
 import shutil
 from collections import Counter
@@ -11,11 +12,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.mixes import built_lengths, names
 from support.outputs import IN_PROCESS
+from support.peers import Lazy, lightning
 
 import shardsmith
 from shardsmith import Mix, ShardsmithError, UsageError
 from shardsmith.training import built, by_length, order
 from shardsmith.training.grouping import packed_sequences, padded_batches
+
+MixDataModule = Lazy("shardsmith.lightning:MixDataModule")
+training = Lazy("support.training")
 
 pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 
@@ -124,6 +129,34 @@ def test_a_checkpoint_continues_on_any_world_size(sources, budget, stop, before,
     assert seen + dealt(new) == expected and len(expected) == 2 * after * len(new[0]) > 64
 
 
+@pytest.mark.parametrize(("budget", "digest"), [(SECONDS, "4c3be2898fae"), (PACKED, "44f333cf15ca")])
+def test_the_batches_that_stored_checkpoints_rely_on(tmp_path, budget, digest):
+    sizes = {"long": 1500, "short": 200}
+    lengths = {name: [at * 37 % (size // 10) + 9 for at in range(size)] for name, size in sizes.items()}
+    sources = {name: built_lengths(tmp_path / name, own) for name, own in lengths.items()}
+    (loader,) = world(mix_of(sources, (9, 1), 1000), 1, budget)
+    loader.set_epoch(2)
+    assert hashlib.sha256(json.dumps(list(loader)).encode()).hexdigest()[:12] == digest
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_resumes_them(sources, tmp_path):
+    def fit(epochs, steps, resume=None):
+        model, seen = training.recorder(), []
+        model.training_step = lambda batch: seen.append(batch["key"]) or model.layer.bias.sum()
+        options = {"max_epochs": epochs, "max_steps": steps, "accumulate_grad_batches": 2, **training.QUIET}
+        trainer = lightning.Trainer(**options, limit_val_batches=0, default_root_dir=tmp_path)
+        trainer.fit(model, datamodule=data(), ckpt_path=resume)
+        trainer.save_checkpoint(tmp_path / "last.ckpt")
+        return seen
+
+    def data():
+        return MixDataModule("", [sources["few"]], 100, num_workers=0, batches_per_step=2, **SECONDS)
+
+    loader = data().train_dataloader()
+    assert fit(2, 3) + fit(2, -1, tmp_path / "last.ckpt") == [batch["key"] for batch in chain(loader, loader)]
+
+
 def test_workers_give_the_same_batches(sources):
     mix = mix_of(sources, epoch_size=300)
     assert dealt(world(mix, 1, SECONDS, workers=3)) == dealt(world(mix, 2, SECONDS))
@@ -196,7 +229,7 @@ def test_the_default_collate_packs_tokens(sources):
 
 def test_a_source_too_small_to_fill_batches_is_named(sources, caplog):
     mix_of(sources, (1, 1, 8)).loader(max_batch_length=600, length="duration")
-    assert "% of max_batch_length. few has too few rows" in caplog.text
+    assert "% of max_batch_length. few has few rows" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ class LengthBatches(Batching):
         # An epoch of exactly one pass must not lose a batch to rounding.
         self.filled = math.floor(feed.epoch_size * mean / batch_length + 1e-6)
         if (fill := batch_length / self._budget) < _EXPECTED_FILL[pack]:
-            self._warn_of_fill(fill, feed.names[passes.index(min(passes))], min(passes) < wanted / 8)
+            self._warn_of_fill(fill, feed.names[passes.index(min(passes))] if min(passes) < wanted else None)
 
     def draws(self, numbers: Sequence[int]) -> tuple[Draws, list[int]]:
         parts = []
@@ -133,11 +133,12 @@ class LengthBatches(Batching):
         pass_end = math.floor((pool + Fraction(1, 2)) * each / rows) * rows
         return pass_end if pass_end > (pool - Fraction(1, 2)) * each else math.floor(pool * each)
 
-    def _warn_of_fill(self, fill: float, source: str, is_too_small: bool) -> None:
-        advice = (
-            f"{source} has too few rows, and none is repeated before all have come. Lower max_batch_length"
-            + (" or the weight of that source." if self._shares[1:] else ".")
-            if is_too_small
-            else "Rows of these lengths fill it badly. Try another max_batch_length."
-        )
+    def _warn_of_fill(self, fill: float, small_source: str | None) -> None:
+        if self.packs:
+            advice = "Rows of these lengths leave gaps. Raise it."
+        elif small_source is None:
+            advice = "Few rows are of similar length. Lower it."
+        else:
+            advice = f"{small_source} has few rows, and none is repeated before all have come. Lower it"
+            advice += ", or the weight of that source." if self._shares[1:] else "."
         logger.warning("Batches fill %d%% of max_batch_length. %s", 100 * fill, advice)
