@@ -145,10 +145,13 @@ def test_a_trainer_keeps_the_rows_apart(texts, tmp_path, kind, checkpointing):
     settings = transformers.Seq2SeqTrainingArguments(
         tmp_path, max_steps=1, save_strategy="no", report_to=[], remove_unused_columns=False, use_cpu=True
     )
-    settings.gradient_checkpointing, settings.use_cache = checkpointing, True
+    settings.use_cache = True
+    if checkpointing:
+        model.gradient_checkpointing_enable()
     trainer = getattr(transformers, kind)(model, settings, ChatCollator(tokenizer, padding_free=True), rows)
     assert trainer.evaluate(rows)["eval_loss"] == singly
     assert trainer.train().training_loss == singly
+    assert model.is_gradient_checkpointing == checkpointing
 
 
 @pytest.mark.parametrize("name", ["qwen2-vl", "qwen2.5-vl", "qwen3-vl"])
