@@ -8,8 +8,6 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-import pytest
-
 # One process leaves them all behind, since each import of torch takes seconds.
 SCRIPT = """
 import json, sys
