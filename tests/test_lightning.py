@@ -3,7 +3,6 @@ import json
 import os
 import re
 import runpy
-import socket
 import subprocess
 import sys
 from collections import Counter
@@ -14,6 +13,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
+from support.clusters import ranks_on_loopback
 from support.outputs import ROOT
 from support.peers import Lazy, lightning, torch
 from support.people import hsmr_config, picture, write_tar
@@ -37,10 +37,8 @@ def config(tmp_path):
 
 
 def on_two_ranks(folder):
-    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    settings = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"}
     command = [sys.executable, ROOT / "tests/support/training.py", folder]
-    subprocess.run(command, env={**os.environ, **settings}, check=True, timeout=300)
+    subprocess.run(command, env=ranks_on_loopback(), check=True, timeout=300)
 
 
 def test_two_ranks_stopped_in_mid_epoch_and_resumed_see_what_an_unbroken_run_sees(config, tmp_path):

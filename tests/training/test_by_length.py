@@ -221,12 +221,6 @@ def test_a_copy_without_statistics_has_the_same_batches(sources, tmp_path, name)
     assert ours == copied
 
 
-def test_the_default_collate_packs_tokens(sources):
-    batch = next(iter(mix_of(sources).loader(num_workers=0, **PACKED)))
-    assert batch["input_ids"].shape == (1, batch["length"].sum())
-    assert batch["cu_seq_lens_q"].diff().tolist() == batch["length"].tolist()
-
-
 def test_a_source_too_small_to_fill_batches_is_named(sources, caplog):
     mix_of(sources, (1, 1, 8)).loader(max_batch_length=600, length="duration")
     assert "% of max_batch_length. few has few rows" in caplog.text
@@ -249,7 +243,8 @@ def test_a_source_too_small_to_fill_batches_is_named(sources, caplog):
         ([10], {"length": "duration"}, "go with max_batch_length"),
         ([10], {"batches_per_step": 2}, "goes with max_batch_length"),
         ([10], {**SECONDS, "batches_per_step": 8, "rank": 0, "world_size": 3}, "3 ranks cannot share 8"),
-        ([10], {**PACKED, "collate_fn": type("Pads", (), {"padding_free": False})}, "must not pad"),
+        ([10], {**PACKED, "collate_fn": type("Pads", (), {"padding_free": False})}, "padding_free=True"),
+        ([10], PACKED, "padding_free=True"),
     ],
 )
 def test_what_cannot_work_is_refused_when_the_loader_is_made(out, lengths, options, message):

@@ -7,29 +7,6 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from ..errors import UsageError
-from .batching import Batching
-from .padding import packed
-
-_PACKING_COLLATOR = "ChatCollator(processor, padding_free=True)"
-
-
-def check_collator(collator: Any, batching: Batching) -> None:
-    """One that pads would make a batch many times its budget."""
-    if batching.packs and not getattr(collator, "padding_free", True):
-        raise UsageError(f"With pack=True the collator must not pad. Use {_PACKING_COLLATOR}.")
-
-
-def collate_packed(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """One sequence of all rows' tokens, and their other fields as `collate` gives them."""
-    if any(len(row.get(media) or ()) for row in rows for media in ("images", "videos")):
-        raise UsageError(f"To pack rows with images or videos, pass collate_fn={_PACKING_COLLATOR}.")
-    tokens = ("input_ids", "labels")
-    if not all(name in row for row in rows for name in tokens):
-        raise UsageError("Packing takes input_ids and labels. Build with --model, or pass a collate_fn.")
-    others = collate([{name: row[name] for name in row if name not in tokens} for row in rows])
-    return {**others, **packed(*([np.asarray(row[name], np.int64) for row in rows] for name in tokens))}
-
 
 def collate(values: Sequence[Any]) -> Any:
     """Stacks numbers and arrays of one shape, field by field. Anything else becomes a list.

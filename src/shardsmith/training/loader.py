@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, DistributedSampler, get_worker_info
 from ..errors import UsageError, suggest
 from .batching import Batching
 from .checkpoint import Cursor, whole_number
-from .default_collate import check_collator, collate, collate_packed
+from .default_collate import collate
 from .feed import Feed
 
 _WORKER_OPTIONS = ("multiprocessing_context", "persistent_workers", "prefetch_factor", "timeout")
@@ -29,10 +29,9 @@ class MixLoader(DataLoader):
             raise UsageError(f"A mix's loader has no option {name}. {suggest(name, _OPTIONS)}")
         options["num_workers"] = whole_number("num_workers", options["num_workers"], 0)
         check_collator(collate_fn := options.pop("collate_fn"), batching)
-        collate_fn = collate_fn or (collate_packed if batching.packs else collate)
         self._cursor = Cursor(feed, batching, ranks)
         super().__init__(
-            _Batches(BatchReader(feed, batching, ranks, collate_fn), rank),
+            _Batches(BatchReader(feed, batching, ranks, collate_fn or collate), rank),
             batch_size=None,
             sampler=_Turns(self._cursor, rank, ranks),
             collate_fn=_identity,
@@ -109,6 +108,14 @@ class BatchReader:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_batches": None}
+
+
+def check_collator(collator: Any, batching: Batching) -> None:
+    """Only the model's processor knows how its rows are kept apart, so there is no default."""
+    if batching.packs and (collator is None or not getattr(collator, "padding_free", True)):
+        raise UsageError(
+            "With pack=True, the collator must be like ChatCollator(processor, padding_free=True)."
+        )
 
 
 def evaluation_loader(dataset: Any, batch_size: int, **options: Any) -> Any:

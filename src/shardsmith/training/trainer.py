@@ -19,9 +19,8 @@ from torch.utils.data import Dataset, Sampler
 from ..errors import ShardsmithError, UsageError, logger
 from .batching import Batching
 from .checkpoint import Cursor, whole_number
-from .default_collate import check_collator
 from .feed import Feed
-from .loader import BatchReader
+from .loader import BatchReader, check_collator
 
 _STATE_KEY = "shardsmith"
 
@@ -80,6 +79,8 @@ class MixDataset(Dataset[Any]):
                 f"A mix has its own order, so leave out train_sampling_strategy={strategy!r}. For batches of "
                 "similar length, pass max_batch_length to mix.dataset."
             )
+        if self._by_length and accelerator.dispatch_batches:
+            raise UsageError("Batches by length differ in shape, so leave out dispatch_batches.")
         size, accumulation = trainer._train_batch_size, settings.gradient_accumulation_steps
         ranks = trainer.get_total_train_batch_size(settings) // (size * accumulation)
         size //= ranks if accelerator.split_batches else 1
