@@ -26,7 +26,7 @@ from shardsmith.formats import parquet, parquet_arrays, parquet_splicing, thrift
 )
 def test_large_arrays_read_back_in_pyarrow_and_duckdb(out, shape, dtype):
     feature = (Array2D if len(shape) == 2 else Array3D)(shape, dtype)
-    assert parquet_arrays.suits(feature)
+    assert parquet_arrays.large_arrays([np.ones(shape)], feature, parquet_arrays.layout_of(feature))
     chance = np.random.default_rng(0)
     features = Features(pair={"a": Value("int8"), "b": Value("string")}, array=feature, n=Value("int32"))
     rows = [
@@ -79,11 +79,12 @@ def test_only_bytes_that_shrink_are_compressed_and_row_groups_may_differ(out):
     assert [file for (file,) in duckdb.sql(f"select files[1].content from '{path}'").fetchall()] == files
 
 
-def test_large_files_read_back_in_pyarrow_and_duckdb(out, monkeypatch):
+@pytest.mark.parametrize("content", [np.random.default_rng(0).bytes, bytes], ids=["packed", "compressible"])
+def test_large_files_read_back_in_pyarrow_and_duckdb(out, monkeypatch, content):
     monkeypatch.setattr(parquet, "_LARGE_FILE_BYTES", 300_000)
-    monkeypatch.setattr(parquet_arrays, "encode_files", spy := mock.Mock(wraps=parquet_arrays.encode_files))
-    contents = [np.random.default_rng(size).bytes(size) for size in (1, 300_000, 70)]
-    rows = [{"audio": {"bytes": content, "path": "a.flac"}, "n": n} for n, content in enumerate(contents)]
+    monkeypatch.setattr(parquet, "encode_files", spy := mock.Mock(wraps=parquet.encode_files))
+    contents = list(map(content, (1, 300_000, 70)))
+    rows = [{"audio": {"bytes": file, "path": "a.flac"}, "n": n} for n, file in enumerate(contents)]
     build_rows(out, Features(audio=Audio(), n=Value("int8")), {"train": rows}, **IN_PROCESS)
     (shard,) = out.glob("data/train/*")
     assert spy.called and pq.read_table(shard, columns=["audio", "n"]).to_pylist() == rows

@@ -18,6 +18,7 @@ from ..storage.open_files import open_ranges
 from ..storage.pickles import load_plain
 from .rows import OPEN_SHARDS, Rows, cached_method
 from .stored import find_file
+from .view import View
 
 # NumPy refuses a longer one.
 _MAX_HEADER_BYTES = 10_012
@@ -30,25 +31,30 @@ def mmpt_splits(folder: Path) -> list[str]:
 class MmptRows(Rows):
     """A row's key is its video's id. Of two rows with one id `get` gives the last, as MMPT does."""
 
-    def __init__(self, folder: Path, split: str) -> None:
+    def __init__(self, folder: Path, split: str, view: View) -> None:
         name = find_split(split, mmpt_splits(folder), folder, ShardsmithError)
         self._shards = _load_meta(folder / f"{name}{META}")
-        super().__init__(folder, name, [len(videos) for _, videos in self._shards])
+        super().__init__(folder, name, [len(videos) for _, videos in self._shards], view)
         self._caption_prefix = self._find_captions() if self._shards else ""
+        captions = ["start", "end", "token_ids"] if self._caption_prefix else []
+        self._columns = view.needed(["key", "features", *captions], folder)
 
     def _row(self, shard: int, at: int) -> Sample:
         def item(tensor: str) -> Any:
             data, starts = self._open_tensor(shard, tensor)
             return data.rows(*starts[at : at + 2].tolist())
 
-        row = {"key": self._shards[shard][1][at], "features": item(FEATURES)}
-        if self._caption_prefix:
+        row: Sample = {"key": self._shards[shard][1][at]}
+        if "features" in self._columns:
+            row["features"] = item(FEATURES)
+        if "start" in self._columns or "end" in self._columns:
             row["start"], row["end"] = item(TIMES).T.tolist()
+        if "token_ids" in self._columns:
             row["token_ids"] = [tokens[tokens != NO_TOKEN].tolist() for tokens in item(TOKENS)]
         return row
 
     def _get(self, key: str) -> Sample | None:
-        return self[self._positions[key]] if key in self._positions else None
+        return self._row(*self._place(self._positions[key])) if key in self._positions else None
 
     @cached_property
     def _positions(self) -> dict[str, int]:

@@ -17,17 +17,23 @@ from ..corpus.splits import find_split
 from ..errors import Damage, ShardsmithError, StorageError, is_machine_fault, needs_repair, storage_error
 from ..formats import FORMATS, format_named
 from ..formats.base import Block, Format, ShardReader
+from ..formats.open_block import OpenBlock
 from ..formats.receipts import DATA, INDEX, LOCAL_ROLES, STATE_FOLDER, StoredFile
 from ..media.audio import decode_stored
 from ..media.images import loaded, open_image
-from ..storage.columns import ARRAY_FEATURES, LIST_FEATURES, MEDIA_FEATURES, Sample, has_feature, value_at
+from ..storage.columns import ARRAY_FEATURES, LIST_FEATURES, MEDIA_FEATURES, Sample, has_feature
 from ..storage.files import sha256_of
 from ..storage.open_files import open_ranges
 from ..storage.paths import for_each, is_remote, public_name, reconnected
 from ..storage.stamps import StampedFile
+from .block_cache import BlockCache
 from .index import read_index
 from .manifest import MANIFEST_PATH, Manifest
-from .rows import OPEN_SHARDS, Rows, cached_method, locate, no_column
+from .rows import OPEN_SHARDS, Rows, cached_method, locate
+from .view import WHOLE_ROWS, View, check_column
+
+CACHE_BYTES = 16 << 20
+"""How much a split keeps of the blocks that it has opened, unless it is told another number."""
 
 
 class StoredDataset:
@@ -39,8 +45,9 @@ class StoredDataset:
         self.manifest = Manifest.of(out)
         self.format = open_format(out, self.manifest)
 
-    def split(self, name: str, decode: bool) -> "StoredSplit":
-        return StoredSplit(self, find_split(name, self.manifest.splits, self.out, ShardsmithError), decode)
+    def split(self, name: str, decode: bool, view: View = WHOLE_ROWS) -> "StoredSplit":
+        found = find_split(name, self.manifest.splits, self.out, ShardsmithError)
+        return StoredSplit(self, found, decode, view)
 
     def check_not_rebuilt(self) -> None:
         out = reconnected(self.out)
@@ -65,9 +72,11 @@ class StoredDataset:
 class StoredSplit:
     """Its shards that have rows. It holds no open file, so it can be forked or pickled."""
 
-    def __init__(self, dataset: StoredDataset, name: str, decode: bool) -> None:
-        self.dataset, self.name, self._decode = dataset, name, decode
-        self.out, self.format, self.features = dataset.out, dataset.format, dataset.format.features
+    def __init__(self, dataset: StoredDataset, name: str, decode: bool, view: View = WHOLE_ROWS) -> None:
+        self.dataset, self.name, self.view, self._decode = dataset, name, view, decode
+        self.out, self.format = dataset.out, dataset.format
+        self.features, self._padded = _needed(dataset, view)
+        """The stored columns that are read, and the compact arrays that are made of them."""
         self.receipts = [receipt for receipt in dataset.manifest.splits[name] if receipt.rows]
         self.starts = [0, *accumulate(receipt.rows for receipt in self.receipts)]
         self.array_columns = {
@@ -99,9 +108,8 @@ class StoredSplit:
 
     def column(self, name: str) -> pa.ChunkedArray:
         """A stored column of all its rows, in order. Of Parquet, no other column is read."""
-        if name not in (stored := self.format.features):
-            raise no_column(name, stored, self.out)
-        features = Features({name: stored[name]})
+        check_column(name, self.format.features, self.out)
+        features = Features({name: self.format.features[name]})
         chunks = [chunk for shard in range(len(self.receipts)) for chunk in self._chunks(shard, features)]
         return pa.chunked_array(chunks, features.arrow_schema.types[0])
 
@@ -122,7 +130,8 @@ class StoredSplit:
         self.dataset.check_not_rebuilt()
         del files[INDEX]
         ranges = {role: open_ranges(file, maps_arrays=maps_arrays) for role, file in files.items()}
-        return self.format.reader(ranges)
+        (reader := self.format.reader(ranges)).select(self.features)
+        return reader
 
     def finish(self, stored: Sample, shard: int) -> Sample:
         """A stored row as users get it: media decoded or as bytes, and compact arrays padded again."""
@@ -130,7 +139,7 @@ class StoredSplit:
             row = {name: stored[name] for name in self.features}
             for name, kind in self._media.items():
                 row[name] = _with_media(row[name], kind, self._decode)
-            for name, compact in self.dataset.manifest.padded.items():
+            for name, compact in self._padded.items():
                 frames, fill = row.pop(compact["frames"]), row.pop(compact["fill"])
                 row[name] = np.full((frames.shape[1], compact["length"]), fill, frames.dtype)
                 row[name][:, : len(frames)] = frames.T
@@ -166,22 +175,18 @@ class StoredSplit:
 class StoredRows(Rows):
     """Rows as they are stored: with `bytes` and `path` for each file, and compact arrays compact."""
 
-    def __init__(self, stored: StoredSplit, *, maps_arrays: bool) -> None:
-        super().__init__(stored.out, stored.name, (receipt.rows for receipt in stored.receipts))
-        self._stored, self._maps_arrays = stored, maps_arrays
+    def __init__(self, stored: StoredSplit, *, maps_arrays: bool, cache_bytes: int = CACHE_BYTES) -> None:
+        super().__init__(stored.out, stored.name, (receipt.rows for receipt in stored.receipts), stored.view)
+        self._stored, self._maps_arrays, self._cache_bytes = stored, maps_arrays, cache_bytes
 
     def _row(self, shard: int, at: int) -> Sample:
         try:
             reader, blocks, starts = self._open_shard(shard)
-            block, at = locate(starts, at)
-            if reader.reads_rows:
-                stored: Sample = reader.row(blocks[block], at)
+            number, at = locate(starts, at)
+            if reader.reads_rows and not reader.opens_blocks:
+                stored: Sample = reader.row(blocks[number], at)
             else:
-                features, arrays = self._stored.features, self._stored.array_columns
-                stored = {
-                    name: value_at(column, at, features[name]) if name in arrays else column[at].as_py()
-                    for name, column in self._read_block(shard, block).items()
-                }
+                stored = self._open_block(shard, reader, blocks[number]).row(at)
         except Exception as error:
             self._stored.fail(shard, error)
         return stored
@@ -191,7 +196,7 @@ class StoredRows(Rows):
         # A key is its name with some characters percent-encoded. The row with that very key comes first.
         for name, spell in ((unquote(key), str), (key, unquote)):
             for at in positions[hashes.searchsorted(hash(name)) : hashes.searchsorted(hash(name), "right")]:
-                if spell((row := self[at])["key"]) == key:
+                if spell((row := self._row(*self._place(at)))["key"]) == key:
                     return row
         return None
 
@@ -208,11 +213,30 @@ class StoredRows(Rows):
         reader = self._stored.open(shard, maps_arrays=self._maps_arrays)
         return reader, blocks, [block.first for block in blocks]
 
-    @cached_method(2)
-    def _read_block(self, shard: int, block: int) -> dict[str, pa.Array]:
-        reader, blocks, _ = self._open_shard(shard)
-        batch = reader.block(blocks[block])
-        return {name: batch[name] for name in self._stored.features}
+    def _open_block(self, shard: int, reader: ShardReader, block: Block) -> OpenBlock:
+        if (opened := self._cache.get(first := self._starts[shard] + block.first)) is None:
+            if reader.opens_blocks:
+                opened = reader.open_block(block)
+            else:
+                batch, features = reader.block(block), self._stored.features
+                opened = OpenBlock({name: batch[name] for name in features}, features)
+            self._cache.add(range(first, first + block.rows), opened)
+        return opened
+
+    @cached_property
+    def _cache(self) -> BlockCache:
+        return BlockCache(self._cache_bytes)
+
+
+def _needed(dataset: StoredDataset, view: View) -> tuple[Features, dict[str, Any]]:
+    """Users know a compact array by its own name, and not by those of the two columns that store it."""
+    features, padded = dataset.format.features, dataset.manifest.padded
+    if view.columns is None:
+        return features, padded
+    shown_as = {compact[part]: name for name, compact in padded.items() for part in ("frames", "fill")}
+    names = view.needed(dict.fromkeys(shown_as.get(name, name) for name in features), dataset.out)
+    stored = Features({name: kind for name, kind in features.items() if shown_as.get(name, name) in names})
+    return stored, {name: compact for name, compact in padded.items() if name in names}
 
 
 def find_file(path: Path) -> StampedFile | None:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+from datasets import Features
 
 from ..storage.columns import Sample, to_batch
 from ..storage.open_files import RangeFile
@@ -39,8 +40,12 @@ class _ArrowReader(ShardReader):
     def __init__(self, file: RangeFile, columns: Columns) -> None:
         self._file, self._columns = file, columns
         self._batches: dict[int, Batch] = {}
+        self._selected: Features | None = None
         # A row takes several reads, and each would be a request.
         self.reads_rows = columns.reads_ranges and not file.is_remote
+
+    def select(self, features: Features) -> None:
+        self._selected = features
 
     def block(self, block: Block) -> pa.RecordBatch:
         return read_batch(self._file.buffer(block.offset, block.size), self._columns.schema)
@@ -48,4 +53,4 @@ class _ArrowReader(ShardReader):
     def row(self, block: Block, at: int) -> Sample:
         if (batch := self._batches.get(block.number)) is None:
             batch = self._batches[block.number] = Batch(self._file, block.offset)
-        return self._columns.row(batch, at)
+        return self._columns.row(batch, at, self._selected)

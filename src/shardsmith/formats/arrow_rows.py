@@ -8,7 +8,7 @@ https://arrow.apache.org/docs/format/Columnar.html describes the layout.
 import math
 import struct
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import accumulate, count, pairwise
 from typing import Any, Literal
 
@@ -116,13 +116,18 @@ class Columns:
     def __reduce__(self) -> tuple[Any, ...]:
         return Columns, (self._features,)
 
-    def row(self, batch: Batch, at: int) -> Sample:
+    def row(self, batch: Batch, at: int, names: Container[str] | None = None) -> Sample:
+        """With just those columns, or all."""
         if not 0 <= at < batch.rows:
             raise ValueError(f"a batch of {batch.rows:,} rows has no row {at:,}")
         if not self.reads_ranges:
             whole = batch.whole(self.schema)
             return {name: value_at(whole[name], at, feature) for name, feature in self._features.items()}
-        return {name: values(batch, at, at + 1)[0] for name, values in self._columns.items()}
+        return {
+            name: values(batch, at, at + 1)[0]
+            for name, values in self._columns.items()
+            if names is None or name in names
+        }
 
 
 class Stream:
@@ -140,9 +145,9 @@ class Stream:
     def batch(self, number: int) -> pa.RecordBatch:
         return self._batches[number].whole(self._columns.schema)
 
-    def row(self, position: int) -> Sample:
+    def row(self, position: int, names: Container[str] | None = None) -> Sample:
         number = bisect_right(self._starts, position) - 1
-        return self._columns.row(self._batches[number], position - self._starts[number])
+        return self._columns.row(self._batches[number], position - self._starts[number], names)
 
 
 def _column(kind: pa.DataType, nodes: Iterator[int], buffers: Iterator[int]) -> _Values:

@@ -18,6 +18,7 @@ from datasets import Features
 from ..storage.columns import Sample
 from ..storage.files import HashedFile
 from ..storage.open_files import RangeFile
+from .open_block import OpenBlock
 from .receipts import Receipt
 
 Create = Callable[[str], HashedFile]
@@ -46,6 +47,8 @@ class ShardReader(abc.ABC):
 
     reads_rows = False
     """Whether `row` works. If not, a row costs its whole block."""
+    opens_blocks = False
+    """Whether `open_block` works. If so, `row` opens its block anew unless it was the last one."""
 
     def select(self, features: Features) -> None:  # noqa: B027
         """Before the first read: only these columns are wanted. It may still give others."""
@@ -54,6 +57,9 @@ class ShardReader(abc.ABC):
     def block(self, block: Block) -> pa.RecordBatch: ...
 
     def row(self, block: Block, at: int) -> Sample:
+        raise NotImplementedError
+
+    def open_block(self, block: Block) -> OpenBlock:
         raise NotImplementedError
 
 

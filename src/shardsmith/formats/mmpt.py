@@ -140,7 +140,7 @@ class _MmptReader(ShardReader):
     def __init__(self, files: Mapping[str, RangeFile], features: Features, others: Columns) -> None:
         self._features, self._data, starts = features, files[DATA], files["starts"]
         self._starts = parse_npy(starts.read(0, starts.size), starts.file.path.name)
-        self._others = Stream(files[_OTHER_COLUMNS], others)
+        self._others, self._selected = Stream(files[_OTHER_COLUMNS], others), features
         tensor = features["features"]
         self._dtype, self._frame = np.dtype(tensor.dtype), tuple(tensor.shape[1:])
         self._frame_bytes = self._dtype.itemsize * math.prod(self._frame)
@@ -150,8 +150,13 @@ class _MmptReader(ShardReader):
             raise ValueError("its header and its offsets do not agree")
         self._values_start, self.reads_rows = len(header), not self._data.is_remote
 
+    def select(self, features: Features) -> None:
+        self._selected = features
+
     def block(self, block: Block) -> pa.RecordBatch:
         schema, others = self._features.arrow_schema, self._others.batch(block.number)
+        if "features" not in self._selected:
+            return others
         starts = self._starts[block.first : block.first + block.rows + 1]
         lists = array_column(self._frames(int(starts[0]), int(starts[-1])), starts - starts[0])
         arrays = schema.field("features").type.wrap_array(lists)
@@ -159,9 +164,10 @@ class _MmptReader(ShardReader):
         return pa.RecordBatch.from_arrays(columns, schema=schema)
 
     def row(self, block: Block, at: int) -> Sample:
-        position = block.first + at
-        frames = self._frames(*self._starts[position : position + 2].tolist())
-        return {**self._others.row(position), "features": frames}
+        row = self._others.row(position := block.first + at, self._selected)
+        if "features" in self._selected:
+            row["features"] = self._frames(*self._starts[position : position + 2].tolist())
+        return row
 
     def _frames(self, start: int, stop: int) -> np.ndarray:
         offset = self._values_start + start * self._frame_bytes

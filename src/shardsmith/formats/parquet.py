@@ -1,28 +1,41 @@
 """Parquet with zstd and a page index."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
-from typing import Any
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..storage.columns import MEDIA_FEATURES, Sample, as_array, to_batch
+from ..storage.columns import MEDIA_FEATURES, Sample, to_batch
 from ..storage.open_files import RangeFile
-from . import parquet_arrays
 from .base import Create, Format, ShardReader, Spans
+from .parquet_arrays import encode_arrays, large_arrays, layout_of
 from .parquet_blocks import RowGroupReader
-from .parquet_splicing import RowGroup, splice, take_row_group, write_file
+from .parquet_files import encode_files
+from .parquet_pages import CODEC
+from .parquet_rows import RowReader
+from .parquet_splicing import Chunk, RowGroup, splice, take_row_group, write_file
 from .receipts import DATA
 
-_CODEC = "zstd"
-# This removes padding, which is nearly all that floats give. Higher levels save little more, and slowly.
-_ARRAY_LEVEL = -20
+_NO_CODEC = "none"
 # Finding a text column's minimum and maximum copies each several times, and pyarrow then drops a long one.
 _MAX_STATISTICS_BYTES = 16 << 20
-_LARGE_FILE_BYTES = 16 << 20
+_MIN_FILE_BYTES, _LARGE_FILE_BYTES = 16 << 10, 16 << 20
 _PROBES, _PROBE_BYTES = 8, 8 << 10
+
+
+class _Bulky(NamedTuple):
+    """How a block's arrays or files are stored."""
+
+    values: list[Any]
+    """What pyarrow gets."""
+    codec: str
+    encode: Callable[[Chunk], Chunk] | None = None
+    """If we write the pages: makes the true chunk of the one that pyarrow wrote for empty `values`."""
 
 
 class ParquetFormat(Format):
@@ -31,50 +44,44 @@ class ParquetFormat(Format):
 
     @cached_property
     def _empty_file(self) -> pa.Buffer:
-        return write_file(self.features.arrow_schema, None, _CODEC, [])
+        return write_file(self.features.arrow_schema, None, CODEC, [])
 
     @cached_property
     def _chunk_paths(self) -> list[str]:
         return [chunk.path for chunk in pq.read_metadata(pa.BufferReader(self._empty_file)).schema]
 
     def encode(self, samples: Sequence[Sample]) -> RowGroup:
-        arrays = {
-            name: [as_array(sample[name], feature) for sample in samples]
+        bulky = {
+            name: column
             for name, feature in self.features.items()
-            if parquet_arrays.suits(feature) and all(sample[name] is not None for sample in samples)
+            if (column := _bulky(samples, name, feature))
         }
-        rest = [{**sample, **dict.fromkeys(arrays)} for sample in samples] if arrays else samples
-        files = {
-            name: [sample[name]["bytes"] for sample in samples]
-            for name, feature in self.features.items()
-            if isinstance(feature, MEDIA_FEATURES) and _has_large_file([sample[name] for sample in samples])
-        }
-        for name in files:
-            rest = [{**sample, name: {**sample[name], "bytes": b""}} for sample in rest]
-        batch = to_batch(rest, self.features)
-        # Each leaf of a column is a chunk in the file.
-        leaves = [(name, leaf) for name in self.features for leaf in _leaves(batch[name])]
+        for name, column in bulky.items():
+            samples = [{**sample, name: value} for sample, value in zip(samples, column.values, strict=True)]
+        batch = to_batch(samples, self.features)
+        # Each leaf of a column is a chunk in the file. That of a file's path is never bulky.
+        leaves = [
+            (leaf, None if leaf.type == pa.string() else bulky.get(name))
+            for name in self.features
+            for leaf in _leaves(batch[name])
+        ]
         codecs = {
-            path: "none"
-            if leaf.type == pa.binary() and (name in files or _is_compressed(leaf.buffers()[2]))
-            else _CODEC
-            for path, (name, leaf) in zip(self._chunk_paths, leaves, strict=True)
+            path: own.codec if own else _codec(leaf)
+            for path, (leaf, own) in zip(self._chunk_paths, leaves, strict=True)
         }
         scalars = [name for name in self.features if _gets_statistics(batch[name])]
         group = take_row_group(write_file(batch.schema, batch, codecs, scalars))
-        for at, (name, leaf) in enumerate(leaves):
-            if name in arrays:
-                codec = pa.Codec(_CODEC, _ARRAY_LEVEL)
-                group.chunks[at] = parquet_arrays.encode_chunk(arrays[name], group.chunks[at], codec)
-            elif name in files and leaf.type == pa.binary():
-                group.chunks[at] = parquet_arrays.encode_files(files[name], group.chunks[at])
+        for at, (_, own) in enumerate(leaves):
+            if own and own.encode:
+                group.chunks[at] = own.encode(group.chunks[at])
         return group
 
     def write(self, blocks: Iterable[RowGroup], create: Create, estimates: np.ndarray) -> Spans:
         return splice(blocks, create(DATA), self._empty_file)
 
     def reader(self, files: Mapping[str, RangeFile]) -> ShardReader:
-        return RowGroupReader(files[DATA], self.features)
+        # A row takes several reads, and each would be a request.
+        return (RowGroupReader if files[DATA].is_remote else RowReader)(files[DATA], self.features)
 
 
 def _gets_statistics(column: pa.Array) -> bool:
@@ -83,22 +90,47 @@ def _gets_statistics(column: pa.Array) -> bool:
     return bool(is_scalar and column.nbytes < _MAX_STATISTICS_BYTES)
 
 
-def _has_large_file(media: list[Any]) -> bool:
-    """Whether all are files, and the largest is very large and compressed."""
-    contents = [value.get("bytes") if isinstance(value, dict) else None for value in media]
+def _bulky(samples: Sequence[Sample], name: str, feature: Any) -> _Bulky | None:
+    if isinstance(feature, MEDIA_FEATURES):
+        return _bulky_files([sample[name] for sample in samples])
+    if (layout := layout_of(feature)) and (
+        arrays := large_arrays([one[name] for one in samples], feature, layout)
+    ):
+        return _Bulky([None] * len(samples), CODEC, partial(encode_arrays, arrays, layout))
+    return None
+
+
+def _bulky_files(media: list[Any]) -> _Bulky | None:
+    media = [{"bytes": value, "path": None} if isinstance(value, bytes) else value for value in media]
+    contents: list[Any] = [value.get("bytes") if isinstance(value, dict) else None for value in media]
     if not all(isinstance(content, bytes) for content in contents):
-        return False
-    largest = pa.py_buffer(max(filter(None, contents), key=len, default=b""))
-    return largest.size >= _LARGE_FILE_BYTES and _is_compressed(largest)
+        return None
+    if sum(sizes := list(map(len, contents))) < _MIN_FILE_BYTES * len(contents):
+        return None
+    emptied = [{**value, "bytes": b""} for value in media]
+    if not _is_compressed(contents):
+        # Compressed together, none could be read without the others.
+        return _Bulky(emptied, CODEC, partial(encode_files, contents, pa.Codec(CODEC)))
+    if max(sizes) >= _LARGE_FILE_BYTES:
+        # pyarrow would hold five copies at once.
+        return _Bulky(emptied, _NO_CODEC, partial(encode_files, contents, None))
+    return _Bulky(media, _NO_CODEC)
 
 
-def _is_compressed(content: pa.Buffer | None) -> bool:
+def _codec(leaf: pa.Array) -> str:
+    return _NO_CODEC if leaf.type == pa.binary() and _is_compressed([leaf.buffers()[2] or b""]) else CODEC
+
+
+def _is_compressed(contents: Sequence[bytes | pa.Buffer]) -> bool:
     """Whether these are files such as JPEG or FLAC, on which zstd takes its time and saves nothing."""
-    if content is None or content.size < 4 * _PROBES * _PROBE_BYTES:
+    starts = [0, *accumulate(map(len, contents))]
+    if starts[-1] < 4 * _PROBES * _PROBE_BYTES:
         return False
-    step = content.size // _PROBES
-    probe = b"".join(content[at * step + step // 2 :][:_PROBE_BYTES] for at in range(_PROBES))
-    return bool(pa.compress(probe, _CODEC).size > 0.97 * len(probe))
+    step, probe = starts[-1] // _PROBES, b""
+    for place in range(step // 2, _PROBES * step, step):
+        number = bisect_right(starts, place) - 1
+        probe += memoryview(contents[number])[place - starts[number] :][:_PROBE_BYTES]
+    return bool(pa.compress(probe, CODEC).size > 0.97 * len(probe))
 
 
 def _leaves(column: pa.Array) -> Iterator[pa.Array]:

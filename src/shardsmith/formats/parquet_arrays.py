@@ -1,109 +1,147 @@
-"""Parquet pages for large arrays of one shape, and for very large files.
+"""Large arrays in Parquet, with a page for each row.
 
 pyarrow works out the nesting levels of a list column value by value, which for Whisper's 240,000 values a row
-costs several times more than compressing them. Arrays of one shape all have the same levels, so here they are
-encoded once, and a row's page is those bytes followed by the array's memory. Of a file, pyarrow would hold
-five copies at once.
+costs several times more than compressing them. An array's levels follow from its shape, so here a row's page
+is those bytes followed by the array's memory, and it is read back as that.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
-from io import BytesIO
-from typing import Any
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from thrift.protocol.TCompactProtocol import writeVarint
+from datasets import Value
 
-from ..storage.columns import fixed_array_bytes
-from . import thrift_tree as thrift
-from .parquet_splicing import PAGE_LOCATIONS, Chunk, Metadata, Page
-from .thrift_tree import I32, I64, STRUCT
+from ..storage.columns import ARRAY_FEATURES, LIST_FEATURES, Sample, as_array
+from ..storage.open_files import RangeFile
+from .parquet_pages import (
+    CODEC,
+    PAGE_BYTES,
+    NewPage,
+    Page,
+    UnknownLayout,
+    are_rows,
+    chunk_of,
+    run,
+    unpack,
+    with_length,
+)
+from .parquet_splicing import Chunk
 
-# Below this a page for each row costs more than it saves.
-_MIN_BYTES = 64 << 10
+# Below these a page for each row costs more than it saves.
+_MIN_BYTES, _MIN_VARYING_BYTES = 64 << 10, 16 << 10
+# The first removes padding, which is nearly all that floats give. Higher levels save little more, and slowly.
+# Arrays of varying length have no padding, and get pyarrow's own level.
+_LEVEL, _VARYING_LEVEL = -20, 1
 # Parquet's plain encoding of these is NumPy's little-endian memory.
 _PLAIN_DTYPES = {"float16", "float32", "float64", "int32", "int64"}
-_DATA_PAGE, _PLAIN, _RLE = 0, 0, 3
+_FLOATS = Value("float32"), Value("float64")
 
 
-def suits(feature: Any) -> bool:
-    return fixed_array_bytes(feature) >= _MIN_BYTES and feature.dtype in _PLAIN_DTYPES
+class Layout(NamedTuple):
+    dtype: np.dtype
+    length: int | None
+    """Of the first axis, unless it varies."""
+    inner: tuple[int, ...]
+    """The other axes. A list has none."""
 
 
-def encode_chunk(arrays: Sequence[np.ndarray], placeholder: Chunk, codec: pa.Codec) -> Chunk:
-    """The chunk of `arrays`. `placeholder` is the one that pyarrow wrote for nulls in their place."""
-    levels = _levels(arrays[0].shape)
-    page = np.empty(len(levels) + arrays[0].nbytes, np.uint8)
-    page[: len(levels)] = np.frombuffer(levels, np.uint8)
-    values = page[len(levels) :].view(arrays[0].dtype.newbyteorder("<"))
+def layout_of(feature: Any) -> Layout | None:
+    """For a feature that can have such pages."""
+    if isinstance(feature, ARRAY_FEATURES) and feature.dtype in _PLAIN_DTYPES:
+        return Layout(np.dtype(feature.dtype).newbyteorder("<"), feature.shape[0], tuple(feature.shape[1:]))
+    if (
+        isinstance(feature, LIST_FEATURES)
+        and feature.feature in _FLOATS
+        and getattr(feature, "length", -1) < 0
+    ):
+        return Layout(np.dtype(feature.feature.dtype).newbyteorder("<"), None, ())
+    return None
 
-    def pages() -> Iterator[tuple[int, list[Any]]]:
+
+def large_arrays(values: Sequence[Any], feature: Any, layout: Layout) -> list[np.ndarray] | None:
+    """A block's values, if each is worth a page and none is missing or empty."""
+    step = math.prod(layout.inner) * layout.dtype.itemsize
+    if layout.length is not None:
+        if layout.length * step < _MIN_BYTES or any(value is None for value in values):
+            return None
+    else:
+        lengths = [len(value) if isinstance(value, list) or np.ndim(value) else 0 for value in values]
+        # Rows of integers, such as tokens, compress far better together.
+        if (
+            layout.dtype.kind != "f"
+            or not all(lengths)
+            or sum(lengths) * step < _MIN_VARYING_BYTES * len(values)
+        ):
+            return None
+    if layout.inner:
+        return [as_array(value, feature) for value in values]
+    lists = pa.array(values, pa.large_list(feature.feature.pa_type))
+    return None if lists.values.null_count else [one.values.to_numpy() for one in lists]
+
+
+def encode_arrays(arrays: Sequence[np.ndarray], layout: Layout, placeholder: Chunk) -> Chunk:
+    codec = pa.Codec(CODEC, _VARYING_LEVEL if layout.length is None else _LEVEL)
+    largest = max(arrays, key=len)
+    memory = np.empty(len(_levels(largest.shape)) + largest.nbytes, np.uint8)
+
+    def pages() -> Iterator[NewPage]:
         for array in arrays:
-            values[:] = array.reshape(-1)
-            yield len(page), [codec.compress(page)]
+            levels = _levels(array.shape)
+            page = memory[: len(levels) + array.nbytes]
+            page[: len(levels)] = np.frombuffer(levels, np.uint8)
+            page[len(levels) :].view(layout.dtype)[:] = array.reshape(-1)
+            yield NewPage(array.size, len(page), [codec.compress(page)])
 
-    return _chunk(pages(), len(values), placeholder)
-
-
-def encode_files(contents: Sequence[bytes], placeholder: Chunk) -> Chunk:
-    """The uncompressed chunk of a media column's `bytes`. `placeholder` is that of empty files."""
-    # There are no lists, and so no repetition levels. The struct and its field each count one.
-    definition = _with_length(_run(2, 1))
-    pages = ([definition, len(content).to_bytes(4, "little"), content] for content in contents)
-    return _chunk(((sum(map(len, page)), page) for page in pages), 1, placeholder)
+    return chunk_of(pages(), placeholder)
 
 
-def _chunk(pages: Iterable[tuple[int, list[Any]]], values: int, placeholder: Chunk) -> Chunk:
-    """Each page is a row of so many `values`: its size before compression, and its pieces as stored."""
-    pieces, locations, offset, uncompressed = [], [], 0, 0
-    for row, (page_size, stored) in enumerate(pages):
-        header = _page_header(values, page_size, stored_size := sum(map(len, stored)))
-        size = len(header) + stored_size
-        pieces += [header, *stored]
-        locations.append({Page.OFFSET: (I64, offset), Page.SIZE: (I32, size), Page.FIRST_ROW: (I64, row)})
-        offset += size
-        uncompressed += len(header) + page_size
+class ArrayPages:
+    """Reads the rows of what `encode_arrays` wrote. For any other chunk it raises UnknownLayout."""
 
-    metadata = {
-        **{field: placeholder.metadata[field] for field in (Metadata.TYPE, Metadata.PATH, Metadata.CODEC)},
-        Metadata.ENCODINGS: thrift.list_of(I32, [_PLAIN, _RLE]),
-        Metadata.VALUES: (I64, values * len(locations)),
-        Metadata.UNCOMPRESSED_SIZE: (I64, uncompressed),
-        Metadata.SIZE: (I64, offset),
-        Metadata.DATA_PAGE_OFFSET: (I64, 0),
-    }
-    return Chunk(b"".join(pieces), metadata, {PAGE_LOCATIONS: thrift.list_of(STRUCT, locations)})
+    def __init__(self, file: RangeFile, pages: list[Page], rows: int, name: str, layout: Layout) -> None:
+        self._file, self._pages, self._name, self._layout = file, pages, name, layout
+        self.nbytes = PAGE_BYTES * len(pages)
+        if not are_rows(pages, rows):
+            raise UnknownLayout
+        # pyarrow too may give each row a page, but it encodes their levels otherwise. It never gets large
+        # arrays of one shape, unless one is missing.
+        count = (layout.length or 0) * math.prod(layout.inner)
+        is_ours = count * layout.dtype.itemsize >= _MIN_BYTES and all(page.values == count for page in pages)
+        if not is_ours and self._array(max(pages, key=lambda page: page.values)) is None:
+            raise UnknownLayout
+
+    def fill(self, row: Sample, at: int) -> None:
+        if (array := self._array(self._pages[at])) is None:
+            raise ValueError(f"a page of {self._name} does not hold one row")
+        # Behind the levels the values may not be aligned.
+        row[self._name] = (
+            np.require(array, requirements=["ALIGNED", "WRITEABLE"]) if self._layout.inner else array.tolist()
+        )
+
+    def _array(self, page: Page) -> np.ndarray | None:
+        dtype, length, inner = self._layout
+        shape = length or page.values // math.prod(inner), *inner
+        if math.prod(shape) != page.values or (start := page.size - page.values * dtype.itemsize) < 0:
+            return None
+        content = unpack(self._file, page)
+        return (
+            np.frombuffer(content[start:], dtype).reshape(shape)
+            if bytes(content[:start]) == _levels(shape)
+            else None
+        )
 
 
-def _page_header(values: int, uncompressed: int, compressed: int) -> bytes:
-    # DataPageHeader: the count, then the encodings of values, definition levels and repetition levels.
-    data_page = {1: (I32, values), 2: (I32, _PLAIN), 3: (I32, _RLE), 4: (I32, _RLE)}
-    return thrift.dumps(
-        {1: (I32, _DATA_PAGE), 2: (I32, uncompressed), 3: (I32, compressed), 5: (STRUCT, data_page)}
-    )
-
-
-@cache
+@lru_cache(64)
 def _levels(shape: tuple[int, ...]) -> bytes:
     """The repetition and definition levels of one row, run-length encoded."""
     # A value's repetition level is the depth of the list that it continues; a row's first value has 0.
-    after_first = _run(len(shape), shape[-1] - 1)
+    after_first = run(len(shape), shape[-1] - 1)
     for depth in range(len(shape) - 1, 0, -1):
-        after_first += (_run(depth, 1) + after_first) * (shape[depth - 1] - 1)
-    repetition = _run(0, 1) + after_first
+        after_first += (run(depth, 1) + after_first) * (shape[depth - 1] - 1)
+    repetition = run(0, 1) + after_first
     # Every value is present: each nullable list counts two, and the nullable value one.
-    definition = _run(2 * len(shape) + 1, math.prod(shape))
-    return _with_length(repetition) + _with_length(definition)
-
-
-def _with_length(levels: bytes) -> bytes:
-    return len(levels).to_bytes(4, "little") + levels
-
-
-def _run(level: int, count: int) -> bytes:
-    if not count:
-        return b""
-    writeVarint(header := BytesIO(), count << 1)
-    return header.getvalue() + bytes([level])
+    definition = run(2 * len(shape) + 1, math.prod(shape))
+    return with_length(repetition) + with_length(definition)

@@ -10,6 +10,7 @@ from datasets import Features
 
 from ..storage.open_files import RangeFile
 from .base import Block, ShardReader
+from .parquet_footer import ChunkPlace, ChunkPlaces
 
 
 class RowGroupReader(ShardReader):
@@ -19,6 +20,7 @@ class RowGroupReader(ShardReader):
         self._file = file
         # pyarrow's reader has a position and locks, so threads that read at once take one each.
         self._idle: list[tuple[_Source, pq.ParquetFile]] = []
+        self._chunks: ChunkPlaces | None = None
         self._metadata: pq.FileMetaData = None
         with self._borrowed() as (_, parquet):
             self._metadata = parquet.metadata
@@ -26,14 +28,20 @@ class RowGroupReader(ShardReader):
         self.select(features)
 
     def select(self, features: Features) -> None:
+        if missing := features.keys() - {path[0] for path in self._paths}:
+            raise ValueError(f"it has no column {min(missing)}")
         self._features = features
         self._leaves = [leaf for leaf, path in enumerate(self._paths) if path[0] in features]
+        if self._file.is_remote and len(self._leaves) < len(self._paths):
+            # Now, or each thread would fetch them.
+            self._chunks = ChunkPlaces(self._file)
 
     def block(self, block: Block) -> pa.RecordBatch:
         return self._decode(block, self._leaves)
 
-    def _chunk(self, block: Block, leaf: int) -> pq.ColumnChunkMetaData:
-        return self._metadata.row_group(block.number).column(leaf)
+    def _chunk(self, block: Block, leaf: int) -> ChunkPlace:
+        self._chunks = self._chunks or ChunkPlaces(self._file)
+        return self._chunks.of(block.number, leaf)
 
     def _decode(self, block: Block, leaves: Sequence[int]) -> pa.RecordBatch:
         with self._borrowed() as (source, parquet):
@@ -53,9 +61,8 @@ class RowGroupReader(ShardReader):
             return [(block.offset, block.offset + block.size)]
         runs: list[tuple[int, int]] = []
         for leaf in leaves if self._file.is_remote else ():
-            start = (chunk := self._chunk(block, leaf)).data_page_offset
-            end = start + chunk.total_compressed_size
-            runs.append((runs.pop()[0] if runs and runs[-1][1] == start else start, end))
+            start, size, *_ = self._chunk(block, leaf)
+            runs.append((runs.pop()[0] if runs and runs[-1][1] == start else start, start + size))
         return runs
 
     @contextmanager

@@ -90,6 +90,15 @@ def value_at(column: pa.Array, position: int, feature: Any) -> Any:
     return column[position].as_py()
 
 
+def detached(value: Any) -> Any:
+    """A copy that a transform may change, and that keeps no block alive."""
+    if isinstance(value, dict):
+        return {name: detached(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return value[:] if value and isinstance(value[0], int | float | str) else list(map(detached, value))
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
 def _to_array(values: list[Any], feature: Any, arrow_type: pa.DataType) -> pa.Array:
     if _is_plain(feature):
         return pa.array(values, arrow_type)

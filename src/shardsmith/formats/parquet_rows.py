@@ -1,0 +1,67 @@
+"""Single rows of a local Parquet file, of which pyarrow decodes no less than a chunk of a row group.
+
+Nearly all of a row's bytes are in its arrays and media files, and Parquet's plain encoding stores both as
+they are. So those are read from their own place, and pyarrow decodes the rest, once for each row group.
+"""
+
+from contextlib import suppress
+
+import pyarrow as pa
+
+from ..storage.columns import Sample
+from .base import Block
+from .open_block import InFile, OpenBlock
+from .parquet_arrays import ArrayPages, layout_of
+from .parquet_blocks import RowGroupReader
+from .parquet_files import FilePages, FileSpans, route_to_files
+from .parquet_pages import UnknownLayout, find_pages
+
+# pyarrow decodes smaller values faster than they are read one by one.
+_MIN_BYTES = 4 << 10
+
+
+class RowReader(RowGroupReader):
+    reads_rows = opens_blocks = True
+    _last: tuple[Block, OpenBlock] | None = None
+
+    def row(self, block: Block, at: int) -> Sample:
+        if (last := self._last) is None or last[0] != block:
+            last = self._last = block, self.open_block(block)
+        return last[1].row(at)
+
+    def open_block(self, block: Block) -> OpenBlock:
+        in_file: dict[int, InFile] = {}
+        for leaf in self._leaves:
+            with suppress(UnknownLayout):
+                in_file[leaf] = self._locate(block, leaf)
+        columns = self._columns_without(in_file, block)
+        spans = {leaf: values for leaf, values in in_file.items() if isinstance(values, FileSpans)}
+        try:
+            for values in spans.values():
+                values.assign(columns)
+        except UnknownLayout:
+            in_file = {leaf: values for leaf, values in in_file.items() if leaf not in spans}
+            columns = self._columns_without(in_file, block)
+        return OpenBlock(columns, self._features, list(in_file.values()))
+
+    def _locate(self, block: Block, leaf: int) -> InFile:
+        name, *steps = self._paths[leaf]
+        layout, route = layout_of(feature := self._features[name]), route_to_files(steps, feature)
+        if layout is None and route is None:
+            raise UnknownLayout
+        if (chunk := self._chunk(block, leaf)).size < _MIN_BYTES * block.rows:
+            raise UnknownLayout
+        pages = find_pages(self._file, chunk)
+        if layout is not None:
+            return ArrayPages(self._file, pages, block.rows, name, layout)
+        if route is not None and not any(page.is_compressed for page in pages):
+            return FileSpans(self._file, pages, name, route)
+        if route == ():
+            return FilePages(self._file, pages, block.rows, name)
+        raise UnknownLayout
+
+    def _columns_without(self, in_file: dict[int, InFile], block: Block) -> dict[str, pa.Array]:
+        if not (leaves := [leaf for leaf in self._leaves if leaf not in in_file]):
+            return {}
+        batch = self._decode(block, leaves)
+        return dict(zip(batch.schema.names, batch.columns, strict=True))
