@@ -64,6 +64,7 @@ CASES = {
     "audio": Case(partial(make_speech, processor="audio"), 4_000),
     # The peer gives an array of samples, and we give a list.
     "ctc": Case(partial(make_speech, **CTC), 1_000),
+    # These fit in the memory that `read` keeps for decoded row groups. More cost a row group each.
     "conversations": Case(make_conversations, 10_000),
 }
 

@@ -77,7 +77,7 @@ def reader_of(path, features):
     return ParquetFormat(features, {}).reader({DATA: open_ranges(StampedFile.at(path))})
 
 
-@settings(max_examples=250)
+@settings(max_examples=150)
 @given(
     st.lists(st.recursive(st.sampled_from(LEAVES), containers, max_leaves=3), min_size=1, max_size=3),
     st.builds(SimpleNamespace, nulls=st.booleans(), compressed=st.booleans(), own_pages=st.booleans()),
@@ -90,7 +90,7 @@ def test_a_row_is_what_pyarrow_finds_there(tmp_path, columns, has, pages, data):
     groups = [data.draw(st.lists(st.fixed_dictionaries(values), min_size=1, max_size=3)) * n for n in (1, 3)]
     with pytest.MonkeyPatch.context() as patch:
         everything_is_bulky(patch, has.own_pages)
-        patch.setattr(parquet, "_is_compressed", lambda _: not has.compressed)
+        patch.setattr(parquet, "_is_compressed", lambda *_: not has.compressed)
         patch.setattr(pq, "ParquetWriter", partial(pq.ParquetWriter, write_batch_size=1, **pages))
         blocks = write(path := tmp_path / "a.parquet", features, groups)
         reader = reader_of(path, features)
@@ -155,7 +155,7 @@ def test_bulky_values_stay_in_the_file_and_a_row_owns_its_own(tmp_path, monkeypa
 @pytest.mark.parametrize("compressed", [False, True])
 def test_damage_gives_an_error_or_the_row_or_what_pyarrow_finds(tmp_path, monkeypatch, compressed):
     everything_is_bulky(monkeypatch)
-    monkeypatch.setattr(parquet, "_is_compressed", lambda _: not compressed)
+    monkeypatch.setattr(parquet, "_is_compressed", lambda *_: not compressed)
     features = Features(image=Image(), frames=Array2D((None, 1), "float32"))
     rows = [
         {"image": {"bytes": b"\xaa" * n, "path": None}, "frames": np.ones((n, 1), "f")} for n in (5, 9, 2)

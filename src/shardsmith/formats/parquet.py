@@ -26,6 +26,8 @@ _NO_CODEC = "none"
 _MAX_STATISTICS_BYTES = 16 << 20
 _MIN_FILE_BYTES, _LARGE_FILE_BYTES = 16 << 10, 16 << 20
 _PROBES, _PROBE_BYTES = 8, 8 << 10
+# Media files must shrink more, since one that is stored as it is needs no unpacking when its row is read.
+_MIN_SAVING, _MIN_FILE_SAVING = 0.03, 0.08
 
 
 class _Bulky(NamedTuple):
@@ -93,11 +95,10 @@ def _gets_statistics(column: pa.Array) -> bool:
 def _bulky(samples: Sequence[Sample], name: str, feature: Any) -> _Bulky | None:
     if isinstance(feature, MEDIA_FEATURES):
         return _bulky_files([sample[name] for sample in samples])
-    if (layout := layout_of(feature)) and (
-        arrays := large_arrays([one[name] for one in samples], feature, layout)
-    ):
-        return _Bulky([None] * len(samples), CODEC, partial(encode_arrays, arrays, layout))
-    return None
+    if (layout := layout_of(feature)) is None:
+        return None
+    arrays = large_arrays([sample[name] for sample in samples], feature, layout)
+    return _Bulky([None] * len(samples), CODEC, partial(encode_arrays, arrays, layout)) if arrays else None
 
 
 def _bulky_files(media: list[Any]) -> _Bulky | None:
@@ -108,7 +109,7 @@ def _bulky_files(media: list[Any]) -> _Bulky | None:
     if sum(sizes := list(map(len, contents))) < _MIN_FILE_BYTES * len(contents):
         return None
     emptied = [{**value, "bytes": b""} for value in media]
-    if not _is_compressed(contents):
+    if not _is_compressed(contents, _MIN_FILE_SAVING):
         # Compressed together, none could be read without the others.
         return _Bulky(emptied, CODEC, partial(encode_files, contents, pa.Codec(CODEC)))
     if max(sizes) >= _LARGE_FILE_BYTES:
@@ -121,7 +122,7 @@ def _codec(leaf: pa.Array) -> str:
     return _NO_CODEC if leaf.type == pa.binary() and _is_compressed([leaf.buffers()[2] or b""]) else CODEC
 
 
-def _is_compressed(contents: Sequence[bytes | pa.Buffer]) -> bool:
+def _is_compressed(contents: Sequence[bytes | pa.Buffer], min_saving: float = _MIN_SAVING) -> bool:
     """Whether these are files such as JPEG or FLAC, on which zstd takes its time and saves nothing."""
     starts = [0, *accumulate(map(len, contents))]
     if starts[-1] < 4 * _PROBES * _PROBE_BYTES:
@@ -130,7 +131,7 @@ def _is_compressed(contents: Sequence[bytes | pa.Buffer]) -> bool:
     for place in range(step // 2, _PROBES * step, step):
         number = bisect_right(starts, place) - 1
         probe += memoryview(contents[number])[place - starts[number] :][:_PROBE_BYTES]
-    return bool(pa.compress(probe, CODEC).size > 0.97 * len(probe))
+    return bool(pa.compress(probe, CODEC).size > (1 - min_saving) * len(probe))
 
 
 def _leaves(column: pa.Array) -> Iterator[pa.Array]:
