@@ -16,8 +16,8 @@ from support.stored import STORED, rows_of
 
 import shardsmith
 from shardsmith import Builder, Media, Processor, Record, ShardsmithError, UsageError
-from shardsmith.dataset import records
 from shardsmith.dataset.statistics import speaker_hash
+from shardsmith.storage.paths import RemoteRanges
 
 NAMES = ["a.b", "a.b", "100%", "-x", "", "किताब/1", "long" * 60]
 SPEAKERS = ["ann", "bob", "ann", "", "\udcff", "राम", "bob"]
@@ -152,10 +152,8 @@ def test_listing_parquet_at_a_url_fetches_no_media(tmp_path, out, monkeypatch):
     rows = [{"image": np.random.default_rng(n).bytes(200_000)} for n in range(8)]
     build_rows(source := tmp_path / "first", {"image": Image()}, {"train": rows}, **IN_PROCESS)
     fsspec.filesystem("memory").put(str(source), url := f"memory://{tmp_path.name}", recursive=True)
-    sizes, read = [], records.RemoteRanges.readinto
-    monkeypatch.setattr(
-        records.RemoteRanges, "readinto", lambda *call: sizes.append(read(*call)) or sizes[-1]
-    )
+    sizes, read = [], RemoteRanges.readinto
+    monkeypatch.setattr(RemoteRanges, "readinto", lambda *call: sizes.append(read(*call)) or sizes[-1])
     assert all(record.fields["image"].size >= 200_000 for record in listed(url)) and 0 < sum(sizes) < 200_000
     assert build(url, out, processor="none")["unused"] == {}
     assert rows_of(out) == rows_of(source)
@@ -233,6 +231,19 @@ def test_an_unfinished_or_damaged_source_stops_the_build(tmp_path, out, path, ch
     file.write_bytes(change(file.read_bytes())) if change else file.unlink()
     with pytest.raises(ShardsmithError, match=problem):
         build(source, out)
+
+
+def test_no_damage_to_a_footer_ends_the_process(tmp_path):
+    file = (source := numbers(tmp_path / "first", range(2))) / "data/train/train-00000.parquet"
+    sound, errors = file.read_bytes(), 0
+    start = len(sound) - 8 - int.from_bytes(sound[-8:-4], "little")
+    for at in range(start, sound.index(b"huggingface", start)):
+        file.write_bytes(sound[:at] + bytes([sound[at] ^ 2]) + sound[at + 1 :])
+        try:
+            assert len(list(shardsmith.read(source).as_corpus().records())) == 2
+        except ShardsmithError:
+            errors += 1
+    assert errors
 
 
 @pytest.mark.parametrize(("key", "problem"), [(b"../up", "no build gives the key"), (b"n%2E0", "repeats")])

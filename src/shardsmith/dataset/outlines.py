@@ -4,13 +4,16 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from datasets import Features, List, Value
 
+from ..formats.base import Block
+from ..formats.parquet_blocks import RowGroupReader
+from ..formats.parquet_files import route_to_files
+from ..formats.parquet_footer import ChunkPlace
 from ..limits import current_limits
 from ..storage.columns import ARRAY_FEATURES, LIST_FEATURES, MEDIA_FEATURES, fixed_array_bytes, value_at
 
@@ -71,26 +74,22 @@ class Outline:
 class ParquetOutlines:
     """Parquet keeps each leaf of a column apart, so the bulky ones need not be fetched or unpacked."""
 
-    def __init__(self, file: BinaryIO, features: Features) -> None:
-        self._parquet, self._features = pq.ParquetFile(file, pre_buffer=False), features
-        self._paths: list[list[str]] = self._parquet.reader.column_paths
+    def __init__(self, reader: RowGroupReader, features: Features) -> None:
+        self._reader, self._features = reader, features
 
-    def block(self, number: int) -> Outline:
-        group, wanted, skipped = self._parquet.metadata.row_group(number), [], defaultdict[str, int](int)
-        for at, path in enumerate(self._paths):
-            if self._can_skip(path, chunk := group.column(at), group.num_rows):
+    def block(self, block: Block) -> Outline:
+        wanted, skipped = [], defaultdict[str, int](int)
+        for leaf, path in enumerate(self._reader.paths):
+            if self._can_skip(path, chunk := self._reader.chunk(block, leaf), block.rows):
                 # A file is as large as it is stored. An array is expected to compress again as it did.
-                is_file = path[-1] == "bytes"
-                skipped[path[0]] += chunk.total_uncompressed_size if is_file else chunk.total_compressed_size
+                skipped[path[0]] += chunk.size if path[-1] == "bytes" else chunk.stored_size
             else:
-                wanted.append(at)
-        table = self._parquet.reader.read_row_group(number, column_indices=wanted, use_threads=False)
-        (batch,) = table.combine_chunks().to_batches()
-        return Outline.of_batch(batch, dict(skipped))
+                wanted.append(leaf)
+        return Outline.of_batch(self._reader.decode(block, wanted), dict(skipped))
 
-    def _can_skip(self, path: list[str], chunk: pq.ColumnChunkMetaData, rows: int) -> bool:
+    def _can_skip(self, path: list[str], chunk: ChunkPlace, rows: int) -> bool:
         # A value's size is then its share of the chunk's, which must not get a small one rejected.
-        if chunk.total_uncompressed_size > current_limits().max_record_bytes:
+        if chunk.size > current_limits().max_record_bytes:
             return False
         name, *steps = path
         if (name, feature := self._features[name]) == _WAVEFORM:
@@ -98,17 +97,8 @@ class ParquetOutlines:
         if isinstance(feature, ARRAY_FEATURES):
             # A missing array counts as one value, so it leaves a remainder.
             width = math.prod(size for size in feature.shape if size is not None)
-            return _is_bulky(feature) and rows < width and chunk.num_values % width == 0
-        return _leads_to_file(steps, feature)
-
-
-def _leads_to_file(steps: list[str], feature: Any) -> bool:
-    if isinstance(feature, dict):
-        return _leads_to_file(steps[1:], feature[steps[0]])
-    if isinstance(feature, LIST_FEATURES):
-        # Parquet spells it `list.element`.
-        return _leads_to_file(steps[2:], feature.feature)
-    return isinstance(feature, MEDIA_FEATURES) and steps == ["bytes"]
+            return _is_bulky(feature) and rows < width and chunk.values % width == 0
+        return route_to_files(steps, feature) is not None
 
 
 def _is_bulky(leaf: Any) -> bool:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial, reduce
-from io import BufferedReader
 from itertools import chain, repeat
 from operator import getitem
 from typing import Any, NamedTuple, Self
@@ -21,13 +20,14 @@ from ..corpus.trace import guess, mark_read
 from ..errors import Damage, Reject, ShardsmithError, needs_repair
 from ..formats.base import Block
 from ..formats.parquet import ParquetFormat
+from ..formats.parquet_blocks import RowGroupReader
 from ..formats.receipts import DATA, LOCAL_ROLES, STATISTICS, paths_of
 from ..limits import current_limits
 from ..record import Media, Record
 from ..storage.arrays import npy_header, parse_npy
 from ..storage.columns import LIST_FEATURES, Sample
 from ..storage.files import sha256_of
-from ..storage.paths import RemoteRanges, for_each, is_remote, location, public_name
+from ..storage.paths import for_each, location, public_name
 from .manifest import TOP_FILES
 from .outlines import Outline, ParquetOutlines, Route
 from .statistics import SPEAKER, read_statistics, speaker_hash, speaker_of
@@ -206,15 +206,12 @@ class SplitRecords:
 
     def _outlines(self, shard: int) -> Iterator[tuple[Block, list[str], Outline]]:
         split = self._split
-        if not isinstance(split.format, ParquetFormat):
-            reader = split.open(shard)
-            yield from ((one, keys, Outline.of_batch(reader.block(one))) for one, keys in split.index(shard))
-            return
-        path, size = (data := split.files(shard)[DATA]).path, data.size
-        # `open_stream` would read ahead, into the media that follow a small column.
-        with BufferedReader(RemoteRanges(path, size)) if is_remote(path) else path.open("rb") as file:
-            outlines = ParquetOutlines(file, split.features)
-            yield from ((one, keys, outlines.block(one.number)) for one, keys in split.index(shard))
+        reader = split.open(shard)
+        for block, keys in split.index(shard):
+            if isinstance(split.format, ParquetFormat) and isinstance(reader, RowGroupReader):
+                yield block, keys, ParquetOutlines(reader, split.features).block(block)
+            else:
+                yield block, keys, Outline.of_batch(reader.block(block))
 
     def _has_statistics(self, shard: int) -> bool:
         stored = self._split.receipts[shard].files.get(STATISTICS)

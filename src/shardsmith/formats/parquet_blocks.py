@@ -24,26 +24,27 @@ class RowGroupReader(ShardReader):
         self._metadata: pq.FileMetaData = None
         with self._borrowed() as (_, parquet):
             self._metadata = parquet.metadata
-            self._paths: list[list[str]] = parquet.reader.column_paths
+            self.paths: list[list[str]] = parquet.reader.column_paths
+            """Of each leaf: its column's name, and the steps within that."""
         self.select(features)
 
     def select(self, features: Features) -> None:
-        if missing := features.keys() - {path[0] for path in self._paths}:
+        if missing := features.keys() - {path[0] for path in self.paths}:
             raise ValueError(f"it has no column {min(missing)}")
         self._features = features
-        self._leaves = [leaf for leaf, path in enumerate(self._paths) if path[0] in features]
-        if self._file.is_remote and len(self._leaves) < len(self._paths):
+        self._leaves = [leaf for leaf, path in enumerate(self.paths) if path[0] in features]
+        if self._file.is_remote and len(self._leaves) < len(self.paths):
             # Now, or each thread would fetch them.
             self._chunks = ChunkPlaces(self._file)
 
     def block(self, block: Block) -> pa.RecordBatch:
-        return self._decode(block, self._leaves)
+        return self.decode(block, self._leaves)
 
-    def _chunk(self, block: Block, leaf: int) -> ChunkPlace:
+    def chunk(self, block: Block, leaf: int) -> ChunkPlace:
         self._chunks = self._chunks or ChunkPlaces(self._file)
         return self._chunks.of(block.number, leaf)
 
-    def _decode(self, block: Block, leaves: Sequence[int]) -> pa.RecordBatch:
+    def decode(self, block: Block, leaves: Sequence[int]) -> pa.RecordBatch:
         with self._borrowed() as (source, parquet):
             runs = self._runs(block, leaves)
             source.ahead = [(start, self._file.buffer(start, end - start)) for start, end in runs]
@@ -57,11 +58,11 @@ class RowGroupReader(ShardReader):
 
     def _runs(self, block: Block, leaves: Sequence[int]) -> list[tuple[int, int]]:
         """The ranges to read ahead, since each read of a remote file is a request."""
-        if len(leaves) == len(self._paths):
+        if len(leaves) == len(self.paths):
             return [(block.offset, block.offset + block.size)]
         runs: list[tuple[int, int]] = []
         for leaf in leaves if self._file.is_remote else ():
-            start, size, *_ = self._chunk(block, leaf)
+            start, size, *_ = self.chunk(block, leaf)
             runs.append((runs.pop()[0] if runs and runs[-1][1] == start else start, start + size))
         return runs
 

@@ -45,11 +45,11 @@ class RowReader(RowGroupReader):
         return OpenBlock(columns, self._features, list(in_file.values()))
 
     def _locate(self, block: Block, leaf: int) -> InFile:
-        name, *steps = self._paths[leaf]
+        name, *steps = self.paths[leaf]
         layout, route = layout_of(feature := self._features[name]), route_to_files(steps, feature)
         if layout is None and route is None:
             raise UnknownLayout
-        if (chunk := self._chunk(block, leaf)).size < _MIN_BYTES * block.rows:
+        if (chunk := self.chunk(block, leaf)).size < _MIN_BYTES * block.rows:
             raise UnknownLayout
         pages = find_pages(self._file, chunk)
         if layout is not None:
@@ -63,5 +63,5 @@ class RowReader(RowGroupReader):
     def _columns_without(self, in_file: dict[int, InFile], block: Block) -> dict[str, pa.Array]:
         if not (leaves := [leaf for leaf in self._leaves if leaf not in in_file]):
             return {}
-        batch = self._decode(block, leaves)
+        batch = self.decode(block, leaves)
         return dict(zip(batch.schema.names, batch.columns, strict=True))
