@@ -5,7 +5,6 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from ..formats.base import Block, ShardReader
 from ..formats.receipts import DATA, LOCAL_ROLES
 from ..formats.tar_shards import OFFSETS, read_offsets, restored
 from ..formats.webdataset import WebDatasetFormat
-from ..storage.columns import Sample, value_at
+from ..storage.columns import Sample, detached, value_at
 from ..storage.open_files import changed, open_ranges
 from ..storage.paths import for_each, is_remote
 from .feed import Store
@@ -23,6 +22,8 @@ from .order import Shape
 from .ranges import Located, OpenFiles, read_local, read_remote
 
 _MAX_OPEN_SHARDS = 8
+# Up to this part of a block, its rows are quicker to read one by one.
+_FEW_ROWS = 1 / 8
 _OpenShard = Callable[[int], ShardReader]
 _Held = dict[int, tuple[Sample, int]]
 """By row, its sample and its shard."""
@@ -70,7 +71,7 @@ class _Samples:
             row = restored(self._format.restore, at, memoryview(pieces[0]))
         except Exception as error:
             self.stored.fail(shard, error)
-        return self.stored.finish(_detached(row) if self.stored.array_columns else row, shard)
+        return self.stored.finish(detached(row) if self.stored.array_columns else row, shard)
 
 
 class _Blocks:
@@ -106,7 +107,7 @@ class _Blocks:
             if count := uses.pop(row) - 1:
                 uses[row] = count
             stored, shard = held[row] if count else held.pop(row)
-            yield self.stored.finish(_detached(stored) if count else stored, shard)
+            yield self.stored.finish(detached(stored) if count else stored, shard)
 
     def _hold(self, number: int, rows: list[int], open_shard: _OpenShard, held: _Held) -> None:
         """Add those rows of that block to `held`."""
@@ -119,11 +120,11 @@ class _Blocks:
 
     def _taken(self, reader: ShardReader, block: Block, places: np.ndarray) -> list[Sample]:
         # Arrays would be copied out of their block one by one, so they may as well be read so.
-        if self.stored.array_columns and reader.reads_rows:
+        if reader.reads_rows and (self.stored.array_columns or len(places) <= _FEW_ROWS * block.rows):
             return [reader.row(block, at) for at in places.tolist()]
         batch, features = reader.block(block), self.stored.features
         columns = [
-            [_detached(value_at(batch[name], at, feature)) for at in places.tolist()]
+            [detached(value_at(batch[name], at, feature)) for at in places.tolist()]
             if name in self.stored.array_columns
             else batch[name].take(places).to_pylist()
             for name, feature in features.items()
@@ -136,12 +137,3 @@ class _Blocks:
             if now.stamp[0] != self._files[shard][role].stamp[0]:
                 raise changed(now)
         return self.stored.open(shard)
-
-
-def _detached(value: Any) -> Any:
-    """A copy that a transform may change, and that keeps no block alive."""
-    if isinstance(value, dict):
-        return {name: _detached(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return value[:] if value and isinstance(value[0], int | float | str) else list(map(_detached, value))
-    return value.copy() if isinstance(value, np.ndarray) else value
