@@ -129,8 +129,8 @@ def test_of_remote_parquet_only_the_chosen_columns_are_fetched(remote, monkeypat
 
 
 def test_blocks_are_kept_within_a_bound_and_only_when_shuffling(texts, monkeypatch):
-    decoded, decode = [], RowGroupReader._decode
-    monkeypatch.setattr(RowGroupReader, "_decode", lambda *given: decoded.append(1) or decode(*given))
+    decoded, decode = [], RowGroupReader.decode
+    monkeypatch.setattr(RowGroupReader, "decode", lambda *given: decoded.append(1) or decode(*given))
     order = random.Random(0).sample(range(256), 256)
     rows = shardsmith.read(texts)
     assert [row["n"] for row in rows] == sorted(order)

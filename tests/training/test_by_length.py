@@ -3,16 +3,19 @@
 import hashlib
 import json
 import shutil
+import tracemalloc
 from collections import Counter
 from itertools import chain, islice
 
 import numpy as np
 import pytest
+from datasets import List, Value
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.mixes import built_lengths, names
 from support.outputs import IN_PROCESS
-from support.peers import Lazy, lightning
+from support.peers import Lazy, lightning, transformers
+from support.rows import build_rows
 
 import shardsmith
 from shardsmith import Mix, ShardsmithError, UsageError
@@ -219,6 +222,34 @@ def test_a_copy_without_statistics_has_the_same_batches(sources, tmp_path, name)
         for out in (sources[name], tmp_path / "copy")
     )
     assert ours == copied
+
+
+def test_a_column_wins_over_a_measure_of_its_name(out):
+    rows = [{"tokens": 100, "labels": [1, 2]}] * 6
+    build_rows(out, {"tokens": Value("int32"), "labels": List(Value("int32"))}, {"train": rows}, **IN_PROCESS)
+    loader = Mix(out, 6).loader(num_workers=0, collate_fn=len, max_batch_length=200, length="tokens")
+    assert list(loader) == [2, 2, 2]
+
+
+def test_of_transformers_collators_only_the_flattening_one_packs(sources):
+    mix = mix_of(sources)
+    with pytest.raises(UsageError, match="padding_free=True"):
+        mix.loader(collate_fn=transformers.default_data_collator, **PACKED)
+    loader = mix.loader(num_workers=0, collate_fn=transformers.DataCollatorWithFlattening(), **PACKED)
+    assert next(iter(loader))["input_ids"].shape == (1, 512)
+
+
+@pytest.mark.parametrize("format", ["parquet", "arrow"])
+def test_rows_that_wait_their_turn_are_not_lists_of_python_numbers(out, format):
+    rows = [{"duration": 1.0, "samples": np.full(20_000, at, np.float32)} for at in range(40)]
+    features = {"duration": Value("float64"), "samples": List(Value("float32"))}
+    build_rows(out, features, {"train": rows}, format=format, **IN_PROCESS)
+    batches = iter(Mix(out, 40).loader(None, 0, collate_fn=list, max_batch_length=1, length="duration"))
+    tracemalloc.start()
+    (row,) = next(batches)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert row["samples"] == [int(row["key"])] * 20_000 and held < 4 * 20_000 * 32
 
 
 def test_a_source_too_small_to_fill_batches_is_named(sources, caplog):

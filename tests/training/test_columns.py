@@ -74,6 +74,17 @@ def test_merged_labels_mean_one_class_each_and_keep_the_order_of_samples(animals
     assert [sample["text"] for sample in samples] == [sample["text"] for sample in Mix(sources, 30)]
 
 
+def test_evaluation_and_resuming_keep_the_merged_numbers(animals):
+    sources = [animals("dog cat"), animals("fox cat")]
+    mix = Mix(sources, 30, merge_labels=True)
+    rows = shardsmith.read(sources[1]["path"], class_names=mix.class_names)
+    assert [(row["text"], row["label"]) for row in rows] == [("fox", 2), ("cat", 1)]
+    with pytest.raises(UsageError, match="lacks these classes of label: fox"):
+        shardsmith.read(sources[1]["path"], class_names={"label": ["cat"]})
+    with pytest.raises(shardsmith.ShardsmithError, match="saved with merge_labels=True"):
+        Mix(sources, 30).load_state_dict(mix.state_dict())
+
+
 def test_lists_and_fields_are_merged_and_missing_labels_stay(dataset):
     def columns(names):
         label = classes(names)
@@ -151,4 +162,4 @@ def test_the_command_and_the_configuration(animals, tmp_path, caplog):
     assert "label has 3 classes: dog, cat, fox." in run(merge_labels=True) and not caplog.messages
     assert json.loads(run("--json", merge_labels=True))["class_names"] == {"label": ["dog", "cat", "fox"]}
     with pytest.raises(UsageError, match="merge_labels takes true or false"):
-        read_config({"sources": sources, "merge_labels": "no"})
+        read_config({"sources": sources, "merge_labels": "no"}).mix()

@@ -235,3 +235,9 @@ def test_the_unit_of_scale_is_stated_or_guessed_aloud(tmp_path, caplog, scale, u
     people = read_config({"eval": {"datasets": [{"name": "E", "item": item}]}}).evaluation_sources["E"]()
     assert people[1]["box_size"] == pytest.approx(side * 4 / 3)
     assert [words in said and "scale_unit" in said for said in caplog.messages] == ([True] if words else [])
+
+
+def test_a_misplaced_key_is_named_though_it_refers_to_one_of_its_name(caplog):
+    train = {"datasets": [{"name": "a", "weight": 1, "item": {"urls": "a.tar"}}], "seed": "${seed}"}
+    read_config({"seed": 7, "cfg": {"train": train}})
+    assert "are not used: train.seed." in caplog.text

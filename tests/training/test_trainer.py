@@ -97,7 +97,7 @@ def test_wrong_uses_say_what_to_do(source, tmp_path):
         run.train(mix, tmp_path)
     with pytest.raises(UsageError, match="pass max_batch_length to mix"):
         run.train(mix.dataset(), tmp_path, train_sampling_strategy="group_by_length")
-    with pytest.raises(UsageError, match=r"Use mix\.loader"):
+    with pytest.raises(UsageError, match="To evaluate, use"):
         next(iter(torch.utils.data.DataLoader(mix.dataset(**BY_LENGTH))))
 
 
@@ -109,3 +109,17 @@ def test_without_a_trainer_it_is_the_mixs_epoch_by_position(source, tmp_path, ca
     assert dataset[-1] == expected[-1] and not caplog.text
     next(iter(torch.utils.data.DataLoader(dataset, 50, shuffle=True)))
     assert "shuffled again" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("budget", "options", "message"),
+    [
+        ({}, {"accelerator_config": {"dispatch_batches": True}}, "With dispatch_batches"),
+        ({}, {"dataloader_in_order": False}, "With dataloader_in_order"),
+        (BY_LENGTH, {"auto_find_batch_size": True}, "leave out auto_find_batch_size"),
+        (BY_LENGTH, {"accelerator_config": {"split_batches": True}}, "leave out split_batches"),
+    ],
+)
+def test_settings_that_would_break_a_promise_are_refused(source, tmp_path, budget, options, message):
+    with pytest.raises(UsageError, match=message):
+        run.train(run.mix_of(source, tmp_path).dataset(**budget), tmp_path, **options)

@@ -1,7 +1,7 @@
 """Reads a built dataset by position or key, the same from every format."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ..formats.receipts import STATE_FOLDER
@@ -25,12 +25,15 @@ def read(
     *,
     columns: Iterable[str] | None = None,
     transform: Callable[[Sample], Any] | None = None,
+    class_names: Mapping[str, Sequence[str]] | None = None,
     decode: bool = True,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Rows:
     """The rows of one split of the dataset in `out`. With `decode=False`, media stay bytes.
 
-    A row has just `columns`, if those are given. In its place comes what `transform` makes of it.
+    A row has just `columns`, if those are given. In its place comes what `transform` makes of it. With
+    `class_names`, such as a mix's, labels count those classes.
+
     `out` may be a URL. It may also be a local folder of MMPT's shards, whatever wrote them.
     """
     view = View.of(columns, transform)
@@ -41,7 +44,10 @@ def read(
                     # Raises if these shards are those of a build that has not finished.
                     Manifest.of(shards.parent)
                 return MmptRows(shards, split, view)
-        return BuiltRows(StoredDataset(folder).split(split, decode, view), _SHUFFLING_CACHE_BYTES)
+        stored = StoredDataset(folder).split(split, decode, view)
+    if class_names is not None:
+        stored.renumber(class_names)
+    return BuiltRows(stored, _SHUFFLING_CACHE_BYTES)
 
 
 class BuiltRows(StoredRows):

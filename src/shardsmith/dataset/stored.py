@@ -27,7 +27,9 @@ from ..storage.open_files import open_ranges
 from ..storage.paths import for_each, is_remote, public_name, reconnected
 from ..storage.stamps import StampedFile
 from .block_cache import BlockCache
+from .column_types import Column, ColumnType, column_types
 from .index import read_index
+from .labels import ClassNames, Table, label_tables, translated
 from .manifest import MANIFEST_PATH, Manifest
 from .rows import OPEN_SHARDS, Rows, cached_method, locate
 from .view import WHOLE_ROWS, View, check_column
@@ -85,6 +87,15 @@ class StoredSplit:
         self._media = {
             name: kind for name, kind in self.features.items() if has_feature(kind, MEDIA_FEATURES)
         }
+        self._label_tables: dict[Column, Table] = {}
+
+    @cached_property
+    def column_types(self) -> dict[Column, ColumnType]:
+        return column_types(self.features, self._padded)
+
+    def renumber(self, class_names: ClassNames) -> None:
+        """From now on, its rows' labels count those classes."""
+        self._label_tables = label_tables(self.column_types, class_names)
 
     def files(self, shard: int) -> dict[str, StampedFile]:
         """By role, those that rows are read from."""
@@ -143,6 +154,8 @@ class StoredSplit:
                 frames, fill = row.pop(compact["frames"]), row.pop(compact["fill"])
                 row[name] = np.full((frames.shape[1], compact["length"]), fill, frames.dtype)
                 row[name][:, : len(frames)] = frames.T
+            for column, table in self._label_tables.items():
+                row = translated(row, column, table)
         except Exception as error:
             name = self._name(shard, DATA)
             _raise_unless_damage(name, error)
@@ -218,8 +231,7 @@ class StoredRows(Rows):
             if reader.opens_blocks:
                 opened = reader.open_block(block)
             else:
-                batch, features = reader.block(block), self._stored.features
-                opened = OpenBlock({name: batch[name] for name in features}, features)
+                opened = OpenBlock.of_batch(reader.block(block), self._stored.features)
             self._cache.add(range(first, first + block.rows), opened)
         return opened
 

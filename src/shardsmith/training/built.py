@@ -11,10 +11,11 @@ import numpy as np
 from ..dataset.rows import locate
 from ..dataset.stored import StoredDataset, StoredSplit
 from ..formats.base import Block, ShardReader
+from ..formats.open_block import OpenBlock
 from ..formats.receipts import DATA, LOCAL_ROLES
 from ..formats.tar_shards import OFFSETS, read_offsets, restored
 from ..formats.webdataset import WebDatasetFormat
-from ..storage.columns import Sample, detached, value_at
+from ..storage.columns import Sample, detached
 from ..storage.open_files import changed, open_ranges
 from ..storage.paths import for_each, is_remote
 from .feed import Store
@@ -25,8 +26,9 @@ _MAX_OPEN_SHARDS = 8
 # Up to this part of a block, its rows are quicker to read one by one.
 _FEW_ROWS = 1 / 8
 _OpenShard = Callable[[int], ShardReader]
-_Held = dict[int, tuple[Sample, int]]
-"""By row, its sample and its shard."""
+_Row = Callable[[], Sample]
+_Held = dict[int, tuple[_Row, int]]
+"""By row, what gives its sample, and its shard."""
 
 
 def open_built(out: Path, split: str, decode: bool) -> Store:
@@ -106,7 +108,11 @@ class _Blocks:
                 self._hold(block, unread.pop(block), open_shard, held)
             if count := uses.pop(row) - 1:
                 uses[row] = count
-            stored, shard = held[row] if count else held.pop(row)
+            read, shard = held[row] if count else held.pop(row)
+            try:
+                stored = read()
+            except Exception as error:
+                self.stored.fail(shard, error)
             yield self.stored.finish(detached(stored) if count else stored, shard)
 
     def _hold(self, number: int, rows: list[int], open_shard: _OpenShard, held: _Held) -> None:
@@ -118,19 +124,13 @@ class _Blocks:
             self.stored.fail(shard, error)
         held.update((row, (sample, shard)) for row, sample in zip(rows, samples, strict=True))
 
-    def _taken(self, reader: ShardReader, block: Block, places: np.ndarray) -> list[Sample]:
+    def _taken(self, reader: ShardReader, block: Block, places: np.ndarray) -> list[_Row]:
         # Arrays would be copied out of their block one by one, so they may as well be read so.
-        if reader.reads_rows and (self.stored.array_columns or len(places) <= _FEW_ROWS * block.rows):
-            return [reader.row(block, at) for at in places.tolist()]
-        batch, features = reader.block(block), self.stored.features
-        columns = [
-            [detached(value_at(batch[name], at, feature)) for at in places.tolist()]
-            if name in self.stored.array_columns
-            else batch[name].take(places).to_pylist()
-            for name, feature in features.items()
-        ]
-        names = list(features)
-        return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
+        if not reader.reads_rows or (not self.stored.array_columns and len(places) > _FEW_ROWS * block.rows):
+            return OpenBlock.of_batch(reader.block(block), self.stored.features).take(places)
+        if reader.opens_blocks:
+            return reader.open_block(block).take(places)
+        return [partial(reader.row, block, at) for at in places.tolist()]
 
     def _open_shard(self, shard: int) -> ShardReader:
         for role, now in self.stored.files(shard).items():

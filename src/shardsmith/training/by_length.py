@@ -32,7 +32,7 @@ from .order import Draws, Order
 _POOL_BATCHES, _MAX_POOL_ROWS = 256, 1 << 18
 # Of the order, only each source's passes are used. These give a source that is read by block 32 lanes.
 _SLOTS, _STEPS = 8, 1 << 12
-_EXPECTED_FILL = {False: 0.5, True: 0.95}
+_EXPECTED_FILL = {False: 0.75, True: 0.95}
 """By whether rows are packed. Less gets a warning."""
 
 
@@ -103,7 +103,8 @@ class LengthBatches(Batching):
                 self._last = number, self._plan(number)
             if batch < (end := first + len(self._last[1].batches)):
                 return first, *self._last
-            self._remember(first := end, number := number + 1)
+            first, number = end, number + 1
+            self._remember(first, number)
 
     def _remember(self, first: int, segment: int) -> None:
         if self._starts[bisect_right(self._starts, (first, segment)) - 1] != (first, segment):

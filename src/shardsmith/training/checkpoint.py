@@ -35,6 +35,8 @@ class Cursor:
         self._first_turn = 0
         """Where iterations of this epoch begin. Peeking at one batch must not lose a loaded state."""
         self._settings = {"seed": feed.seed, "epoch_size": feed.epoch_size, **batching.settings()}
+        if feed.merges_labels:
+            self._settings["merge_labels"] = True
         self._sources: list[dict[str, Any]] = [
             {"name": name, "share": str(share), "rows": store.shape.rows, "content": store.fingerprint[:16]}
             for name, share, store in zip(feed.names, feed.shares, feed.stores, strict=True)
@@ -115,6 +117,10 @@ class Cursor:
         if (had_budget := "max_batch_length" in state) != ("max_batch_length" in self._settings):
             then = "max_batch_length" if had_budget else "batch_size"
             raise ShardsmithError(f"The state was saved with a {then}. Set it back. {_NO_CHECKPOINT}")
+        if (had_merged := "merge_labels" in state) != ("merge_labels" in self._settings):
+            raise ShardsmithError(
+                f"The state was saved with merge_labels={had_merged}. Set it back. {_NO_CHECKPOINT}"
+            )
         for name, value in self._settings.items():
             if state[name] != value:
                 what = "a global batch (batch_size times world size) of" if name == "global_batch" else name

@@ -5,21 +5,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from itertools import chain, combinations
 
+from ..dataset.column_types import Column, ColumnType
+from ..dataset.labels import ClassNames, class_names_of, merged_classes
 from ..errors import ShardsmithError, logger, some
-from .column_types import Column, ColumnType, column_types
 from .feed import Store
-from .labels import ClassLists, merged_classes, renumbered
 from .ranges import OpenFiles
 
 _MERGE = "Set merge_labels=True (in YAML, merge_labels: true)"
 
 
-def merged_labels(names: Sequence[str], stores: Sequence[Store]) -> tuple[list[Store], dict[str, list[str]]]:
-    """Stores whose samples have the merged numbers, and the merged names of each class column."""
-    lists = list(map(_class_lists, stores))
-    merged = merged_classes(lists)
-    stores = [renumbered(store, own, merged) for store, own in zip(stores, lists, strict=True)]
-    return stores, {".".join(column): classes for column, classes in merged.items()}
+def merge_classes(stores: Sequence[Store]) -> dict[str, list[str]]:
+    """Gives the stores one label space, and returns the names of each class column in it."""
+    merged = merged_classes(map(_class_lists, stores))
+    for store in stores:
+        if store.stored is not None:
+            store.stored.renumber(merged)
+    return merged
 
 
 def warn_of_differences(names: Sequence[str], stores: Sequence[Store], merge_labels: bool) -> None:
@@ -84,9 +85,10 @@ def _first_clash(column: str, lists: Mapping[str, Sequence[str]]) -> Iterator[st
 
 def _classes_apart(sources: Mapping[str, Store]) -> Iterator[str]:
     labelled = {name: lists.keys() for name, store in sources.items() if (lists := _class_lists(store))}
+    columns = {name: {".".join(column) for column in _types(sources[name])} for name in labelled}
     for (one, its), (other, others) in combinations(labelled.items(), 2):
-        if its.isdisjoint(_types(sources[other])) and others.isdisjoint(_types(sources[one])):
-            here, there = (some([".".join(column) for column in columns]) for columns in (its, others))
+        if its.isdisjoint(columns[other]) and others.isdisjoint(columns[one]):
+            here, there = some(list(its)), some(list(others))
             yield (
                 f"{one} has its classes in {here}, and {other} in {there}. Columns are matched by name, with "
                 "merge_labels too. If these mean the same, map them to one in a transform."
@@ -114,8 +116,8 @@ def _has_cls(tars: Store) -> bool:
 
 
 def _types(store: Store) -> dict[Column, ColumnType]:
-    return {} if store.stored is None else column_types(store.stored)
+    return {} if store.stored is None else store.stored.column_types
 
 
-def _class_lists(store: Store) -> ClassLists:
-    return {column: its_type.classes for column, its_type in _types(store).items() if its_type.classes}
+def _class_lists(store: Store) -> ClassNames:
+    return class_names_of(_types(store))

@@ -37,10 +37,6 @@ class MixConfig:
     """By name, functions that open a dataset with a `name` and a `kp_list`."""
     evaluation_loader: dict[str, Any] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.merge_labels, bool):
-            raise UsageError(f"merge_labels takes true or false, not {self.merge_labels!r}.")
-
     def mix(self, transform: Callable[..., Any] | None = None) -> Mix:
         """`transform` takes the place of the configuration's."""
         if not (sources := self.sources):
@@ -63,14 +59,15 @@ def read_config(config: Any, epoch_size: int | None = None, seed: int | None = N
     given = {name: content.get(name) if value is None else value for name, value in given.items()}
     content.ignore(*given)
     settings = {name: _number(value) for name, value in given.items() if value is not None}
-    referenced = _referenced_names(written)
+    referenced = _referenced_paths(written)
     # Another tool's configuration is known by a key, under which its reader is installed.
     readers = entry_points(group="shardsmith.configs")
     if reader := next((point for point in readers if point.name in content), None):
         settings |= reader.load()(content)
     else:
-        for name in content.keys() - (known := {*_PLAIN_KEYS, *readers.names}) - referenced:
-            raise UsageError(f"The configuration cannot have {name}. {suggest(str(name), known)}")
+        for name in content.keys() - (known := {*_PLAIN_KEYS, *readers.names}):
+            if not _is_referenced(str(name), referenced):
+                raise UsageError(f"The configuration cannot have {name}. {suggest(str(name), known)}")
         settings |= {
             "sources": content.listed("sources"),
             "train_loader": dict(content.section("dataloader")),
@@ -81,7 +78,7 @@ def read_config(config: Any, epoch_size: int | None = None, seed: int | None = N
 
 def _warn_of_unused(written: Any, content: Section, referenced: set[str]) -> None:
     def matters(path: str) -> bool:
-        return path.rpartition(".")[2] not in referenced and not _OF_HYDRA.fullmatch(path)
+        return not _is_referenced(path, referenced) and not _OF_HYDRA.fullmatch(path)
 
     unused = list(filter(matters, content.unread()))
     if isinstance(written, Mapping) and "cfg" in written:
@@ -122,10 +119,17 @@ def _resolved(config: Any) -> Any:
         ) from None
 
 
-def _referenced_names(config: Any) -> set[str]:
-    """Such as `paths` and `coco`, for `${paths.coco}`."""
-    unresolved = OmegaConf.to_container(config) if OmegaConf.is_config(config) else config
-    return {name for path in _references(unresolved) for name in re.findall(r"[\w-]+", path)}
+def _referenced_paths(config: Any) -> set[str]:
+    return _references(OmegaConf.to_container(config) if OmegaConf.is_config(config) else config)
+
+
+def _is_referenced(path: str, references: set[str]) -> bool:
+    """Such as `paths`, by `${paths.coco}` or `${data.paths.coco}`; or `train.root`, by `${.root}`."""
+    name = path.rpartition(".")[2]
+    return any(
+        f".{name if reference.startswith('.') else path}." in f".{reference.replace('[', '.')}."
+        for reference in references
+    )
 
 
 def _references(value: Any) -> set[str]:

@@ -54,13 +54,18 @@ class Feed:
     epoch_size: int
     seed: int
     transform: Callable[..., Any] | None
+    merges_labels: bool
+
+    @cached_property
+    def singly(self) -> FixedBatches:
+        return self.fixed_batches(1, 1)
 
     def fixed_batches(self, size: int, per_step: int) -> FixedBatches:
         global_batch = size * per_step
         if (steps := self.epoch_size // global_batch) * global_batch < len(self.stores):
             raise UsageError(
-                f"epoch_size counts the samples of all ranks, and {self.epoch_size:,} is too few for batches "
-                f"of {size:,} on {per_step:,}. Raise it, or lower batch_size."
+                f"epoch_size counts the samples of all ranks, and {self.epoch_size:,} is too few for steps "
+                f"of {per_step:,} x {size:,}. Raise it, or lower the batch size."
             )
         shapes = [store.shape for store in self.stores]
         return FixedBatches(Order(shapes, self.shares, self.seed, global_batch, steps), size)

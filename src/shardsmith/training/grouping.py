@@ -36,7 +36,8 @@ def packed_sequences(
         while len(rest):
             if sequences or not len(start := unfinished):
                 # The longest rows go first, while there are still short ones to fill their gaps.
-                start, rest = rest[[at := lengths[rest].argmax()]], np.delete(rest, at)
+                longest = lengths[rest].argmax()
+                start, rest = rest[[longest]], np.delete(rest, longest)
             chosen = _filling(lengths[rest], int(budget - lengths[start].sum()))
             sequences.append(np.concatenate([start, rest[chosen]]))
             rest = np.delete(rest, chosen)

@@ -16,6 +16,7 @@ from ..storage.paths import for_each
 
 # What an empty row counts as, so that a batch of them has an end.
 _SHORTEST = 2.0**-10
+_MEASURED_COLUMNS = ("duration", "visual_tokens")
 
 
 def checked_lengths(
@@ -30,8 +31,9 @@ def checked_lengths(
 
     def refuse(wrong: np.ndarray, problem: str, advice: str) -> None:
         if count := np.count_nonzero(wrong):
-            key, others = next(islice(stored.keys(), at := int(wrong.argmax()), None)), count - 1
-            problem = problem.format(lengths[at]) + (f", and so for {others:,} more" if others else "")
+            at = int(wrong.argmax())
+            key = next(islice(stored.keys(), at, None))
+            problem = problem.format(lengths[at]) + (f", and so for {count - 1:,} more" if count > 1 else "")
             raise UsageError(f"Row {key} of {source}: its {length} is {problem}. {advice}")
 
     refuse(~(lengths >= 0), "missing or negative", "Build the dataset again without such rows.")
@@ -46,10 +48,11 @@ def _lengths(source: str, stored: StoredSplit, length: str) -> np.ndarray:
     """In float32 as the statistics have them, so that a pushed copy, which has none, is batched alike."""
     is_conversation = {"messages", "input_ids", "length"} <= stored.features.keys()
     measure = "tokens" if length == "length" and is_conversation else length
-    measures = _measures(stored)
-    if measure in measures:
-        return np.concatenate(for_each(stored.out, partial(_measured, stored, measure), stored.receipts))
     columns = [field.name for field in stored.features.arrow_schema if _is_number(field.type)]
+    # A column wins over a measure that only shares its name.
+    is_column = measure == length and length in columns and length not in _MEASURED_COLUMNS
+    if measure in (measures := _measures(stored)) and not is_column:
+        return np.concatenate(for_each(stored.out, partial(_measured, stored, measure), stored.receipts))
     if length not in columns:
         known = {*columns, *measures}
         raise UsageError(f"{source} has no {length} to batch by. {suggest(length, known) if known else ''}")

@@ -112,7 +112,9 @@ class BatchReader:
 
 def check_collator(collator: Any, batching: Batching) -> None:
     """Only the model's processor knows how its rows are kept apart, so there is no default."""
-    if batching.packs and (collator is None or not getattr(collator, "padding_free", True)):
+    module, kind = getattr(collator, "__module__", None) or "", type(collator).__name__
+    pads = module.startswith("transformers.") and kind != "DataCollatorWithFlattening"
+    if batching.packs and (collator is None or not getattr(collator, "padding_free", not pads)):
         raise UsageError(
             "With pack=True, the collator must be like ChatCollator(processor, padding_free=True)."
         )

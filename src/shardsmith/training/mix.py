@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..errors import ShardsmithError, UsageError, logger
-from .batching import Batching, FixedBatches
+from .batching import Batching
 from .by_length import LengthBatches
 from .checkpoint import Cursor, whole_number
-from .columns import merged_labels, warn_of_differences
+from .columns import merge_classes, warn_of_differences
 from .feed import Feed
 from .sources import as_sources, open_source
 
@@ -48,15 +48,14 @@ class Mix:
         seed = whole_number("seed", seed)
         if transform is not None and not callable(transform):
             raise UsageError(f"transform takes a function of a sample, not {transform!r}.")
+        merge_labels = _switch("merge_labels", merge_labels)
         total = sum(source.exact_weight for source in listed)
         shares = [source.exact_weight / total for source in listed]
         names = [str(source.name) for source in listed]
         stores = [open_source(source, decode) for source in listed]
         warn_of_differences(names, stores, merge_labels)
-        self.class_names: dict[str, list[str]] = {}
-        if merge_labels:
-            stores, self.class_names = merged_labels(names, stores)
-        self._feed = Feed(names, stores, shares, epoch_size, seed, transform)
+        self.class_names = merge_classes(stores) if merge_labels else {}
+        self._feed = Feed(names, stores, shares, epoch_size, seed, transform, merge_labels)
         self._has_loader = False
 
     def __len__(self) -> int:
@@ -64,7 +63,7 @@ class Mix:
 
     def __iter__(self) -> Iterator[Any]:
         """One epoch, in this process. Iterating again gives the next."""
-        batches = self._feed.batches(self._singly, self._cursor.begin())
+        batches = self._feed.batches(self._feed.singly, self._cursor.begin())
         for (sample,) in self._cursor.counted(batches):
             yield sample
 
@@ -147,7 +146,7 @@ class Mix:
             {"name": name, "size": (size := store.shape.rows), "share": float(share)}
             | {"samples_per_epoch": count, "passes_per_epoch": count / size}
             for name, store, share, count in zip(
-                feed.names, feed.stores, feed.shares, self._singly.order.epoch_counts(), strict=True
+                feed.names, feed.stores, feed.shares, self._feed.singly.order.epoch_counts(), strict=True
             )
         ]
 
@@ -157,9 +156,10 @@ class Mix:
     def _by_length(
         self, budget: float | None, length: str | None, pack: bool, per_step: int
     ) -> Batching | None:
+        pack = _switch("pack", pack)
         if budget is None and (length is not None or pack):
             raise UsageError("length and pack go with max_batch_length. Pass that, or leave them out.")
-        return None if budget is None else LengthBatches(self._feed, budget, length, bool(pack), per_step)
+        return None if budget is None else LengthBatches(self._feed, budget, length, pack, per_step)
 
     def _by_count(self, size: int, rank: int, ranks: int) -> Batching:
         batching = self._feed.fixed_batches(size := whole_number("batch_size", size, 1), ranks)
@@ -172,12 +172,15 @@ class Mix:
         return batching
 
     @cached_property
-    def _singly(self) -> FixedBatches:
-        return self._feed.fixed_batches(1, 1)
-
-    @cached_property
     def _cursor(self) -> Cursor:
-        return Cursor(self._feed, self._singly, 1)
+        return Cursor(self._feed, self._feed.singly, 1)
+
+
+def _switch(name: str, value: Any) -> bool:
+    """The text "false" would count as true."""
+    if value not in (True, False):
+        raise UsageError(f"{name} takes true or false, not {value!r}.")
+    return bool(value)
 
 
 @contextmanager

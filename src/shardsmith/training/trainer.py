@@ -7,8 +7,8 @@ dataset to bring its own sampler, so this module patches one in. Other datasets 
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain, repeat
 from types import ModuleType
 from typing import Any
@@ -39,6 +39,7 @@ class MixDataset(Dataset[Any]):
         self._feed, self._by_length = feed, by_length
         self._epoch, self._has_warned = 0, False
         self._reader: BatchReader
+        """Of the Trainer that last asked for a sampler."""
 
     def __len__(self) -> int:
         return self._feed.epoch_size
@@ -50,7 +51,10 @@ class MixDataset(Dataset[Any]):
         if isinstance(indexes[0], _Batch):
             return list(self._reader.batch(indexes[0].number))
         if self._by_length:
-            raise UsageError("Only the stock Trainer's own sampler batches this by length. Use mix.loader.")
+            raise UsageError(
+                "Batches by length are only for a Trainer's train_dataset. To evaluate, use shardsmith.read, "
+                "and in another loop mix.loader."
+            )
         if list(indexes) != sorted(indexes) and not self._has_warned:
             self._has_warned = True
             logger.warning("A mix is being shuffled again, so a row may repeat before its source is used up.")
@@ -62,32 +66,21 @@ class MixDataset(Dataset[Any]):
     def _samples(self, positions: Sequence[int]) -> list[Any]:
         epoch = range(self._epoch * len(self), (self._epoch + 1) * len(self))
         numbers = [epoch[operator.index(position)] for position in positions]
-        return list(chain.from_iterable(self._feed.batches(self._singly, numbers)))
-
-    @cached_property
-    def _singly(self) -> Batching:
-        return self._feed.fixed_batches(1, 1)
+        return list(chain.from_iterable(self._feed.batches(self._feed.singly, numbers)))
 
     def _sampler_for(self, trainer: Any) -> "_Sampler":
         """A step of the mix is one of the optimizer, so accumulation can stand in for ranks."""
-        settings, accelerator = trainer.args, trainer.accelerator
-        if (strategy := getattr(settings, "train_sampling_strategy", "random")) not in (
-            "random",
-            "sequential",
-        ):
-            raise UsageError(
-                f"A mix has its own order, so leave out train_sampling_strategy={strategy!r}. For batches of "
-                "similar length, pass max_batch_length to mix.dataset."
-            )
-        if self._by_length and accelerator.dispatch_batches:
-            raise UsageError("Batches by length differ in shape, so leave out dispatch_batches.")
-        size, accumulation = trainer._train_batch_size, settings.gradient_accumulation_steps
-        ranks = trainer.get_total_train_batch_size(settings) // (size * accumulation)
-        size //= ranks if accelerator.split_batches else 1
-        batching = self._by_length or self._feed.fixed_batches(size, ranks * accumulation)
-        batching.per_step = ranks * accumulation
+        _check_settings(trainer, self._by_length)
+        size, accumulation = trainer._train_batch_size, trainer.args.gradient_accumulation_steps
+        ranks = trainer.get_total_train_batch_size(trainer.args) // (size * accumulation)
+        size //= ranks if trainer.accelerator.split_batches else 1
+        if self._by_length:
+            batching = copy(self._by_length)
+            batching.per_step = ranks * accumulation
+        else:
+            batching = self._feed.fixed_batches(size, ranks * accumulation)
         check_collator(trainer.data_collator, batching)
-        self._reader = BatchReader(self._feed, batching, 1 if accelerator.dispatch_batches else ranks)
+        self._reader = BatchReader(self._feed, batching, ranks)
         _keep_state(trainer, Cursor(self._feed, batching, batching.per_step))
         return _Sampler(self, batching, size)
 
@@ -108,6 +101,24 @@ class _Sampler(Sampler[_Batch]):
     def set_epoch(self, epoch: int) -> None:
         # Accelerate tells either the sampler or the dataset, by how deeply it has wrapped the sampler.
         self._dataset.set_epoch(epoch)
+
+
+def _check_settings(trainer: Any, by_length: Batching | None) -> None:
+    settings, accelerator = trainer.args, trainer.accelerator
+    if (strategy := getattr(settings, "train_sampling_strategy", "random")) not in ("random", "sequential"):
+        raise UsageError(
+            f"A mix has its own order, so leave out train_sampling_strategy={strategy!r}. For batches of "
+            "similar length, pass max_batch_length to mix.dataset."
+        )
+    # Accelerate's dispatcher skips too few batches on a resume.
+    if accelerator.dispatch_batches or not getattr(settings, "dataloader_in_order", True):
+        name = "dispatch_batches" if accelerator.dispatch_batches else "dataloader_in_order=False"
+        raise UsageError(f"With {name}, a resumed run would repeat or miss rows. Leave it out.")
+    if by_length and (accelerator.split_batches or settings.auto_find_batch_size):
+        name = "split_batches" if accelerator.split_batches else "auto_find_batch_size"
+        raise UsageError(f"max_batch_length alone sets the size of each device's batch, so leave out {name}.")
+    if by_length and by_length.packs and settings.n_gpu > 1:
+        raise UsageError("One process cannot split a sequence over GPUs. Start with accelerate launch.")
 
 
 def _keep_state(trainer: Any, cursor: Cursor) -> None:

@@ -1,12 +1,11 @@
 """What a built dataset's features say about the values in its samples."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from datasets import Array2D, Audio, ClassLabel, Value
 
-from ..dataset.stored import StoredSplit
 from ..storage.columns import ARRAY_FEATURES, LIST_FEATURES
 
 Column = tuple[str, ...]
@@ -38,10 +37,10 @@ class ColumnType:
         return f"{self.dtype or self.kind}{f' at {self.rate:,} Hz' if self.rate else ''}{shape or ''}"
 
 
-def column_types(stored: StoredSplit) -> dict[Column, ColumnType]:
-    features = dict(stored.features)
+def column_types(stored: Mapping[str, Any], padded: Mapping[str, Any]) -> dict[Column, ColumnType]:
+    features = dict(stored)
     # A sample has the padded array in place of its compact form.
-    for name, compact in stored.dataset.manifest.padded.items():
+    for name, compact in padded.items():
         frames, _ = features.pop(compact["frames"]), features.pop(compact["fill"])
         features[name] = Array2D((frames.shape[1], compact["length"]), frames.dtype)
     return dict(found for name, feature in features.items() for found in _types((name,), feature, ()))
