@@ -12,6 +12,7 @@ from ..dataset.rows import locate
 from ..dataset.stored import StoredDataset, StoredSplit
 from ..formats.base import Block, ShardReader
 from ..formats.open_block import OpenBlock
+from ..formats.parquet_arrays import layout_of
 from ..formats.receipts import DATA, LOCAL_ROLES
 from ..formats.tar_shards import OFFSETS, read_offsets, restored
 from ..formats.webdataset import WebDatasetFormat
@@ -86,6 +87,7 @@ class _Blocks:
         self._starts = np.concatenate([[0], np.cumsum(block_rows)])
         rows, size = int(self._starts[-1]), sum(receipt.arrow_bytes for receipt in stored.receipts)
         self.shape = Shape(rows, size // max(rows, 1), block_rows)
+        self._has_arrays = bool(stored.array_columns) or any(map(layout_of, stored.features.values()))
 
     def samples(self, planned: deque[int], files: OpenFiles) -> Iterator[Sample]:
         """Reads a block when a row of it is due, and keeps just those of its rows that are planned."""
@@ -126,7 +128,7 @@ class _Blocks:
 
     def _taken(self, reader: ShardReader, block: Block, places: np.ndarray) -> list[_Row]:
         # Arrays would be copied out of their block one by one, so they may as well be read so.
-        if not reader.reads_rows or (not self.stored.array_columns and len(places) > _FEW_ROWS * block.rows):
+        if not reader.reads_rows or (not self._has_arrays and len(places) > _FEW_ROWS * block.rows):
             return OpenBlock.of_batch(reader.block(block), self.stored.features).take(places)
         if reader.opens_blocks:
             return reader.open_block(block).take(places)
