@@ -86,17 +86,20 @@ def theirs(out: Path, decode: bool) -> Any:
     return rows.with_format("numpy")
 
 
-def cpu_per_row(rows: Any, seed: int) -> float:
-    order = np.random.default_rng(seed).permutation(len(rows)).tolist()
+def cpu_per_row(rows: Any, seed: int, workers: int) -> float:
+    """Of one of so many workers, each of which opens the row groups for itself."""
+    order = np.random.default_rng(seed).permutation(len(rows)).tolist()[::workers]
     started = time.process_time()
     for at in order:
         rows[at]
     return (time.process_time() - started) / len(order)
 
 
-def compare(name: str, out: Path, decode: bool, rounds: int) -> float:
+def compare(name: str, out: Path, decode: bool, rounds: int, workers: int = 1) -> float:
     """Our time over the peer's."""
-    runs = [[cpu_per_row(side(out, decode), seed) for side in (ours, theirs)] for seed in range(rounds)]
+    runs = [
+        [cpu_per_row(side(out, decode), seed, workers) for side in (ours, theirs)] for seed in range(rounds)
+    ]
     mine, peer = map(statistics.median, zip(*runs, strict=True))
     size = sum(path.stat().st_size for path in out.glob("data/train/*"))
     cache = sum(os.path.getsize(file["filename"]) for file in theirs(out, True).cache_files)
@@ -127,6 +130,7 @@ def main() -> None:
             ratio = compare(label, folders[name] / "out", decode, given.rounds)
             if case.has_target:
                 targets.append((f"CPU over the cache's, {label}", ratio, "<=", 1))
+                compare("  as one of 8 workers", folders[name] / "out", decode, given.rounds, 8)
     report(targets)
 
 

@@ -137,7 +137,15 @@ def test_blocks_are_kept_within_a_bound_and_only_when_shuffling(texts, monkeypat
     assert (len(decoded), len(rows._cache._blocks)) == (128, 1)
     assert [rows[at]["n"] for at in order] == order and len(decoded) < 2 * 128 + 8
 
+    decoded.clear()
+    rows = shardsmith.read(texts)
+    for start in (1, 0):
+        rows.__getitems__(range(start, 256, 2))
+    assert len(decoded) == 128
+
+    monkeypatch.setattr(stored, "_AWAKE_SHARDS", 1)
     monkeypatch.setattr(reading, "_SHUFFLING_CACHE_BYTES", 200_000)
     rows = shardsmith.read(texts)
     assert [rows[at]["n"] for at in order] == order
     assert 150_000 < sum(block.nbytes for block in rows._cache._blocks.values()) <= 200_000
+    assert sum(bool(rows._open_shard(shard)[0]._idle) for shard in range(4)) == 1

@@ -1,5 +1,6 @@
 """We read the bulky values of Parquet ourselves, so pyarrow checks each row."""
 
+import sys
 from functools import partial
 from types import SimpleNamespace
 
@@ -59,6 +60,8 @@ def everything_is_bulky(patch, own_pages=True):
     patch.setattr(parquet_rows, "_MIN_BYTES", 0)
     if own_pages:
         patch.setattr(parquet, "_MIN_FILE_BYTES", 0)
+        patch.setattr(parquet.Neighbours, "can_stay_as_they_are", lambda _: False)
+        patch.setattr(parquet.Neighbours, "can_be_compressed_singly", lambda _: True)
         patch.setattr(parquet_arrays, "_MIN_BYTES", 1)
         patch.setattr(parquet_arrays, "_MIN_VARYING_BYTES", 0)
 
@@ -90,7 +93,7 @@ def test_a_row_is_what_pyarrow_finds_there(tmp_path, columns, has, pages, data):
     groups = [data.draw(st.lists(st.fixed_dictionaries(values), min_size=1, max_size=3)) * n for n in (1, 3)]
     with pytest.MonkeyPatch.context() as patch:
         everything_is_bulky(patch, has.own_pages)
-        patch.setattr(parquet, "_is_compressed", lambda *_: not has.compressed)
+        patch.setattr(parquet, "is_compressed", lambda *_: not has.compressed)
         patch.setattr(pq, "ParquetWriter", partial(pq.ParquetWriter, write_batch_size=1, **pages))
         blocks = write(path := tmp_path / "a.parquet", features, groups)
         reader = reader_of(path, features)
@@ -98,7 +101,7 @@ def test_a_row_is_what_pyarrow_finds_there(tmp_path, columns, has, pages, data):
             batch = reader.block(block)
             for at, written in enumerate(group):
                 row = {name: value_at(batch[name], at, feature) for name, feature in features.items()}
-                assert described(reader.row(block, at)) == described(row) == described(written)
+                assert described(reader.open_block(block).row(at)) == described(row) == described(written)
 
 
 def described(value):
@@ -155,7 +158,7 @@ def test_bulky_values_stay_in_the_file_and_a_row_owns_its_own(tmp_path, monkeypa
 @pytest.mark.parametrize("compressed", [False, True])
 def test_damage_gives_an_error_or_the_row_or_what_pyarrow_finds(tmp_path, monkeypatch, compressed):
     everything_is_bulky(monkeypatch)
-    monkeypatch.setattr(parquet, "_is_compressed", lambda *_: not compressed)
+    monkeypatch.setattr(parquet, "is_compressed", lambda *_: not compressed)
     features = Features(image=Image(), frames=Array2D((None, 1), "float32"))
     rows = [
         {"image": {"bytes": b"\xaa" * n, "path": None}, "frames": np.ones((n, 1), "f")} for n in (5, 9, 2)
@@ -179,7 +182,7 @@ def outcome(path, features, block, by_row=False):
         try:
             batch = None if by_row else reader.block(block)
             row = (
-                reader.row(block, at)
+                reader.open_block(block).row(at)
                 if by_row
                 else {name: value_at(batch[name], at, kind) for name, kind in features.items()}
             )
@@ -200,3 +203,26 @@ def test_a_damaged_footer_is_a_named_error_and_no_crash(out):
             shardsmith.read(out, decode=False)[0]
         except Damage as error:
             assert str(path) in str(error)
+
+
+@pytest.mark.parametrize("repeats", [1, 5])
+def test_rows_that_repeat_each_other_are_compressed_together(tmp_path, repeats):
+    features = Features(image=Image(), frames=Array2D((None, 64), "float32"))
+    made = np.random.default_rng(0).integers(0, 16, (4, 30_000), np.uint8)
+    rows = [{"image": one.tobytes(), "frames": one[:6400].reshape(-1, 64).astype("f")} for one in made]
+    (block,) = write(path := tmp_path / "shard", features, [[row for row in rows for _ in range(repeats)]])
+    # Each row alone takes over 18 kB.
+    assert block.size < 200_000
+    assert (reader_of(path, features).open_block(block).nbytes < 30_000) == (repeats == 1)
+
+
+def test_rows_are_read_without_thrifts_c_extension(out, monkeypatch):
+    build_rows(
+        out,
+        {"image": Image(), "n": Value("int64")},
+        {"train": [{"image": b"x" * 9000, "n": -1}]},
+        **IN_PROCESS,
+    )
+    monkeypatch.delattr(sys.modules["thrift.protocol"], "fastbinary", raising=False)
+    monkeypatch.setitem(sys.modules, "thrift.protocol.fastbinary", None)
+    assert shardsmith.read(out, decode=False)[0]["image"] == b"x" * 9000

@@ -21,9 +21,10 @@ class BlockCache:
         """The block that starts at that position of the split."""
         return self._blocks.get(first)
 
-    def add(self, positions: range, block: OpenBlock) -> None:
+    def add(self, positions: range, block: OpenBlock, wanted: int) -> None:
+        """`wanted` is the position that it was opened for."""
         # Reading in order never comes back, so it keeps only the block that it is in.
-        if positions.start == self._newest.stop:
+        if wanted == self._newest.stop:
             self._drop(self._blocks.pop(self._newest.start, None))
         with suppress(KeyError):
             while self._bytes + block.nbytes > self._max_bytes:

@@ -13,7 +13,7 @@ from typing import Any, SupportsIndex, overload
 from ..storage.columns import Sample
 from .view import View
 
-OPEN_SHARDS = 256
+OPEN_SHARDS = 4096
 """Of how many shards a split remembers the layout. `storage.open_files` bounds their descriptors."""
 
 

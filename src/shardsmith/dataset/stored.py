@@ -1,5 +1,6 @@
 """A built split, as `read`, `Mix` and the report all open it."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
@@ -36,6 +37,8 @@ from .view import WHOLE_ROWS, View, check_column
 
 CACHE_BYTES = 16 << 20
 """How much a split keeps of the blocks that it has opened, unless it is told another number."""
+# Of the open shards, so many keep all that makes their next block quick to open.
+_AWAKE_SHARDS = 256
 
 
 class StoredDataset:
@@ -196,10 +199,10 @@ class StoredRows(Rows):
         try:
             reader, blocks, starts = self._open_shard(shard)
             number, at = locate(starts, at)
-            if reader.reads_rows and not reader.opens_blocks:
+            if reader.reads_rows:
                 stored: Sample = reader.row(blocks[number], at)
             else:
-                stored = self._open_block(shard, reader, blocks[number]).row(at)
+                stored = self._open_block(shard, reader, blocks[number], at).row(at)
         except Exception as error:
             self._stored.fail(shard, error)
         return stored
@@ -226,14 +229,19 @@ class StoredRows(Rows):
         reader = self._stored.open(shard, maps_arrays=self._maps_arrays)
         return reader, blocks, [block.first for block in blocks]
 
-    def _open_block(self, shard: int, reader: ShardReader, block: Block) -> OpenBlock:
+    def _open_block(self, shard: int, reader: ShardReader, block: Block, at: int) -> OpenBlock:
         if (opened := self._cache.get(first := self._starts[shard] + block.first)) is None:
-            if reader.opens_blocks:
-                opened = reader.open_block(block)
-            else:
-                opened = OpenBlock.of_batch(reader.block(block), self._stored.features)
-            self._cache.add(range(first, first + block.rows), opened)
+            opened = reader.open_block(block)
+            self._cache.add(range(first, first + block.rows), opened, first + at)
+            self._awake[shard] = reader
+            with suppress(KeyError):
+                while len(self._awake) > _AWAKE_SHARDS:
+                    self._awake.popitem(last=False)[1].rest()
         return opened
+
+    @cached_property
+    def _awake(self) -> OrderedDict[int, ShardReader]:
+        return OrderedDict()
 
     @cached_property
     def _cache(self) -> BlockCache:

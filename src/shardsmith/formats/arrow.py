@@ -44,9 +44,6 @@ class _ArrowReader(ShardReader):
         # A row takes several reads, and each would be a request.
         self.reads_rows = columns.reads_ranges and not file.is_remote
 
-    def select(self, features: Features) -> None:
-        self._selected = features
-
     def block(self, block: Block) -> pa.RecordBatch:
         return read_batch(self._file.buffer(block.offset, block.size), self._columns.schema)
 

@@ -46,12 +46,12 @@ class ShardReader(abc.ABC):
     """An open shard. Threads may share it. On damage it may raise anything: its caller names the file."""
 
     reads_rows = False
-    """Whether `row` works. If not, a row costs its whole block."""
-    opens_blocks = False
-    """Whether `open_block` works. If so, `row` opens its block anew unless it was the last one."""
+    """Whether `row` works. If not, rows come from `open_block`."""
+    _selected: Features
 
-    def select(self, features: Features) -> None:  # noqa: B027
+    def select(self, features: Features) -> None:
         """Before the first read: only these columns are wanted. It may still give others."""
+        self._selected = features
 
     @abc.abstractmethod
     def block(self, block: Block) -> pa.RecordBatch: ...
@@ -60,7 +60,11 @@ class ShardReader(abc.ABC):
         raise NotImplementedError
 
     def open_block(self, block: Block) -> OpenBlock:
-        raise NotImplementedError
+        """A format that can leaves the bulky values in the file."""
+        return OpenBlock.of_batch(self.block(block), self._selected)
+
+    def rest(self) -> None:  # noqa: B027
+        """Free what is large and can be read again."""
 
 
 class Format(abc.ABC):

@@ -150,9 +150,6 @@ class _MmptReader(ShardReader):
             raise ValueError("its header and its offsets do not agree")
         self._values_start, self.reads_rows = len(header), not self._data.is_remote
 
-    def select(self, features: Features) -> None:
-        self._selected = features
-
     def block(self, block: Block) -> pa.RecordBatch:
         schema, others = self._features.arrow_schema, self._others.batch(block.number)
         if "features" not in self._selected:

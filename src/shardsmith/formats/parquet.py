@@ -1,9 +1,7 @@
 """Parquet with zstd and a page index."""
 
-from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,15 +17,13 @@ from .parquet_files import encode_files
 from .parquet_pages import CODEC
 from .parquet_rows import RowReader
 from .parquet_splicing import Chunk, RowGroup, splice, take_row_group, write_file
+from .parquet_trials import Neighbours, is_compressed
 from .receipts import DATA
 
 _NO_CODEC = "none"
 # Finding a text column's minimum and maximum copies each several times, and pyarrow then drops a long one.
 _MAX_STATISTICS_BYTES = 16 << 20
 _MIN_FILE_BYTES, _LARGE_FILE_BYTES = 16 << 10, 16 << 20
-_PROBES, _PROBE_BYTES = 8, 8 << 10
-# Media files must shrink more, since one that is stored as it is needs no unpacking when its row is read.
-_MIN_SAVING, _MIN_FILE_SAVING = 0.03, 0.08
 
 
 class _Bulky(NamedTuple):
@@ -61,7 +57,7 @@ class ParquetFormat(Format):
         for name, column in bulky.items():
             samples = [{**sample, name: value} for sample, value in zip(samples, column.values, strict=True)]
         batch = to_batch(samples, self.features)
-        # Each leaf of a column is a chunk in the file. That of a file's path is never bulky.
+        # Each leaf of a column is a chunk in the file. A bulky column's only text is a file's path.
         leaves = [
             (leaf, None if leaf.type == pa.string() else bulky.get(name))
             for name in self.features
@@ -98,7 +94,11 @@ def _bulky(samples: Sequence[Sample], name: str, feature: Any) -> _Bulky | None:
     if (layout := layout_of(feature)) is None:
         return None
     arrays = large_arrays([sample[name] for sample in samples], feature, layout)
-    return _Bulky([None] * len(samples), CODEC, partial(encode_arrays, arrays, layout)) if arrays else None
+    if not arrays:
+        return None
+    if layout.length is None and not Neighbours(arrays).can_be_compressed_singly():
+        return None
+    return _Bulky([None] * len(samples), CODEC, partial(encode_arrays, arrays, layout))
 
 
 def _bulky_files(media: list[Any]) -> _Bulky | None:
@@ -109,8 +109,9 @@ def _bulky_files(media: list[Any]) -> _Bulky | None:
     if sum(sizes := list(map(len, contents))) < _MIN_FILE_BYTES * len(contents):
         return None
     emptied = [{**value, "bytes": b""} for value in media]
-    if not _is_compressed(contents, _MIN_FILE_SAVING):
-        # Compressed together, none could be read without the others.
+    if not is_compressed(contents) and not (neighbours := Neighbours(contents)).can_stay_as_they_are():
+        if not neighbours.can_be_compressed_singly():
+            return None
         return _Bulky(emptied, CODEC, partial(encode_files, contents, pa.Codec(CODEC)))
     if max(sizes) >= _LARGE_FILE_BYTES:
         # pyarrow would hold five copies at once.
@@ -119,19 +120,7 @@ def _bulky_files(media: list[Any]) -> _Bulky | None:
 
 
 def _codec(leaf: pa.Array) -> str:
-    return _NO_CODEC if leaf.type == pa.binary() and _is_compressed([leaf.buffers()[2] or b""]) else CODEC
-
-
-def _is_compressed(contents: Sequence[bytes | pa.Buffer], min_saving: float = _MIN_SAVING) -> bool:
-    """Whether these are files such as JPEG or FLAC, on which zstd takes its time and saves nothing."""
-    starts = [0, *accumulate(map(len, contents))]
-    if starts[-1] < 4 * _PROBES * _PROBE_BYTES:
-        return False
-    step, probe = starts[-1] // _PROBES, b""
-    for place in range(step // 2, _PROBES * step, step):
-        number = bisect_right(starts, place) - 1
-        probe += memoryview(contents[number])[place - starts[number] :][:_PROBE_BYTES]
-    return bool(pa.compress(probe, CODEC).size > (1 - min_saving) * len(probe))
+    return _NO_CODEC if leaf.type == pa.binary() and is_compressed([leaf.buffers()[2] or b""]) else CODEC
 
 
 def _leaves(column: pa.Array) -> Iterator[pa.Array]:

@@ -31,6 +31,7 @@ from .parquet_pages import (
 from .parquet_splicing import Chunk
 
 # Below these a page for each row costs more than it saves.
+# Stored shards are read by the first, so it must not be lowered.
 _MIN_BYTES, _MIN_VARYING_BYTES = 64 << 10, 16 << 10
 # The first removes padding, which is nearly all that floats give. Higher levels save little more, and slowly.
 # Arrays of varying length have no padding, and get pyarrow's own level.

@@ -31,7 +31,7 @@ class RowGroupReader(ShardReader):
     def select(self, features: Features) -> None:
         if missing := features.keys() - {path[0] for path in self.paths}:
             raise ValueError(f"it has no column {min(missing)}")
-        self._features = features
+        super().select(features)
         self._leaves = [leaf for leaf, path in enumerate(self.paths) if path[0] in features]
         if self._file.is_remote and len(self._leaves) < len(self.paths):
             # Now, or each thread would fetch them.
@@ -39,6 +39,10 @@ class RowGroupReader(ShardReader):
 
     def block(self, block: Block) -> pa.RecordBatch:
         return self.decode(block, self._leaves)
+
+    def rest(self) -> None:
+        """pyarrow's view of a footer takes about a megabyte."""
+        self._idle, self._metadata = [], None
 
     def chunk(self, block: Block, leaf: int) -> ChunkPlace:
         self._chunks = self._chunks or ChunkPlaces(self._file)

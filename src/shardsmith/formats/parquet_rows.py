@@ -8,7 +8,6 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from ..storage.columns import Sample
 from .base import Block
 from .open_block import InFile, OpenBlock
 from .parquet_arrays import ArrayPages, layout_of
@@ -21,14 +20,6 @@ _MIN_BYTES = 4 << 10
 
 
 class RowReader(RowGroupReader):
-    reads_rows = opens_blocks = True
-    _last: tuple[Block, OpenBlock] | None = None
-
-    def row(self, block: Block, at: int) -> Sample:
-        if (last := self._last) is None or last[0] != block:
-            last = self._last = block, self.open_block(block)
-        return last[1].row(at)
-
     def open_block(self, block: Block) -> OpenBlock:
         in_file: dict[int, InFile] = {}
         for leaf in self._leaves:
@@ -42,11 +33,11 @@ class RowReader(RowGroupReader):
         except UnknownLayout:
             in_file = {leaf: values for leaf, values in in_file.items() if leaf not in spans}
             columns = self._columns_without(in_file, block)
-        return OpenBlock(columns, self._features, list(in_file.values()))
+        return OpenBlock(columns, self._selected, list(in_file.values()))
 
     def _locate(self, block: Block, leaf: int) -> InFile:
         name, *steps = self.paths[leaf]
-        layout, route = layout_of(feature := self._features[name]), route_to_files(steps, feature)
+        layout, route = layout_of(feature := self._selected[name]), route_to_files(steps, feature)
         if layout is None and route is None:
             raise UnknownLayout
         if (chunk := self.chunk(block, leaf)).size < _MIN_BYTES * block.rows:

@@ -108,7 +108,7 @@ class PetastormFormat(Format):
 
 class _PetastormReader(RowGroupReader):
     def block(self, block: Block) -> pa.RecordBatch:
-        batch, schema = super().block(block), self._features.arrow_schema
+        batch, schema = super().block(block), self._selected.arrow_schema
         columns = [
             Image().cast_storage(batch[name]) if name == "image" else batch[name] for name in schema.names
         ]

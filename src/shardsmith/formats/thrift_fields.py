@@ -8,6 +8,11 @@ from thrift.Thrift import TType
 from thrift.transport.TTransport import TMemoryBuffer
 
 
+class _Protocol(TCompactProtocolAccelerated):
+    # Without its C extension, thrift would decode as UTF-8 the binary fields that it skips.
+    readString = TCompactProtocolAccelerated.readBinary
+
+
 class Fields(TBase):
     """A subclass names its fields, each as `(id, kind)`. A field that the bytes lack is None.
 
@@ -29,9 +34,7 @@ class Fields(TBase):
     def first_in(cls, content: bytes) -> tuple[Self, int]:
         """The one with which `content` starts, and its length. On other bytes it may raise anything."""
         buffer, limit = TMemoryBuffer(content), len(content)
-        (fields := cls()).read(
-            TCompactProtocolAccelerated(buffer, string_length_limit=limit, container_length_limit=limit)
-        )
+        (fields := cls()).read(_Protocol(buffer, string_length_limit=limit, container_length_limit=limit))
         return fields, buffer.cstringio_buf.tell()
 
 

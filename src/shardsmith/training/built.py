@@ -128,11 +128,11 @@ class _Blocks:
 
     def _taken(self, reader: ShardReader, block: Block, places: np.ndarray) -> list[_Row]:
         # Arrays would be copied out of their block one by one, so they may as well be read so.
-        if not reader.reads_rows or (not self._has_arrays and len(places) > _FEW_ROWS * block.rows):
+        if not self._has_arrays and len(places) > _FEW_ROWS * block.rows:
             return OpenBlock.of_batch(reader.block(block), self.stored.features).take(places)
-        if reader.opens_blocks:
-            return reader.open_block(block).take(places)
-        return [partial(reader.row, block, at) for at in places.tolist()]
+        if reader.reads_rows:
+            return [partial(reader.row, block, at) for at in places.tolist()]
+        return reader.open_block(block).take(places)
 
     def _open_shard(self, shard: int) -> ShardReader:
         for role, now in self.stored.files(shard).items():
