@@ -7,6 +7,7 @@ import argparse
 import statistics
 import time
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
@@ -119,7 +120,7 @@ def resuming(folder: Path, rounds: int) -> list[Target]:
     def seconds(make: Callable[[], Any], state: Any) -> float:
         started, batches = time.perf_counter(), make()
         if state:
-            batches.load_state_dict(dict(state))
+            batches.load_state_dict(deepcopy(state))
         next(iter(batches))
         return time.perf_counter() - started
 
