@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from datasets import Array2D, Array3D, ClassLabel, Features, Json, LargeList, List, Value
+from datasets import Array2D, Array3D, ClassLabel, Features, Json, Value
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from support.nesting import containers
 
 from shardsmith.formats.arrow_rows import END_OF_STREAM, Columns, Stream
 from shardsmith.storage.columns import to_batch, value_at
@@ -38,22 +39,6 @@ LEAVES = [
     (Array2D((None, 3), "bool"), arrays(bool, st.tuples(st.integers(0, 4), st.just(3)))),
     (Array3D((2, 1, 2), "int16"), arrays(np.int16, (2, 1, 2))),
 ]
-
-
-def containers(inner):
-    def around(first, second):
-        (feature, values), (other, others) = first, second
-        values = st.none() | values
-        return st.sampled_from(
-            [
-                (List(feature), st.lists(values, max_size=3)),
-                (LargeList(feature), st.lists(values, max_size=3)),
-                (List(Value("int8"), length=2), st.lists(SMALL, min_size=2, max_size=2)),
-                ({"a": feature, "b": other}, st.fixed_dictionaries({"a": values, "b": others})),
-            ]
-        )
-
-    return st.tuples(inner, inner).flatmap(lambda pair: around(*pair))
 
 
 @pytest.mark.parametrize("maps_arrays", [False, True])

@@ -12,6 +12,7 @@ from datasets import Array2D, Array3D, Audio, Features, Image, LargeList, List, 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from support.nesting import containers
 from support.outputs import IN_PROCESS, assert_same_rows
 from support.rows import build_rows
 
@@ -39,21 +40,6 @@ LEAVES = [
     (List(Value("float32")), st.lists(FLOATS, min_size=1, max_size=9)),
     (LargeList(Value("float64")), st.lists(st.none() | FLOATS, max_size=3)),
 ]
-
-
-def containers(inner):
-    def around(first, second):
-        (feature, values), (other, others) = first, second
-        values = st.none() | values
-        return st.sampled_from(
-            [
-                (List(feature), st.lists(values, max_size=3)),
-                (LargeList(feature), st.lists(values, max_size=3)),
-                ({"bytes": feature, "a.b": other}, st.fixed_dictionaries({"bytes": values, "a.b": others})),
-            ]
-        )
-
-    return st.tuples(inner, inner).flatmap(lambda pair: around(*pair))
 
 
 def everything_is_bulky(patch, own_pages=True):

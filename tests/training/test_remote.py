@@ -1,13 +1,10 @@
 """Sources behind fsspec, against an S3 server and a web server on loopback."""
 
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-
 import fsspec
 import pytest
 from support.mixes import write_tar
 from support.s3 import s3_server
+from support.served_folder import Ranges, served
 
 import shardsmith
 from shardsmith import Mix, ShardsmithError
@@ -50,38 +47,13 @@ def test_a_remote_tar_that_changes_is_noticed_and_indexed_again(s3, tmp_path):
     assert next(iter(upload(("a.txt", b"packed"), mode="w:gz")))["txt"] == "packed"
 
 
-class Ranges(SimpleHTTPRequestHandler):
-    failures = 0
-
-    def do_GET(self):
-        if "Range" not in self.headers:
-            return super().do_GET()
-        if Ranges.failures:
-            Ranges.failures -= 1
-            return self.send_error(503)
-        first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-        with open(self.translate_path(self.path), "rb") as file:
-            content = file.read()[first : last + 1]
-        self.send_response(206)
-        self.send_header("Content-Length", str(len(content)))
-        self.end_headers()
-        self.wfile.write(content)
-
-    def log_message(self, *_):
-        pass
-
-
 def test_tars_on_a_web_server_that_fails_now_and_then(places):
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Ranges, directory=places["six"].parent)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            url = f"http://127.0.0.1:{server.server_port}/foreign/{{000..002}}.tar"
-            mix = Mix([f"{url}?signature=secret"], 4)
-            Ranges.failures = 1
-            assert contents([samples := list(mix)]) == contents([Mix([places["foreign"]], 4)])
-            assert samples[0]["source"] == url and "secret" not in str(mix.state_dict())
-        finally:
-            server.shutdown()
+    with served(places["six"].parent) as root:
+        url = f"{root}/foreign/{{000..002}}.tar"
+        mix = Mix([f"{url}?signature=secret"], 4)
+        Ranges.failures = 1
+        assert contents([samples := list(mix)]) == contents([Mix([places["foreign"]], 4)])
+        assert samples[0]["source"] == url and "secret" not in str(mix.state_dict())
 
 
 def test_tars_on_s3_can_be_built(s3, out):
