@@ -207,11 +207,11 @@ class SplitRecords:
     def _outlines(self, shard: int) -> Iterator[tuple[Block, list[str], Outline]]:
         split = self._split
         reader = split.open(shard)
-        for block, keys in split.index(shard):
-            if isinstance(split.format, ParquetFormat) and isinstance(reader, RowGroupReader):
-                yield block, keys, ParquetOutlines(reader, split.features).block(block)
-            else:
-                yield block, keys, Outline.of_batch(reader.block(block))
+        # Petastorm has row groups too, but its columns are not stored as the features say.
+        if isinstance(split.format, ParquetFormat) and isinstance(reader, RowGroupReader):
+            outlines = ParquetOutlines(reader, split.features)
+            return ((block, keys, outlines.block(block)) for block, keys in split.index(shard))
+        return ((block, keys, Outline.of_batch(reader.block(block))) for block, keys in split.index(shard))
 
     def _has_statistics(self, shard: int) -> bool:
         stored = self._split.receipts[shard].files.get(STATISTICS)

@@ -51,7 +51,8 @@ def _lengths(source: str, stored: StoredSplit, length: str) -> np.ndarray:
     columns = [field.name for field in stored.features.arrow_schema if _is_number(field.type)]
     # A column wins over a measure that only shares its name.
     is_column = measure == length and length in columns and length not in _MEASURED_COLUMNS
-    if measure in (measures := _measures(stored)) and not is_column:
+    measures = [] if is_column else _measures(stored)
+    if measure in measures:
         return np.concatenate(for_each(stored.out, partial(_measured, stored, measure), stored.receipts))
     if length not in columns:
         known = {*columns, *measures}

@@ -5,7 +5,6 @@ Of an iterable one it reads every batch in one process, and decodes all that it 
 dataset to bring its own sampler, so this module patches one in. Other datasets get the stock sampler.
 """
 
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -65,7 +64,7 @@ class MixDataset(Dataset[Any]):
 
     def _samples(self, positions: Sequence[int]) -> list[Any]:
         epoch = range(self._epoch * len(self), (self._epoch + 1) * len(self))
-        numbers = [epoch[operator.index(position)] for position in positions]
+        numbers = [epoch[position] for position in positions]
         return list(chain.from_iterable(self._feed.batches(self._feed.singly, numbers)))
 
     def _sampler_for(self, trainer: Any) -> "_Sampler":
