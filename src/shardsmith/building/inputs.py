@@ -10,7 +10,8 @@ from ..corpus.trace import Trace, guess, tracing
 from ..errors import Filtered, UsageError
 from ..record import Record
 from ..workers import scripts
-from ..workers.pool import can_have_workers, ordered_map, start_method
+from ..workers.pool import ordered_map
+from ..workers.starting import can_fork_workers
 from .inventory import kind_of
 
 _ROWS_TRIED, _PEEKED_NAMES = 100, 5
@@ -69,7 +70,7 @@ def _reads_as_it_is(builder: Any) -> bool:
 def _opens_it(builder: Any) -> bool:
     """Whether a user's script opens the archive itself. Only a trial can tell."""
     # In a fork, the trial leaves no trace in the script. Without one, the script gets what the user named.
-    if not (can_have_workers() and start_method() == "fork"):
+    if not can_fork_workers():
         return True
     with ordered_map(lambda *_: _gives_rows(builder), [None], 1) as (outcome,):
         if outcome is False:

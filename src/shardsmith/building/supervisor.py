@@ -20,7 +20,8 @@ from typing import Any, TypeVar
 
 from ..errors import Reject, ShardsmithError, logger
 from ..workers.machine import keep_freed_memory, usable_cores, usable_gpus
-from ..workers.pool import TASKS_AHEAD_PER_WORKER, Pool, WorkerFailure, can_have_workers
+from ..workers.pool import TASKS_AHEAD_PER_WORKER, Pool, WorkerFailure
+from ..workers.starting import can_have_workers
 from .blocks import Block, Outcome, Run, TooManyRejects
 from .chain import Chain
 from .fatal_rows import fatal_reject, past_limit

@@ -9,7 +9,8 @@ from typing import Any, Generic, TypeVar
 
 from ..errors import ShardsmithError
 from ..options import using
-from ..workers.pool import Link, WorkerFailure, can_have_workers, ordered_map, start_method
+from ..workers.pool import Link, WorkerFailure, ordered_map
+from ..workers.starting import can_fork_workers
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
@@ -93,7 +94,7 @@ class Parts(Generic[T]):
 def map_runs(function: Callable[[Iterable[U]], R], rows: Iterable[U]) -> Generator[R, None, None]:
     """`function` of each run of `rows`, in order: in the workers, if they come in parts."""
     # Only a fork hands a worker the builder with all that it has opened and worked out.
-    if _workers.get() > 1 and can_have_workers() and start_method() == "fork":
+    if _workers.get() > 1 and can_fork_workers():
         whole = Parts.of(rows)
         if len(parts := list(whole.parts)) > 1:
             whole.finish((yield from _in_workers(function, parts)))

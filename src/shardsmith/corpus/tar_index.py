@@ -7,7 +7,6 @@ import hashlib
 import json
 import multiprocessing
 import shutil
-import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -29,7 +28,7 @@ from ..storage.paths import for_each, is_remote, open_stream
 from ..storage.stamps import StampedFile
 from ..storage.tar import USUAL_GROWTH, Member, list_members
 from ..workers.machine import usable_cores
-from ..workers.pool import can_have_workers
+from ..workers.starting import can_fork_workers
 from .folders import label
 from .tars import FileRange, key_and_suffix
 from .trace import mark_read
@@ -106,7 +105,7 @@ def tar_samples(paths: Sequence[Path], source: Path) -> Iterator[Record | Reject
 def _workers(tasks: int) -> Executor:
     count = min(tasks, usable_cores())
     # Any start but a fork would run the user's script again.
-    if tasks > 1 and sys.platform == "linux" and can_have_workers():
+    if tasks > 1 and can_fork_workers():
         return ProcessPoolExecutor(min(count, _MAX_PROCESSES), multiprocessing.get_context("fork"))
     return ThreadPoolExecutor(count)
 

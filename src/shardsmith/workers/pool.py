@@ -11,7 +11,6 @@ import multiprocessing
 import os
 import signal
 import struct
-import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -20,9 +19,10 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
-from ..errors import ShardsmithError, UsageError, suggest
+from ..errors import ShardsmithError
 from . import scripts
 from .lifetime import tie_to_parent
+from .starting import can_have_workers, start_method
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -163,19 +163,6 @@ class Pool:
         # Polls are counted, not the clock's seconds, so that Ctrl-Z or a sleeping laptop blames no row.
         limits = {slot: self._workers[slot].past_limit(self._timeout, _POLL_SECONDS) for slot in self.busy}
         return {slot: self._workers[slot].stop(limit) for slot, limit in limits.items() if limit}
-
-
-def can_have_workers() -> bool:
-    return not multiprocessing.current_process().daemon
-
-
-def start_method() -> str:
-    # Forking skips a second of imports in each worker, but only Linux's libraries survive it.
-    default = "fork" if sys.platform == "linux" else "spawn"
-    method = os.environ.get("SHARDSMITH_START_METHOD") or multiprocessing.get_start_method(True) or default
-    if method not in (known := multiprocessing.get_all_start_methods()):
-        raise UsageError(f"SHARDSMITH_START_METHOD cannot be {method!r}. {suggest(method, known)}")
-    return method
 
 
 def _work(function: Any, pipe: Connection, progress: Any, gpu: str | None) -> None:
