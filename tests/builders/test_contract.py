@@ -2,13 +2,15 @@
 
 import json
 import shutil
+from pathlib import Path
+from tempfile import mkdtemp
 
 import pytest
 from click.testing import CliRunner
 from datasets import load_dataset
 from support.archives import packed
 from support.corpora import SPEECH, write_corpus
-from support.outputs import IN_PROCESS, ROOT, python, rejects
+from support.outputs import IN_PROCESS, ROOT, files_in, python, rejects
 from support.speech import write_files
 
 import shardsmith
@@ -58,10 +60,10 @@ def test_a_copy_of_its_script_or_folder_works_anywhere(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", registry.installed("builders"))
-def test_an_archive_gives_the_rows_of_its_folder(name, tmp_path):
+def test_an_archive_or_a_repo_gives_the_rows_of_its_folder(name, tmp_path, hub):
     def built(source):
         options = {"processor": "audio"} if name in SPEECH else {}
-        summary = shardsmith.build(source, out := tmp_path / f"out-{source.name}", **options, **IN_PROCESS)
+        summary = shardsmith.build(source, out := Path(mkdtemp(dir=tmp_path)), **options, **IN_PROCESS)
         rows = {path.name: path.read_bytes() for path in out.glob("data/*/*")}
         return summary["builder"], rows, [reject["key"] for reject in rejects(out)], summary["unused"]
 
@@ -70,6 +72,8 @@ def test_an_archive_gives_the_rows_of_its_folder(name, tmp_path):
     assert expected[1] and "annotations" not in expected[3]
     for suffix in (".zip", ".tar.gz"):
         assert built(packed(source, tmp_path / f"download{suffix}")) == expected
+    hub.create("user/corpus", files_in(source))
+    assert built("hf://datasets/user/corpus") == expected
 
 
 @pytest.mark.parametrize("name", registry.installed("builders"))

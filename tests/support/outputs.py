@@ -50,10 +50,14 @@ def rejects(out):
     return [json.loads(line) for line in (out / "rejects.jsonl").read_text("utf-8").splitlines()]
 
 
+def files_in(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
 def published_bytes(out):
     """What must be the same in any two builds of one input."""
-    files = [path for path in out.rglob("*") if path.is_file() and ".shardsmith" not in path.parts]
-    return {path.relative_to(out).as_posix(): path.read_bytes() for path in files}
+    return {path: content for path, content in files_in(out).items() if ".shardsmith" not in path.split("/")}
 
 
 def assert_same_rows(actual, expected):

@@ -21,7 +21,7 @@ from ..options import assign, declared, describe, flag
 from ..processor import Processor, WindowRules
 from ..record import Record
 from ..storage.files import digest
-from ..storage.paths import IN_ARCHIVE, is_url, location
+from ..storage.paths import IN_ARCHIVE, forget_listings, is_url, location
 from ..storage.stamps import list_remote
 from ..workers import scripts
 from .chain import Chain
@@ -150,7 +150,9 @@ def is_hub_name(source: Any) -> bool:
 def existing_source(source: Any, *, hub_names: bool = False) -> Path:
     list_remote.cache_clear()
     if hub_names and is_hub_name(source):
-        return location(f"hf://datasets/{source}")
+        forget_listings(url := f"hf://datasets/{source}")
+        return location(url)
+    forget_listings(source)
     if not (path := location(source)).exists():
         raise ShardsmithError(f"{source} does not exist. Name the corpus's folder or annotation file.")
     return path

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
 import numpy as np
-from datasets import config
 from filelock import FileLock
 from tqdm import tqdm
 
@@ -24,6 +23,7 @@ from ..limits import current_limits, using_limits
 from ..record import Record
 from ..storage.compression import check_growth, compression_of, unpacked
 from ..storage.files import atomic_file, digest
+from ..storage.neighbours import tar_cache
 from ..storage.paths import for_each, is_remote, open_stream
 from ..storage.stamps import StampedFile
 from ..storage.tar import USUAL_GROWTH, Member, list_members
@@ -118,7 +118,7 @@ class _Entry:
         self._limits = current_limits()
         # One name can mean a bucket on either of two servers.
         server = getattr(tar.path, "storage_options", {}).get("endpoint_url")
-        self._folder = Path(config.HF_DATASETS_CACHE, "shardsmith-tars", digest([str(tar), server]))
+        self._folder = tar_cache() / digest([str(tar), server])
         version = digest([_VERSION, tar.size, tar.stamp])
         expanded = None if expansion is None else expansion.fingerprint
         recipe = digest([wants_copy, expanded, self._limits.max_record_bytes])

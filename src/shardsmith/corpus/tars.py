@@ -12,7 +12,8 @@ from typing import Any
 
 from ..errors import ShardsmithError, UsageError
 from ..record import Media
-from ..storage.paths import is_remote, location, open_stream, public_name
+from ..storage.neighbours import remote_tar
+from ..storage.paths import IN_ARCHIVE, forget_listings, is_remote, is_url, location, open_stream, public_name
 from ..storage.stamps import StampedFile
 from ..storage.tar import TAR_NAME, list_members, stream_tar
 from .braces import expand_braces
@@ -48,9 +49,13 @@ class FileRange(Media):
         return None
 
     def _read_content(self) -> bytes:
-        with open_stream(self.path) as file:
-            file.seek(self.offset)
-            content = file.read(self.size)
+        if is_url(self.path) and not self.path.startswith(IN_ARCHIVE):
+            tar = remote_tar(location(self.path), self.stamp)
+            content = tar.read(self.offset, self.size) if self.offset + self.size <= tar.size else b""
+        else:
+            with open_stream(self.path) as file:
+                file.seek(self.offset)
+                content = file.read(self.size)
         if len(content) < self.size:
             raise ShardsmithError(f"{self.path} was cut after it was listed. Fetch it again.")
         return content
@@ -71,6 +76,7 @@ def list_tar(tar: Media) -> Iterator[tuple[str, Media]]:
 
 def tars_matching(pattern: Any, storage_options: Mapping[str, Any] | None = None) -> list[Path]:
     """The tars that a file, folder, glob or brace pattern names. Most are not checked to exist."""
+    forget_listings(pattern)
     if not isinstance(pattern, str | Path):
         return _tars_at(location(pattern))
     if (text := str(pattern)).startswith("pipe:"):

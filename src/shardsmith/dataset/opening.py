@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import ShardsmithError, explaining_os_errors
 from ..formats.receipts import STATE_FOLDER
 from ..storage.links import Links
-from ..storage.paths import location, using_storage_options
+from ..storage.paths import forget_listings, location, using_storage_options
 from .account import stored_account
 from .card_text import CardText, read_card
 from .manifest import CARD, Manifest
@@ -31,6 +31,7 @@ def summary_of(folder: Path) -> dict[str, Any]:
 def opened(out: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> Iterator[Path]:
     """The dataset's folder. Within this, a storage error becomes a ShardsmithError."""
     with explaining_os_errors(f"{out} cannot be read"), using_storage_options(storage_options):
+        forget_listings(out)
         folder = location(out)
         yield folder if (folder / STATE_FOLDER).exists() else _pushed_version(folder) or folder
 

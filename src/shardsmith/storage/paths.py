@@ -19,6 +19,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 IN_ARCHIVE = "archive://"
+PIECE_BYTES = 8 << 20
+"""What one request fetches where requests are scarce, or all of a file will be read."""
 _URL = re.compile(r"(?!file://)[A-Za-z][\w+.-]+://")
 _PACKAGE_OF = {"s3": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "abfs": "adlfs", "az": "adlfs"}
 _REQUESTS_AT_ONCE = 16
@@ -71,6 +73,8 @@ def location(value: Any, storage_options: Mapping[str, Any] | None = None) -> Pa
     from fsspec.registry import known_implementations
     from upath import UPath
 
+    if is_on_hub(text):
+        import_module(".hub_urls", __package__)
     protocol = text.partition("://")[0]
     options = storage_options or _storage_options.get({})
     if options and all(
@@ -91,6 +95,16 @@ def location(value: Any, storage_options: Mapping[str, Any] | None = None) -> Pa
 
 def is_remote(path: Path) -> bool:
     return not isinstance(cast(object, path), Path)
+
+
+def is_on_hub(place: object) -> bool:
+    return str(place).startswith("hf://")
+
+
+def forget_listings(place: object) -> None:
+    """The Hub's client ignores `use_listings_cache`, so without this it would never see a later push."""
+    if is_on_hub(place):
+        import_module(".hub_urls", __package__).HubFileSystem.clear_instance_cache()
 
 
 def filesystem(path: Path) -> tuple[Any, str]:
@@ -125,7 +139,8 @@ def open_stream(path: Path | str) -> BinaryIO:
     """For reading. A remote file reads a little ahead, where fsspec would fetch up to 50 MB at each seek."""
     if not is_url(str(path)):
         return open(path, "rb")
-    return io.BufferedReader(RemoteRanges(location(path)), _READ_AHEAD_BYTES)
+    ahead = PIECE_BYTES if is_on_hub(path) else _READ_AHEAD_BYTES
+    return io.BufferedReader(RemoteRanges(location(path)), ahead)
 
 
 def is_absent(error: BaseException) -> bool:
