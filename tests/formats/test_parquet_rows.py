@@ -63,7 +63,7 @@ def write(path, features, groups):
 
 
 def reader_of(path, features):
-    return ParquetFormat(features, {}).reader({DATA: open_ranges(StampedFile.at(path))})
+    return ParquetFormat(features, {}).reader({DATA: open_ranges(StampedFile.at(path))}, features)
 
 
 @settings(max_examples=150)

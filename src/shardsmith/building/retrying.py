@@ -121,4 +121,5 @@ class _Samples:
     @cached_method(1)
     def _reader(self) -> Any:
         roles = self._stored.files.keys() - {INDEX, *LOCAL_ROLES}
-        return self._format.reader({role: open_ranges(self._stored.files[role]) for role in roles})
+        files = {role: open_ranges(self._stored.files[role]) for role in roles}
+        return self._format.reader(files, self._format.features)

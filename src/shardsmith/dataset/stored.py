@@ -134,18 +134,17 @@ class StoredSplit:
 
         (name,), blocks = features, [block for block, _ in self.index(shard)]
         try:
-            (reader := self.open(shard)).select(features)
+            reader = self.open(shard, features)
             return [pa.concat_arrays(for_each(self.out, chunk, blocks))]
         except Exception as error:
             self.fail(shard, error)
 
-    def open(self, shard: int, *, maps_arrays: bool = False) -> ShardReader:
+    def open(self, shard: int, selected: Features | None = None, *, maps_arrays: bool = False) -> ShardReader:
         files = self.files(shard)
         self.dataset.check_not_rebuilt()
         del files[INDEX]
         ranges = {role: open_ranges(file, maps_arrays=maps_arrays) for role, file in files.items()}
-        (reader := self.format.reader(ranges)).select(self.features)
-        return reader
+        return self.format.reader(ranges, selected or self.features)
 
     def finish(self, stored: Sample, shard: int) -> Sample:
         """A stored row as users get it: media decoded or as bytes, and compact arrays padded again."""

@@ -28,8 +28,8 @@ class ArrowFormat(Format):
             file.write(block)
         file.write(END_OF_STREAM)
 
-    def reader(self, files: Mapping[str, RangeFile]) -> ShardReader:
-        return _ArrowReader(files[DATA], self._columns)
+    def reader(self, files: Mapping[str, RangeFile], selected: Features) -> ShardReader:
+        return _ArrowReader(files[DATA], self._columns, selected)
 
     @cached_property
     def _columns(self) -> Columns:
@@ -37,10 +37,10 @@ class ArrowFormat(Format):
 
 
 class _ArrowReader(ShardReader):
-    def __init__(self, file: RangeFile, columns: Columns) -> None:
+    def __init__(self, file: RangeFile, columns: Columns, selected: Features) -> None:
+        super().__init__(selected)
         self._file, self._columns = file, columns
         self._batches: dict[int, Batch] = {}
-        self._selected: Features | None = None
         # A row takes several reads, and each would be a request.
         self.reads_rows = columns.reads_ranges and not file.is_remote
 

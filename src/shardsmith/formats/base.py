@@ -47,11 +47,9 @@ class ShardReader(abc.ABC):
 
     reads_rows = False
     """Whether `row` works. If not, rows come from `open_block`."""
-    _selected: Features
 
-    def select(self, features: Features) -> None:
-        """Before the first read: only these columns are wanted. It may still give others."""
-        self._selected = features
+    def __init__(self, selected: Features) -> None:
+        self._selected = selected
 
     @abc.abstractmethod
     def block(self, block: Block) -> pa.RecordBatch: ...
@@ -123,5 +121,5 @@ class Format(abc.ABC):
         """
 
     @abc.abstractmethod
-    def reader(self, files: Mapping[str, RangeFile]) -> ShardReader:
-        """Open a shard, given its data files by role."""
+    def reader(self, files: Mapping[str, RangeFile], selected: Features) -> ShardReader:
+        """Open a shard, given its data files by role. It may give more columns than are `selected`."""

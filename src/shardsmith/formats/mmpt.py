@@ -128,8 +128,8 @@ class MmptFormat(Format):
         # With no other column than the key, an estimate is the size of a .npy file: its rows and a header.
         return _npy_header(tensor, int((estimates // row_bytes).sum()))
 
-    def reader(self, files: Mapping[str, RangeFile]) -> ShardReader:
-        return _MmptReader(files, self.features, self._other_columns)
+    def reader(self, files: Mapping[str, RangeFile], selected: Features) -> ShardReader:
+        return _MmptReader(files, self.features, self._other_columns, selected)
 
     @cached_property
     def _other_columns(self) -> Columns:
@@ -137,10 +137,13 @@ class MmptFormat(Format):
 
 
 class _MmptReader(ShardReader):
-    def __init__(self, files: Mapping[str, RangeFile], features: Features, others: Columns) -> None:
+    def __init__(
+        self, files: Mapping[str, RangeFile], features: Features, others: Columns, selected: Features
+    ) -> None:
+        super().__init__(selected)
         self._features, self._data, starts = features, files[DATA], files["starts"]
         self._starts = parse_npy(starts.read(0, starts.size), starts.file.path.name)
-        self._others, self._selected = Stream(files[_OTHER_COLUMNS], others), features
+        self._others = Stream(files[_OTHER_COLUMNS], others)
         tensor = features["features"]
         self._dtype, self._frame = np.dtype(tensor.dtype), tuple(tensor.shape[1:])
         self._frame_bytes = self._dtype.itemsize * math.prod(self._frame)

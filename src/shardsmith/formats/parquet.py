@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from datasets import Features
 
 from ..storage.columns import MEDIA_FEATURES, Sample, to_batch
 from ..storage.open_files import RangeFile
@@ -77,9 +78,9 @@ class ParquetFormat(Format):
     def write(self, blocks: Iterable[RowGroup], create: Create, estimates: np.ndarray) -> Spans:
         return splice(blocks, create(DATA), self._empty_file)
 
-    def reader(self, files: Mapping[str, RangeFile]) -> ShardReader:
+    def reader(self, files: Mapping[str, RangeFile], selected: Features) -> ShardReader:
         # A row takes several reads, and each would be a request.
-        return (RowGroupReader if files[DATA].is_remote else RowReader)(files[DATA], self.features)
+        return (RowGroupReader if files[DATA].is_remote else RowReader)(files[DATA], selected)
 
 
 def _gets_statistics(column: pa.Array) -> bool:

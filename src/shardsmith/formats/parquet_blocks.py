@@ -16,7 +16,8 @@ from .parquet_footer import ChunkPlace, ChunkPlaces
 class RowGroupReader(ShardReader):
     """Parquet stores each leaf of a column by itself, as a chunk of each row group."""
 
-    def __init__(self, file: RangeFile, features: Features) -> None:
+    def __init__(self, file: RangeFile, selected: Features) -> None:
+        super().__init__(selected)
         self._file = file
         # pyarrow's reader has a position and locks, so threads that read at once take one each.
         self._idle: list[tuple[_Source, pq.ParquetFile]] = []
@@ -26,13 +27,9 @@ class RowGroupReader(ShardReader):
             self._metadata = parquet.metadata
             self.paths: list[list[str]] = parquet.reader.column_paths
             """Of each leaf: its column's name, and the steps within that."""
-        self.select(features)
-
-    def select(self, features: Features) -> None:
-        if missing := features.keys() - {path[0] for path in self.paths}:
+        if missing := selected.keys() - {path[0] for path in self.paths}:
             raise ValueError(f"it has no column {min(missing)}")
-        super().select(features)
-        self._leaves = [leaf for leaf, path in enumerate(self.paths) if path[0] in features]
+        self._leaves = [leaf for leaf, path in enumerate(self.paths) if path[0] in selected]
         if self._file.is_remote and len(self._leaves) < len(self.paths):
             # Now, or each thread would fetch them.
             self._chunks = ChunkPlaces(self._file)

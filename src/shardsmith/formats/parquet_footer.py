@@ -1,4 +1,4 @@
-"""Where the chunks of a Parquet file lie. The numbers are field ids of parquet.thrift.
+"""Where the chunks of a Parquet file lie.
 
 pyarrow knows too, but asking it about a chunk whose metadata are damaged aborts the process.
 """
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..storage.open_files import RangeFile
+from .parquet_ids import Column, File, Group, Metadata
 from .thrift_fields import Fields
 from .thrift_tree import I32, I64
 
@@ -25,17 +26,22 @@ class ChunkPlace(NamedTuple):
 
 
 class _Chunk(
-    Fields, codec=(4, I32), values=(5, I64), size=(6, I64), stored_size=(7, I64), offset=(9, I64)
+    Fields,
+    codec=(Metadata.CODEC, I32),
+    values=(Metadata.VALUES, I64),
+    size=(Metadata.UNCOMPRESSED_SIZE, I64),
+    stored_size=(Metadata.SIZE, I64),
+    offset=(Metadata.DATA_PAGE_OFFSET, I64),
 ): ...
 
 
-class _Column(Fields, chunk=(3, _Chunk)): ...
+class _Column(Fields, chunk=(Column.METADATA, _Chunk)): ...
 
 
-class _Group(Fields, columns=(1, [_Column])): ...
+class _Group(Fields, columns=(Group.COLUMNS, [_Column])): ...
 
 
-class _Footer(Fields, groups=(4, [_Group])): ...
+class _Footer(Fields, groups=(File.ROW_GROUPS, [_Group])): ...
 
 
 class ChunkPlaces:

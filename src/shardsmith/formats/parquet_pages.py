@@ -1,6 +1,6 @@
 """The pages of a Parquet chunk: written by us, one for each row, or found by their headers.
 
-A page holds its nesting levels and then its values. The numbers below are those of parquet.thrift.
+A page holds its nesting levels and then its values.
 """
 
 from collections.abc import Iterable
@@ -14,8 +14,8 @@ from thrift.Thrift import TType
 from ..storage.open_files import RangeFile
 from . import thrift_tree as thrift
 from .parquet_footer import UNCOMPRESSED, ZSTD, ChunkPlace
-from .parquet_splicing import PAGE_LOCATIONS, Chunk, Metadata
-from .parquet_splicing import Page as Location
+from .parquet_ids import V1, V2, Header, Location, Metadata, OffsetIndex
+from .parquet_splicing import Chunk
 from .thrift_fields import Fields
 from .thrift_tree import I32, I64, STRUCT
 
@@ -27,20 +27,31 @@ _DATA_PAGE, _PLAIN, _RLE = 0, 0, 3
 _MAX_HEADER_BYTES = 64
 
 
-class _V1(Fields, values=(1, I32), encoding=(2, I32), definition_encoding=(3, I32)): ...
+class _V1(
+    Fields,
+    values=(V1.VALUES, I32),
+    encoding=(V1.ENCODING, I32),
+    definition_encoding=(V1.DEFINITION_ENCODING, I32),
+): ...
 
 
 class _V2(
     Fields,
-    values=(1, I32),
-    encoding=(4, I32),
-    definition_bytes=(5, I32),
-    repetition_bytes=(6, I32),
-    is_compressed=(7, TType.BOOL),
+    values=(V2.VALUES, I32),
+    encoding=(V2.ENCODING, I32),
+    definition_bytes=(V2.DEFINITION_BYTES, I32),
+    repetition_bytes=(V2.REPETITION_BYTES, I32),
+    is_compressed=(V2.IS_COMPRESSED, TType.BOOL),
 ): ...
 
 
-class _Header(Fields, size=(2, I32), stored_size=(3, I32), v1=(5, _V1), v2=(8, _V2)): ...
+class _Header(
+    Fields,
+    size=(Header.UNCOMPRESSED_SIZE, I32),
+    stored_size=(Header.SIZE, I32),
+    v1=(Header.V1, _V1),
+    v2=(Header.V2, _V2),
+): ...
 
 
 class UnknownLayout(Exception):
@@ -101,13 +112,14 @@ def chunk_of(rows: Iterable[NewPage], placeholder: Chunk) -> Chunk:
         Metadata.SIZE: (I64, offset),
         Metadata.DATA_PAGE_OFFSET: (I64, 0),
     }
-    return Chunk(b"".join(pieces), metadata, {PAGE_LOCATIONS: thrift.list_of(STRUCT, locations)})
+    return Chunk(b"".join(pieces), metadata, {OffsetIndex.LOCATIONS: thrift.list_of(STRUCT, locations)})
 
 
 def _header(page: NewPage, stored_size: int) -> bytes:
-    # DataPageHeader: the count, then the encodings of values, definition levels and repetition levels.
-    v1 = {1: (I32, page.values), 2: (I32, _PLAIN), 3: (I32, _RLE), 4: (I32, _RLE)}
-    return thrift.dumps({1: (I32, _DATA_PAGE), 2: (I32, page.size), 3: (I32, stored_size), 5: (STRUCT, v1)})
+    levels = dict.fromkeys([V1.DEFINITION_ENCODING, V1.REPETITION_ENCODING], (I32, _RLE))
+    v1 = {V1.VALUES: (I32, page.values), V1.ENCODING: (I32, _PLAIN), **levels}
+    sizes = {Header.UNCOMPRESSED_SIZE: (I32, page.size), Header.SIZE: (I32, stored_size)}
+    return thrift.dumps({Header.TYPE: (I32, _DATA_PAGE), **sizes, Header.V1: (STRUCT, v1)})
 
 
 def find_pages(file: RangeFile, chunk: ChunkPlace) -> list[Page]:

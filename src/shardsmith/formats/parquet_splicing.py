@@ -1,7 +1,6 @@
 """Takes Parquet files apart into column chunks, and joins chunks into a file, without decoding them.
 
 pyarrow cannot append a row group that another process encoded. Only the offsets in the metadata change.
-The numbers below are field ids of parquet.thrift in apache/parquet-format.
 """
 
 from collections.abc import Iterable
@@ -14,31 +13,10 @@ import pyarrow.parquet as pq
 from ..storage.files import HashedFile
 from . import thrift_tree as thrift
 from .base import Spans
+from .parquet_ids import Column, File, Group, Location, Metadata, OffsetIndex
 from .thrift_tree import I32, I64, STRUCT, Struct
 
 _MAGIC = b"PAR1"
-PAGE_LOCATIONS = 1  # of an offset index
-
-
-class _File:
-    ROWS, ROW_GROUPS = 3, 4
-
-
-class _Group:
-    COLUMNS, UNCOMPRESSED_SIZE, ROWS, OFFSET, SIZE = 1, 2, 3, 5, 6
-
-
-class _Column:
-    DEPRECATED_OFFSET, METADATA, OFFSET_INDEX, COLUMN_INDEX = 2, 3, 4, 6  # an index's length is the next id
-
-
-class Metadata:
-    TYPE, ENCODINGS, PATH, CODEC, VALUES, UNCOMPRESSED_SIZE, SIZE = range(1, 8)
-    DATA_PAGE_OFFSET, DICTIONARY_PAGE_OFFSET = 9, 11
-
-
-class Page:
-    OFFSET, SIZE, FIRST_ROW = 1, 2, 3
 
 
 @dataclass
@@ -54,8 +32,8 @@ class Chunk:
         for field in (Metadata.DATA_PAGE_OFFSET, Metadata.DICTIONARY_PAGE_OFFSET):
             if field in self.metadata:
                 self.metadata[field] = I64, thrift.value(self.metadata, field) + distance
-        for page in thrift.value(self.offset_index, PAGE_LOCATIONS):
-            page[Page.OFFSET] = I64, thrift.value(page, Page.OFFSET) + distance
+        for page in thrift.value(self.offset_index, OffsetIndex.LOCATIONS):
+            page[Location.OFFSET] = I64, thrift.value(page, Location.OFFSET) + distance
 
 
 @dataclass
@@ -82,20 +60,20 @@ def read_footer(file: pa.Buffer) -> Struct:
 
 def take_row_group(file: pa.Buffer) -> RowGroup:
     """The only row group of a file that has a page index."""
-    (group,) = thrift.value(read_footer(file), _File.ROW_GROUPS)
+    (group,) = thrift.value(read_footer(file), File.ROW_GROUPS)
     chunks = []
-    for column in thrift.value(group, _Group.COLUMNS):
-        metadata = thrift.value(column, _Column.METADATA)
+    for column in thrift.value(group, Group.COLUMNS):
+        metadata = thrift.value(column, Column.METADATA)
         _, start = metadata.get(Metadata.DICTIONARY_PAGE_OFFSET) or metadata[Metadata.DATA_PAGE_OFFSET]
         chunk = Chunk(
             file[start : start + thrift.value(metadata, Metadata.SIZE)],
             metadata,
-            thrift.loads(_index_bytes(file, column, _Column.OFFSET_INDEX)),
-            _index_bytes(file, column, _Column.COLUMN_INDEX),
+            thrift.loads(_index_bytes(file, column, Column.OFFSET_INDEX)),
+            _index_bytes(file, column, Column.COLUMN_INDEX),
         )
         chunk.shift(-start)
         chunks.append(chunk)
-    return RowGroup(thrift.value(group, _Group.ROWS), chunks)
+    return RowGroup(thrift.value(group, Group.ROWS), chunks)
 
 
 def _index_bytes(file: pa.Buffer, column: Struct, field: int) -> bytes:
@@ -115,29 +93,29 @@ def splice(row_groups: Iterable[RowGroup], file: HashedFile, empty_file: pa.Buff
         for chunk in group.chunks:
             chunk.shift(file.tell())
             file.write(chunk.pages)
-            column = {_Column.DEPRECATED_OFFSET: (I64, 0), _Column.METADATA: (STRUCT, chunk.metadata)}
+            column = {Column.DEPRECATED_OFFSET: (I64, 0), Column.METADATA: (STRUCT, chunk.metadata)}
             columns.append(column)
-            page_indexes.append((_Column.OFFSET_INDEX, column, thrift.dumps(chunk.offset_index)))
+            page_indexes.append((Column.OFFSET_INDEX, column, thrift.dumps(chunk.offset_index)))
             if chunk.column_index:
-                page_indexes.append((_Column.COLUMN_INDEX, column, chunk.column_index))
+                page_indexes.append((Column.COLUMN_INDEX, column, chunk.column_index))
         uncompressed = sum(thrift.value(chunk.metadata, Metadata.UNCOMPRESSED_SIZE) for chunk in group.chunks)
         groups.append(
             {
-                _Group.COLUMNS: thrift.list_of(STRUCT, columns),
-                _Group.UNCOMPRESSED_SIZE: (I64, uncompressed),
-                _Group.ROWS: (I64, group.rows),
-                _Group.OFFSET: (I64, start),
-                _Group.SIZE: (I64, file.tell() - start),
+                Group.COLUMNS: thrift.list_of(STRUCT, columns),
+                Group.UNCOMPRESSED_SIZE: (I64, uncompressed),
+                Group.ROWS: (I64, group.rows),
+                Group.OFFSET: (I64, start),
+                Group.SIZE: (I64, file.tell() - start),
             }
         )
         yield start, file.tell() - start
 
     # All column indexes come before all offset indexes.
-    for field, column, index in sorted(page_indexes, key=lambda entry: entry[0] == _Column.OFFSET_INDEX):
+    for field, column, index in sorted(page_indexes, key=lambda entry: entry[0] == Column.OFFSET_INDEX):
         column[field], column[field + 1] = (I64, file.tell()), (I32, len(index))
         file.write(index)
     metadata = read_footer(empty_file)
-    metadata[_File.ROWS] = I64, sum(thrift.value(group, _Group.ROWS) for group in groups)
-    metadata[_File.ROW_GROUPS] = thrift.list_of(STRUCT, groups)
+    metadata[File.ROWS] = I64, sum(thrift.value(group, Group.ROWS) for group in groups)
+    metadata[File.ROW_GROUPS] = thrift.list_of(STRUCT, groups)
     footer = thrift.dumps(metadata)
     file.write(footer + len(footer).to_bytes(4, "little") + _MAGIC)

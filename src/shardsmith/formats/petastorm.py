@@ -70,8 +70,8 @@ class PetastormFormat(Format):
     def write(self, blocks: Iterable[RowGroup], create: Create, estimates: np.ndarray) -> Spans:
         return splice(blocks, create(DATA), write_file(self._schema, None, "none", _TEXTS))
 
-    def reader(self, files: Mapping[str, RangeFile]) -> ShardReader:
-        return _PetastormReader(files[DATA], self.features)
+    def reader(self, files: Mapping[str, RangeFile], selected: Features) -> ShardReader:
+        return _PetastormReader(files[DATA], selected)
 
     def write_dataset_files(self, splits: ShardsBySplit, locate: Locate, folder: Path) -> None:
         unischema = imagenet_unischema(".jpeg" if self._keeps_jpeg else ".png")

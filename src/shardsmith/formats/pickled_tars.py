@@ -105,7 +105,7 @@ class _PickledTarFormat(TarFormat):
 
         return write_tars(saving_the_rest(), create, _TAR_BYTES)
 
-    def reader(self, files: Mapping[str, RangeFile]) -> TarReader:
+    def reader(self, files: Mapping[str, RangeFile], selected: Features) -> TarReader:
         rest = Stream(files[_REST], self._columns)
 
         def restore(position: int, contents: Contents) -> Sample:
@@ -117,7 +117,7 @@ class _PickledTarFormat(TarFormat):
                     video["frames"] = _as_media(frames)
             return row
 
-        return TarReader(files, self.features, restore)
+        return TarReader(files, self.features, restore, selected)
 
     @cached_property
     def _columns(self) -> Columns:

@@ -126,7 +126,10 @@ def _end_tar(tar: HashedFile, offsets: HashedFile) -> None:
 class TarReader(ShardReader):
     reads_rows = True
 
-    def __init__(self, files: Mapping[str, RangeFile], features: Features, restore: Restore) -> None:
+    def __init__(
+        self, files: Mapping[str, RangeFile], features: Features, restore: Restore, selected: Features
+    ) -> None:
+        super().__init__(selected)
         self._features, self._restore = features, restore
         parts = range(sum(role.partition("-")[0] == DATA for role in files))
         self._tars = [files[part_role(DATA, part)] for part in parts]

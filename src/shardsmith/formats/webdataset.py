@@ -74,8 +74,8 @@ class WebDatasetFormat(TarFormat):
     def write(self, blocks: Iterable[list[Run]], create: Create, estimates: np.ndarray) -> Spans:
         return write_tars(blocks, create)
 
-    def reader(self, files: Mapping[str, RangeFile]) -> TarReader:
-        return TarReader(files, self.features, self.restore)
+    def reader(self, files: Mapping[str, RangeFile], selected: Features) -> TarReader:
+        return TarReader(files, self.features, self.restore, selected)
 
     def restore(self, position: int, contents: Contents) -> Sample:
         row: Sample = _restore(_decode_json(str(contents[ROW], "utf-8")), self._route, contents)
