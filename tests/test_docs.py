@@ -10,7 +10,16 @@ from shardsmith.building import registry
 from shardsmith.formats import FORMATS
 from shardsmith.scripts.cli import commands
 
-PAGES_WITH_TORCH = ("chat-training", "ctc", "formats", "people", "speech", "training", "transcribing")
+PAGES_WITH_TORCH = (
+    "README",
+    "chat-training",
+    "ctc",
+    "formats",
+    "people",
+    "speech",
+    "training",
+    "transcribing",
+)
 
 
 @pytest.mark.parametrize(
