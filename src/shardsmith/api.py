@@ -13,6 +13,7 @@ from .building.detection import detect_builder
 from .building.dry_run import dry_run
 from .building.job import Job, existing_source, is_hub_name
 from .building.parts import publish_parts
+from .building.publish import current_card
 from .building.recipes import recipe_of, with_recipe
 from .building.registry import find, working
 from .building.run import finish, list_and_plan, tally_of
@@ -72,7 +73,7 @@ def build(source: str | os.PathLike[str], out: str | os.PathLike[str], **options
                 destination = Destination(
                     settings.push_to_hub, settings.private, settings.revision, settings.config_name
                 )
-                destination.check_files(shard_format)
+                destination.check_before_build(shard_format, current_card(workspace))
             is_named = bool(settings.builder) or is_hub_name(source)
             recipe = recipe_of(job, options, names_builder=is_named or corpus == location(source))
             summary = _run(job, recipe, shard_format, settings, workspace, engine)

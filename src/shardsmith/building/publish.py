@@ -9,7 +9,7 @@ from posixpath import basename, dirname
 
 from ..dataset import llama_factory
 from ..dataset.card import render_card, unfinished_card
-from ..dataset.card_text import read_card
+from ..dataset.card_text import CardText, read_card
 from ..dataset.manifest import CARD, CARD_HEADER, PROCESSOR_FOLDER, REJECT_LIST, Manifest
 from ..dataset.verify import stray_shards
 from ..errors import ShardsmithError, logger, some
@@ -95,14 +95,14 @@ def refuse_foreign_processor(workspace: Workspace, names: Collection[str]) -> No
 
 def block_stock_readers(workspace: Workspace) -> None:
     """Without a card, `load_dataset` would take whatever files it finds for the whole dataset."""
-    _write_card(workspace, unfinished_card(_current_card(workspace)))
+    _write_card(workspace, unfinished_card(current_card(workspace)))
 
 
 def publish(workspace: Workspace, manifest: Manifest, shard_format: Format) -> None:
     out = workspace.out
     _check_links(workspace, manifest)
     _set_strays_aside(workspace, manifest, shard_format)
-    card = render_card(manifest, shard_format, _current_card(workspace))
+    card = render_card(manifest, shard_format, current_card(workspace))
     is_current = workspace.manifest_path.exists() and manifest == workspace.on_record
     if not is_current or _staged_files(workspace, manifest):
         block_stock_readers(workspace)
@@ -167,7 +167,7 @@ def _refusal(out: Path, path: str) -> ShardsmithError:
     )
 
 
-def _current_card(workspace: Workspace) -> str:
+def current_card(workspace: Workspace) -> str:
     return read_card(workspace.card_path) or _card_of_other_format(workspace)
 
 
@@ -180,8 +180,7 @@ def _card_of_other_format(workspace: Workspace) -> str:
 def _write_card(workspace: Workspace, card: str) -> None:
     workspace.write(workspace.card_path, card)
     if workspace.own_prefix:
-        header = card.removeprefix("---\n").partition("\n---\n")[0]
-        workspace.write(workspace.out / CARD_HEADER, f"{header}\n")
+        workspace.write(workspace.out / CARD_HEADER, CardText.parse(card).source)
     if _card_of_other_format(workspace):
         # That card goes last, since it shows that the others are ours.
         stale = [REJECT_LIST, CARD] if workspace.own_prefix else [f"_{REJECT_LIST}", CARD_HEADER, f"_{CARD}"]

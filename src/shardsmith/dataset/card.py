@@ -1,18 +1,21 @@
 """The dataset card. Its header tells stock `load_dataset` what to read.
 
-Only `configs`, `dataset_info` and the text between the two markers are ours. What a person adds is kept.
+Only the default config in `configs` and `dataset_info`, and the text between the two markers, are ours.
 """
 
 import hashlib
 import json
 import re
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from datasets import DatasetInfo, SplitDict, SplitInfo
 from datasets.info import DatasetInfosDict
 
+from ..errors import ShardsmithError
 from ..formats.base import Format
-from .card_text import OUR_KEYS, CardText
+from .card_text import DEFAULT_CONFIG, OUR_KEYS, CardText
 from .manifest import Manifest
 
 _STOCK_EXAMPLE = 'from datasets import load_dataset\n\ndataset = load_dataset("FOLDER_OR_REPO")'
@@ -53,8 +56,22 @@ def unfinished_card(existing: str = "") -> str:
 
 def _merge(existing: str, ours: dict[str, Any], body: str) -> str:
     card = CardText.parse(existing)
-    header = {name: value for name, value in card.header.items() if name not in OUR_KEYS} | ours
-    return CardText(header, card.text).with_section(body).render()
+    # The configs of a card that we never wrote describe another dataset.
+    if not card.has_section():
+        card = replace(card, header={key: value for key, value in card.header.items() if key not in OUR_KEYS})
+    for key, value in ours.items():
+        if _is_shared(card, key):
+            card = card.with_entry(key, DEFAULT_CONFIG, CardText(ours, "").entry(key))
+        else:
+            card = card.with_value(key, value)
+    return card.with_section(body).render()
+
+
+def _is_shared(card: CardText, key: str) -> bool:
+    """Whether a person added a config under `key`, or marked ours. A rebuild repairs malformed entries."""
+    with suppress(ShardsmithError):
+        return any(one["config_name"] != DEFAULT_CONFIG or "default" in one for one in card.entries(key))
+    return False
 
 
 def _body(manifest: Manifest, shard_format: Format) -> str:

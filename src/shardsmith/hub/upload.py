@@ -19,7 +19,7 @@ from typing import Any
 from datasets.utils import tqdm
 from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete
 
-from ..dataset.card import render_card
+from ..dataset.card import render_card, unfinished_card
 from ..dataset.card_text import CardText, read_card
 from ..dataset.manifest import CARD, MANIFEST_PATH, TOP_FILES, Manifest
 from ..dataset.opening import PUSHED_FOLDER, opened
@@ -29,10 +29,10 @@ from ..formats.base import Format
 from ..formats.receipts import LOCAL_NOTES, LOCAL_ROLES, Receipt, StoredFile
 from ..storage.links import Links
 from ..storage.paths import is_remote, open_stream
-from .repo import Repo
+from .commits import Commits, uploads
+from .repo import Repo, with_retries
 from .repo_card import loader_of, loaders_of_other_configs, merged_card, parse_repo_card
 
-_FILES_PER_COMMIT = 50
 _MAX_FILES_IN_FOLDER = 10_000
 _MAX_FILES_IN_REPO = 100_000
 
@@ -96,7 +96,7 @@ class Destination:
     ) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", config) or "--" in config:
             raise UsageError(f"A config cannot be called {config!r}. Use letters, digits, `_`, `.` and `-`.")
-        self._config = config
+        self._config, self._has_switched = config, False
         self._repo = Repo(repo_id, private, revision, token)
 
     def push(self, out: Path) -> dict[str, Any]:
@@ -105,23 +105,21 @@ class Destination:
         version = Version.of(manifest, self._config)
         written = read_card(out / (shard_format.own_prefix + CARD))
         card = CardText.parse(render_card(manifest, shard_format, written))
-        present = self.check_files(shard_format)
+        present = self._check(shard_format, card, version.folder)
         missing, manifest_path = version.missing(present), f"{version.folder}/{MANIFEST_PATH}"
-        batches = [missing[at : at + _FILES_PER_COMMIT] for at in range(0, len(missing), _FILES_PER_COMMIT)]
-        if manifest_path not in present:
-            batches = batches or [[]]
 
+        commits = Commits(repo, f"Upload shards of {self._config}")
+        # The manifest goes first, so that a later push can tell an abandoned one's files as ours.
+        if manifest_path not in present:
+            commits.add([CommitOperationAdd(manifest_path, version.manifest)])
         total = sum(file.bytes for file in missing)
-        with tqdm(desc="Pushing", total=total, unit="B", unit_scale=True, disable=not batches or None) as bar:
-            for number, batch in enumerate(batches, 1):
-                additions = [_addition(out, file, version.folder) for file in batch]
-                # The manifest goes first, so that a later push can tell an abandoned one's files as ours.
-                if number == 1:
-                    additions.insert(0, CommitOperationAdd(manifest_path, version.manifest))
-                message = f"Upload shards of {self._config} ({number} of {len(batches)})"
-                repo.with_retries(repo.commit, additions, commit_message=message)
-                bar.update(sum(file.bytes for file in batch))
-        switched = repo.with_retries(self._switch, version, card)
+        with tqdm(desc="Pushing", total=total, unit="B", unit_scale=True, disable=not missing or None) as bar:
+            for group in uploads(missing):
+                commits.add([_addition(out, file, version.folder) for file in group])
+                bar.update(sum(file.bytes for file in group))
+            commits.flush()
+        self._has_switched = False
+        with_retries(self._switch, version, card)
         return {
             "repo_id": repo.id,
             "url": repo.url,
@@ -129,32 +127,43 @@ class Destination:
             "config_name": self._config,
             "files_uploaded": len(missing),
             "bytes_uploaded": total,
-            "commits": len(batches) + switched,
+            "commits": commits.count + self._has_switched,
         }
 
-    def check_files(self, shard_format: Format) -> dict[str, int]:
-        """The repo's files and their sizes, once it is clear that shards of this format can join them."""
-        _, sizes, card = self._repo.with_retries(self._remote_state)
+    def check_before_build(self, shard_format: Format, written: str) -> None:
+        """All but the features and splits is known. `written` is the card that the build will keep."""
+        card = CardText.parse(unfinished_card(written)).with_value("dataset_info", None)
+        self._check(shard_format, card, f"{PUSHED_FOLDER}/{self._config}")
+
+    def _check(self, shard_format: Format, local: CardText, folder: str) -> dict[str, int]:
+        """The repo's files and their sizes, once it is clear that these shards and this card fit in."""
+        _, sizes, remote = with_retries(self._remote_state)
         ours = loader_of(shard_format.shard_glob("train"))
-        theirs = loaders_of_other_configs(card, self._config, sizes)
+        theirs = loaders_of_other_configs(remote, self._config, sizes)
         if theirs and ours not in theirs:
             raise ShardsmithError(
                 f"The other configs of {self._repo.id} are {' and '.join(sorted(theirs))} files, and "
                 "`datasets` reads a repo's configs all one way. Push to another repo or --revision."
             )
+        card = merged_card(local, remote, self._config, folder, self._repo.id)
+        if card != remote:
+            with_retries(self._repo.check_card, card.render())
         return sizes
 
     def _remote_state(self) -> tuple[str, dict[str, int], CardText]:
         """The latest commit, the sizes of its files, and its card."""
         head, sizes = self._repo.head()
-        content = self._repo.read(CARD, head) if CARD in sizes else ""
+        content = self._repo.read(CARD, head) if CARD in sizes else b""
         try:
             return head, sizes, parse_repo_card(content, sizes)
         except ShardsmithError as error:
             raise ShardsmithError(f"The card in {self._repo.url} cannot be updated. {error}") from None
 
-    def _switch(self, version: Version, local: CardText) -> bool:
-        """The last commit. It names its parent, so that an edit to the card in the meantime is not lost."""
+    def _switch(self, version: Version, local: CardText) -> None:
+        """The last commit. It names its parent, so that an edit to the card in the meantime is not lost.
+
+        If it lands without an answer, the next attempt finds nothing left to do.
+        """
         repo = self._repo
         head, sizes, remote = self._remote_state()
         if missing := version.missing(sizes):
@@ -168,8 +177,8 @@ class Destination:
         if card != remote:
             operations.append(CommitOperationAdd(CARD, card.render().encode()))
         if operations:
-            repo.commit(operations, commit_message=f"Publish {self._config}", parent_commit=head)
-        return bool(operations)
+            self._has_switched = True
+            repo.commit(operations, f"Publish {self._config}", parent=head)
 
     def _deletions(self, sizes: dict[str, int], version: Version, head: str) -> Iterator[CommitOperation]:
         """Of this config's other versions, but not of files that someone put beside them."""
@@ -194,7 +203,7 @@ def _addition(out: Path, file: StoredFile, folder: str) -> CommitOperationAdd:
     raise needs_repair(path)
 
 
-def _listed_paths(manifest: str) -> set[str]:
+def _listed_paths(manifest: bytes) -> set[str]:
     """The files that an uploaded manifest names, itself included. A damaged one names none."""
     try:
         stored = json.loads(manifest)
