@@ -35,7 +35,7 @@ def test_builders_and_processors_import_only_public_names(folder):
     faces = ["", ".collators", ".corpus", ".media"]
     public = {f"shardsmith{face}": import_module(f"shardsmith{face}").__all__ for face in faces}
     public["shardsmith.processors.person_crop"] = ["PersonCrop"]
-    public["shardsmith.processors.whisper"] = ["language_code"]
+    public["shardsmith.processors.whisper"] = ["is_english_only", "language_code"]
     for path, module, name in imports(folder):
         if module.startswith("shardsmith"):
             assert name in public.get(module, ()), (path, module, name)

@@ -6,13 +6,12 @@ import re
 from typing import Any
 
 from shardsmith import ModelFiles, ShardsmithError
+from shardsmith.processors.whisper import is_english_only
 
 FLAG = "--transcribe-model"
 _CONTROL_TOKEN = re.compile(r"<\|(.+)\|>")
 _LANGUAGE_CODE = re.compile("[a-z]{2,3}")
 _NEEDED_TOKENS = ("endoftext", "startoftranscript", "transcribe", "notimestamps")
-# The multilingual models end a text with the next token.
-_ENGLISH_ONLY_END = 50256
 _USUAL_EXTRACTOR = {"sampling_rate": 16000, "n_fft": 400, "hop_length": 160}
 _FRAMES_PER_POSITION = 2
 
@@ -39,7 +38,7 @@ class Checkpoint:
         if lacking := [token for token in _NEEDED_TOKENS if token not in self.tokens]:
             raise ShardsmithError(f"The tokenizer of {name} has no <|{lacking[0]}|>. Pass another {FLAG}.")
         self.end = self.tokens["endoftext"]
-        self.is_multilingual = self.end != _ENGLISH_ONLY_END
+        self.is_multilingual = not is_english_only(self.tokenizer, config)
         self.languages = (
             list(filter(_LANGUAGE_CODE.fullmatch, self.tokens)) if self.is_multilingual else ["en"]
         )
@@ -67,5 +66,4 @@ class Checkpoint:
     def prompt(self, language: str) -> list[int]:
         """The tokens between `<|startoftranscript|>` and the text. `language` is a code, or none."""
         task = ["transcribe"] if language == "none" else [language, "transcribe"]
-        # The English-only models were trained with neither token.
         return [self.tokens[name] for name in [*(task if self.is_multilingual else ()), "notimestamps"]]

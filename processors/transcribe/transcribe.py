@@ -139,6 +139,8 @@ class Transcribe(Processor):
         code: str = language_code(language)
         if code not in self._checkpoint.languages:
             remedy = "--transcribe-language auto would take the nearest"
+            if not self._checkpoint.is_multilingual:
+                remedy = f"a multilingual {FLAG} may have it"
             raise Reject("unknown_language", f"{self._lack_of(language)}, and {remedy}")
         return code
 
@@ -149,7 +151,8 @@ class Transcribe(Processor):
         return None if language_code(str(language or "")) in _NO_LANGUAGE else str(language)
 
     def _lack_of(self, language: str | None) -> str:
-        return f'{os.path.basename(self.transcribe_model)} has no language "{language}"'
+        lack = "has no language" if self._checkpoint.is_multilingual else "only transcribes English, not"
+        return f'{os.path.basename(self.transcribe_model)} {lack} "{language}"'
 
     def _sample(self, clip: _Clip, heard: Hypothesis) -> dict[str, Any] | Reject | Filtered:
         if not math.isfinite(heard.avg_logprob):

@@ -1,6 +1,13 @@
-"""Whisper's language codes, by the names and locales that corpora use."""
+"""Whisper's language codes, by the names and locales that corpora use, and the models that have none."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
+
+from tokenizers import Tokenizer
+
+# The multilingual vocabularies have one token more before their special tokens.
+_ENGLISH_ONLY_END, _ENGLISH_ONLY_SIZE = 50256, 51864
 
 # Importing these from transformers would double the time of a small build. A test holds the two equal.
 _NAMES = """
@@ -29,3 +36,12 @@ def language_code(language: str) -> str:
     name = re.sub(r"[\s_]+", "-", language.strip().lower())
     without_region = name.partition("-")[0]
     return _CODE_OF.get(name) or _CODE_OF.get(without_region, without_region)
+
+
+def is_english_only(tokenizer: Tokenizer, config: Mapping[str, Any]) -> bool:
+    """Such a tokenizer has the language and task tokens too, but its model was trained with neither.
+
+    `config` alone cannot tell: a processor is saved without one, and a fine-tune may have added tokens.
+    """
+    end = tokenizer.token_to_id("<|endoftext|>")
+    return end == _ENGLISH_ONLY_END or config.get("vocab_size") == _ENGLISH_ONLY_SIZE

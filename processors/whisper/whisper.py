@@ -26,14 +26,12 @@ from shardsmith import (
 from shardsmith.corpus import check_transcript, guess, listed_languages, logger, some
 from shardsmith.media import clip_of, likely_seconds, samples_of
 
-from .languages import language_code
+from .languages import is_english_only, language_code
 from .log_mel import LogMel
 from .window_labels import WindowLabels
 
 # It only sizes shards.
 _COMPRESSED_SHARE = 0.7
-# The multilingual models have one token more.
-_ENGLISH_ONLY_VOCABULARY = 51864
 _MAKE_WINDOWS = ("timestamps", "previous_text", "pack")
 _SHAPE_WINDOWS = ("same_speaker", "no_speech", "max_gap")
 _WINDOW_COLUMNS = {"recording": Value("string"), "start": Value("float64"), "clips": List(Value("string"))}
@@ -84,7 +82,9 @@ class Whisper(Processor):
         self._mel = _log_mel_of(files)
         self._tokenizer, vocabulary = files.tokenizer("WhisperTokenizer")
         self._max_labels = config.get("max_target_positions", 448)
-        self._is_multilingual = config.get("vocab_size") != _ENGLISH_ONLY_VOCABULARY
+        self._is_multilingual = not is_english_only(self._tokenizer, config)
+        if not self._is_multilingual:
+            self._check_english_only(files)
         settings = repr([self._mel, self._max_labels, self._is_multilingual])
         self._fingerprint = hashlib.sha256((settings + vocabulary).encode()).hexdigest()
         self._end = self._token("endoftext")
@@ -103,11 +103,29 @@ class Whisper(Processor):
                 raise UsageError(str(error)) from None
         # Otherwise the build would stop at that language's first row, which may be hours away.
         elif not self.skip_unknown_languages and (lacking := sorted(filter(self._lacks, named))):
-            names = ", ".join(f'"{language}"' for language in lacking)
             raise ShardsmithError(
-                f"{os.path.basename(self.model)} has no language {names}. Pass --skip-unknown-languages "
+                f"{self._lack_of(*lacking)}. Pass --skip-unknown-languages "
                 "to build the others, or --language none to build all without a language token."
             )
+
+    def _check_english_only(self, files: ModelFiles) -> None:
+        model = os.path.basename(self.model)
+        if self.task != "transcribe":
+            raise UsageError(
+                f"{model} only transcribes English. For --task {self.task}, pass a multilingual --model."
+            )
+        saved = files.read_json("tokenizer_config.json")
+        if saved.get("language") or saved.get("task"):
+            logger.warning(
+                "The tokenizer of %s was saved with a language or task. The labels have neither token, "
+                "since the model is English-only and `generate` gives it neither.",
+                model,
+            )
+
+    def _lack_of(self, *languages: str | None) -> str:
+        names = ", ".join(f'"{language}"' for language in languages)
+        lack = "has no language" if self._is_multilingual else "only transcribes English, not"
+        return f"{os.path.basename(self.model)} {lack} {names}"
 
     def _window_options(self) -> dict[str, Any]:
         """Those that are given. A user's subclass may mean something else by any of the names."""
@@ -227,23 +245,16 @@ class Whisper(Processor):
         return list(map(self._token, ["startoftranscript", *self._language_and_task(language)]))
 
     def _language_and_task(self, language: str | None) -> list[str]:
-        model = os.path.basename(self.model)
-        code = language_code(language or "")
+        if self._lacks(language):
+            remedy = "--language NAME" if self._is_multilingual else "a multilingual --model"
+            raise ShardsmithError(f"{self._lack_of(language)}. Pass {remedy}, or --language none.")
         if not self._is_multilingual:
-            # These models were trained with neither token.
-            if not self._lacks(language) and self.task == "transcribe":
-                return []
-            raise ShardsmithError(
-                f"{model} only transcribes English. Pass another --model, or --language none."
-            )
+            return []
+        code = language_code(language or "")
         if code == "none":
             return [self.task]
         if not code:
             raise ShardsmithError("The corpus names no language. Pass --language NAME, or --language none.")
-        if self._lacks(language):
-            raise ShardsmithError(
-                f'{model} has no language "{language}". Pass --language NAME, or --language none.'
-            )
         return [code, self.task]
 
     def _lacks(self, language: str | None) -> bool:

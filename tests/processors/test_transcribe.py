@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from datasets import Audio, ClassLabel, Features, Value
+from support.chat_models import changed
 from support.outputs import IN_PROCESS, cli_in_process, published_bytes, python, rejects
 from support.peers import torch, transformers
 from support.speech import sound_file, tone, write_files
@@ -303,6 +304,15 @@ def test_an_english_only_model_gets_no_language_token(odd, tmp_path):
     shutil.copy(ModelFiles("openai/whisper-tiny.en").find("tokenizer.json"), copy)
     checkpoint = Checkpoint(str(copy))
     assert (checkpoint.languages, checkpoint.prompt("en")) == (["en"], [50362])
+    with pytest.raises(UsageError, match='copy only transcribes English, not "hi"'):
+        prepared(copy, transcribe_language="hi")
+
+
+def test_large_v3s_vocabulary_has_cantonese_and_shifts_the_tokens_after_it(odd, tmp_path):
+    copy = changed(odd, tmp_path / "copy", "config.json", vocab_size=51866)
+    shutil.copy(ModelFiles("openai/whisper-large-v3-turbo").find("tokenizer.json"), copy)
+    checkpoint = Checkpoint(str(copy))
+    assert (len(checkpoint.languages), checkpoint.prompt("yue")) == (100, [50358, 50360, 50364])
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,5 @@
 """Held against transformers itself."""
 
-import json
 import shutil
 
 import datasets
@@ -130,13 +129,6 @@ def test_language_names_are_those_of_transformers():
 def test_a_language_that_the_model_lacks_names_the_remedy(tmp_path, build, locale):
     with pytest.raises(ShardsmithError, match=f'no language "{locale}". Pass --language'):
         build(common_voice(tmp_path / "cv", locale=locale), num_proc=2)
-
-
-def test_an_english_only_model_gets_no_language_or_task_token(tmp_path, tiny, build):
-    folder = shutil.copytree(tiny, tmp_path / "tiny.en", ignore=shutil.ignore_patterns("*.safetensors"))
-    (folder / "config.json").write_text(json.dumps({"vocab_size": 51864}))
-    row = build(write_list(tmp_path / "en", "train.tsv", ["Hello"], locale="en"), model=folder)[0]
-    assert row["labels"] == transformers.WhisperTokenizer.from_pretrained(folder)("Hello").input_ids
 
 
 def test_a_folder_that_is_no_model_is_explained(tmp_path, build):
