@@ -9,8 +9,9 @@ _START, END = b"\xff\xd8", b"\xff\xd9"
 _START_OF_SCAN, _FIRST_METADATA = 0xDA, 0xE0
 # The baseline frame, Huffman and quantisation tables, the restart interval, metadata and comments.
 _BASELINE_SEGMENTS = {0xC0, 0xC4, 0xDB, 0xDD, *range(0xE0, 0xF0), 0xFE, _START_OF_SCAN}
-# Baseline, extended and progressive. The other frames are lossless or arithmetically coded.
-_HUFFMAN_FRAMES = {0xC0, 0xC1, 0xC2}
+HUFFMAN, ARITHMETIC, LOSSLESS = "huffman", "arithmetic", "lossless"
+# By the frame's marker. libjpeg refuses the other frames, such as hierarchical ones.
+_CODINGS = {0xC0: HUFFMAN, 0xC1: HUFFMAN, 0xC2: HUFFMAN, 0xC3: LOSSLESS, 0xC9: ARITHMETIC, 0xCA: ARITHMETIC}
 _PROGRESSIVE_FRAME = 0xC2
 _MARKER = re.compile(rb"\xff[^\0\xff]")
 _RESTART, _RESTART_MASK = 0xD0, 0xF8
@@ -43,9 +44,12 @@ def without_coded_data(content: bytes) -> bytes:
     return content
 
 
-def is_huffman_coded(content: bytes) -> bool:
-    """Whether it is a JPEG of the usual kinds, which libjpeg can decode at a smaller scale."""
-    return any(marker in _HUFFMAN_FRAMES for marker, _, _ in _jpeg_segments(content))
+def coding_of(content: bytes) -> str | None:
+    """HUFFMAN for a JPEG of the usual kinds, and None for a file that is no JPEG that libjpeg reads."""
+    for marker, _, _ in _jpeg_segments(content):
+        if marker in _CODINGS:
+            return _CODINGS[marker]
+    return None
 
 
 def only_tables_and_scans(content: bytes) -> tuple[bytes, bytes]:

@@ -10,14 +10,14 @@ from itertools import chain
 from typing import TypeVar
 
 import simplejpeg
-from PIL import Image, ImageFile, UnidentifiedImageError, features
+from PIL import Image, ImageFile, ImageOps, JpegImagePlugin, UnidentifiedImageError, features
 
 from ..errors import Reject, ShardsmithError
 from ..limits import current_limits
 from .changes import FIRST_FRAME, note_change
 from .heif import HeifImage, is_heif
-from .image_bytes import without_coded_data, without_metadata
-from .jpeg import check_coded_data, sound_pixels
+from .image_bytes import LOSSLESS, coding_of, without_coded_data, without_metadata
+from .jpeg import check_coded_data, check_sampling, needs_one_piece, sound_pixels
 from .shrinking import Sizing
 from .tones import to_rgb
 
@@ -162,11 +162,26 @@ def stored_pixels(content: bytes, name: str, mode: str | None = None) -> Image.I
 
 
 def checked_size(content: bytes, name: str) -> tuple[int, int]:
-    """The size of `stored_pixels`, once the image has passed `--image-check`. A JPEG is not decoded."""
+    """The size of `stored_pixels`, once the image has passed `--image-check`. A JPEG is not decoded.
+
+    It is for a file whose bytes must be kept, so one that Pillow or `datasets` could not read is rejected.
+    """
     with _opened(content, name) as image:
         size = image.size
         _check(image, content)
+        if not _is_for_pillow(image, content):
+            raise NotImplementedError("Pillow cannot open it. Convert it to an ordinary JPEG or PNG")
+        _check_exif(image)
         return size
+
+
+def draft(
+    image: Image.Image, content: bytes, mode: str | None, size: tuple[int, int]
+) -> tuple[float, float] | None:
+    """Has a JPEG decoded at a smaller scale, down to `size`. Gives the extent that its picture then fills."""
+    # libjpeg cannot scale a lossless one, and Pillow would ask it to.
+    drafted = None if coding_of(content) == LOSSLESS else image.draft(mode, size)
+    return drafted[1][2:] if drafted else None
 
 
 def loaded(image: Image.Image, mode: str | None) -> Image.Image:
@@ -246,19 +261,33 @@ def _inspect(name: str, image: ImageFile.ImageFile, content: bytes, is_intact: b
     if orientation in (5, 6, 7, 8):
         width, height = height, width
     is_plain &= orientation == 1 and not image.has_transparency_data
-    is_plain &= kind != "HEIF" and not _is_animated(image)
+    is_plain &= _is_for_pillow(image, content) and not _is_animated(image)
     _pass_other_frames(image, content, name)
     return ImageInfo(width, height, kind, is_plain, stated or orientation or 1)
 
 
 def _check(image: Image.Image, content: bytes) -> None:
     """Raises unless the first frame decodes. A JPEG's pixels are not loaded."""
-    if _format(image) != "JPEG":
-        image.load()
-    elif not (_is_fully_checked(image) and check_coded_data(content)):
+    if isinstance(image, JpegImagePlugin.JpegImageFile):
+        check_sampling(image)
+        if _is_fully_checked(image) and check_coded_data(content):
+            return
         # Any coefficients are still read, but only the mean brightness of each block is computed.
-        image.draft("L", (1, 1))
-        image.load()
+        draft(image, content, "L", (1, 1))
+    image.load()
+
+
+def _is_for_pillow(image: Image.Image, content: bytes) -> bool:
+    """Whether a trainer's plain `Image.open` reads a file that `open_image` does."""
+    return not (isinstance(image, HeifImage) or needs_one_piece(content))
+
+
+def _check_exif(image: Image.Image) -> None:
+    """`datasets` turns an image upright as it reads, which parses the EXIF and writes it anew."""
+    if image.getexif().get(_ORIENTATION) in TRANSPOSES:
+        pixel = Image.new("L", (1, 1))
+        pixel.info = image.info.copy()
+        ImageOps.exif_transpose(pixel)
 
 
 def _is_fully_checked(image: Image.Image) -> bool:
@@ -269,8 +298,8 @@ def _decode(sizing: Sizing, name: str, image: ImageFile.ImageFile, content: byte
     size, extent = image.size, None
     width, height = sizing.uncropped(size)
     # A JPEG decodes faster at a half, a quarter or an eighth. Stopping at twice the size keeps it sharp.
-    if 2 * max(width, height) < max(size) and (drafted := image.draft(None, (2 * width, 2 * height))):
-        extent = drafted[1][2:]
+    if 2 * max(width, height) < max(size):
+        extent = draft(image, content, None, (2 * width, 2 * height))
     pixels = _first_frame(image, content, name)
     transpose = TRANSPOSES.get(orientation := _orientation(image) or 1)
     pixels = sizing.applied(pixels, name, size if extent else pixels.size, extent, orientation)
@@ -284,6 +313,8 @@ def _decode(sizing: Sizing, name: str, image: ImageFile.ImageFile, content: byte
 
 
 def _first_frame(image: Image.Image, content: bytes, name: str) -> Image.Image:
+    if isinstance(image, JpegImagePlugin.JpegImageFile):
+        check_sampling(image)
     if _is_fully_checked(image):
         # One decode both checks a sound file and gives its pixels.
         if image.mode != "CMYK" and (pixels := sound_pixels(content, image.size)):

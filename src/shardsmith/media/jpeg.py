@@ -1,4 +1,4 @@
-"""The full check of a JPEG. libjpeg only warns of lost data and makes up the rest, and Pillow hides that."""
+"""The checks of a JPEG. libjpeg only warns of lost data and makes up the rest, and Pillow hides that."""
 
 import re
 from io import BytesIO
@@ -7,7 +7,7 @@ import numpy as np
 import simplejpeg
 from PIL import Image, JpegImagePlugin
 
-from .image_bytes import END, is_huffman_coded, only_tables_and_scans
+from .image_bytes import ARITHMETIC, END, HUFFMAN, coding_of, only_tables_and_scans
 
 # Those of libjpeg's warnings that mean pixels were made up.
 _LOSS = re.compile("[Pp]remature end|bad Huffman code|instead of RST")
@@ -17,11 +17,26 @@ _MUCH_LEFT_OVER, _HOLE = re.compile(r"\d{3} extraneous bytes"), bytes(512)
 _SLACK = bytes(16)
 _MOST_PIXELS_TO_COPY = 8_000_000
 _NEXT_SCAN = b"\xff\xda"
+# Pillow hands a file to libjpeg in pieces of this size.
+_PIECE_BYTES = 65_536
+
+
+def check_sampling(image: JpegImagePlugin.JpegImageFile) -> None:
+    """libjpeg cannot enlarge a component by a fraction. Decoding only the brightness does not show that."""
+    _, across, down, _ = zip(*image.layer, strict=True)
+    for factors in (across, down):
+        if any(factor and max(factors) % factor for factor in factors):
+            raise NotImplementedError("its sampling factors are fractional")
+
+
+def needs_one_piece(content: bytes) -> bool:
+    """Whether only `open_image` decodes it: libjpeg's arithmetic decoder cannot wait for the next piece."""
+    return len(content) > _PIECE_BYTES and coding_of(content) == ARITHMETIC
 
 
 def check_coded_data(content: bytes) -> bool:
     """Raises if data is lost. Returns whether libjpeg read the file without any complaint."""
-    if not is_huffman_coded(content):
+    if coding_of(content) != HUFFMAN:
         return False
     if not _complaint(content):
         return True
@@ -66,7 +81,7 @@ def sound_pixels(content: bytes, size: tuple[int, int]) -> Image.Image | None:
 
     They are held twice on the way, so a large image gives None too.
     """
-    if size[0] * size[1] > _MOST_PIXELS_TO_COPY or not is_huffman_coded(content):
+    if size[0] * size[1] > _MOST_PIXELS_TO_COPY or coding_of(content) != HUFFMAN:
         return None
     try:
         pixels: np.ndarray = simplejpeg.decode_jpeg(content, "RGBX", min_width=size[0], min_height=size[1])

@@ -13,7 +13,7 @@ import PIL.ImageOps
 from ..media.audio_encoding import as_mp3
 from ..media.audio_tracks import sound_of
 from ..media.ffmpeg import open_container
-from ..media.images import open_image
+from ..media.images import draft, open_image
 
 _IMAGE_SIDE, _FRAME_SIDE = 360, 200
 _WIDEST_MAP, _TALLEST_MAP = 480, 128
@@ -77,7 +77,7 @@ def of_frame_files(frames: list[bytes], times: list[float]) -> list[Picture]:
 def of_image_file(content: bytes, side: int = _IMAGE_SIDE, caption: str | None = None) -> Picture:
     image: PIL.Image.Image = open_image(content)
     caption = caption or f"{image.width} × {image.height} {image.format}"
-    image.draft(None, (side, side))
+    draft(image, content, None, (side, side))
     image = PIL.ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         image = PIL.Image.fromarray(_levels(np.asarray(image)))
