@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .rules import FRAMES_PER_TOKEN, Size, Sizing, check_ratio, fit
+from shardsmith.media import fit_to_tokens
+
+from .rules import FRAMES_PER_TOKEN, Size, Sizing, check_ratio
 
 QWEN3_SIDE = 32
 
@@ -45,18 +47,18 @@ class Budgets:
 
     def resized(self, size: Size, side: int, frames: int) -> Size:
         if frames == 1:
-            return fit(size, side, *self.image, least=0)
+            return fit_to_tokens(size, side, *self.image, least=0)
         fewest, most = self.video
         if not self.is_for_whole_video:
             if self.cap_tokens:
                 share = int(self.cap_tokens * side * side * 0.9) * FRAMES_PER_TOKEN // frames
                 most = max(min(most, share), int(fewest * 1.05))
-            return fit(size, side, fewest, most, least=0)
+            return fit_to_tokens(size, side, fewest, most, least=0)
         if self.cap_tokens:
             most = frames * max(min(self.cap_tokens * side**2, most // frames), int(fewest * 1.05))
         if (scale := side / min(size)) > 1:
             size = int(size[0] * scale), int(size[1] * scale)
-        return fit(size, side, fewest, most, frames, least=0)
+        return fit_to_tokens(size, side, fewest, most, frames, least=0)
 
 
 def _bounds(settings: Mapping[str, Any], fewest: int, most: int) -> Bounds:
@@ -128,4 +130,4 @@ def _within(sizing: Sizing, size: Size, count: int, defaults: Bounds) -> Size:
     most = sizing.max_pixels or max(defaults[1], sizing.min_pixels or 0)
     if sizing.total_pixels and count > 1:
         most = min(most, sizing.total_pixels / count * FRAMES_PER_TOKEN)
-    return fit(size, sizing.side, min(sizing.min_pixels or defaults[0], most), most)
+    return fit_to_tokens(size, sizing.side, min(sizing.min_pixels or defaults[0], most), most)

@@ -12,8 +12,9 @@ import numpy as np
 
 from shardsmith import Reject
 from shardsmith.corpus import Conversation, note_row
+from shardsmith.media import fit_to_tokens
 
-from .rules import Sampling, Size, Sizing, fit
+from .rules import Sampling, Size, Sizing
 
 _MOST_FRAMES = 10_000
 _WAY_OUT = " (see --no-row-settings)"
@@ -58,7 +59,7 @@ class Settings:
     def asked_size(self, own: Size, side: int) -> Size:
         """The size to fit into the budget."""
         if self.resized_width and self.resized_height:
-            return fit((self.resized_width, self.resized_height), side, 0, math.inf)
+            return fit_to_tokens((self.resized_width, self.resized_height), side, 0, math.inf)
         return own
 
     def frames_within(self, seconds: np.ndarray, name: str) -> range:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from shardsmith import Reject
 from shardsmith.media import Sampling as AnySampling
+from shardsmith.media import fit_to_tokens
 
 MAX_RATIO = 200
 FRAMES_PER_TOKEN = 2
@@ -31,7 +32,7 @@ class Sizing:
 
     def of_image(self, size: Size, name: str) -> Size:
         check_ratio(size, name)
-        return fit(size, self.side, *self._image_budget())
+        return fit_to_tokens(size, self.side, *self._image_budget())
 
     def of_frames(self, size: Size, count: int, name: str) -> Size:
         """The more frames a video has, the smaller each may be. `max_pixels` can only lower that."""
@@ -40,7 +41,7 @@ class Sizing:
         share = (self.total_pixels or _CONTEXT_TOKENS * self.side**2 * 0.9) / count * FRAMES_PER_TOKEN
         max_area = max(min(_FRAME_TOKENS[1] * self.side**2, share), int(min_area * 1.05))
         max_area = min(max_area, self.max_pixels or max_area)
-        return fit(size, self.side, min(min_area, max_area), max_area)
+        return fit_to_tokens(size, self.side, min(min_area, max_area), max_area)
 
     def can_keep(self, size: Size) -> bool:
         """Whether an image is within the budget, so that the model's processor gives it the same size."""
@@ -51,7 +52,7 @@ class Sizing:
 
     def seen(self, stored: Size, frames: int = 1) -> Size:
         """What the model's processor makes of a stored image, or of a video, which has 2 frames or more."""
-        return fit(stored, self.side, 0, math.inf)
+        return fit_to_tokens(stored, self.side, 0, math.inf)
 
     def tokens(self, stored: Size, frames: int = 1) -> int:
         return math.prod(self.seen(stored, frames)) // self.side**2 * math.ceil(frames / FRAMES_PER_TOKEN)
@@ -69,19 +70,6 @@ def check_ratio(size: Size, name: str) -> None:
             "extreme_aspect_ratio",
             f"{name} is {size[0]}x{size[1]}, and Qwen-VL takes sides of at most {MAX_RATIO}:1",
         )
-
-
-def fit(size: Size, side: int, min_area: float, max_area: float, frames: int = 1, least: int = 1) -> Size:
-    """Whole squares, within a budget for all `frames`. A side is first rounded to `least` squares or more."""
-    cells = [max(least, round(length / side)) for length in size]
-    area = frames * math.prod(cells) * side**2
-    if area > max_area:
-        shrink = math.sqrt(frames * math.prod(size) / max_area)
-        cells = [max(1, math.floor(length / shrink / side)) for length in size]
-    elif area < min_area:
-        grow = math.sqrt(min_area / (frames * math.prod(size)))
-        cells = [math.ceil(length * grow / side) for length in size]
-    return cells[0] * side, cells[1] * side
 
 
 class Sampling(AnySampling):

@@ -5,9 +5,7 @@ import json
 import os
 import pickle
 import pickletools
-import sys
 import tracemalloc
-from types import SimpleNamespace
 
 import datasets
 import numpy as np
@@ -17,6 +15,7 @@ from datasets import Value
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_st
+from support.bridge import bridge_samples
 from support.outputs import assert_same_rows, published_bytes
 from support.rows import build_rows
 from support.speech import sound_file, tone
@@ -71,28 +70,14 @@ def test_nemo_gets_three_members_with_raw_pixels_through_energon(out):
         assert all(frame.dtype == np.float32 for video in videos for frame in video)
 
 
-def test_bridge_gets_image_files_in_its_samples_fields_through_energon(out, monkeypatch):
-    from megatron.energon import DefaultDecoderWebdatasetFactory, Sample
-    from megatron.energon.edataclass import edataclass
-
-    @edataclass
-    class Chat(Sample):
-        conversation: object
-        imgs: object
-        videos: object
-
-    class ChatMLWebdataset(DefaultDecoderWebdatasetFactory):
-        __sample_type__ = Chat
-
-    # Megatron-Bridge needs a GPU stack, so its class is stood in for under the name that dataset.yaml gives.
-    bridge = SimpleNamespace(ChatMLWebdataset=ChatMLWebdataset)
-    monkeypatch.setitem(sys.modules, "megatron.bridge.data.energon.task_encoder_utils", bridge)
+def test_bridge_gets_image_files_in_its_samples_fields_through_energon(out):
     rows = conversations()
     build(out, rows, "megatron-bridge")
-    for sample, row in zip(energon_samples(out, "train"), rows, strict=True):
+    for sample, row in zip(bridge_samples(out), with_pixels(rows), strict=True):
         assert sample.conversation[0] == {"from": "human", "value": row["messages"][0]["content"]}
-        assert pickle.loads(sample.imgs) == row["images"]
-        assert pickle.loads(sample.videos) == [video["frames"] for video in row["videos"]]
+        np.testing.assert_equal(list(map(np.asarray, sample.imgs)), row["images"])
+        videos = [list(map(np.asarray, frames)) for frames in sample.videos]
+        np.testing.assert_equal(videos, [video["frames"] for video in row["videos"]])
 
 
 @BOTH

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ..errors import Dropped, Reject
 from ..formats.base import Format
-from ..media.changes import Changes
+from ..media.changes import Changes, noting_changes
 from ..record import Record
 from ..storage.web_rules import is_transient
 from .chain import Chain
@@ -65,12 +65,14 @@ class Run:
         stamps, outcome, counted = self.records.column("stamps").tolist(), Outcome(), 0
         # A row has its downloads in place of their addresses, and the next listing will have not.
         listed = list(self.records) if chain.downloads else None
+        taken_over: set[str] = set()
 
         def watch(row: Row) -> None:
             nonlocal counted
             is_dropped = isinstance(row.value, Dropped)
             if not is_dropped and row.statistics:
                 gatherer.note_again(row.statistics)
+                taken_over.add(row.key)
             elif not is_dropped:
                 gatherer.note(row.made_of or row.listed, row.value)
             elif isinstance(row.value, Reject):
@@ -97,7 +99,10 @@ class Run:
         for batch in chain.batches(rows, report, watch, self.scratch):
             report(0, len(self.records))
             samples = batch.samples
-            encoded = chain.encode(shard_format.encode, samples) if samples else None
+            with noting_changes(set()) as noted:
+                encoded = chain.encode(shard_format.encode, samples) if samples else None
+            # A format notes rows by key, and the earlier shard's receipt has counted its own.
+            batch.changes |= {change for change in noted if change[1] not in taken_over}
             statistics = gatherer.statistics(samples) if samples else None
             report(0, 0)
             keys = [sample["key"] for sample in samples]

@@ -15,12 +15,14 @@ import pyarrow as pa
 from datasets import Features, Image, List, Value
 
 from ..errors import ShardsmithError
+from ..media.changes import note_row
 from ..storage.columns import LIST_FEATURES, Sample, to_batch
 from ..storage.open_files import RangeFile
 from ..storage.pickles import load_plain
 from ..storage.tar import RECORD
 from .arrow_rows import END_OF_STREAM, Columns, Stream
 from .base import Create, Spans
+from .bridge_limits import exceeded_limits
 from .tar_pixels import LazyPickle, Pixels, image_file
 from .tar_shards import Contents, Run, TarFormat, TarReader, lay_out, write_tars
 
@@ -90,6 +92,8 @@ class _PickledTarFormat(TarFormat):
             key = sample["key"]
             images = self._listed(sample["images"], key, is_frame=False)
             videos = [self._listed(video["frames"], key, is_frame=True) for video in sample["videos"] or []]
+            for notice in self._notices(images, videos):
+                note_row(notice, key)
             turns = _conversation(sample["messages"] or [])
             runs.append(lay_out([(key, {"jpgs": pickled(images), "json": turns, "videos": pickled(videos)})]))
         return runs, to_batch(list(map(_without_pictures, samples)), self.features).serialize()
@@ -123,6 +127,9 @@ class _PickledTarFormat(TarFormat):
     def _columns(self) -> Columns:
         return Columns(self.features)
 
+    def _notices(self, images: list[Any], videos: list[list[Any]]) -> Iterable[str]:
+        return ()
+
     def _listed(self, images: Sequence[Any] | None, key: str, *, is_frame: bool) -> list[Any]:
         files: list[Any] = [one.get("bytes") if isinstance(one, dict) else one for one in images or []]
         if not all(isinstance(content, bytes) for content in files):
@@ -154,6 +161,9 @@ class MegatronBridgeFormat(_PickledTarFormat):
         "__class__": "ChatMLWebdataset",
         "field_map": {"imgs": "jpgs", "videos": "videos", "conversation": "json"},
     }
+
+    def _notices(self, images: list[Any], videos: list[list[Any]]) -> Iterable[str]:
+        return exceeded_limits(images, videos)
 
 
 def _item_of(features: Mapping[str, Any], name: str) -> Any:

@@ -19,7 +19,7 @@ from .images import (
 )
 from .model_inputs import processor_ids
 from .segments import AUDIO_SUFFIXES, clip_of, likely_seconds, listed_seconds, segment
-from .shrinking import shrunk_size
+from .shrinking import fit_to_tokens, shrunk_size
 from .tracks import tracks_of
 from .video import VIDEO_SUFFIXES, read_video
 from .video_clips import likely_video_seconds, video_clip
@@ -49,6 +49,7 @@ __all__ = [
     "decoded_audio",
     "decoded_image",
     "encode_image",
+    "fit_to_tokens",
     "flac_of",
     "frames_feature",
     "image_size",

@@ -1,5 +1,6 @@
 """Sizes and crops images, as Pillow's bicubic resize does but five times as fast."""
 
+import math
 from dataclasses import dataclass
 
 from PIL import Image
@@ -30,6 +31,24 @@ def shrunk_size(size: Size, max_side: int | None = None, short_side: int | None 
     if max_side and max(size) > max_side:
         size = _scaled(size, max_side, max(size)) if short_side else _fitted(size, max_side)
     return size
+
+
+def fit_to_tokens(
+    size: Size, side: int, min_area: float, max_area: float, frames: int = 1, least: int = 1
+) -> Size:
+    """Qwen-VL's size for a picture: whole squares of `side`, within a budget of pixels for all `frames`.
+
+    A side is first rounded to `least` squares or more.
+    """
+    cells = [max(least, round(length / side)) for length in size]
+    area = frames * math.prod(cells) * side**2
+    if area > max_area:
+        shrink = math.sqrt(frames * math.prod(size) / max_area)
+        cells = [max(1, math.floor(length / shrink / side)) for length in size]
+    elif area < min_area:
+        grow = math.sqrt(min_area / (frames * math.prod(size)))
+        cells = [math.ceil(length * grow / side) for length in size]
+    return cells[0] * side, cells[1] * side
 
 
 @dataclass(frozen=True, slots=True)
