@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from datasets import Audio, Features, Value
+from datasets import Features, Value
 
 from shardsmith import Builder, Option, Record, Reject, ShardsmithError
 from shardsmith.corpus import (
@@ -16,6 +16,7 @@ from shardsmith.corpus import (
     Row,
     SpeechList,
     Table,
+    clip_key,
     guess,
     open_archive,
     peeking,
@@ -58,8 +59,7 @@ class Covost(SpeechList, Builder):
         return ["sentence", *(name for table in self._tables.values() for name in table.columns), "client_id"]
 
     def columns(self) -> Features:
-        texts = [*self.text_columns(), "translation"]
-        return Features({"audio": Audio(), **dict.fromkeys(texts, Value("string"))})
+        return Features({**super().columns(), "translation": Value("string")})
 
     def splits(self) -> list[str]:
         return [split for split in SPLITS if split in self._named_splits] or ["train"]
@@ -92,7 +92,7 @@ class Covost(SpeechList, Builder):
             if not one.split and split_of_row(row) != split:
                 continue
             name = self.audio_of(row)
-            key, translation = re.sub(r"^.*[/\\]|\.\w{2,4}$", "", name), row["translation"]
+            key, translation = clip_key(name), row["translation"]
             if sentences is not None and name not in sentences:
                 detail = f"{name} is not in validated.tsv. CoVoST 2 goes with release 4 of Common Voice"
                 yield Reject("empty_text", detail, key=key, source=row.source)

@@ -6,8 +6,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import ClassVar
 
-from datasets import Audio, Features, Value
-
 from shardsmith import Builder, Record, Reject, ShardsmithError
 from shardsmith.corpus import (
     Landmark,
@@ -45,9 +43,6 @@ class Fleurs(SpeechList, Builder):
 
     def list_columns(self) -> list[str]:
         return COLUMNS
-
-    def columns(self) -> Features:
-        return Features({"audio": Audio(), **dict.fromkeys(self.text_columns(), Value("string"))})
 
     def splits(self) -> list[str]:
         return list(self._splits.usual)

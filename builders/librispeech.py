@@ -1,7 +1,7 @@
 """LibriSpeech, whole or in part: each *.trans.txt, with the audio beside it."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import ClassVar
@@ -41,11 +41,9 @@ class LibriSpeech(Builder):
         return list(self._splits.others)
 
     def records(self, split: str) -> Iterator[Record | Reject]:
-        paths = self._splits.places(split)
-        starts = range(0, len(paths), TRANSCRIPTS_IN_A_PART)
-        return Parts(partial(self._records_in, paths[at : at + TRANSCRIPTS_IN_A_PART]) for at in starts)
+        return Parts.batched(self._splits.places(split), TRANSCRIPTS_IN_A_PART).pipe(self._records_in)
 
-    def _records_in(self, paths: list[Path]) -> Iterator[Record | Reject]:
+    def _records_in(self, paths: Iterable[Path]) -> Iterator[Record | Reject]:
         for path in paths:
             name, folder = self.label(path), path.parent
             for number, line in self.read_lines(path):

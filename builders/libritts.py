@@ -1,11 +1,9 @@
 """LibriTTS or LibriTTS-R, whole or in part: each *.trans.tsv, with the audio beside it."""
 
-from collections.abc import Iterator
-from functools import cached_property, partial
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
-
-from datasets import Audio, Features, Value
 
 from shardsmith import Builder, Record, Reject, ShardsmithError
 from shardsmith.corpus import (
@@ -41,9 +39,6 @@ class LibriTts(SpeechList, Builder):
     def list_columns(self) -> list[str]:
         return ["1", "2", "3"]
 
-    def columns(self) -> Features:
-        return Features({"audio": Audio(), **dict.fromkeys(self.text_columns(), Value("string"))})
-
     def splits(self) -> list[str]:
         return list(self._splits.usual)
 
@@ -51,11 +46,9 @@ class LibriTts(SpeechList, Builder):
         return list(self._splits.others)
 
     def records(self, split: str) -> Iterator[Record | Reject]:
-        paths = self._splits.places(split)
-        starts = range(0, len(paths), TRANSCRIPTS_IN_A_PART)
-        return Parts(partial(self._records_in, paths[at : at + TRANSCRIPTS_IN_A_PART]) for at in starts)
+        return Parts.batched(self._splits.places(split), TRANSCRIPTS_IN_A_PART).pipe(self._records_in)
 
-    def _records_in(self, paths: list[Path]) -> Iterator[Record | Reject]:
+    def _records_in(self, paths: Iterable[Path]) -> Iterator[Record | Reject]:
         for path in paths:
             for row in numbered_table(path, self.label(path), self.encoding, 3):
                 if isinstance(row, Reject):

@@ -7,8 +7,6 @@ from itertools import islice
 from pathlib import Path
 from typing import ClassVar
 
-from datasets import Audio, Features, Value
-
 from shardsmith import Builder, Filtered, Media, Record, Reject, ShardsmithError
 from shardsmith.corpus import (
     Landmark,
@@ -59,9 +57,6 @@ class NemoTarred(SpeechList, Builder):
         if self.keep_columns or self.text_column == "none":
             return Parts.chain(map(self._rows, paths)).pipe(columns_in).collect()
         return list(columns_in(islice(Parts.chain(map(self._rows, paths)), SAMPLED_ROWS)))
-
-    def columns(self) -> Features:
-        return Features({"audio": Audio(), **dict.fromkeys(self.text_columns(), Value("string"))})
 
     def splits(self) -> list[str]:
         return list(self._splits.usual)
@@ -159,11 +154,7 @@ def home_of(place: Path) -> Path:
 
 def numbered(folder: Path, pattern: re.Pattern[str], most: int | None = None) -> dict[int, Path]:
     names = (pattern.fullmatch(name) for name, _ in (list_folder(folder, most) if folder.is_dir() else ()))
-    return {int(name[1] or 0): folder / name[0] for name in sorted(filter(None, names), key=number_in)}
-
-
-def number_in(name: re.Match[str]) -> int:
-    return int(name[1] or 0)
+    return dict(sorted({int(name[1] or 0): folder / name[0] for name in names if name}.items()))
 
 
 def member_called(name: str, members: dict[str, Media]) -> Media:

@@ -6,15 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from datasets import Audio, Features, Image, Value
+from datasets import Features, Value
 
 from shardsmith import Builder, Record, UsageError, info, read
 from shardsmith.corpus import DatasetColumns, Parts, mark_read
 
 STATE, PUSHED = ".shardsmith", "__shards__"
-KINDS = {"audio": Audio, "image": Image}
-TEXT_TYPES = (Value("string"), Value("large_string"))
-BYTES_TYPES = (Value("binary"), Value("large_binary"))
 # A dataset with one of these has been through a model's processor.
 MODEL_INPUTS = {"input_features", "mel_frames", "input_values", "pixel_values", "input_ids"}
 
@@ -33,11 +30,8 @@ class ShardsmithDataset(DatasetColumns, Builder):
         return self.processor_for(self._roles) if MODEL_INPUTS.isdisjoint(self._stored.columns) else "none"
 
     def columns(self) -> Features:
-        columns = {ours: self._stored.columns[theirs] for theirs, ours in self._names.items()}
-        for role, kind in KINDS.items():
-            if role in self._roles and not isinstance(columns[role], kind):
-                columns[role] = kind()
-        return Features(columns)
+        columns = self.as_media(self._stored.columns, self._roles)
+        return Features({ours: columns[theirs] for theirs, ours in self._names.items()})
 
     def padded_columns(self) -> dict[str, dict[str, Any]]:
         """Whisper's compact features stay compact, and `read` must still restore them."""
@@ -50,7 +44,8 @@ class ShardsmithDataset(DatasetColumns, Builder):
         # In a clone of a repo, the card names the version.
         mark_read(self.source / "README.md")
         rows: Parts[Record] = self._open(split).records()
-        paths = [role for role in KINDS if self._stored.columns.get(self._roles.get(role)) in TEXT_TYPES]
+        stored = {role: self._stored.columns[column] for role, column in self._roles.items()}
+        paths = [role for role in self.media_kinds if self.can_hold("text", stored.get(role))]
         if paths or any(theirs != ours for theirs, ours in self._names.items()):
             rows = rows.pipe(self._renamed, paths)
         return rows
@@ -90,20 +85,15 @@ class ShardsmithDataset(DatasetColumns, Builder):
     def _roles(self) -> dict[str, str]:
         """The columns that processors know as audio, image and text."""
         columns, roles = self._stored.columns, {}
-        for role in (*KINDS, "text"):
-            fit = [name for name, feature in columns.items() if can_hold(role, feature)]
+        for role in (*self.media_kinds, "text"):
+            fit = [name for name, feature in columns.items() if self.can_hold(role, feature)]
             chosen = self.chosen_column(role, fit, self.source.name)
             if chosen and chosen != "none":
                 roles[role] = chosen
-            elif not chosen and role in fit and isinstance(columns[role], KINDS.get(role, Value)):
+            elif not chosen and role in fit and isinstance(columns[role], self.media_kinds.get(role, Value)):
                 roles[role] = role
         return roles
 
     @cached_property
     def _names(self) -> dict[str, str]:
         return self.renamed(self._stored.columns, self._roles)
-
-
-def can_hold(role: str, feature: Any) -> bool:
-    is_file = role in KINDS and (isinstance(feature, KINDS[role]) or feature in BYTES_TYPES)
-    return is_file or feature in TEXT_TYPES

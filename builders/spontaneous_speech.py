@@ -6,8 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
-from datasets import Audio, Features, Value
-
 from shardsmith import Builder, Filtered, Record, Reject, ShardsmithError
 from shardsmith.corpus import (
     Landmark,
@@ -15,6 +13,7 @@ from shardsmith.corpus import (
     Row,
     SpeechList,
     Table,
+    clip_key,
     find_clip,
     guess,
     peeking,
@@ -43,9 +42,6 @@ class SpontaneousSpeech(SpeechList, Builder):
     def list_columns(self) -> list[str]:
         return [column for table in self._tables.values() for column in table.columns]
 
-    def columns(self) -> Features:
-        return Features({"audio": Audio(), **dict.fromkeys(self.text_columns(), Value("string"))})
-
     def splits(self) -> list[str]:
         return self._assigned or ["train"]
 
@@ -68,8 +64,7 @@ class SpontaneousSpeech(SpeechList, Builder):
             if isinstance(row, Reject):
                 yield from [row] if takes_rejects else []
             elif split_of_row(row) == split:
-                name = self.audio_of(row)
-                key = re.sub(r"^.*[/\\]|\.\w{2,4}$", "", name)
+                key = clip_key(name := self.audio_of(row))
                 fields = self.fields_of(row, find_clip(self.find_media, name, *folders), locale)
                 if split == UNASSIGNED and fields.get("text") == "":
                     yield Filtered("not_transcribed", "it has no transcript yet", key=key, source=row.source)

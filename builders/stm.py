@@ -1,7 +1,7 @@
 """TED-LIUM, releases 1 to 3, or any STM transcripts with their recordings."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -40,10 +40,9 @@ class Stm(Builder):
 
     def records(self, split: str) -> Iterator[Record | Reject | Filtered]:
         paths = [path for place in self._splits.places(split) for path in transcripts_at(place)]
-        starts = range(0, len(paths), FILES_IN_A_PART)
-        return Parts(partial(self._records_in, paths[at : at + FILES_IN_A_PART]) for at in starts)
+        return Parts.batched(paths, FILES_IN_A_PART).pipe(self._records_in)
 
-    def _records_in(self, paths: list[Path]) -> Iterator[Record | Reject | Filtered]:
+    def _records_in(self, paths: Iterable[Path]) -> Iterator[Record | Reject | Filtered]:
         for path in paths:
             yield from self._segments(path)
 

@@ -13,7 +13,7 @@ import datasets
 from datasets import Audio, ClassLabel, Features, Image, List, Value, Video
 
 from shardsmith import Builder, Media, Record, Reject, ShardsmithError
-from shardsmith.corpus import load_member, member_kind, tar_samples, tar_suffixes, tars_by_split
+from shardsmith.corpus import Score, load_member, member_kind, tar_samples, tar_suffixes, tars_by_split
 
 TEXT, BINARY = Value("string"), Value("binary")
 FEATURE_OF = {"image": Image(), "audio": Audio(), "video": Video(), "text": TEXT, "json": TEXT}
@@ -29,7 +29,7 @@ class WebDataset(Builder):
 
     @classmethod
     def detect(cls, source: Path) -> int:
-        return 30 if tar_suffixes(source) else 0
+        return Score.ANY_TAR if tar_suffixes(source) else 0
 
     def splits(self) -> list[str]:
         return list(tars_by_split(self.source))

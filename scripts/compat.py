@@ -74,13 +74,14 @@ def _without_file_scheme(url: str) -> str:
 def _lacks_names(source: str) -> bool:
     """Whether there are WordNet ids to name, and no file beside them that does."""
     from shardsmith.builders.image_folder.image_folder import ClassTree
+    from shardsmith.builders.image_folder.sidecars import WORDNET_ID
     from shardsmith.building.job import existing_source
 
     tree = ClassTree(existing_source(source), None)
     # The build gives the same notices again.
     logging.disable(logging.WARNING)
     try:
-        return any(re.fullmatch(r"n\d{8}", noun) for noun in tree.classes) and not tree.names_file()
+        return any(map(WORDNET_ID.fullmatch, tree.classes)) and not tree.names_file()
     finally:
         logging.disable(logging.NOTSET)
 

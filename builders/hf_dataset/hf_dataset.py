@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from datasets import Audio, ClassLabel, Features, Image, List, Value
+from datasets import ClassLabel, Features, List, Value
 
 from shardsmith import Builder, Media, Record
 from shardsmith.corpus import DatasetColumns, levels, logger, mark_read, say_columns
@@ -14,10 +14,8 @@ from shardsmith.media import AUDIO_SUFFIXES
 
 from .stock import StockDataset
 
-KINDS = {"audio": Audio, "image": Image}
-TEXT_TYPES = (Value("string"), Value("large_string"))
 # What a file is when nothing declares it as audio or an image.
-BYTES_TYPES = (Value("binary"), Value("large_binary"), {"bytes": Value("binary"), "path": Value("string")})
+UNDECLARED_FILE = {"bytes": Value("binary"), "path": Value("string")}
 FLOAT_LISTS = (List(Value("float32")), List(Value("float64")))
 TABLES = (".parquet", ".arrow")
 # Beside loose clips, `load_dataset` would ignore these.
@@ -57,6 +55,11 @@ class HfDataset(DatasetColumns, Builder):
 
     def choose_processor(self) -> str:
         return self.processor_for(self._roles)
+
+    def can_hold(self, role: str, feature: Any) -> bool:
+        if role == "audio" and isinstance(feature, dict) and "sampling_rate" in feature:
+            return feature.get("array") in FLOAT_LISTS
+        return (role != "text" and feature == UNDECLARED_FILE) or super().can_hold(role, feature)
 
     def columns(self) -> Features:
         for path in self._stock.lists():
@@ -103,54 +106,44 @@ class HfDataset(DatasetColumns, Builder):
     @cached_property
     def _roles(self) -> dict[str, str]:
         """The columns that processors know as audio, image and text."""
-        features = self._stock.features
+        features, kinds = self._stock.features, self.media_kinds
+        texts = [name for name, feature in features.items() if self.can_hold("text", feature)]
         roles: dict[str, str] = {}
         choices: dict[str, str | None] = {}
-        for role in (*KINDS, "text"):
-            fit = [name for name, feature in features.items() if can_hold(role, feature)]
+        for role in (*kinds, "text"):
+            fit = [name for name, feature in features.items() if self.can_hold(role, feature)]
             chosen = choices[role] = self.chosen_column(role, fit, self._stock.name)
             if role == "text":
                 usual = [*self._stock.columns_for("text"), "txt"] if roles else []
                 guesses = [name for name in usual if name in fit]
             else:
-                guesses = [name for name in fit if isinstance(features[name], KINDS[role])]
-                guesses = [role] if role in fit and features[role] not in TEXT_TYPES else guesses
+                guesses = [name for name in fit if isinstance(features[name], kinds[role])]
+                guesses = [role] if role in fit and role not in texts else guesses
                 # Of several, none is known to be the one.
                 guesses = guesses if len(guesses) == 1 else []
             if chosen != "none" and (column := chosen or next(iter(guesses), None)):
                 roles[role] = column
         say_columns(self._stock.name, {role: roles[role] for role in roles if not choices[role]})
-        named = [name for name in self._stock.columns_for("audio") if features[name] in TEXT_TYPES]
-        if named and not self.audio_column and roles.keys().isdisjoint(KINDS):
+        named = [name for name in self._stock.columns_for("audio") if name in texts]
+        if named and not self.audio_column and roles.keys().isdisjoint(kinds):
             notice = "%s is kept as text. If it names files, pass it as --audio-column or --image-column."
             logger.warning(notice, named[0])
         return roles
 
     @cached_property
     def _features(self) -> Features:
-        features = Features(self._stock.features)
-        for role, kind in KINDS.items():
-            if role in self._roles and not isinstance(features[self._roles[role]], kind):
-                features[self._roles[role]] = kind()
-        return features
+        return self.as_media(self._stock.features, self._roles)
 
     @cached_property
     def _added(self) -> dict[str, Any]:
         """Whisper takes the language as text, under that name."""
-        has_text = self._features.get("language") in TEXT_TYPES
+        has_text = self.can_hold("text", self._features.get("language"))
         is_needed = "audio" in self._roles and self._stock.columns_for("language") and not has_text
         return {"language": Value("string")} if is_needed else {}
 
     @cached_property
     def _names(self) -> dict[str, str]:
         return self.renamed(self._features, self._roles, *self._added)
-
-
-def can_hold(role: str, feature: Any) -> bool:
-    if role == "audio" and isinstance(feature, dict) and "sampling_rate" in feature:
-        return feature.get("array") in FLOAT_LISTS
-    is_file = role in KINDS and (isinstance(feature, KINDS[role]) or feature in BYTES_TYPES)
-    return is_file or feature in TEXT_TYPES
 
 
 def stem(media: Media | None) -> str:

@@ -20,6 +20,7 @@ from shardsmith.corpus import (
     SPLITS,
     FileRange,
     Parts,
+    Score,
     download_media,
     guess,
     is_clutter,
@@ -75,7 +76,8 @@ class ImageFolder(Builder):
     @classmethod
     def detect(cls, source: Path) -> int:
         # Many corpora of other kinds keep images in folders too.
-        return {"imagenet": 40, "classes": 35, "images": 20, "flat": 2, None: 0}[ClassTree(source).peek()]
+        scores = {"imagenet": 40, "classes": Score.ANY_FOLDERS, "images": 20, "flat": 2, None: 0}
+        return scores[ClassTree(source).peek()]
 
     def columns(self) -> Features:
         if not self._texts:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from datasets import Audio, Features, Image, List, Value, Video
 
 from shardsmith import Builder, Media, Record, Reject, ShardsmithError
-from shardsmith.corpus import JsonRow, MediaFinder, Parts, guess, json_text, list_folder, some
+from shardsmith.corpus import Folder, JsonRow, MediaFinder, Parts, guess, json_text, some
 from shardsmith.media import IMAGE_SUFFIXES
 
 from .fields import Fields, as_text
@@ -80,6 +80,7 @@ class ShareGpt(Builder):
     def _rows_of(self, path: Path) -> Parts[Record | Reject]:
         # Around lists of turns, an object with an `instruction` is no row.
         row_fields = TURN_LISTS if has_json(path, HAS_TURNS) else (*TURN_LISTS, *QUESTIONS, CHOSEN)
+        # A subclass may have wrapped them in a generator.
         return Parts.of(self.read_json_rows(path, row_fields)).pipe(self._records_in, tuple(path.parents))
 
     def _records_in(
@@ -146,10 +147,8 @@ def reference_in(source: Any) -> str:
 
 
 def frames_in(folder: Path, name: str) -> list[Media]:
-    files = (file for file, is_folder in list_folder(folder) if not is_folder)
-    frames = sorted(
-        (Path(file) for file in files if file.lower().endswith(IMAGE_SUFFIXES)), key=natural_order
-    )
+    images = (Path(file) for file in Folder(folder, None).files if file.lower().endswith(IMAGE_SUFFIXES))
+    frames = sorted(images, key=natural_order)
     if not frames:
         raise Reject("empty_media", f"{name} is a folder, and holds no images to take for frames")
     if len({frame.stem for frame in frames}) < len(frames):

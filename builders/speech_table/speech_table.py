@@ -15,6 +15,7 @@ from shardsmith.corpus import (
     Segments,
     Splits,
     TimeColumns,
+    clip_key,
     group_by_split,
     guess,
     logger,
@@ -100,7 +101,7 @@ class SpeechTable(TimeColumns, Builder):
                     "missing_media", "the row names no audio", key=cells.get("id", ""), source=row.source
                 )
                 continue
-            name = re.sub(r"^.*[/\\]|\.\w{2,4}$", "", cells["audio"][-1000:])
+            name = clip_key(cells["audio"])
             fields: dict[str, Any] = self._kept(row) if self._kept_columns else {}
             fields["audio"] = self._clip(cells["audio"], folders, suffixes)
             fields["language"] = cells.get("language") or ("en" if LJSPEECH_ID.fullmatch(name) else None)
@@ -169,15 +170,7 @@ class SpeechTable(TimeColumns, Builder):
             for table in usable.values():
                 table.say_guesses()
             return usable
-        first = tables[0]
-        if not first.columns:
-            raise ShardsmithError(f"{first.name} has no row that can be read. Check that it is the list.")
-        role = "text" if "audio" in first.roles else "audio"
-        choices = [*first.columns, "none"] if role == "text" else first.columns
-        raise ShardsmithError(
-            f"No column of {first.name} is known to hold the {role}. Pass --{role}-column with one "
-            f"of: {', '.join(choices)}."
-        )
+        raise tables[0].lack_of_columns()
 
     @cached_property
     def _by_name(self) -> Splits:

@@ -5,14 +5,12 @@ from collections.abc import Iterator
 from itertools import islice, product
 from pathlib import Path
 
-from shardsmith.corpus import list_folder
+from shardsmith.corpus import Score, list_folder
 
 from .names import FORMATS, RECORDINGS, SUBTITLES, extension, readings, title
 from .pairing import Place, Recording, pair, places_around
 from .transcripts import is_transcript
 
-# Less than any list, tar or folder of images: those may have a clip with a note beside them.
-SOME_PAIRS = 8
 # More than folders of images, which here are thumbnails.
 ONLY_SUBTITLED = 36
 # More than a table, which a cue or an info.json that mentions song.mp3 looks like.
@@ -30,7 +28,7 @@ def score(source: Path) -> int:
         if kind in ("srt", "vtt"):
             return NO_TABLE
         its = [one for one in pair(places_around(source))[0] if is_named(source, one)]
-        return SOME_PAIRS if _any_transcript(its) else 0
+        return Score.ANY_PAIRS if _any_transcript(its) else 0
     places = list(_first_places(source))
     recordings = pair(places)[0]
     if not _any_transcript(recordings) and not _any_transcript(pair(_completed(places))[0]):
@@ -41,7 +39,7 @@ def score(source: Path) -> int:
     infos = [name for name in names if name.endswith(".info.json")]
     titles = set(map(title, [*infos, *(one.name for one in recordings)]))
     if 2 * subtitled <= len(recordings) or not all(_is_companion(name, titles) for name in names):
-        return SOME_PAIRS
+        return Score.ANY_PAIRS
     return NO_TABLE if infos else ONLY_SUBTITLED
 
 

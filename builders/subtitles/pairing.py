@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from shardsmith.corpus import list_folder, split_of, walk
+from shardsmith.corpus import Folder, list_folder, split_of, walk
 
 from .names import (
     FORMATS,
@@ -168,8 +168,7 @@ def places_around(file: Path) -> Iterator[Place]:
             break
     start = title(file.name)
     for folder in sorted(filter(lambda path: path.is_dir(), folders), key=str):
-        names = [name for name, is_folder in list_folder(folder) if not is_folder]
-        yield Place(folder, (), [name for name in names if title(name) == start])
+        yield Place(folder, (), [name for name in Folder(folder, None).files if title(name) == start])
 
 
 def _kind_folders(top: Path) -> list[Path]:

@@ -59,8 +59,14 @@ def test_no_other_one_claims_it_and_it_says_what_an_empty_folder_lacks(name, tmp
 @each_download
 def test_the_users_own_list_above_it_still_wins(name, tmp_path):
     write_files(tmp_path / "download", DOWNLOADS[name]())
-    write_files(tmp_path, {"train.csv": "audio,text\ndownload/a.wav,hello\n"})
-    assert find_corpus(tmp_path)[0] == "speech_table"
+    lists = {
+        "train.csv": "audio,text\ndownload/a.wav,hello\n",
+        "a.ndjson": '{"audio": "a.wav", "text": "hi"}',
+    }
+    for file, text in lists.items():
+        write_files(tmp_path, {file: text})
+        assert find_corpus(tmp_path)[0] == "speech_table"
+        (tmp_path / file).unlink()
 
 
 @pytest.mark.parametrize(

@@ -25,10 +25,10 @@ from .lists import MediaList
 from .parts import Parts
 from .roles import DatasetColumns
 from .scores import Score
-from .speech import SpeechList, find_clip, numbered_table
+from .speech import SpeechList, clip_key, find_clip, numbered_table
 from .splits import SPLITS, Splits, group_by_split, split_called, split_of, splits_in
 from .stm import StmLine, read_stm
-from .tables import COLUMN_NAMES, Row, Table, column_name, columns_for, say_columns, split_quoted
+from .tables import COLUMN_NAMES, Row, Table, columns_for, say_columns, split_quoted
 from .tar_index import tar_samples
 from .tar_values import load_member, member_kind
 from .tars import FileRange, list_tar, tar_suffixes, tars_by_split
@@ -63,7 +63,7 @@ __all__ = [
     "as_table_rows",
     "check_text",
     "check_transcript",
-    "column_name",
+    "clip_key",
     "columns_for",
     "download_media",
     "filled_lines",

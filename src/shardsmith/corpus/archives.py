@@ -67,9 +67,13 @@ def _is_readable_in_place(archive: Archive) -> bool:
     )
 
 
+def name_in_cache(file: StampedFile) -> str:
+    """One address can mean a bucket on either of two servers."""
+    return digest([str(file), getattr(file.path, "storage_options", {}).get("endpoint_url")])
+
+
 def _place_in_cache(file: StampedFile) -> Path:
-    server = getattr(file.path, "storage_options", {}).get("endpoint_url")
-    versions = Path(config.HF_DATASETS_CACHE, "shardsmith-archives", digest([str(file), server])[:12])
+    versions = Path(config.HF_DATASETS_CACHE, "shardsmith-archives", name_in_cache(file)[:12])
     return versions / digest([file.size, file.stamp])[:12]
 
 

@@ -65,20 +65,20 @@ class MediaFinder:
         for path, relative in _candidates(reference, (*self._roots, *folders) or (location(self._corpus),)):
             with suppress(OSError, ValueError):
                 if (folder := location(path)).is_dir():
-                    return folder, path.removeprefix(self._corpus) if path.startswith(
-                        self._corpus
-                    ) else relative
+                    return folder, self._name(path, relative)
         return None
 
     def _first_found(self, candidates: Iterable[tuple[str, str]]) -> Media:
         """If there is none, the likeliest path stands for it, and is rejected when it is read."""
         missing = []
         for path, relative in candidates:
-            name = path.removeprefix(self._corpus) if path.startswith(self._corpus) else relative
-            if (media := Media.at(path, name)).found:
+            if (media := Media.at(path, self._name(path, relative))).found:
                 return media
             missing.append(media)
         return missing[0]
+
+    def _name(self, path: str, relative: str) -> str:
+        return path.removeprefix(self._corpus) if path.startswith(self._corpus) else relative
 
 
 @lru_cache(256)

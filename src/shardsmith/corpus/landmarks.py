@@ -8,12 +8,13 @@ from pathlib import Path
 
 from ..errors import ShardsmithError
 from .folders import Folder, levels
+from .lists import LIST_NAME
+from .speech import USUAL_SUFFIXES
 from .text import open_text
 
 # `detect` runs on every source, so it looks at no more than this: of a folder, of a level, of a file.
 _PEEKED_NAMES, _PEEKED_FOLDERS, _PEEKED_FILES, _PEEKED_TEXT = 1000, 12, 8, 1 << 14
-_LIST = re.compile(r"\.(csv|tsv|psv|txt|list|jsonl?|manifest)(\.gz)?\Z", re.IGNORECASE)
-_AUDIO_CELL = re.compile(r'\w\.(wav|flac|mp3|opus|ogg|m4a|sph)["\t|;,]', re.IGNORECASE)
+_AUDIO_CELL = re.compile(rf'\w({"|".join(map(re.escape, USUAL_SUFFIXES))})["\t|;,]', re.IGNORECASE)
 
 
 class Landmark:
@@ -35,7 +36,7 @@ class Landmark:
         level = [Folder(source, _PEEKED_NAMES)]
         for _ in range(self._depth + 1):
             if any(map(self._is_it, islice(self._named(level), _PEEKED_FILES))):
-                lists = (folder.path / name for folder in nearer for name in folder.files_named(_LIST))
+                lists = (folder.path / name for folder in nearer for name in folder.files_named(LIST_NAME))
                 return not any(_AUDIO_CELL.search(start_of(path)) for path in islice(lists, _PEEKED_FILES))
             nearer += level
             # Not `subfolders`, which follows the links of each of a thousand.

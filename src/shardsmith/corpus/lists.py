@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import ClassVar
 
-from ..errors import Reject, UsageError, suggest
+from ..errors import Reject, ShardsmithError, UsageError, suggest
 from .folders import Folder, nearest_files
 from .json_rows import JsonRow, read_json_rows
 from .json_tables import as_table_rows
@@ -57,7 +57,7 @@ class MediaList:
             for role in self.column_names.keys() & {self.role, "text", "label"}
             for name in [*self.column_names[role].split(), _squeezed(self.chosen.get(role, "text"))]
         }
-        self._is_headerless = False
+        self.is_headerless = False
         self._table = self._open()
 
     @classmethod
@@ -116,7 +116,7 @@ class MediaList:
         for role in self.column_names:
             if role not in (self.role, *self.chosen) and (column := self._column_for(role, roles)):
                 roles[role] = column
-        if self._is_headerless and "text" not in roles and "text" not in self.chosen:
+        if self.is_headerless and "text" not in roles and "text" not in self.chosen:
             others = [name for name in self.columns if name not in roles.values()]
             lengths = {
                 name: sum(len(row[name].replace(" ", "")) for row in self.first_rows) for name in others
@@ -147,6 +147,19 @@ class MediaList:
         if role == "duration" and "start" in roles:
             named += [name for name in self.columns if re.fullmatch(r"dur(_m?s|_secs?)?", name)]
         return next(iter(named), None)
+
+    def lack_of_columns(self) -> ShardsmithError:
+        """For a list whose `roles` lack the media, or what is said of them."""
+        if not self.first_rows:
+            return ShardsmithError(f"{self.name} has no row that can be read. Check that it is the list.")
+        role, flags, choices = self.role, f"--{self.role}-column", self.columns
+        if role in self.roles:
+            role, choices = "text", [*choices, "none"]
+            flags = "--text-column or --label-column" if "label" in self.column_names else "--text-column"
+        return ShardsmithError(
+            f"No column of {self.name} is known to hold the {role}. "
+            f"Pass {flags} with one of: {', '.join(choices)}."
+        )
 
     def say_guesses(self) -> None:
         flagged = (self.role, *_FLAGGED_ROLES)
@@ -195,7 +208,7 @@ class MediaList:
             if 2 * sum(self.names_file(row.get(name)) for row in self.first_rows) > len(self.first_rows):
                 return name
         # Names without an extension, as in LJSpeech.
-        return next(iter([*named, *self.columns_for("id")]), "1" if self._is_headerless else None)
+        return next(iter([*named, *self.columns_for("id")]), "1" if self.is_headerless else None)
 
     def _open(self) -> Table | None:
         head = _head(self.path, self.name, self._encoding)
@@ -220,7 +233,7 @@ class MediaList:
             is_header = self._known & set(map(_squeezed, names)) or (files_from and len(names) > 1)
             required = names if is_header else []
         if lines and not required:
-            self._is_headerless, required = True, ["1", "2"]
+            self.is_headerless, required = True, ["1", "2"]
             bare = (re.sub(r'"[^"]*"', "", line) if separator in ",;" else line for line in lines)
             width = Counter(line.count(separator) + 1 for line in bare).most_common(1)[0][0]
             quote = '"' if all(line.startswith('"') for line in lines) else ""

@@ -1,10 +1,11 @@
 """Rows that come in parts, so that a build can list them on every core."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import partial
 from inspect import GEN_CREATED, getgeneratorstate
 from itertools import chain, islice
+from operator import getitem
 from typing import Any, Generic, TypeVar
 
 from ..errors import ShardsmithError
@@ -41,6 +42,11 @@ class Parts(Generic[T]):
     def of(rows: Iterable[U]) -> "Parts[U]":
         """`rows` if they come in parts, and otherwise as one part."""
         return rows if isinstance(rows, Parts) and not rows.is_begun else Parts([lambda: rows])
+
+    @staticmethod
+    def batched(items: Sequence[U], size: int) -> "Parts[U]":
+        """`size` of them in each part, such as small files that a `pipe` then reads."""
+        return Parts(partial(getitem, items, slice(at, at + size)) for at in range(0, len(items), size))
 
     @staticmethod
     def chain(several: Iterable[Iterable[U]]) -> "Parts[U]":

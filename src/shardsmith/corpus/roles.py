@@ -1,6 +1,9 @@
 """What the builders of existing datasets share: their flags, and giving columns the names of their roles."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar
+
+from datasets import Audio, Features, Image, Value
 
 from ..errors import UsageError
 from ..options import Option
@@ -9,6 +12,8 @@ from ..options import Option
 class DatasetColumns:
     """A first base for the builder of a dataset whose columns have types already."""
 
+    media_kinds: ClassVar[Mapping[str, Any]] = {"audio": Audio, "image": Image}
+
     dataset_config: Option[str | None] = Option(None, "Which of the dataset's configs.", metavar="NAME")
     dataset_revision: Option[str | None] = Option(
         None, "A branch, tag or commit on the Hub. [default: main]", metavar="REVISION"
@@ -16,6 +21,21 @@ class DatasetColumns:
     audio_column: Option[str | None] = Option(None, "The column of audio, or none.", metavar="NAME")
     image_column: Option[str | None] = Option(None, "The column of images, or none.", metavar="NAME")
     text_column: Option[str | None] = Option(None, "The column of text, or none.", metavar="NAME")
+
+    def can_hold(self, role: str, feature: Any) -> bool:
+        """Audio and images may also be bytes, or paths."""
+        kind = self.media_kinds.get(role)
+        if kind and (isinstance(feature, kind) or feature in (Value("binary"), Value("large_binary"))):
+            return True
+        return feature in (Value("string"), Value("large_string"))
+
+    def as_media(self, columns: Mapping[str, Any], roles: Mapping[str, str]) -> Features:
+        """With those that play audio or image declared so."""
+        features = Features(columns)
+        for role, kind in self.media_kinds.items():
+            if role in roles and not isinstance(features[roles[role]], kind):
+                features[roles[role]] = kind()
+        return features
 
     def chosen_column(self, role: str, fit: Sequence[str], dataset: str) -> str | None:
         """What the user's flag for audio, image or text says: one of the columns that `fit`, or `none`."""

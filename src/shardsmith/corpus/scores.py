@@ -22,7 +22,7 @@ class Score:
     # `image_folder` gives 20 to one folder of images.
     IMAGES_ELSEWHERE = 16
     ANY_PAIRS = 8
-    """Any clip with a text beside it."""
+    """Any clip with a text beside it. A list, a tar or a folder of images may have one too."""
     MAY_BE_TRANSCRIPTS = 7
     VIDEO_CLASSES = FILES_ELSEWHERE = 6
     # `speech_table` gives 5 to any table.

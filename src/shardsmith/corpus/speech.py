@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
+from datasets import Audio, Features, Value
+
 from ..errors import UsageError, suggest
 from ..options import Option
 from ..record import Media
@@ -14,7 +16,7 @@ from .tables import Row, Table, column_name, columns_for
 from .text import first_lines
 from .trace import peeking
 
-_CONVERTED = (".flac", ".wav", ".mp3", ".opus", ".ogg", ".m4a", ".sph")
+USUAL_SUFFIXES = (".flac", ".wav", ".mp3", ".opus", ".ogg", ".m4a", ".sph")
 _NOT_KEPT = ("key", "audio", "text", "language", "duration")
 _SNIFFED_LINES = 20
 
@@ -24,8 +26,13 @@ def find_clip(find_media: Callable[..., Media], name: str, *folders: Path) -> Me
     if (clip := find_media(name, *folders)).found:
         return clip
     stem = name.rpartition(".")[0] or name
-    copies = (find_media(stem + suffix, *folders) for suffix in _CONVERTED if stem + suffix != name)
+    copies = (find_media(stem + suffix, *folders) for suffix in USUAL_SUFFIXES if stem + suffix != name)
     return next((copy for copy in copies if copy.found), clip)
+
+
+def clip_key(path: str) -> str:
+    """A clip's name, without its folders and its extension."""
+    return re.sub(r"^.*[/\\]|\.\w{2,4}$", "", path[-1000:])
 
 
 def numbered_table(path: Path, name: str, encoding: str | None, width: int) -> Table:
@@ -57,10 +64,10 @@ class SpeechList:
     def choose_processor(self) -> str:
         return "audio" if self.text_column == "none" else "whisper"
 
-    def text_columns(self) -> list[str]:
-        """A record's columns beside `audio`."""
+    def columns(self) -> Features:
         _, text, kept = self._chosen
-        return [*(["text"] if text else []), "language", *kept]
+        texts = [*(["text"] if text else []), "language", *kept]
+        return Features({"audio": Audio(), **dict.fromkeys(texts, Value("string"))})
 
     def audio_of(self, row: Row) -> str:
         return row.get(self._chosen[0])

@@ -29,6 +29,7 @@ from ..storage.stamps import StampedFile
 from ..storage.tar import USUAL_GROWTH, Member, list_members
 from ..workers.machine import usable_cores
 from ..workers.starting import can_fork_workers
+from .archives import name_in_cache
 from .folders import label
 from .tars import FileRange, key_and_suffix
 from .trace import mark_read
@@ -116,9 +117,7 @@ class _Entry:
     def __init__(self, tar: StampedFile, expansion: Expansion | None, wants_copy: bool) -> None:
         self._tar, self._expansion, self._wants_copy = tar, expansion, wants_copy
         self._limits = current_limits()
-        # One name can mean a bucket on either of two servers.
-        server = getattr(tar.path, "storage_options", {}).get("endpoint_url")
-        self._folder = tar_cache() / digest([str(tar), server])
+        self._folder = tar_cache() / name_in_cache(tar)
         version = digest([_VERSION, tar.size, tar.stamp])
         expanded = None if expansion is None else expansion.fingerprint
         recipe = digest([wants_copy, expanded, self._limits.max_record_bytes])

@@ -151,9 +151,10 @@ def tars_by_split(source: Path) -> dict[str, list[Path]]:
     for tar in _tars_at(source):
         named = splits_in("/".join(tar.parts[len(source.parts) :]))
         splits[named[-1] if named else "train"].append(tar)
-    if any(splits[split] for split in SPLITS[1:]):
-        say_splits({split: tars for split, tars in splits.items() if tars}, source)
-    return {split: tars for split, tars in splits.items() if tars}
+    splits = {split: tars for split, tars in splits.items() if tars}
+    if splits.keys() - {"train"}:
+        say_splits(splits, source)
+    return splits
 
 
 def tar_suffixes(source: Path) -> set[str]:

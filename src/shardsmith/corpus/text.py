@@ -19,7 +19,7 @@ from ..limits import current_limits
 from ..storage.compression import compression_of, unpacked
 from ..storage.paths import open_stream
 from .trace import mark_read
-from .workbooks import first_sheet, is_workbook
+from .workbooks import TEXT_GROWTH, first_sheet, is_workbook
 
 LARGE = 1 << 24
 """A row of more characters is measured before it is held in memory."""
@@ -29,7 +29,6 @@ _WORKBOOKS = {
     b"PK\x03\x04": "a zip file or a workbook. Unpack it, or save",
     b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook. Save",
 }
-_USUAL_GROWTH = 200
 MARKS = re.compile(
     r"""<\|[\d.]+\|> | (?P<token><\|\w+\|>)
     | (\d\d?:){,2}\d\d?[.,]\d\d+s?\ ?--?>\ ?[\d:]+[.,]\d\d+  # 00:01.000 --> 00:03.000, 0.00s -> 2.40s
@@ -78,7 +77,7 @@ def open_text(path: Path | bytes, name: str, encoding: str | None = None) -> Ite
     with io.BufferedReader(io.BytesIO(path)) if isinstance(path, bytes) else open_stream(path) as file:
         if (compression := compression_of(file)) not in (None, "gzip"):
             raise ShardsmithError(f"{name} is not text but compressed with {compression}. Decompress it.")
-        content = cast(io.BufferedReader, unpacked(file, name, _USUAL_GROWTH))
+        content = cast(io.BufferedReader, unpacked(file, name, TEXT_GROWTH))
         if (head := content.peek(4)[:4]) in _WORKBOOKS:
             raise ShardsmithError(f"{name} is not text but {_WORKBOOKS[head]} it as CSV or .xlsx.")
         # It goes by a byte-order mark, which wins over `encoding`, or by the zeros in an ASCII character.

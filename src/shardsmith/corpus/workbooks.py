@@ -21,7 +21,8 @@ LINE_BREAK = "\x1e"
 """Stands for one within a cell, so that a line's number is its row's. XML cannot hold this character."""
 # Excel writes a carriage return as _x000D_.
 _LINE_END = re.compile(r"(\r|_x000D_)\n?|\n")
-_USUAL_GROWTH = 200
+TEXT_GROWTH = 200
+"""How many times its packed size a text may usually take."""
 
 
 class Sheet(NamedTuple):
@@ -51,7 +52,7 @@ def _first_sheet(file: StampedFile, name: str) -> Sheet:
         warnings.simplefilter("ignore", UserWarning)
         try:
             size = sum(entry.file_size for entry in zipfile.ZipFile(content).infolist())
-            check_growth(name, size, file.size, _USUAL_GROWTH)
+            check_growth(name, size, file.size, TEXT_GROWTH)
             book = openpyxl.load_workbook(content, read_only=True, data_only=True)
             sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
             filled = [sheet for sheet in sheets if any(any(map(_text, row)) for row in _rows(sheet))]

@@ -23,7 +23,7 @@ from .folders import MediaFolders, caption_peeked
 from .items import Item, Layout
 from .listed import ListedMedia
 from .lists import CaptionList
-from .search import MediaSearch
+from .search import PEEKED_NAMES, MediaSearch
 from .split_lists import SplitLists
 
 _LIST = re.compile(rf"{LIST_NAME.pattern}|{WORKBOOK_NAME.pattern}|\.parquet\Z", re.IGNORECASE)
@@ -31,7 +31,7 @@ _LIST = re.compile(rf"{LIST_NAME.pattern}|{WORKBOOK_NAME.pattern}|\.parquet\Z", 
 _SUBMISSION = re.compile(r"submission", re.IGNORECASE)
 _MAY_BE_A_CAPTION = re.compile(r"\.(txt|json)\Z", re.IGNORECASE)
 _USUAL_LIST = re.compile(r"caption|token|metadata|dataset|list|urls|datainfo", re.IGNORECASE)
-_PEEKED_NAMES, _PEEKED_LISTS = 200, 12
+_PEEKED_LISTS = 12
 _OWN_COLUMNS = ("key", "text", "captions")
 
 
@@ -76,8 +76,8 @@ class CaptionedMedia:
             # Of videos, class folders are this builder's in any case.
             if pairs and cls.list_class.role == "image" and SplitLists(search).divide_classes:
                 of_folders = Score.SPLIT_LISTS
-            for paths in _nearest_lists(search, _PEEKED_NAMES):
-                if cls.known_files(paths[:_PEEKED_NAMES]):
+            for paths in _nearest_lists(search, PEEKED_NAMES):
+                if cls.known_files(paths[:PEEKED_NAMES]):
                     return (
                         Score.KNOWN_CORPUS
                         if search.seen_suffixes or source.is_file()
@@ -209,9 +209,7 @@ class CaptionedMedia:
         search, role = self._search, self.list_class.role
         if search.source.is_file() and not self.known_files([search.source]):
             return [_checked(self.open_list(search.source))]
-        has_flags = any(
-            getattr(self, f"{one}_column") not in (None, "none") for one in (role, "text", "label")
-        )
+        has_flags = bool(self._named_columns)
         for paths in _nearest_lists(search):
             if known := self.known_files(paths):
                 return self._known_lists(known)
@@ -243,10 +241,14 @@ class CaptionedMedia:
             )
         return []
 
+    @property
+    def _named_columns(self) -> list[str]:
+        flags = [getattr(self, f"{role}_column") for role in (self.list_class.role, "text", "label")]
+        return [flag for flag in flags if flag not in (None, "none")]
+
     def _open_among_others(self, path: Path) -> CaptionList | None:
         """None for a list of something else. One that is damaged stops the build."""
-        flags = [getattr(self, f"{role}_column") for role in (self.list_class.role, "text", "label")]
-        names = [re.sub(r"[\W_]", "", flag.lower()) for flag in flags if flag not in (None, "none")]
+        names = [re.sub(r"[\W_]", "", flag.lower()) for flag in self._named_columns]
         if names and path.suffix.lower() != ".parquet":
             head = re.sub(r"[\W_]", "", self.list_class.head(path, self._builder.encoding).lower())
             if not any(name in head or name.isdecimal() for name in names):
@@ -280,22 +282,15 @@ def _may_be_one(kind: type[CaptionList], path: Path, search: MediaSearch) -> boo
 
 
 def _checked(table: CaptionList) -> CaptionList:
-    if table.is_usable:
-        return table
-    if not table.first_rows:
-        raise ShardsmithError(f"{table.name} has no row that can be read. Check that it is the list.")
-    role = "text" if table.role in table.roles else table.role
-    flags = "--text-column or --label-column" if role == "text" else f"--{role}-column"
-    choices = ", ".join([*table.columns, *["none"] * (role == "text")])
-    raise ShardsmithError(
-        f"No column of {table.name} is known to hold the {role}. Pass {flags} with one of: {choices}."
-    )
+    if not table.is_usable:
+        raise table.lack_of_columns()
+    return table
 
 
 def _nearest_lists(search: MediaSearch, *most: int) -> Iterator[list[Path]]:
     def lists_in(folder: Folder) -> list[str]:
         names = [name for name in folder.files_named(_LIST) if not _SUBMISSION.search(name)]
-        if folder.is_partly_listed or len(names) > _PEEKED_NAMES:
+        if folder.is_partly_listed or len(names) > PEEKED_NAMES:
             names = [name for name in names if _USUAL_LIST.search(name) or not _MAY_BE_A_CAPTION.search(name)]
         media = search.media_in(folder) if names else []
         stems = {*media, *(name.rpartition(".")[0] for name in media)}

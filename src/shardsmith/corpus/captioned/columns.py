@@ -6,8 +6,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
-from operator import getitem
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -112,9 +111,8 @@ class ListColumns(MediaList):
         return iter(self.parts())
 
     def parts(self) -> Parts[Row | Reject]:
-        if (rows := self._rows) is not None:
-            starts = range(0, len(rows), _ROWS_IN_A_PART)
-            return Parts(partial(getitem, rows, slice(at, at + _ROWS_IN_A_PART)) for at in starts)
+        if self._rows is not None:
+            return Parts.batched(self._rows, _ROWS_IN_A_PART)
         if self._is_spaced:
             return Parts([self._spaced_rows])
         return self._parquet.parts() if self._parquet else super().parts()
@@ -127,10 +125,6 @@ class ListColumns(MediaList):
                 yield Row({"1": found[1], "2": found[2] or ""}, source)
             else:
                 yield Reject("malformed_row", "the line is not PATH LABEL", source=source)
-
-    @property
-    def is_headerless(self) -> bool:
-        return self._is_headerless
 
     @property
     def is_parquet(self) -> bool:
@@ -154,9 +148,9 @@ class ListColumns(MediaList):
             roles = dict(super().roles)
             if "text" in roles and "text" not in self.chosen:
                 cells = [row.get(roles["text"]) for row in self.first_rows]
-                if roles["text"] == roles.get("label") or (self._is_headerless and not any(cells)):
+                if roles["text"] == roles.get("label") or (self.is_headerless and not any(cells)):
                     del roles["text"]
-                elif self._is_headerless and (role := self._role_of_words(cells, roles)) not in self.chosen:
+                elif self.is_headerless and (role := self._role_of_words(cells, roles)) not in self.chosen:
                     roles[role] = roles.pop("text")
         # Beside captions, a category is just one more column.
         if "text" in roles and "label" not in self.chosen:
@@ -193,7 +187,7 @@ class ListColumns(MediaList):
     @cached_property
     def text_columns(self) -> list[str]:
         """Several if they are numbered, as caption_1 and caption_2."""
-        if not (first := self.roles.get("text")) or "text" in self.chosen or self._is_headerless:
+        if not (first := self.roles.get("text")) or "text" in self.chosen or self.is_headerless:
             return [first] if first else []
         return [name for name in self.columns if _unnumbered(name) == _unnumbered(first)]
 
@@ -213,7 +207,7 @@ class ListColumns(MediaList):
         files = [
             name for name in columns if name not in addresses and self.share(name, self.names_file) > 0.5
         ]
-        bare = [*named, *self.columns_for("id"), *(["1"] if self._is_headerless else [])]
+        bare = [*named, *self.columns_for("id"), *(["1"] if self.is_headerless else [])]
         for name in [*files, *(name for name in bare if name not in addresses)]:
             if self._folders_of(name):
                 return name
@@ -314,11 +308,11 @@ class ListColumns(MediaList):
             re.fullmatch(r"(?i)https?://\S+", line) and not ends_a_cell.search(line) for line in lines
         ]
         if lines and 4 * sum(map(bool, is_plain)) >= 3 * len(lines) and is_plain[0]:
-            self._is_headerless = True
+            self.is_headerless = True
             return Table(self.path, self.name, ["1"], {}, self._encoding, "1")
         spaced = list(filter(None, map(self._spaced_line().fullmatch, lines)))
         if 4 * len(spaced) >= 3 * len(lines) and any(found[2] for found in spaced):
-            self._is_headerless = self._is_spaced = True
+            self.is_headerless = self._is_spaced = True
             return None
         return super()._open()
 

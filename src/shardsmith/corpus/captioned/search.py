@@ -13,7 +13,7 @@ from ..finder import MediaFinder
 from ..folders import Folder, levels
 from ..splits import split_of_folder, splits_in
 
-_DEPTH, _NAMES, _FOLDERS_OF_A_LEVEL, _SUFFIXES_TRIED = 4, 200, 32, 4
+PEEKED_NAMES, _DEPTH, _FOLDERS_OF_A_LEVEL, _SUFFIXES_TRIED = 200, 4, 32, 4
 _ANY_MEDIA = (*AUDIO_SUFFIXES, *IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
 _LARGEST_COMPARED = 1 << 24
 _ANNOTATIONS = "(annot[a-z]*|text|list|caption|label|meta(data)?|split)s?"
@@ -76,7 +76,7 @@ class MediaSearch:
         """Whether there are tars or folders of media, of which a list of addresses is only the origin."""
         stored = sum(count for path, count in self.counts.items() if path != self.home)
         has_tars = any(one.files_named(_TAR) for one in self.within)
-        return has_tars or bool(self.class_folders) or 2 * stored > min(rows, _NAMES)
+        return has_tars or bool(self.class_folders) or 2 * stored > min(rows, PEEKED_NAMES)
 
     def find(self, names: Iterable[str], folders: Sequence[Path]) -> tuple[str, Media] | None:
         """The first of `names` that is a file in one of `folders`, as it is spelled there."""
@@ -170,7 +170,7 @@ def _differ(one: Media, other: Media) -> bool:
 
 
 def _first_folders(top: Path, depth: int) -> Iterator[Folder]:
-    for level in levels(top, depth, _NAMES):
+    for level in levels(top, depth, PEEKED_NAMES):
         # Each folder leads to its first few, so that a thousand classes in train do not hide val.
         share = max(1, _FOLDERS_OF_A_LEVEL // len(level))
         for folder in level:

@@ -10,10 +10,10 @@ from ..splits import SPLITS, split_of_folder, splits_in
 from ..text import filled_lines
 from ..trace import guess
 from .items import UNASSIGNED, stem_of
-from .search import MediaSearch
+from .search import PEEKED_NAMES, MediaSearch
 
 _NAME = re.compile(r"(?i)\A(?:flickr\w*\.)?([a-z]+?)_?(?:images|list|files|ids|split)?\.(?:txt|list)\Z")
-_LINES_TRIED, _NAMES_LISTED = 16, 200
+_LINES_TRIED = 16
 
 
 class SplitLists:
@@ -25,7 +25,7 @@ class SplitLists:
     def paths(self) -> dict[Path, str]:
         """The nearest that name files which are here, each with its split."""
         search = self._search
-        levels = nearest_files(search.home, lambda folder: folder.files_named(_NAME), _NAMES_LISTED)
+        levels = nearest_files(search.home, lambda folder: folder.files_named(_NAME), PEEKED_NAMES)
         if search.source.is_file():
             levels = iter([[search.home / name for name in Folder(search.home, None).files_named(_NAME)]])
         for level in levels if search.seen_suffixes else ():
