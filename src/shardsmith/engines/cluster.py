@@ -12,7 +12,7 @@ from ..building.plan import Plan
 from ..building.settings import BuildSettings
 from ..building.tally import Tally
 from ..building.workspace import Workspace
-from ..errors import ShardsmithError
+from ..errors import ShardsmithError, with_notes
 from ..storage.files import names_in
 
 POLL_SECONDS = 0.1
@@ -42,6 +42,18 @@ def cluster_engine(name: str) -> Engine:
     engine = cast(Engine, import_module(f".{name}", __package__))
     engine.check()
     return engine
+
+
+def lasting_failure(part: Part) -> str | None:
+    """Runs it, and gives the message of a failure that another attempt would repeat."""
+    try:
+        part()
+    except ShardsmithError as error:
+        # The cluster may retry it on a machine whose disk or network works.
+        if isinstance(error.__cause__, OSError):
+            raise
+        return with_notes(error)
+    return None
 
 
 def build_on_cluster(

@@ -11,8 +11,8 @@ import ray
 
 from ..building.parts import Part
 from ..building.settings import BuildSettings
-from ..errors import ShardsmithError, UsageError, with_notes
-from .cluster import CONTINUE, POLL_SECONDS
+from ..errors import ShardsmithError, UsageError
+from .cluster import CONTINUE, POLL_SECONDS, lasting_failure
 
 
 def check() -> None:
@@ -47,17 +47,10 @@ def run(parts: Sequence[Part], settings: BuildSettings, uses_gpu: bool) -> Gener
 
 
 def _task(part: Part) -> str | None:
-    """The message of a failure that another attempt would repeat."""
     # Ray's handlers would print a page for each row that crashes a worker.
     for crash in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL):
         signal.signal(crash, signal.SIG_DFL)
-    try:
-        part()
-    except ShardsmithError as error:
-        if isinstance(error.__cause__, OSError):
-            raise
-        return with_notes(error)
-    return None
+    return lasting_failure(part)
 
 
 @contextmanager

@@ -16,8 +16,8 @@ from pyspark import SparkConf, SparkContext, TaskContext, accumulators
 
 from ..building.parts import Part
 from ..building.settings import BuildSettings
-from ..errors import ShardsmithError, UsageError, with_notes
-from .cluster import CONTINUE, POLL_SECONDS
+from ..errors import ShardsmithError, UsageError
+from .cluster import CONTINUE, POLL_SECONDS, lasting_failure
 
 
 def check() -> None:
@@ -68,13 +68,8 @@ def _task(first: Part, errors: Any, number: int) -> None:
     task = TaskContext.get()
     if gpus := task.resources().get("gpu"):
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus.addresses)
-    try:
-        replace(first, number=number, workers=task.cpus(), is_task=True)()
-    except ShardsmithError as error:
-        # Another attempt would end the same way, unless it is on a machine whose disk or network works.
-        if isinstance(error.__cause__, OSError):
-            raise
-        errors.add([with_notes(error)])
+    if failure := lasting_failure(replace(first, number=number, workers=task.cpus(), is_task=True)):
+        errors.add([failure])
 
 
 @contextmanager
