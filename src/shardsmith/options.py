@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass
@@ -119,6 +119,14 @@ def assign(target: object, given: Mapping[str, Any]) -> None:
     for name, option in declared(type(target)).items():
         if name in given:
             setattr(target, name, option.convert(given[name]))
+
+
+def refuse_given(target: object, names: Iterable[str], needs: str) -> None:
+    """For those options of `target` that mean nothing without the flag `needs`, where that is not given."""
+    for name in names:
+        if (value := getattr(target, name)) != (option := getattr(type(target), name)).default:
+            given = option.opposite_flag if value is False else flag(name)
+            raise UsageError(f"{given} applies only with {needs}.")
 
 
 def describe(target: object) -> dict[str, Any]:

@@ -5,8 +5,7 @@ from typing import Any
 
 from ..corpus.fetching import DownloadRules
 from ..corpus.trace import guess
-from ..errors import UsageError
-from ..options import Option, declared, flag
+from ..options import Option, declared, refuse_given
 from ..storage.web_rules import WebRules
 from ..workers import scripts
 
@@ -45,10 +44,7 @@ class DownloadSettings:
     ) -> DownloadRules | None:
         """None if they may download nothing. `opened_early_by` names what needs the files more than once."""
         if not builder.allow_remote:
-            for name, option in declared(DownloadSettings).items():
-                if (value := getattr(self, name)) != option.default:
-                    given = option.opposite_flag if value is False else flag(name)
-                    raise UsageError(f"{given} applies only with --allow-remote.")
+            refuse_given(self, declared(DownloadSettings), "--allow-remote")
         if not (builder.allow_remote and _has_our_option(builder)):
             return None
         # Shuffled clips lie in many runs, each of which would fetch the whole recording.

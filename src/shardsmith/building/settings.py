@@ -10,7 +10,7 @@ from typing import Any, Self
 from ..errors import UsageError
 from ..formats import FORMATS
 from ..limits import Limits, byte_size
-from ..options import Option, assign, boolean, flag
+from ..options import Option, assign, boolean, flag, refuse_given
 from ..storage.paths import parse_storage_options
 from ..workers.machine import usable_cores
 from .curation.settings import CurationSettings
@@ -210,8 +210,5 @@ class BuildSettings(RowSettings):
             raise UsageError("--parts applies only with --plan-only, or with an --engine on a cluster.")
         if self.plan_only and (self.dry_run or self.push_to_hub or self.engine != "local"):
             raise UsageError("--plan-only builds nothing. Leave out --dry-run, --engine and --push-to-hub.")
-        for name in ("private", "revision", "config_name"):
-            value = getattr(self, name)
-            if not self.push_to_hub and value != getattr(BuildSettings, name).default:
-                given = "--public" if value is False else flag(name)
-                raise UsageError(f"{given} applies only with --push-to-hub.")
+        if not self.push_to_hub:
+            refuse_given(self, ["private", "revision", "config_name"], "--push-to-hub")

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...corpus.splits import SPLIT_NAME_RULE, is_split_name
 from ...errors import UsageError, suggest
-from ...options import Option, declared, describe, flag
+from ...options import Option, declared, describe, refuse_given
 
 NORMALIZERS = ("nfc", "nfkc", "brackets", "whisper-english", "lower", "punctuation", "whitespace")
 """In the order in which they apply."""
@@ -110,9 +110,8 @@ class CurationSettings:
         }
 
     def check_curation(self) -> None:
-        for name in ("stratify", "holdout_seed"):
-            if getattr(self, name) is not None and not self.holdout:
-                raise UsageError(f"{flag(name)} applies only with --holdout.")
+        if not self.holdout:
+            refuse_given(self, ["stratify", "holdout_seed"], "--holdout")
         if self.group_by is not None and not (self.holdout or self.drop_leaks):
             raise UsageError("--group-by applies only with --holdout or --drop-leaks.")
         if self.dedup_distance is not None and self.dedup != "near":
