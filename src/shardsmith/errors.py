@@ -128,8 +128,8 @@ def explaining_os_errors(failure: str, remedy: str = "") -> Iterator[None]:
         raise ShardsmithError(f"{failure}: {with_notes(error).rstrip('.')}. {remedy}".rstrip()) from error
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def plural(count: int, noun: str, irregular: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else irregular or noun + 's'}"
 
 
 def by_reason(counts: Mapping[str, int]) -> str:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from datasets import Audio, ClassLabel, Image, Video
 
+from ..errors import plural
 from ..storage.columns import LIST_FEATURES, Sample
 from . import previews
 from .charts import number
@@ -62,10 +63,6 @@ class Card:
 
 def shortened(text: str, length: int = _LONGEST_VALUE) -> str:
     return text if len(text) <= length else text[:length].rstrip() + "…"
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def card_of(row: Sample, features: Mapping[str, Any]) -> Card:
@@ -179,7 +176,7 @@ def _described(value: Any) -> str:
 
 
 def _more(count: int, noun: str) -> str:
-    return "and " + counted(count, f"more {noun}") if count > 0 else ""
+    return "and " + plural(count, f"more {noun}") if count > 0 else ""
 
 
 def _is_empty(value: Any) -> bool:

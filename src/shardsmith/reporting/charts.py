@@ -7,10 +7,8 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from datasets import ClassLabel
 
-from ..storage.columns import LIST_FEATURES
-from .totals import Classes, Distribution, Measures
+from .totals import Classes, Distribution, Measures, names_by_number
 
 _TITLES = {
     "duration": ("Duration", "seconds"),
@@ -94,11 +92,9 @@ def balances(classes: Classes, features: Mapping[str, Any]) -> list[Chart]:
 
 def _balance(column: str, counts: Mapping[str, Counter[str]], feature: Any) -> Chart:
     """The largest and smallest classes by split, and the sizes of all at even steps from large to small."""
-    feature = feature.feature if isinstance(feature, LIST_FEATURES) else feature
     total: Counter[str] = sum(counts.values(), Counter())
-    names = {value: value for value in total}
-    if isinstance(feature, ClassLabel):
-        names = {str(at): name for at, name in enumerate(feature.names)}
+    if (names := names_by_number(feature)) is None:
+        names = {value: value for value in total}
     ranked = sorted(names, key=lambda value: -total[value])
     left_out = max(0, len(ranked) - 2 * _CLASSES_AT_EACH_END)
     shown = ranked[:_CLASSES_AT_EACH_END] + ranked[_CLASSES_AT_EACH_END + left_out :]

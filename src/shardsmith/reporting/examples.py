@@ -11,7 +11,7 @@ from datasets import Features
 from ..dataset.manifest import Manifest
 from ..dataset.rows import Rows, locate
 from ..dataset.statistics import SPEAKER
-from ..dataset.stored import StoredDataset
+from ..dataset.stored import StoredSplit
 from ..storage.paths import for_each
 from .cards import Card, card_of
 from .left_out import OUTCOMES, Entry, counts_of, listed_in
@@ -51,11 +51,11 @@ def previewed(findings: Mapping[str, Finding]) -> list[Place]:
     return sorted(places)
 
 
-def keys_of(out: Path, findings: Mapping[str, Finding]) -> dict[Place, str]:
+def keys_of(
+    out: Path, stored: Mapping[str, StoredSplit], findings: Mapping[str, Finding]
+) -> dict[Place, str]:
     """The keys of the groups' examples. They come from the indexes, which are far smaller than the rows."""
     places = {place for finding in findings.values() for group in finding.largest for place in group.examples}
-    dataset = StoredDataset(out)
-    stored = {split: dataset.split(split, decode=False) for split in {split for split, _ in places}}
     last_wanted = {(split, locate(stored[split].starts, at)[0]): at for split, at in sorted(places)}
 
     def look_up(shard_of_split: tuple[str, int]) -> list[tuple[Place, str]]:

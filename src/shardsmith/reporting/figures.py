@@ -7,15 +7,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from datasets import ClassLabel
-
 from ..dataset.opening import summary_of
 from ..dataset.statistics import FILES, RECORDINGS, SPEAKER
 from ..dataset.stored import StoredDataset
-from ..storage.columns import LIST_FEATURES
 from .left_out import has_lists, listed_in
 from .overlaps import COPIES, LEAKS, TEXTS, VARIANTS, Finding, every_group, store_keys
-from .totals import Distribution, Totals, totals_of
+from .totals import Distribution, Totals, names_by_number, totals_of
 
 _KINDS = {
     COPIES: "copy",
@@ -84,10 +81,7 @@ def _spread(own: Distribution) -> dict[str, float]:
 
 
 def _named(counts: Mapping[str, int], feature: Any) -> dict[str, int]:
-    feature = feature.feature if isinstance(feature, LIST_FEATURES) else feature
-    names = (
-        {str(at): name for at, name in enumerate(feature.names)} if isinstance(feature, ClassLabel) else {}
-    )
+    names = names_by_number(feature) or {}
     named = Counter(dict.fromkeys(names.values(), 0))
     for value, count in counts.items():
         named[names.get(value, value)] += count

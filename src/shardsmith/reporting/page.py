@@ -7,18 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from datasets import Features
 
 from ..dataset.account import heading, stored_account
-from ..dataset.manifest import Manifest
 from ..dataset.opening import opened
-from ..dataset.reading import read
-from ..errors import ShardsmithError
-from ..formats import format_named
+from ..dataset.reading import BuiltRows
+from ..dataset.stored import StoredDataset
+from ..errors import ShardsmithError, plural
 from ..storage.columns import type_name
 from ..storage.files import write_anew
 from ..storage.paths import is_remote, location
-from .cards import card_of, counted, shortened
+from .cards import card_of, shortened
 from .charts import balances, histograms, number
 from .examples import GROUPS_WITH_A_PREVIEW, gallery, keys_of, previewed, reasons
 from .overlaps import COPIES, LEAKS, VARIANTS
@@ -36,9 +34,9 @@ def write_report(
 ) -> Path:
     """Returns the path of the page."""
     with opened(out, storage_options) as folder:
-        manifest, named = Manifest.of(folder), location(out)
-        page = _page(folder, manifest, named.name)
-        inside = named / f"{format_named(manifest.format).own_prefix}report.html"
+        dataset, named = StoredDataset(folder), location(out)
+        page = _page(dataset, named.name)
+        inside = named / f"{dataset.format.own_prefix}report.html"
         default = Path(f"{named.name}-report.html").absolute() if is_remote(named) else inside
         path = location(file) if file else default
         try:
@@ -56,11 +54,11 @@ def write_report(
     return path
 
 
-def _page(out: Path, manifest: Manifest, name: str) -> str:
+def _page(dataset: StoredDataset, name: str) -> str:
+    out, manifest, features = dataset.out, dataset.manifest, dataset.format.features
     summary = manifest.summary()
-    # First, since it checks that this release knows the format.
-    splits = {key: read(out, key, decode=False) for key, split in summary["splits"].items() if split["rows"]}
-    features = Features.from_dict(manifest.features)
+    stored = {key: dataset.split(key, decode=False) for key, its in summary["splits"].items() if its["rows"]}
+    splits = {key: BuiltRows(split) for key, split in stored.items()}
     measures, classes, findings = add_up(out, manifest)
     previews = {(split, at): card_of(splits[split][at], features) for split, at in previewed(findings)}
     return _template().render(
@@ -73,7 +71,7 @@ def _page(out: Path, manifest: Manifest, name: str) -> str:
         totals={name: sum(own.total for own in by_split.values()) for name, by_split in measures.items()},
         findings=findings,
         previews=previews,
-        keys=keys_of(out, findings),
+        keys=keys_of(out, stored, findings),
         reasons=reasons(out, manifest),
         account=stored_account(out),
         gallery=gallery(splits, features),
@@ -92,7 +90,7 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(number=number, counted=counted, share=_share, shortened=shortened)
+    templates.filters.update(number=number, counted=plural, share=_share, shortened=shortened)
     templates.filters["looked_up"] = lambda key, mapping: mapping[key]
     templates.globals.update(COPIES=COPIES, VARIANTS=VARIANTS, LEAKS=LEAKS, PREVIEWED=GROUPS_WITH_A_PREVIEW)
     templates.globals["unused_heading"] = heading

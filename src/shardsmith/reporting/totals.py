@@ -14,11 +14,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from datasets import ClassLabel
 
 from ..dataset.manifest import Manifest
 from ..dataset.statistics import CLASS_PREFIX, HASH_FIELDS, MEASURE_PREFIX, checked_statistics
 from ..errors import ShardsmithError
 from ..formats.receipts import STATISTICS, Receipt
+from ..storage.columns import LIST_FEATURES
 from ..storage.database import connect, interruptible
 from ..storage.paths import for_each, is_remote
 from .overlaps import Finding, overlaps
@@ -140,6 +142,12 @@ def _add(measures: Measures, classes: Classes, split: str, batch: pa.RecordBatch
             if _holds_classes(counts):
                 values, numbers = (part.to_pylist() for part in pc.value_counts(column.flatten()).flatten())
                 counts[split].update(dict(zip(values, numbers, strict=True)))
+
+
+def names_by_number(feature: Any) -> dict[str, str] | None:
+    """Of a column of `ClassLabel`s, by the numbers that the statistics hold as text."""
+    label = feature.feature if isinstance(feature, LIST_FEATURES) else feature
+    return {str(at): name for at, name in enumerate(label.names)} if isinstance(label, ClassLabel) else None
 
 
 def _holds_classes(counts: dict[str, Counter[str]]) -> bool:
