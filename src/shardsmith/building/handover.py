@@ -10,7 +10,7 @@ from ..corpus.finder import InlineMedia
 from ..media.decoded import as_media
 from ..processor import embed_media
 from ..record import Media
-from ..storage.columns import LIST_FEATURES, MEDIA_FEATURES
+from ..storage.columns import LIST_FEATURES, MEDIA_FEATURES, leaves_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +26,7 @@ class _Read(InlineMedia):
 
 
 def media_columns(features: Features) -> list[str]:
-    return [name for name, feature in features.items() if _may_hold_media(feature)]
+    return [name for name, feature in features.items() if any(map(_may_be_media, leaves_of(feature)))]
 
 
 def for_next_step(value: Any, feature: Any) -> Any:
@@ -37,16 +37,8 @@ def for_shard(value: Any, feature: Any) -> Any:
     return _map_leaves(_as_stored, value, feature)
 
 
-def _may_hold_media(feature: Any) -> bool:
-    if isinstance(feature, dict):
-        return any(map(_may_hold_media, feature.values()))
-    if isinstance(feature, LIST_FEATURES):
-        return _may_hold_media(feature.feature)
-    return (
-        feature.dtype.endswith("binary")
-        if isinstance(feature, Value)
-        else not isinstance(feature, ClassLabel)
-    )
+def _may_be_media(leaf: Any) -> bool:
+    return leaf.dtype.endswith("binary") if isinstance(leaf, Value) else not isinstance(leaf, ClassLabel)
 
 
 def _map_leaves(function: Callable[[Any, Any], Any], value: Any, feature: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest
 
-from ..dataset.statistics import speaker_hash
+from ..dataset.statistics import speaker_hash, text_hash
 from ..errors import Reject
 from ..media.segments import open_whole
 from ..record import Media, Record, content_read
@@ -56,7 +56,7 @@ class Identifier(pickle.Pickler):
         speaker = speaker_hash(record.speaker) if record.speaker else 0
         if not files:
             return self._digest.intdigest(), 0, speaker, files, files
-        media = _of_text(repr(files))
+        media = text_hash(repr(files))
         # A conversation may show one image twice, and is still one row.
         files, recordings = list(dict.fromkeys(files)), list(dict.fromkeys(self._recordings))
         return self._digest.intdigest(), media, speaker, files, recordings
@@ -74,7 +74,7 @@ class Identifier(pickle.Pickler):
             content = content_read(recording)
             whole = _of_recording(recording) if content is None else _of_pieces(BytesIO(content))
             self._recordings.append(whole)
-            return _of_text(f"{whole} {media.start} {media.end} {media.channel}")
+            return text_hash(f"{whole} {media.start} {media.end} {media.channel}")
         if (content := content_read(media)) is not None:
             return xxh3_64_intdigest(content)
         # A video is decoded straight from its file, and is too large to read twice.
@@ -84,17 +84,13 @@ class Identifier(pickle.Pickler):
 def of_piece(whole: Identity, suffix: str) -> Identity:
     """The rows that a record expands to are no copies of each other, but are cut from the same files."""
     content, media, speaker, files, recordings = whole
-    content, media, *cuts = (one and _of_text(f"{one} {suffix}") for one in (content, media, *files))
+    content, media, *cuts = (one and text_hash(f"{one} {suffix}") for one in (content, media, *files))
     return content, media, speaker, cuts, recordings or files
-
-
-def _of_text(text: str) -> int:
-    return xxh3_64_intdigest(text.encode(errors="surrogatepass"))
 
 
 def _of_name(media: Media) -> int:
     """For a file that the processor had no use for."""
-    return _of_text(f"{media.name} {media.size}")
+    return text_hash(f"{media.name} {media.size}")
 
 
 @lru_cache(4096)

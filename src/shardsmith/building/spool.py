@@ -49,7 +49,7 @@ JOINED = 8
 REMOTE = 16
 """It names media by address."""
 RESPOOLED = 0xFFFF
-"""Stands for the number of the spool that `respool` wrote to."""
+"""Stands for the number of a spool that `respool` wrote to in a worker, which does not know it."""
 
 _SURROGATE = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]")
 # No value is this many times longer in JSON than in a pickle.
@@ -172,8 +172,13 @@ def _chosen(cells: Mapping[str, Any], wanted: Collection[str], spellings: dict[s
         return {name: cells[spelled] for spelled in cells if (name := spellings[spelled]) in wanted}
 
 
-def respool(path: Path, entries: np.ndarray, changes: Iterable[tuple[int, Record | Dropped, Any]]) -> None:
-    """Append rows to the spool at `path`, and point their entries there.
+def respool(
+    path: Path,
+    entries: np.ndarray,
+    changes: Iterable[tuple[int, Record | Dropped, Any]],
+    number: int = RESPOOLED,
+) -> None:
+    """Append rows to the spool at `path`, which has that `number`, and point their entries there.
 
     Each change is a place in `entries`, the new row, and what tells a new record from the old.
     """
@@ -188,7 +193,7 @@ def respool(path: Path, entries: np.ndarray, changes: Iterable[tuple[int, Record
                 flags = DROPPED | REMOTE * isinstance(row, DeadLink)
                 entries[["estimate", "stamps", "flags"]][at] = 0, 0, flags
             places.append(at)
-            spooled.append((spool.tell(), spool.write(content), digest, RESPOOLED, 0))
+            spooled.append((spool.tell(), spool.write(content), digest, number, 0))
     moved = entries[["offset", "size", "digest", "spool", "repeats"]]
     moved[places] = np.array(spooled, moved.dtype)
 

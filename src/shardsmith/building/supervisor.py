@@ -265,7 +265,3 @@ class _Supervisor:
             f"{_MAX_UNEXPLAINED} times, and no single row is the cause. {remedy}. "
             "Run the same command again to continue."
         )
-
-
-def _is_failure(reply: Any) -> bool:
-    return isinstance(reply, WorkerFailure | Exception)

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
+from ..dataset.statistics import text_hash
 from ..media.segments import likely_seconds
 from ..record import Media, Record
 from ..storage.paths import is_url
@@ -98,8 +98,8 @@ class UsageWatch:
         folder, _, name = path.replace(os.sep, "/").rpartition("/")
         if (seed := self._seeds.get(folder)) is None:
             self.usage.folders.setdefault(real := real_folder(folder), path)
-            seed = self._seeds[folder] = _hash(real)
-        self.usage.hashes.append(_hash(name, seed))
+            seed = self._seeds[folder] = text_hash(real)
+        self.usage.hashes.append(text_hash(name, seed))
         # A link may lead out of the corpus.
         if os.path.islink(path) and os.path.exists(path):
             self.note_file(os.path.realpath(path))
@@ -137,8 +137,8 @@ class FileSet:
 
     def holds(self, folder: str, names: Sequence[str]) -> np.ndarray:
         """For each of the names in a real folder, whether it is one of them."""
-        seed, known = _hash(folder), self._sorted
-        hashes = np.fromiter((_hash(name, seed) for name in names), np.uint64, len(names))
+        seed, known = text_hash(folder), self._sorted
+        hashes = np.fromiter((text_hash(name, seed) for name in names), np.uint64, len(names))
         return np.equal(known.take(known.searchsorted(hashes), mode="clip"), hashes)  # type: ignore[no-any-return]
 
     @cached_property
@@ -154,7 +154,3 @@ def real_folder(folder: object) -> str:
         return os.path.realpath(text or "/").replace(os.sep, "/")
     protocol, _, path = text.partition("://")
     return f"{protocol}://{posixpath.normpath(path)}"
-
-
-def _hash(text: str, seed: int = 0) -> int:
-    return xxh3_64_intdigest(text.encode("utf-8", "surrogatepass"), seed)

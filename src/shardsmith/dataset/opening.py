@@ -11,7 +11,7 @@ from ..formats.receipts import STATE_FOLDER
 from ..storage.links import Links
 from ..storage.paths import forget_listings, location, using_storage_options
 from .account import stored_account
-from .card_text import CardText, read_card
+from .card_text import DEFAULT_CONFIG, CardText, read_card
 from .manifest import CARD, Manifest
 
 PUSHED_FOLDER = "__shards__"
@@ -54,7 +54,7 @@ def _pushed_version(folder: Path) -> Path | None:
                 versions[name] = repo / PUSHED_FOLDER / name / version
     if len(versions) == 1 and not is_config:
         return next(iter(versions.values()))
-    name = folder.name if is_config else "default"
+    name = folder.name if is_config else DEFAULT_CONFIG
     if versions and name not in versions:
         raise ShardsmithError(
             f"Name a config as {repo / PUSHED_FOLDER}/NAME, with one of: {', '.join(versions)}."

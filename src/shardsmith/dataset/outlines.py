@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,15 @@ from ..formats.parquet_blocks import RowGroupReader
 from ..formats.parquet_files import route_to_files
 from ..formats.parquet_footer import ChunkPlace
 from ..limits import current_limits
-from ..storage.columns import ARRAY_FEATURES, LIST_FEATURES, MEDIA_FEATURES, fixed_array_bytes, value_at
+from ..storage.columns import (
+    ARRAY_FEATURES,
+    LIST_FEATURES,
+    MEDIA_FEATURES,
+    fixed_array_bytes,
+    has_feature,
+    leaves_of,
+    value_at,
+)
 
 Route = tuple[str | int, ...]
 """The way to a value within a row: its column, and then field names and places in lists."""
@@ -48,11 +56,11 @@ class Outline:
         if (name, feature) == _WAVEFORM:
             lengths = enumerate(column.value_lengths().to_pylist())
             return [refer(row, (name,), feature, 4 * (length or 0), None) for row, length in lengths]
-        if not any(isinstance(leaf, ARRAY_FEATURES) for leaf in _leaves(feature)):
+        if not has_feature(feature, ARRAY_FEATURES):
             values = list(column.to_pylist())
         else:
             values = [value_at(column, row, feature) for row in range(self._rows)]
-        if not any(map(_is_bulky, _leaves(feature))):
+        if not any(map(_is_bulky, leaves_of(feature))):
             return values
         share = 0
         if name in self._skipped:
@@ -105,14 +113,6 @@ def _is_bulky(leaf: Any) -> bool:
     if isinstance(leaf, ARRAY_FEATURES):
         return not 0 < fixed_array_bytes(leaf) <= _SMALL_ARRAY_BYTES
     return isinstance(leaf, MEDIA_FEATURES) or leaf in _BINARY
-
-
-def _leaves(feature: Any) -> Iterator[Any]:
-    if isinstance(feature, dict):
-        for part in feature.values():
-            yield from _leaves(part)
-    else:
-        yield from _leaves(feature.feature) if isinstance(feature, LIST_FEATURES) else [feature]
 
 
 def _mapped(value: Any, feature: Any, route: Route, function: Callable[[Route, Any, Any], Any]) -> Any:

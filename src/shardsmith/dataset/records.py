@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from datasets import Features
-from xxhash import xxh3_64_intdigest
 
 from ..corpus.parts import Parts
 from ..corpus.tables import columns_for
@@ -21,7 +20,7 @@ from ..errors import Damage, Reject, ShardsmithError, needs_repair
 from ..formats.base import Block
 from ..formats.parquet import ParquetFormat
 from ..formats.parquet_blocks import RowGroupReader
-from ..formats.receipts import DATA, LOCAL_ROLES, STATISTICS, paths_of
+from ..formats.receipts import DATA, STATISTICS, paths_of
 from ..limits import current_limits
 from ..record import Media, Record
 from ..storage.arrays import npy_header, parse_npy
@@ -30,7 +29,7 @@ from ..storage.files import sha256_of
 from ..storage.paths import for_each, location, public_name
 from .manifest import TOP_FILES
 from .outlines import Outline, ParquetOutlines, Route
-from .statistics import SPEAKER, read_statistics, speaker_hash, speaker_of
+from .statistics import SPEAKER, read_statistics, speaker_hash, speaker_of, text_hash
 from .stored import StoredDataset, StoredRows, StoredSplit, find_file
 
 # What `building.keys` makes: an escaped name, and then the numbers of repeats and pieces.
@@ -157,7 +156,7 @@ class SplitRecords:
     def _stamp(self, shard: int) -> int:
         """It stops the build if a file is missing or cut."""
         stamps = [file.stamp for file in self._split.files(shard).values()]
-        return _hash([_checksums(self._split, shard), stamps])
+        return _hash([self._split.receipts[shard].checksums(), stamps])
 
     def _check_keys(self) -> None:
         """The engine would call a repeat of `a` `a~2`, which may be the key of another row here."""
@@ -245,14 +244,9 @@ def _as_name(value: Any, feature: Any) -> str:
     return str(value) if isinstance(value, str | int) else ""
 
 
-def _checksums(split: StoredSplit, shard: int) -> list[str]:
-    files = split.receipts[shard].files
-    return [files[role].sha256 for role in sorted(files) if role not in LOCAL_ROLES]
-
-
 def _version(split: StoredSplit) -> int:
-    return _hash([_checksums(split, shard) for shard in range(len(split.receipts))])
+    return _hash([receipt.checksums() for receipt in split.receipts])
 
 
 def _hash(value: Any) -> int:
-    return xxh3_64_intdigest(ascii(value).encode()) >> 1
+    return text_hash(ascii(value)) >> 1

@@ -59,11 +59,15 @@ def checked_statistics(out: Path, shard: Receipt) -> Iterator[pa.RecordBatch]:
         raise needs_repair(path)
 
 
+def text_hash(text: str, seed: int = 0) -> int:
+    return xxh3_64_intdigest(text.encode("utf-8", "surrogatepass"), seed)
+
+
 def speaker_hash(name: object) -> int:
     """The name itself is not stored, since a dataset's folder gets shared."""
     if found := _STAND_IN.fullmatch(text := str(name)):
         return int(found[1], 16)
-    return xxh3_64_intdigest(text.encode(errors="surrogatepass"))
+    return text_hash(text)
 
 
 def speaker_of(hashed: int) -> str:

@@ -81,6 +81,10 @@ class Receipt:
         """How many shard numbers it takes: see `part_role`."""
         return sum(role.startswith(f"{DATA}-") for role in self.files) + 1 if self.rows else 0
 
+    def checksums(self) -> list[str]:
+        """Of the files that rows are read from. A mix's checkpoint holds a digest of these, in this order."""
+        return [self.files[role].sha256 for role in sorted(self.files) if role not in LOCAL_ROLES]
+
     def data_files(self) -> list[StoredFile]:
         """The files that the format's own readers open."""
         return [

@@ -137,10 +137,14 @@ def _is_plain(feature: Any) -> bool:
 
 def has_feature(feature: Any, kinds: Any) -> bool:
     """Whether it is one of `kinds`, or holds one at any depth."""
+    return any(isinstance(leaf, kinds) for leaf in leaves_of(feature))
+
+
+def leaves_of(feature: Any) -> list[Any]:
+    """The features within its dictionaries and lists, or else itself."""
     if isinstance(feature, dict):
-        return any(has_feature(part, kinds) for part in feature.values())
-    is_list = isinstance(feature, LIST_FEATURES)
-    return has_feature(feature.feature, kinds) if is_list else isinstance(feature, kinds)
+        return [leaf for part in feature.values() for leaf in leaves_of(part)]
+    return leaves_of(feature.feature) if isinstance(feature, LIST_FEATURES) else [feature]
 
 
 def type_name(feature: Any) -> str:

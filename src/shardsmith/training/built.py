@@ -13,7 +13,7 @@ from ..dataset.stored import StoredDataset, StoredSplit
 from ..formats.base import Block, ShardReader
 from ..formats.open_block import OpenBlock
 from ..formats.parquet_arrays import layout_of
-from ..formats.receipts import DATA, LOCAL_ROLES
+from ..formats.receipts import DATA
 from ..formats.tar_shards import OFFSETS, read_offsets, restored
 from ..formats.webdataset import WebDatasetFormat
 from ..storage.columns import Sample, detached
@@ -39,8 +39,7 @@ def open_built(out: Path, split: str, decode: bool) -> Store:
 
 
 def _fingerprint(stored: StoredSplit) -> str:
-    files = (item for shard in stored.receipts for item in sorted(shard.files.items()))
-    checksums = "".join(file.sha256 for role, file in files if role not in LOCAL_ROLES)
+    checksums = "".join(checksum for shard in stored.receipts for checksum in shard.checksums())
     return hashlib.sha256(checksums.encode()).hexdigest()
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -106,8 +106,7 @@ class Examiner:
 
     def examine(self, folder: Path, task: Task, report: Report) -> Examined:
         entries = np.concatenate(list(task.records.entries()))
-        with ExitStack() as stack:
-            measurer = stack.enter_context(measuring(self.cache)) if self.opens_media else None
+        with measuring(self.cache) if self.opens_media else nullcontext() as measurer:
             run = _Run(task, measurer, report)
             self._look_at_columns(run)
             self._judge(run, LISTED)

@@ -121,7 +121,7 @@ class Names:
         yield Name("key", LISTED, lambda row: row.record.key)
         yield Name("split", LISTED, lambda row: row.split)
         yield Name("speaker", LISTED, lambda row: row.record.speaker or _cell("speaker", row))
-        if kind := next((one for one in (Audio, Video) if _has(self._columns, one)), None):
+        if kind := next((one for one in (Audio, Video) if has_feature(self._columns, one)), None):
             yield Name("recording", LISTED, partial(_recording, self._columns, kind))
 
     def _measures(self) -> Iterator[Name]:
@@ -132,11 +132,11 @@ class Names:
         sound = partial(_measure, columns, Audio, LEVELS)
         size = partial(_measure, columns, Image, SIZE)
         measures = []
-        if _has(columns, Audio):
+        if has_feature(columns, Audio):
             measures += [
                 number(text, MEASURED, partial(sound, at)) for at, text in enumerate(_SOUND_MEASURES)
             ]
-        if _has(columns, Image):
+        if has_feature(columns, Image):
             width, height = partial(size, 0), partial(size, 1)
             measures += [number("width", MEASURED, width), number("height", MEASURED, height)]
             measures.append(number("aspect_ratio", MEASURED, partial(_ratio, width, height)))
@@ -219,10 +219,6 @@ def _inside(name: Name, path: Sequence[str], row: Subject) -> Any:
     for step in path:
         value = value.get(step) if isinstance(value, dict) else None
     return value
-
-
-def _has(columns: Features, kind: type) -> bool:
-    return any(has_feature(feature, kind) for feature in columns.values())
 
 
 def _first_media(columns: Features, kind: type, row: Subject) -> Media | None:

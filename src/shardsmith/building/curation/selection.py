@@ -9,7 +9,7 @@ from ...corpus.splits import is_evaluation, is_training
 from ...errors import Dropped, ShardsmithError, logger, plural
 from ..listing import Listing
 from ..rejects import Repeated
-from ..spool import DROPPED, RESPOOLED, respool
+from ..spool import DROPPED, respool
 from .duplicates import Comparison, shared
 from .holdout import STAYS, hold_out
 from .neighbours import Pairs
@@ -120,8 +120,7 @@ class Selection:
             for offset in range(0, len(listing), _ROWS_AT_ONCE):
                 entries = next(listing[offset : offset + _ROWS_AT_ONCE].entries())
                 rows = np.arange(len(entries)) + start + offset
-                respool(spool, entries, self._left_out(rows))
-                entries["spool"][entries["spool"] == RESPOOLED] = len(listing.spools)
+                respool(spool, entries, self._left_out(rows), len(listing.spools))
                 for split in np.unique(self._split[rows]).tolist():
                     table, spools = folder / f"selected-{split}", (*listing.spools, str(spool))
                     with open(table, "ab") as file:

@@ -1,7 +1,7 @@
 """What planning the windows takes of each record, as numbers. Any worker finds it for any run of them."""
 
 import math
-from contextlib import ExitStack, suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -46,8 +46,7 @@ def facts_of(listing: Listing, crew: Crew, rules: WindowRules | None, cache: Pat
 
 def _of_run(rules: WindowRules | None, cache: Path, task: Task, report: Report) -> np.ndarray:
     facts = []
-    with ExitStack() as stack:
-        measurer = stack.enter_context(measuring(cache)) if rules and rules.pack else None
+    with measuring(cache) if rules and rules.pack else nullcontext() as measurer:
         rows = list(task.records)
         with_files = list(cached_downloads(rows, task.downloads)) if measurer and task.downloads else rows
         for at, row in enumerate(rows):

@@ -13,7 +13,7 @@ from ...processor import WindowRules
 from ...record import Record
 from ..curation.crew import Crew
 from ..listing import Listing
-from ..spool import JOINED, RESPOOLED, respool
+from ..spool import JOINED, respool
 from .facts import facts_of
 from .layout import SLIGHT_OVERLAP, Cue, fits, lay_out, packed
 from .places import PLACE, Place, text_of
@@ -68,8 +68,7 @@ class _Plan:
             for start in range(0, len(ordered), _ROWS_AT_ONCE):
                 entries = next(ordered[start : start + _ROWS_AT_ONCE].entries())
                 placed = [(at, *row) for at, row in enumerate(islice(rows, len(entries))) if row]
-                respool(spool, entries, placed)
-                entries["spool"][entries["spool"] == RESPOOLED] = len(listing.spools)
+                respool(spool, entries, placed, len(listing.spools))
                 entries["flags"][[at for at, _, place in placed if place.joins]] |= JOINED
                 table.write(entries.tobytes())
         return replace(ordered, table=path, spools=(*listing.spools, str(spool)))
