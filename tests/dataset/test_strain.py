@@ -104,6 +104,8 @@ def test_views_that_are_kept_hold_no_descriptor_and_one_mapping_for_each_shard(m
 def test_threads_and_forks_read_the_right_rows_while_files_are_closed_under_them(many, few_files):
     splits = list(map(shardsmith.read, many))
     expected = list(map(list, splits))
+    # It imports numpy.testing on first use, and a fork would inherit that import's lock from a thread.
+    assert_same_rows(splits[0], expected[0])
 
     def read_some(seed):
         for number, at in random.Random(seed).sample([(n, at) for n in range(5) for at in range(24)], 100):
@@ -168,10 +170,13 @@ def test_a_failing_disk_is_no_damage(copy, number, monkeypatch):
         # Indexes still open, so that the fault comes up within the format's own reader.
         patch.setattr(os, "pread", lambda file, size, at: fail() if at else whole(file, size, at))
         patch.setattr(os, "preadv", fail)
+        open_files.close_files()
         for reader in [lambda _: rows[0], READERS["mix"], *[READERS["verify"]] * (number == errno.EIO)]:
             with pytest.raises(ShardsmithError, match=os.strerror(number)) as caught:
                 reader(copy)
             assert not re.search("damaged|repair", str(caught.value).replace(str(copy), ""))
+    # A descriptor keeps the `pread` that it was opened with.
+    open_files.close_files()
     assert not (copy / ".shardsmith/damaged.json").exists() and rows[0]["key"]
 
 

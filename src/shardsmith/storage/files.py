@@ -5,7 +5,8 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,6 +15,9 @@ from .paths import filesystem, is_remote
 
 _WRITE_BACK_BYTES = 16 << 20
 _STORES_WITHOUT_FOLDERS = ("s3://", "s3a://", "gs://", "gcs://", "az://", "abfs://")
+# Windows' errors for a file that is open or mapped: access denied, sharing violation, user-mapped file.
+_IN_USE = (5, 32, 1224)
+_SECONDS_IN_USE = 3
 
 
 class HashedFile:
@@ -30,7 +34,7 @@ class HashedFile:
         if self._is_hashing:
             self._hash.update(content)
         self._size += self._file.write(content)
-        if self._size - self._written_back >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
+        if sys.platform == "linux" and self._size - self._written_back >= _WRITE_BACK_BYTES:
             # Starts the disk on these bytes now, so that the closing fsync has little to wait for.
             length = self._size - self._written_back
             os.posix_fadvise(self._file.fileno(), self._written_back, length, os.POSIX_FADV_DONTNEED)
@@ -100,7 +104,7 @@ def move(source: Path, destination: Path) -> None:
         return
     destination.parent.mkdir(parents=True, exist_ok=True)
     try:
-        os.replace(source, destination)
+        _once_closed(os.replace, source, destination)
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
@@ -108,9 +112,9 @@ def move(source: Path, destination: Path) -> None:
         delete(draft := destination.with_name(f".{destination.name}.part"))
         shutil.copyfile(source, draft)
         sync(draft)
-        os.replace(draft, destination)
+        _once_closed(os.replace, draft, destination)
         sync(destination.parent)
-        source.unlink()
+        delete(source)
 
 
 def delete(path: Path) -> None:
@@ -119,7 +123,37 @@ def delete(path: Path) -> None:
             remote, name = filesystem(path)
             remote.rm_file(name)
         else:
-            path.unlink()
+            _once_closed(os.unlink, path)
+
+
+def _once_closed(change: Callable[..., None], *paths: Path) -> None:
+    """Windows moves or deletes no file that is open, be it by our readers or by a virus scanner."""
+
+    def is_in_use(error: BaseException) -> bool:
+        return getattr(error, "winerror", None) in _IN_USE
+
+    try:
+        return change(*paths)
+    except OSError as error:
+        if not is_in_use(error):
+            raise
+    import tenacity
+
+    from .open_files import close_files
+
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(is_in_use),
+        before=lambda _: close_files(),
+        wait=tenacity.wait_exponential(0.01, max=0.5),
+        stop=tenacity.stop_after_delay(_SECONDS_IN_USE),
+        reraise=True,
+    )
+    try:
+        retrying(change, *paths)
+    except OSError as error:
+        if is_in_use(error):
+            error.add_note("Close the programs that have it open, and drop the arrays read from it.")
+        raise
 
 
 def delete_folder(folder: Path) -> None:
@@ -154,11 +188,18 @@ def names_in(folder: Path) -> set[str]:
 
 def sync(path: Path) -> None:
     """Make a file's content, or a folder's names, durable."""
-    if os.name != "posix" or is_remote(path):
+    # Windows cannot open a folder, and syncs only what is open for writing.
+    if is_remote(path) or (sys.platform == "win32" and path.is_dir()):
         return
-    descriptor = os.open(path, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
+        if sys.platform == "darwin":
+            import fcntl
+
+            # There, fsync leaves the bytes in the drive's own cache. Not every file system has this call.
+            with suppress(OSError):
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     finally:
         os.close(descriptor)
 
@@ -171,3 +212,13 @@ def sha256_of(path: Path) -> str:
 def digest(value: Any) -> str:
     """Of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
+
+
+def slashed(path: object) -> str:
+    """With the separator that every system takes, so that names are the same on all."""
+    return str(path).replace(os.sep, "/")
+
+
+def changed_at(status: os.stat_result) -> int:
+    """In nanoseconds. Windows tells no change time, and gives that of the file's creation in its place."""
+    return max(status.st_ctime_ns, status.st_mtime_ns) if sys.platform == "win32" else status.st_ctime_ns

@@ -8,9 +8,12 @@ import abc
 import errno
 import math
 import os
+import sys
 import weakref
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +25,13 @@ from .paths import RemoteRanges, is_remote
 from .stamps import StampedFile
 
 _MAX_OPEN_FILES = 4096
+# The limit of its C runtime, which no call tells.
+_OPEN_FILES_ON_WINDOWS = 8192
 
 
 def max_open_files() -> int:
     """A quarter of what the process may open, which leaves the rest to the program that reads."""
-    limit = os.sysconf("SC_OPEN_MAX")
+    limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else _OPEN_FILES_ON_WINDOWS
     return max(4, min(limit // 4, _MAX_OPEN_FILES)) if limit > 0 else _MAX_OPEN_FILES
 
 
@@ -71,15 +76,46 @@ def open_ranges(file: StampedFile, *, maps_arrays: bool = False) -> RangeFile:
 
 
 class _Descriptor:
-    """A place in the pool."""
+    """A place in the pool. Its reads may give fewer bytes than they are asked for."""
 
-    def __init__(self, number: int) -> None:
-        self.number = number
-        self.mapping: np.ndarray | None = None
+    number: int
+    read: Callable[[int, int], bytes]
+    """As `os.pread`: takes a size and an offset."""
+    read_into: Callable[[list[memoryview], int], int]
+    """As `os.preadv`."""
+    mapping: np.ndarray | None = None
 
-    # The default outlasts the module's names at exit.
-    def __del__(self, close: Any = os.close) -> None:
-        close(self.number)
+
+class _ArrowDescriptor(_Descriptor):
+    """Arrow reads at an offset on every system, but only into memory of its own."""
+
+    def __init__(self, path: Path) -> None:
+        file = pa.OSFile(str(path))
+
+        def read_into(views: list[memoryview], offset: int) -> int:
+            content = file.read_at(len(views[0]), offset)
+            views[0].cast("B")[: len(content)] = content
+            return len(content)
+
+        self.number, self.read, self.read_into = file.fileno(), file.read_at, read_into
+
+
+if sys.platform != "win32":
+
+    class _PosixDescriptor(_Descriptor):
+        def __init__(self, number: int) -> None:
+            self.number = number
+            self.read, self.read_into = partial(os.pread, number), partial(os.preadv, number)
+
+        # The default outlasts the module's names at exit.
+        def __del__(self, close: Any = os.close) -> None:
+            close(self.number)
+
+
+def _descriptor(path: Path) -> _Descriptor:
+    if sys.platform != "win32" and hasattr(os, "preadv"):
+        return _PosixDescriptor(os.open(path, os.O_RDONLY))
+    return _ArrowDescriptor(path)
 
 
 _pool: OrderedDict[object, _Descriptor] = OrderedDict()
@@ -92,16 +128,21 @@ def _shrink_pool(size: int) -> None:
             _pool.popitem(last=False)
 
 
+def close_files() -> None:
+    """Each is opened again by its next read."""
+    _shrink_pool(0)
+
+
 def _open(path: Path) -> _Descriptor:
     _shrink_pool(max_open_files() - 1)
     try:
-        return _Descriptor(os.open(path, os.O_RDONLY))
+        return _descriptor(path)
     except OSError as error:
         if error.errno not in (errno.EMFILE, errno.ENFILE):
             raise
     # The program holds the rest itself.
-    _shrink_pool(0)
-    return _Descriptor(os.open(path, os.O_RDONLY))
+    close_files()
+    return _descriptor(path)
 
 
 class _LocalFile(RangeFile):
@@ -121,7 +162,7 @@ class _LocalFile(RangeFile):
             self._check_range(offset, size)
         descriptor = _pool.get(self._ticket) or self._reopen()
         try:
-            content = os.pread(descriptor.number, size, offset)
+            content = descriptor.read(size, offset)
         except OSError as error:
             raise storage_error(self, error) from error
         # One read gives at most 2 GB.
@@ -134,7 +175,7 @@ class _LocalFile(RangeFile):
         rest = memoryview(buffer := pa.allocate_buffer(size))
         while rest:
             try:
-                count = os.preadv(descriptor.number, [rest], offset + size - len(rest))
+                count = descriptor.read_into([rest], offset + size - len(rest))
             except OSError as error:
                 raise storage_error(self, error) from error
             if not count:

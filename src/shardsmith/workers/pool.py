@@ -11,17 +11,18 @@ import multiprocessing
 import os
 import signal
 import struct
+import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
 from ..errors import ShardsmithError
 from . import scripts
-from .lifetime import tie_to_parent
+from .lifetime import SIGKILL, tie_to_parent, tied_to_us
 from .starting import can_have_workers, start_method
 
 T = TypeVar("T")
@@ -30,6 +31,10 @@ R = TypeVar("R")
 # Enough to keep the others busy behind one slow task.
 TASKS_AHEAD_PER_WORKER = 16
 _POLL_SECONDS = 0.25
+# Windows waits for at most 64 handles, of which Python takes some.
+_PIPES_AT_ONCE = 60 if sys.platform == "win32" else sys.maxsize
+# From here on, an exit code of Windows is the status of a crash, such as an access violation.
+_FIRST_CRASH_STATUS = 0xC0000000
 _NOT_BEGUN = -1
 # How many reports there were, and the last one's rows.
 _PROGRESS = struct.Struct("3q")
@@ -47,13 +52,20 @@ class WorkerFailure:
     exit_code: int
     hung_for: float | None
 
+    @property
+    def was_killed(self) -> bool:
+        """By us or by the system, and so not by a fault in its own code."""
+        return self.hung_for is not None or self.exit_code == -SIGKILL
+
     def __str__(self) -> str:
         if self.hung_for is not None:
             return f"was stopped after {self.hung_for:.4g} s"
-        if self.exit_code == -signal.SIGKILL:
+        if self.was_killed:
             return "was killed (SIGKILL), as when memory runs out"
         if -self.exit_code in set(signal.Signals):
             return f"crashed ({signal.Signals(-self.exit_code).name})"
+        if self.exit_code >= _FIRST_CRASH_STATUS:
+            return f"crashed (0x{self.exit_code:X})"
         return f"exited with code {self.exit_code}"
 
 
@@ -77,17 +89,24 @@ class _Worker:
     def __init__(self, function: Callable[[Any, Link], Any], gpu: str | None) -> None:
         context: Any = multiprocessing.get_context(method := start_method())
         self._progress = context.RawArray("q", 3)
+        # Among the arguments, a large one would make `start` hang or raise if the worker died in its imports.
+        self._unsent = b"" if method == "fork" else scripts.dumps(function)
         self.pipe, theirs = context.Pipe()
-        arguments = function if method == "fork" else scripts.dumps(function), theirs, self._progress, gpu
+        arguments = None if self._unsent else function, theirs, self._progress, gpu
         self._process = context.Process(target=_work, args=arguments, daemon=True)
         self._process.start()
         theirs.close()
+        self._tie = ExitStack()
+        self._tie.enter_context(tied_to_us(self._process.sentinel))
 
     def send(self, task: Any) -> None:
         self._task, self._reports, self._waited = task, self._progress[0], 0.0
         self._progress[1] = _NOT_BEGUN
         # If it has died, `receive` says so.
         with suppress(OSError):
+            if self._unsent:
+                self.pipe.send_bytes(self._unsent)
+                self._unsent = b""
             self.pipe.send(task)
 
     def receive(self) -> Any:
@@ -107,6 +126,7 @@ class _Worker:
     def stop(self, hung_for: float | None = None) -> WorkerFailure:
         self._process.kill()
         self._process.join()
+        self._tie.close()
         self.pipe.close()
         return WorkerFailure(self._rows(), self._process.exitcode, hung_for)
 
@@ -138,7 +158,7 @@ class Pool:
         slots = {self._workers[slot].pipe: slot for slot in self.busy}
         replies: dict[int, Any] = {}
         while not replies:
-            ready: list[Any] = wait(slots, _POLL_SECONDS)
+            ready = _ready(list(slots))
             replies = {slots[pipe]: self._workers[slots[pipe]].receive() for pipe in ready}
             self.busy -= replies.keys()
             replies |= self._stop_hung()
@@ -165,13 +185,20 @@ class Pool:
         return {slot: self._workers[slot].stop(limit) for slot, limit in limits.items() if limit}
 
 
+def _ready(pipes: list[Any]) -> list[Any]:
+    if len(pipes) <= _PIPES_AT_ONCE:
+        return wait(pipes, _POLL_SECONDS)
+    groups = (pipes[at : at + _PIPES_AT_ONCE] for at in range(0, len(pipes), _PIPES_AT_ONCE))
+    return [pipe for group in groups for pipe in wait(group, 0.001)]
+
+
 def _work(function: Any, pipe: Connection, progress: Any, gpu: str | None) -> None:
     tie_to_parent()
     # The collector would walk all that the parent imported, and so make this process copy it.
     gc.freeze()
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
-    function = scripts.loads(function) if isinstance(function, bytes) else function
+    function = scripts.loads(pipe.recv_bytes()) if function is None else function
     link = Link(pipe, progress)
     with suppress(EOFError, ConnectionError):
         task = pipe.recv()
