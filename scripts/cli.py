@@ -1,6 +1,7 @@
 """The `shardsmith` command."""
 
 import gc
+import io
 import logging
 import os
 import signal
@@ -74,6 +75,11 @@ def commands() -> None:
 
 def main() -> None:
     fill_closed_streams()
+    # Windows writes to a pipe or a file in a code page, which lacks most of the world's letters.
+    if sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     # For good, or Python would end with status 120 when it fails to flush.
     sys.stderr = cast(TextIO, EscapingStderr(sys.stderr))
     notices = logging.getLogger("shardsmith")

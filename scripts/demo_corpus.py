@@ -34,6 +34,6 @@ def make_corpus(folder: Path) -> None:
             sound = np.concatenate([say(vowel, pitch) for vowel in vowels])
             wavfile.write(folder / "clips" / name, RATE, (sound * 32767).astype("<i2"))
             lines.append(f"voice{pitch}\t{name}\t{' '.join(vowels).capitalize()}.\t2\t0\ten")
-        (folder / f"{split}.tsv").write_text("\n".join(lines) + "\n", "utf-8")
+        (folder / f"{split}.tsv").write_text("\n".join(lines) + "\n", "utf-8", newline="\n")
     (folder / "clips/train_7.wav").write_bytes(b"")
     (folder / "clips/train_13.wav").unlink()

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 from .errors import Reject, ShardsmithError
 from .limits import current_limits
 from .options import using
+from .storage.files import slashed
 from .storage.paths import fetch, is_url, location, public_name
 from .storage.stamps import local_stamp, remote_entry
 
@@ -60,7 +61,7 @@ class Media:
 
     @classmethod
     def at(cls, path: str, name: str) -> "Media":
-        if not is_url(path):
+        if not is_url(path := slashed(path)):
             return cls(path, name, *local_stamp(path))
         entry = remote_entry(path)
         return cls(entry.path, name, entry.size, entry.stamp) if entry and entry.stamp else cls(path, name)

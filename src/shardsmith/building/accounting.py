@@ -15,6 +15,7 @@ from ..corpus.trace import Trace
 from ..dataset.account import ANNOTATIONS, COLUMNS, OTHER_FILES, Account, Count, Unused
 from ..errors import ShardsmithError, logger, some
 from ..formats.receipts import STATE_FOLDER
+from ..storage.files import slashed
 from ..storage.paths import is_remote, location, public_name
 from .inputs import is_shipped, media_roots
 from .inventory import Inventory
@@ -27,9 +28,9 @@ _COLUMN_EXAMPLES, _NAMES_AT_ONCE = 20, 1 << 16
 
 def account_for(job: Job, usage: Usage, trace: Trace) -> Account:
     """It stops the build where what is unread would change what the rows mean."""
-    source, within = job.builder.source, tuple(_as_prefix(str(root)) for root in _roots(job, trace))
+    source, within = job.builder.source, tuple(_as_prefix(slashed(root)) for root in _roots(job, trace))
     # Any other list was named by the user, or is looked for beside the corpus.
-    lists = usage_of(path for path in trace.files if path.startswith(within))
+    lists = usage_of(path for path in trace.files if slashed(path).startswith(within))
     used = FileSet(usage, lists)
     # The Hub's client chooses a repo's files, and keeps them in its own cache.
     has_files = not (job.builder.takes_hub_names and is_remote(source))

@@ -28,7 +28,7 @@ from typing import Any
 import psutil
 
 from .. import media
-from ..storage.files import digest, sha256_of
+from ..storage.files import changed_at, digest, sha256_of
 from ..workers import scripts
 
 _SCALARS = (type(None), bool, int, float, complex, str)
@@ -56,7 +56,7 @@ class Code:
         # The system tells a process's start only to the second.
         started = psutil.Process().create_time() - 2
         for name, file in self.modules.items():
-            if name in sys.modules and file.stat().st_ctime > started:
+            if name in sys.modules and changed_at(file.stat()) / 1e9 > started:
                 known = set(scripts.nested(scripts.compiled(source := file.read_bytes(), file)))
                 running = (one.__code__ for one in self._functions if one.__code__.co_filename == str(file))
                 if not known.issuperset(running) or _constants_differ(source, sys.modules[name]):

@@ -13,7 +13,7 @@ from filelock import FileLock
 from ..errors import ShardsmithError, logger, size_text, some
 from ..storage.archives import Archive, Member, stem_of
 from ..storage.compression import compression_of, unpacked
-from ..storage.files import delete_folder, digest
+from ..storage.files import delete_folder, digest, slashed
 from ..storage.paths import IN_ARCHIVE, is_remote, location, open_stream
 from ..storage.stamps import StampedFile
 from ..storage.tar import USUAL_GROWTH
@@ -43,7 +43,7 @@ def open_archive(path: Path, *, in_place: bool = True) -> Path:
                 f"Left out of {path.name}, since they lead out of it or to nothing: {some(archive.escaping)}."
             )
         if in_place and _is_readable_in_place(archive):
-            folder = location(f"{IN_ARCHIVE}{plain.as_posix()}/{folder.name}")
+            folder = location(f"{IN_ARCHIVE}/{slashed(plain).removeprefix('/')}/{folder.name}")
         else:
             _make_once(folder, file, archive.unpacked_size, partial(_unpack, archive))
             if plain != path:

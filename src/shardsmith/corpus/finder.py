@@ -3,7 +3,6 @@
 import base64
 import binascii
 import hashlib
-import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,11 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from posixpath import join
 from typing import Any
 from urllib.parse import unquote
 
 from ..errors import Reject
 from ..record import Media
+from ..storage.files import slashed
 from ..storage.paths import location
 from .archives import is_archive
 from .remote import RemoteMedia
@@ -41,7 +42,7 @@ class MediaFinder:
     """What is behind `Builder.find_media`. `roots` are looked in before any other folder."""
 
     def __init__(self, source: Path, roots: Sequence[Path] = ()) -> None:
-        self._corpus = os.path.join(str(source if source.is_dir() else source.parent), "")
+        self._corpus = _prefix(str(source if source.is_dir() else source.parent))
         self._roots = tuple(roots)
 
     def find(self, reference: str, folders: Sequence[Path] = ()) -> Media:
@@ -83,7 +84,7 @@ class MediaFinder:
 
 @lru_cache(256)
 def _prefix(folder: str) -> str:
-    return os.path.join(folder, "")
+    return join(slashed(folder), "")
 
 
 def _candidates(reference: str, folders: Sequence[Path]) -> Iterator[tuple[str, str]]:
@@ -91,23 +92,23 @@ def _candidates(reference: str, folders: Sequence[Path]) -> Iterator[tuple[str, 
     for spelling in _spellings(reference):
         if not _ABSOLUTE.match(spelling):
             for folder in folders:
-                yield os.path.join(str(folder), spelling), spelling
+                yield _prefix(str(folder)) + spelling, spelling
             continue
         parts = spelling.split("/")
         yield spelling, parts[-1]
         # The corpus has moved since its paths were written: look for ever shorter tails.
         for start in range(1, len(parts)):
             for folder in folders:
-                yield os.path.join(str(folder), *parts[start:]), "/".join(parts[start:])
+                yield join(slashed(folder), *parts[start:]), "/".join(parts[start:])
 
 
 def _spellings(reference: str) -> Iterator[str]:
     url = _FILE_URL.match(reference)
     path = reference[url.end() :] if url else reference
-    yield path
+    yield slashed(path)
     # People put file:// before a path as it is, and programs escape the path first.
-    slashed = (unquote(path) if url else path).replace("\\", "/").strip()
-    others = [slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)]
+    plain = (unquote(path) if url else path).replace("\\", "/").strip()
+    others = [plain, unicodedata.normalize("NFC", plain), unicodedata.normalize("NFD", plain)]
     yield from (spelling for spelling in dict.fromkeys(others) if spelling != path)
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from ..errors import UsageError
 from ..options import using
+from ..storage.files import slashed
 from ..storage.paths import is_remote
 from ..storage.stamps import list_remote
 
@@ -165,7 +166,10 @@ def nearest_files(
 def label(path: Path, source: Path) -> str:
     """`path` from the corpus's folder on, so that nothing stored names a place on this machine."""
     folder = source if source.is_dir() else source.parent
-    return Path(os.path.relpath(str(path), str(folder.parent))).as_posix()
+    try:
+        return slashed(os.path.relpath(str(path), str(folder.parent)))
+    except ValueError:  # on Windows, no path leads to another drive
+        return Path(str(path)).name
 
 
 def hiding_output(source: Path, out: Path) -> AbstractContextManager[object]:
@@ -185,4 +189,4 @@ def is_own_output(path: Path | str) -> bool:
 
 
 def _prefix(path: Path | str) -> str:
-    return str(path).replace(os.sep, "/").rstrip("/") + "/"
+    return slashed(path).rstrip("/") + "/"

@@ -66,8 +66,10 @@ def _facts(path: str, archive: Archive, name: str) -> dict[str, Any]:
 def _find(path: str) -> tuple[Archive, str]:
     """The archive, and the path of a file or folder in it."""
     path = posixpath.normpath(path)
-    if (file := _file_above(posixpath.dirname(path))) and stem_of(file.name):
-        top, _, name = path[len(str(file)) + 1 :].partition("/")
+    # As in a file:// URL, a slash comes before a drive.
+    local = path[1:] if os.path.splitdrive(path[1:])[0] else path
+    if (file := _file_above(posixpath.dirname(local))) and stem_of(file.name):
+        top, _, name = local[len(str(file)) + 1 :].partition("/")
         if top == stem_of(file.name) and (
             name in (archive := Archive.at(file)).files or name in archive.folders
         ):

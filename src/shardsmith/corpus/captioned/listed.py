@@ -18,6 +18,7 @@ import numpy as np
 
 from ...errors import Reject, ShardsmithError, some
 from ...record import Media
+from ...storage.files import slashed
 from ...storage.paths import location
 from ..folders import Folder, label, walk
 from ..parts import Parts
@@ -342,7 +343,7 @@ def _identity(item: Item) -> str:
 
 def _normal(path: str) -> str:
     """One spelling for `a/./b` and `a/../a/b`."""
-    if "/." not in path:
+    if "/." not in (path := slashed(path)):
         return path
     protocol, mark, rest = path.rpartition("://")
     return protocol + mark + posixpath.normpath(rest)
