@@ -130,7 +130,7 @@ class VideoFeatures(Builder):
             lists.setdefault(split, []).append(path)
         if lists or self.source.is_file():
             return lists or {split_of_list(self.source.name) or "train": [self.source]}
-        for path in sorted(self.source / name for name in files_in(self.source, ".lst")):
+        for path in (self.source / name for name in sorted(files_in(self.source, ".lst"))):
             if not (name := split_of_list(path.name)):
                 logger.warning(
                     "%s names no split, so it is not read. Pass --ids SPLIT=FILE.", self.label(path)

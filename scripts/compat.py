@@ -56,7 +56,7 @@ def petastorm_imagenet(
         options |= {"engine": "spark", "master": master}
     summary = shardsmith.build(source, out, builder="image_folder", format="petastorm", **options)
     show(describe_dataset, summary, out)
-    url = str(place).rstrip("/") if is_remote(place) else f"file://{place}"
+    url = str(place).rstrip("/") if is_remote(place) else f"file:///{place.as_posix().removeprefix('/')}"
     for split, counts in summary["splits"].items():
         if counts["rows"]:
             say(f"Petastorm's URL for {split}: {url}/{split_folder(split)}".rstrip("/"))

@@ -5,6 +5,7 @@ output, and no text, so nothing that a user types can pass for one.
 """
 
 import json
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cache
@@ -120,6 +121,11 @@ class _LoopMarker(NodeTransformer):
         return [loop, _marking(nodes.Const(None), block)]
 
 
+def _date(form: str) -> str:
+    # Windows has another flag for a number without its leading zero.
+    return DATE.strftime(form.replace("%-", "%#") if sys.platform == "win32" else form)
+
+
 def _raise(message: str) -> NoReturn:
     raise TemplateError(message)
 
@@ -136,6 +142,6 @@ def _compiled(source: str) -> Template:
         trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
     )
     sandbox.filters.update(tojson=_as_json, _mark=_mark)
-    sandbox.globals.update(raise_exception=_raise, strftime_now=lambda form: DATE.strftime(form))
+    sandbox.globals.update(raise_exception=_raise, strftime_now=_date)
     tree = _LoopMarker().visit(sandbox.parse(source))
     return sandbox.from_string(tree.set_lineno(1).set_environment(sandbox))

@@ -5,7 +5,6 @@ It is a sum over the records, so blocks can be hashed apart.
 
 import dataclasses
 import hashlib
-import os
 import uuid
 from collections.abc import Iterator
 from contextlib import suppress
@@ -62,7 +61,9 @@ class Content:
         note = self._scratch / f"content-{xxh3_128_hexdigest(ascii([media.path, media.stamp]).encode())}"
         is_shared, digest = media.size > _SHARED_BYTES, ""
         with suppress(OSError):
-            digest = os.readlink(note) if is_shared else ""
+            # Another worker may be in the middle of writing it.
+            if is_shared and (noted := note.read_text("ascii")).endswith("."):
+                digest = noted[:-1]
         try:
             if not digest:
                 with open_stream(media.path) as file:
@@ -76,9 +77,8 @@ class Content:
             self.vanished |= {media.path} if not now.found else set()
             return uuid.uuid4().hex
         if is_shared:
-            # A link is made whole or not at all.
-            with suppress(OSError):
-                os.symlink(digest, note)
+            with suppress(OSError), open(note, "x", encoding="ascii") as new:
+                new.write(f"{digest}.")
         return digest
 
 

@@ -58,7 +58,7 @@ def dry_run(job: Job, settings: BuildSettings) -> dict[str, Any]:
     shard_format = format_named(settings.format)(features, job.recipe)
     built: dict[str, list[tuple[_Sample, Receipt]]] = defaultdict(list)
     rejects: list[str] = []
-    with tempfile.TemporaryDirectory(prefix="shardsmith-") as name:
+    with tempfile.TemporaryDirectory(prefix="shardsmith-", ignore_cleanup_errors=True) as name:
         staging = Staging((folder := Path(name)) / "staged")
         listings, account = list_corpus(job, folder)
         job, _ = fit_steps(job, listings)

@@ -1,6 +1,7 @@
 """The first stage: lists a corpus once, on every core where its builder gives the rows in parts."""
 
 import os
+import sys
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
@@ -102,6 +103,10 @@ def _wanted_splits(job: Job) -> list[str]:
     for split in splits:
         if not is_split_name(split):
             raise ShardsmithError(f"A split cannot be called {split!r}. Use {SPLIT_NAME_RULE}.")
+    if sys.platform != "linux" and len(set(map(str.casefold, splits))) < len(splits):
+        raise ShardsmithError(
+            f"The splits {', '.join(splits)} would share files on a disk that ignores case. Rename one."
+        )
     return splits
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from ..dataset.statistics import text_hash
 from ..media.segments import likely_seconds
 from ..record import Media, Record
+from ..storage.files import slashed
 from ..storage.paths import is_url
 
 _SAMPLES, _SAMPLES_OF_A_RUN, _ROWS_COMPARED = 128, 16, 1000
@@ -95,7 +96,7 @@ class UsageWatch:
                     self.usage.shared_recording = self.usage.shared_recording or video.name
 
     def note_file(self, path: str) -> None:
-        folder, _, name = path.replace(os.sep, "/").rpartition("/")
+        folder, _, name = (path := slashed(path)).rpartition("/")
         if (seed := self._seeds.get(folder)) is None:
             self.usage.folders.setdefault(real := real_folder(folder), path)
             seed = self._seeds[folder] = text_hash(real)
@@ -151,6 +152,6 @@ class FileSet:
 def real_folder(folder: object) -> str:
     """One spelling for all that lead to it."""
     if not is_url(text := str(folder)):
-        return os.path.realpath(text or "/").replace(os.sep, "/")
+        return slashed(os.path.realpath(text or "/"))
     protocol, _, path = text.partition("://")
     return f"{protocol}://{posixpath.normpath(path)}"

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -134,7 +135,14 @@ def _unpack(archive: Archive, folder: Path) -> None:
     written: dict[Member, Path] = {}
     for name, member in archive.files.items():
         if (first := written.setdefault(member, path := folder / name)) != path:
-            os.link(first, path)
-            continue
+            # Not every file system has hard links.
+            with suppress(OSError):
+                os.link(first, path)
+                continue
         with open(path, "wb") as file:
             file.writelines(iter(archive.stream(name), b""))
+    if sum(1 for _ in folder.rglob("*")) < len(archive.files) + len(archive.folders) - 1:
+        raise ShardsmithError(
+            f"{archive.path.name} has names that this disk cannot tell apart, such as a.jpg and A.jpg. "
+            "Rename them, or set HF_DATASETS_CACHE to a folder on a case-sensitive disk."
+        )

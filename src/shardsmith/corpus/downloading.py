@@ -142,7 +142,9 @@ class Downloads(ExitStack):
 
     def _begin(self, remote: RemoteMedia, is_recording: bool) -> Download:
         if not self._fetcher:
-            folder = tempfile.TemporaryDirectory(prefix="shardsmith-", dir=self._scratch)
+            folder = tempfile.TemporaryDirectory(
+                prefix="shardsmith-", dir=self._scratch, ignore_cleanup_errors=True
+            )
             self._fetcher = Fetcher(self._rules, Path(self.enter_context(folder)), self._finished)
             self.callback(self._fetcher.close)
         self._by_address[remote.path] = download = Download(remote, is_recording)

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
@@ -73,7 +74,9 @@ class Fetcher:
         if file.content:
             self._bytes_discarded += file.size
         else:
-            Path(file.path).unlink()
+            # Windows keeps one that a decoder still has open. It goes with its folder.
+            with suppress(PermissionError):
+                Path(file.path).unlink()
 
     def close(self) -> None:
         asyncio.run_coroutine_threadsafe(self._cancel_all(), self._loop).result()

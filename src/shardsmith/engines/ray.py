@@ -48,8 +48,9 @@ def run(parts: Sequence[Part], settings: BuildSettings, uses_gpu: bool) -> Gener
 
 def _task(part: Part) -> str | None:
     # Ray's handlers would print a page for each row that crashes a worker.
-    for crash in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL):
-        signal.signal(crash, signal.SIG_DFL)
+    for crash in signal.Signals:
+        if crash.name in ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL"):
+            signal.signal(crash, signal.SIG_DFL)
     return lasting_failure(part)
 
 

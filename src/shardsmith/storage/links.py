@@ -179,7 +179,7 @@ def _entries_of(folder: Path) -> dict[str, os.DirEntry[str]]:
 
 
 def _is_note(link: str) -> bool:
-    """A build keeps digests as links to nothing, and may delete them at any moment."""
+    """Earlier releases keep digests as links to nothing, and may delete them at any moment."""
     try:
         return os.readlink(link).isalnum() and not os.path.exists(link)
     except FileNotFoundError:
