@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import signal
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -118,7 +117,7 @@ def _decoding_problems(dataset: StoredDataset, bad_paths: set[str]) -> list[Prob
         for (shard, split, positions), damage in zip(spans, results, strict=True):
             bar.update(len(positions))
             if isinstance(damage, WorkerFailure):
-                is_killed = damage.exit_code == -signal.SIGKILL
+                is_killed = damage.was_killed
                 damage = f"the decoder of row {(damage.rows or positions)[0]:,} of {split} {damage}"
                 # Memory ran out, or the storage stalled. The file's hash was right.
                 if is_killed:
@@ -173,9 +172,10 @@ def _card_damage(path: Path, expected: dict[str, Any]) -> str | None:
 
 
 def _read_by_datasets(header: dict[str, Any]) -> dict[str, Any]:
-    (info,) = DatasetInfosDict.from_dataset_card_data(header).values()
+    card = CardText(header, "")
+    (info,) = DatasetInfosDict.from_dataset_card_data({"dataset_info": card.entry("dataset_info")}).values()
     sizes = {name: split.num_examples for name, split in info.splits.items()}
-    return {"configs": header["configs"], "features": info.features, "split sizes": sizes}
+    return {"configs": card.entry("configs"), "features": info.features, "split sizes": sizes}
 
 
 def _reject_list_problems(out: Path, name: str, receipts: list[Receipt], bad: set[str]) -> Iterator[Problem]:
