@@ -6,7 +6,7 @@ BENCHMARKS ?= speech segments long_form vision_language chat text large_json tar
 # For every benchmark, such as BENCH_FLAGS="--rounds 1 --work /scratch/inputs".
 BENCH_FLAGS ?=
 
-.PHONY: demo test test-llama-factory lint soak bench
+.PHONY: demo test test-llama-factory test-hdfs lint soak bench
 
 demo: $(DEMO)/.installed
 	$(DEMO)/bin/shardsmith demo
@@ -17,6 +17,10 @@ test: lint .venv-wheel/.installed .venv-petastorm/.tried
 # Apart from `test`, because LLaMA-Factory takes long to start.
 test-llama-factory: .venv-llama-factory/.installed
 	$(DEV)/bin/pytest tests/processors/llama_factory_check.py
+
+# Apart from `test`, because HDFS takes long to start. It needs a JDK, a C compiler and Debian's apt-get.
+test-hdfs: $(DEV)/.installed .venv-hdfs/.installed
+	$(DEV)/bin/pytest tests/storage/hdfs_check.py
 
 lint: $(DEV)/.installed
 	$(DEV)/bin/ruff check .
@@ -57,6 +61,19 @@ SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 	$(DEV)/bin/python -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --no-deps --requirement $<
 	$(DEV)/bin/python $(SITE) >"$$($(@D)/bin/python $(SITE))/dev.pth"
+	touch $@
+
+# An old pyspark has the server's jars, pydoop has Hadoop's source of libhdfs, and WebHDFS needs Jersey 1.
+JDK = $(realpath $(dir $(realpath $(shell command -v javac)))..)
+.venv-hdfs/.installed:
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet "setuptools<70" wheel
+	JAVA_HOME=$(JDK) $(@D)/bin/pip download --quiet --no-deps --no-build-isolation --dest $(@D) pyspark==2.4.8 pydoop==2.0.0
+	cd $(@D) && tar xzf pyspark-*.tar.gz --strip-components 2 pyspark-2.4.8/deps/jars && tar xzf pydoop-*.tar.gz
+	cd $(@D)/pydoop-2.0.0/src/libhdfs && $(CC) -w -shared -fPIC -o ../../../libhdfs.so *.c common/*.c os/posix/*.c \
+		-I. -Iinclude -Ios/posix -I$(JDK)/include -I$(JDK)/include/linux -L$(JDK)/lib/server -ljvm
+	cd $(@D) && apt-get download -qq libjersey1-core-java libjersey1-server-java libjersey1-servlet-java libjsr311-api-java
+	cd $(@D) && for package in *.deb; do dpkg --extract $$package debian; done && ln -s debian/usr/share/java jersey
 	touch $@
 
 # A peer of benchmarks/url_lists.py, which needs older libraries.

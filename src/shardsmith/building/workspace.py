@@ -35,6 +35,7 @@ from ..storage.files import (
 from ..storage.links import Links
 from ..storage.locks import locked
 from ..storage.paths import is_remote
+from ..workers.starting import check_main_guard
 from .staging import Staging, is_intact
 
 STAGING_FOLDER, PLAN_FOLDER, SLURM_FOLDER = "staged", "plan", "slurm"
@@ -152,7 +153,12 @@ def open_workspace(out: Path, own_prefix: str, *, beside_other_files: bool = Fal
     with ExitStack() as cleanup:
         if is_new:
             cleanup.callback(remove_if_empty, out)
-        cleanup.enter_context(locked(state / _LOCK, out))
+        try:
+            cleanup.enter_context(locked(state / _LOCK, out))
+        except ShardsmithError:
+            # The other build may be this worker's own parent.
+            check_main_guard()
+            raise
         cleanup.callback(_remove_unused_state, out)
         if is_remote(out):
             scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="shardsmith-")))

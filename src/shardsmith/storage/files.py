@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from .paths import filesystem, is_remote
+from .paths import filesystem, is_on_hdfs, is_remote
 
 _WRITE_BACK_BYTES = 16 << 20
 _STORES_WITHOUT_FOLDERS = ("s3://", "s3a://", "gs://", "gcs://", "az://", "abfs://")
@@ -92,10 +92,13 @@ def write_anew(path: Path, content: bytes) -> None:
 
 
 def move(source: Path, destination: Path) -> None:
-    """Atomic on a disk. In a store it is a copy and a delete, so for a moment both exist."""
+    """A rename on a disk or HDFS. In a store it is a copy and a delete, so for a moment both exist."""
     if is_remote(destination):
         remote, name = filesystem(destination)
         make_folder(destination.parent)
+        if is_on_hdfs(source):
+            remote.mv(filesystem(source)[1], name)
+            return
         if is_remote(source):
             remote.cp_file(filesystem(source)[1], name)
         else:

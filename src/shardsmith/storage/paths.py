@@ -14,6 +14,7 @@ from typing import Any, BinaryIO, TypeVar, cast
 
 from ..errors import Reject, ShardsmithError, UsageError, storage_error
 from ..options import using
+from .forks import use_client
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -62,7 +63,7 @@ def is_url(text: str) -> bool:
 def location(value: Any, storage_options: Mapping[str, Any] | None = None) -> Path:
     """The absolute path or URL that a user named. Options may be grouped by protocol: `{"s3": {...}}`."""
     if hasattr(value, "storage_options") and not isinstance(value, Path):
-        return cast(Path, value)
+        return reconnected(value) if is_on_hdfs(value) else cast(Path, value)
     # Usually a shell variable that is not set.
     if not (text := os.fspath(value)):
         raise UsageError("A path is empty. Name a folder, or . for the current one.")
@@ -81,15 +82,23 @@ def location(value: Any, storage_options: Mapping[str, Any] | None = None) -> Pa
         name in known_implementations and isinstance(part, Mapping) for name, part in options.items()
     ):
         options = options.get(protocol, {})
+    # Listings that fsspec remembers would hide what another process wrote.
+    options = {"use_listings_cache": False, **options}
+    use_client(protocol)
     try:
-        # Listings that fsspec remembers would hide what another process wrote.
-        path = UPath(text.rstrip("/"), **{"use_listings_cache": False, **options})
+        if is_on_hdfs(text):
+            path = import_module(".hdfs_urls", __package__).hdfs_path(text, options)
+        else:
+            path = UPath(text.rstrip("/"), **options)
         _ = path.fs
     except ImportError as error:
         remedy = f"pip install {_PACKAGE_OF[protocol]}" if protocol in _PACKAGE_OF else error
         raise ShardsmithError(f"{protocol}:// needs a package that is not installed: {remedy}") from None
     except (OSError, TypeError, ValueError) as error:
-        raise UsageError(f"{text} cannot be opened: {error}. Check it, and --storage-options.") from None
+        also = "JAVA_HOME, HADOOP_HOME, CLASSPATH " if protocol == "hdfs" else ""
+        raise UsageError(
+            f"{text} cannot be opened: {error}. Check it, {also}and --storage-options."
+        ) from None
     return cast(Path, path)
 
 
@@ -99,6 +108,10 @@ def is_remote(path: Path) -> bool:
 
 def is_on_hub(place: object) -> bool:
     return str(place).startswith("hf://")
+
+
+def is_on_hdfs(place: object) -> bool:
+    return str(place).startswith(("hdfs://", "webhdfs://"))
 
 
 def forget_listings(place: object) -> None:

@@ -36,6 +36,8 @@ def local_stamp(path: str | Path) -> tuple[int, Stamp | None]:
 
 
 def _remote_stamp(facts: dict[str, Any]) -> Stamp:
+    # WebHDFS has its own name for the time.
+    facts = {"mtime": facts.get("modificationTime"), **facts}
     # A checksum outlasts a copy, and times do not.
     version = repr(list(filter(None, map(facts.get, _CHECKSUMS))) or list(map(facts.get, _TIMES))).encode()
     return int.from_bytes(hashlib.blake2b(version, digest_size=7).digest()), 0

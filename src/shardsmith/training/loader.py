@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import DataLoader, DistributedSampler, get_worker_info
 
 from ..errors import UsageError, suggest
+from ..workers.starting import loader_start_method
 from .batching import Batching
 from .checkpoint import Cursor, whole_number
 from .default_collate import collate
@@ -39,6 +40,7 @@ class MixLoader(DataLoader):
             generator=torch.Generator(),
             **_usable_options(options),
         )
+        avoid_fatal_fork(self)
 
     def __iter__(self) -> Iterator[Any]:
         self._cursor.begin()
@@ -127,6 +129,7 @@ def evaluation_loader(dataset: Any, batch_size: int, **options: Any) -> Any:
     sampler = _OwnBatches(batches, num_replicas=1, rank=0, shuffle=False)
     options = {"collate_fn": collate, **_usable_options(options)}
     loader = DataLoader(dataset, batch_size=None, sampler=sampler, **options)
+    avoid_fatal_fork(loader)
     loader.name, loader.kp_list = dataset.name, dataset.kp_list
     return loader
 
@@ -149,6 +152,13 @@ def even_steps(length: int, batch_size: int, world_size: int) -> list[np.ndarray
     if rest:
         batches += np.array_split(positions[end:], min(rest, math.ceil(rest / step) * world_size))
     return batches
+
+
+def avoid_fatal_fork(loader: Any) -> None:
+    """Spawn its workers if a store's client would hang in forked ones."""
+    chosen = loader.multiprocessing_context and loader.multiprocessing_context.get_start_method()
+    if loader.num_workers and (method := loader_start_method(chosen)):
+        loader.multiprocessing_context = method
 
 
 def _usable_options(options: Mapping[str, Any]) -> dict[str, Any]:

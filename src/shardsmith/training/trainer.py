@@ -16,10 +16,11 @@ import wrapt
 from torch.utils.data import Dataset, Sampler
 
 from ..errors import ShardsmithError, UsageError, logger
+from ..workers.scripts import is_ours
 from .batching import Batching
 from .checkpoint import Cursor, whole_number
 from .feed import Feed
-from .loader import BatchReader, check_collator
+from .loader import BatchReader, avoid_fatal_fork, check_collator
 
 _STATE_KEY = "shardsmith"
 
@@ -148,7 +149,17 @@ def _train_sampler(stock: Callable[..., Any], trainer: Any, args: Any, kwargs: A
     return dataset._sampler_for(trainer) if isinstance(dataset, MixDataset) else stock(*args, **kwargs)
 
 
+def _dataloader(stock: Callable[..., Any], trainer: Any, args: Any, kwargs: Any) -> Any:
+    loader = stock(*args, **kwargs)
+    # Accelerate's loader iterates the one that it wraps.
+    inner = getattr(loader, "base_dataloader", loader)
+    if is_ours(type(getattr(inner, "dataset", None)).__module__):
+        avoid_fatal_fork(inner)
+    return loader
+
+
 def _patch(module: ModuleType) -> None:
+    wrapt.wrap_function_wrapper(module.Trainer, "_get_dataloader", _dataloader)
     wrapt.wrap_function_wrapper(module.Trainer, "_get_train_sampler", _train_sampler)
 
 
