@@ -26,7 +26,7 @@ lint: $(DEV)/.installed
 	$(DEV)/bin/ruff check .
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/lint-imports --no-cache
-	$(DEV)/bin/mypy
+	printf '%s\n' linux win32 darwin | xargs -P 3 -I {} $(DEV)/bin/mypy --platform {} --cache-dir .mypy_cache/{}
 
 soak: $(DEV)/.installed
 	SHARDSMITH_KILLS=50 $(DEV)/bin/pytest --numprocesses 2 tests/building/test_kills.py tests/building/test_object_storage.py

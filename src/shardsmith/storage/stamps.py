@@ -17,6 +17,8 @@ Stamp = tuple[int, int]
 
 # A path from another machine may lead into a folder that this user cannot enter, such as /root.
 _NO_SUCH_FILE = {errno.EACCES, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP}
+# Windows' answer to a name with a character that it forbids, such as ? or *.
+_NO_SUCH_FILE.add(errno.EINVAL)
 # What the stores call the things that change with a file's content.
 _CHECKSUMS = ("ETag", "etag", "md5Hash", "crc32c", "blob_id")
 _TIMES = ("generation", "LastModified", "Last-Modified", "last_modified", "mtime", "created")
