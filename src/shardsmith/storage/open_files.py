@@ -13,7 +13,6 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -79,10 +78,9 @@ class _Descriptor:
     """A place in the pool. Its reads may give fewer bytes than they are asked for."""
 
     number: int
-    read: Callable[[int, int], bytes]
-    """As `os.pread`: takes a size and an offset."""
-    read_into: Callable[[list[memoryview], int], int]
-    """As `os.preadv`."""
+    # Those of `os` themselves where it has them, since a method would cost each read a call.
+    pread: Callable[[int, int, int], bytes]
+    preadv: Callable[[int, list[memoryview], int], int]
     mapping: np.ndarray | None = None
 
 
@@ -92,20 +90,22 @@ class _ArrowDescriptor(_Descriptor):
     def __init__(self, path: Path) -> None:
         file = pa.OSFile(str(path))
 
-        def read_into(views: list[memoryview], offset: int) -> int:
+        def pread(_: int, size: int, offset: int) -> bytes:
+            return bytes(file.read_at(size, offset))
+
+        def preadv(_: int, views: list[memoryview], offset: int) -> int:
             content = file.read_at(len(views[0]), offset)
             views[0].cast("B")[: len(content)] = content
             return len(content)
 
-        self.number, self.read, self.read_into = file.fileno(), file.read_at, read_into
+        self.number, self.pread, self.preadv = file.fileno(), pread, preadv
 
 
 if sys.platform != "win32":
 
     class _PosixDescriptor(_Descriptor):
         def __init__(self, number: int) -> None:
-            self.number = number
-            self.read, self.read_into = partial(os.pread, number), partial(os.preadv, number)
+            self.number, self.pread, self.preadv = number, os.pread, os.preadv
 
         # The default outlasts the module's names at exit.
         def __del__(self, close: Any = os.close) -> None:
@@ -162,7 +162,7 @@ class _LocalFile(RangeFile):
             self._check_range(offset, size)
         descriptor = _pool.get(self._ticket) or self._reopen()
         try:
-            content = descriptor.read(size, offset)
+            content = descriptor.pread(descriptor.number, size, offset)
         except OSError as error:
             raise storage_error(self, error) from error
         # One read gives at most 2 GB.
@@ -175,7 +175,7 @@ class _LocalFile(RangeFile):
         rest = memoryview(buffer := pa.allocate_buffer(size))
         while rest:
             try:
-                count = descriptor.read_into([rest], offset + size - len(rest))
+                count = descriptor.preadv(descriptor.number, [rest], offset + size - len(rest))
             except OSError as error:
                 raise storage_error(self, error) from error
             if not count:
