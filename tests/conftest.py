@@ -60,6 +60,22 @@ def pytest_collection_modifyitems(config, items):
     config.collection_loaded_torch = "torch" in sys.modules
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A test runs as far as it can without a heavy peer, and is skipped where it imports one."""
+    __tracebackhide__ = True
+    try:
+        return (yield)
+    except Exception as error:
+        from support.needs import need_what_failed_to_import
+
+        need_what_failed_to_import(error)
+        raise
+
+
+pytest_runtest_setup = pytest_runtest_call
+
+
 def pytest_unconfigure():
     shutil.rmtree(CACHE, ignore_errors=True)
 

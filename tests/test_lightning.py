@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 from support.clusters import ranks_on_loopback
+from support.needs import need
 from support.outputs import ROOT
 from support.peers import Lazy, lightning, torch
 from support.people import hsmr_config, picture, write_tar
@@ -37,6 +38,7 @@ def config(tmp_path):
 
 
 def on_two_ranks(folder):
+    need("lightning")
     command = [sys.executable, ROOT / "tests/support/training.py", folder]
     subprocess.run(command, env=ranks_on_loopback(), check=True, timeout=300)
 

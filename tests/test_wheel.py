@@ -87,7 +87,8 @@ def test_every_import_is_declared():
             modules = [name.name for name in node.names] if isinstance(node, ast.Import) else []
             modules += [node.module] if isinstance(node, ast.ImportFrom) and not node.level else []
             for top in {module.partition(".")[0] for module in modules} - sys.stdlib_module_names:
-                if not {*map(canonicalize_name, providers.get(top, []))} & {*declared, "shardsmith"}:
+                # An extra that is not installed goes by its module's name.
+                if not {*map(canonicalize_name, providers.get(top, [top]))} & {*declared, "shardsmith"}:
                     undeclared.add((top, path.name))
     # `lightning` brings `pytorch_lightning`, its older name.
     assert not {found for found in undeclared if found[0] not in ("shardsmith", "pytorch_lightning")}

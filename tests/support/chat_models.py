@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from shardsmith.corpus import Conversation
+from support.needs import need
 from support.peers import transformers
 
 QWEN_TEMPLATES = {"qwen2.5-vl": "qwen2_5_vl", "qwen3-vl": "qwen3_vl"}
@@ -17,6 +18,7 @@ _FOLDER = tempfile.TemporaryDirectory(prefix="chat-models-")
 
 def trl_template(name):
     """Without importing TRL."""
+    need("trl")
     return (Path(find_spec("trl").origin).parent / f"chat_templates/{name}.jinja").read_text("utf-8")
 
 

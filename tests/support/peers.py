@@ -10,7 +10,8 @@ class Lazy:
     """Stands for a module, or with `module:name` for a function or class in it."""
 
     def __init__(self, name):
-        self._name = name
+        # Without the colon, a submodule's ImportError would come out as an AttributeError.
+        self._name = name if ":" in name else f"{name}:"
 
     def __getattr__(self, attribute):
         # pytest asks all that it collects for `__test__` and the like.

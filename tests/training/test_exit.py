@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+from support.needs import need
 from support.served_folder import served
 
 # One process leaves them all behind, since each import of torch takes seconds.
@@ -27,6 +28,7 @@ for batch in mix.loader(6, 1):
 
 
 def test_a_script_that_ends_in_mid_epoch_prints_nothing(places):
+    need("torch")
     folder, names = places["six"].parent, ("parquet", "webdataset", "six/000.tar")
     with served(folder) as url:
         sources = json.dumps([f"{root}/{name}" for root in (folder, url) for name in names])
