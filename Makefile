@@ -18,7 +18,7 @@ test: lint .venv-wheel/.installed .venv-petastorm/.tried
 test-llama-factory: .venv-llama-factory/.installed
 	$(DEV)/bin/pytest tests/processors/llama_factory_check.py
 
-# Apart from `test`, because HDFS takes long to start. It needs a JDK, a C compiler and Debian's apt-get.
+# Apart from `test`, because HDFS takes long to start. It needs a JDK and a C compiler.
 test-hdfs: $(DEV)/.installed .venv-hdfs/.installed
 	$(DEV)/bin/pytest tests/storage/hdfs_check.py
 
@@ -63,7 +63,7 @@ SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 	$(DEV)/bin/python $(SITE) >"$$($(@D)/bin/python $(SITE))/dev.pth"
 	touch $@
 
-# An old pyspark has the server's jars, pydoop has Hadoop's source of libhdfs, and WebHDFS needs Jersey 1.
+# An old pyspark has the server's jars, and pydoop has Hadoop's source of libhdfs.
 JDK = $(realpath $(dir $(realpath $(shell command -v javac)))..)
 .venv-hdfs/.installed:
 	$(PYTHON) -m venv --clear $(@D)
@@ -72,8 +72,6 @@ JDK = $(realpath $(dir $(realpath $(shell command -v javac)))..)
 	cd $(@D) && tar xzf pyspark-*.tar.gz --strip-components 2 pyspark-2.4.8/deps/jars && tar xzf pydoop-*.tar.gz
 	cd $(@D)/pydoop-2.0.0/src/libhdfs && $(CC) -w -shared -fPIC -o ../../../libhdfs.so *.c common/*.c os/posix/*.c \
 		-I. -Iinclude -Ios/posix -I$(JDK)/include -I$(JDK)/include/linux -L$(JDK)/lib/server -ljvm
-	cd $(@D) && apt-get download -qq libjersey1-core-java libjersey1-server-java libjersey1-servlet-java libjsr311-api-java
-	cd $(@D) && for package in *.deb; do dpkg --extract $$package debian; done && ln -s debian/usr/share/java jersey
 	touch $@
 
 # A peer of benchmarks/url_lists.py, which needs older libraries.

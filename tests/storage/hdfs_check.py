@@ -1,4 +1,4 @@
-"""Against a real HDFS, through pyarrow's client and through WebHDFS. `make test-hdfs` runs it."""
+"""Against a real HDFS, through pyarrow's client. `make test-hdfs` runs it."""
 
 import os
 import signal
@@ -23,15 +23,15 @@ from shardsmith.workers.starting import start_method
 
 
 @pytest.fixture(scope="module")
-def servers(tmp_path_factory):
+def server(tmp_path_factory):
     os.environ.update(client_environment())
-    with hdfs_server(tmp_path_factory.mktemp("hdfs")) as urls:
-        yield urls
+    with hdfs_server(tmp_path_factory.mktemp("hdfs")) as url:
+        yield url
 
 
-@pytest.fixture(params=["hdfs", "webhdfs"])
-def url(request, servers, tmp_path):
-    return f"{servers[request.param]}/{tmp_path.name}"
+@pytest.fixture
+def url(server, tmp_path):
+    return f"{server}/{tmp_path.name}"
 
 
 def put(folder, url):
@@ -71,21 +71,21 @@ def test_a_build_gives_the_bytes_of_a_local_one_and_sees_an_edit(url, tmp_path, 
     assert verify(f"{url}/out").problems == []
 
 
-def test_a_name_node_that_is_down_is_not_taken_for_a_missing_file(servers):
+def test_a_name_node_that_is_down_is_not_taken_for_a_missing_file(server):
     with pytest.raises(ConnectionError, match="NameNode"):
         StampedFile.find(location(f"hdfs://127.0.0.1:{free_port()}/a"))
 
 
-def test_the_jvm_leaves_ctrl_c_to_python(servers):
-    location(servers["hdfs"])
+def test_the_jvm_leaves_ctrl_c_to_python(server):
+    location(server)
     with pytest.raises(KeyboardInterrupt):
         signal.raise_signal(signal.SIGINT)
         time.sleep(5)
 
 
-def test_a_script_without_a_guard_is_told(servers, tmp_path):
+def test_a_script_without_a_guard_is_told(server, tmp_path):
     source, script = write_notes(tmp_path / "notes", 2), tmp_path / "script.py"
-    places = [str(source), f"{servers['hdfs']}/unguarded"]
+    places = [str(source), f"{server}/unguarded"]
     script.write_text(
         f"import shardsmith\nshardsmith.build(*{places}, builder={notes.__file__!r}, num_proc=1)"
     )
@@ -95,9 +95,9 @@ def test_a_script_without_a_guard_is_told(servers, tmp_path):
 
 
 @pytest.mark.torch
-def test_a_mix_spawns_its_workers_and_a_fork_is_an_error_and_no_hang(servers, source, out, format):
+def test_a_mix_spawns_its_workers_and_a_fork_is_an_error_and_no_hang(server, source, out, format):
     notes.build_in_process(source, out, format=format)
-    put(out, url := f"{servers['hdfs']}/{format}")
+    put(out, url := f"{server}/{format}")
     assert start_method() == "spawn"
     keys = [
         [batch["key"] for batch in shardsmith.Mix([place], 48).loader(8, num_workers=workers)]

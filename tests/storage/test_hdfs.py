@@ -1,7 +1,11 @@
 """fsspec's HDFS client over a stand-in for pyarrow's, which fails as the real one in hdfs_check.py does."""
 
 import errno
+import json
 import pickle
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import parse_qsl, urlsplit
 
 import pyarrow.fs
 import pytest
@@ -10,10 +14,10 @@ from support import notes
 from support.outputs import published_bytes
 from upath import UPath
 
-from shardsmith.storage.files import delete
+from shardsmith.storage.files import delete, move
 from shardsmith.storage.hdfs_urls import NativeClient
 from shardsmith.storage.paths import fetch, filesystem, location
-from shardsmith.storage.stamps import StampedFile, _remote_stamp, list_remote
+from shardsmith.storage.stamps import StampedFile, list_remote
 
 URL = "hdfs://me@127.0.0.1:8020"
 
@@ -104,5 +108,35 @@ def test_an_upload_that_fails_leaves_the_old_file(disk, tmp_path):
     assert {path.name: path.read_bytes() for path in disk.iterdir()} == {"a": b"old"}
 
 
-def test_the_stamp_follows_the_time_that_webhdfs_gives():
-    assert _remote_stamp({"modificationTime": 1}) != _remote_stamp({"modificationTime": 2})
+def test_webhdfs_replaces_a_file_and_takes_no_error_for_content():
+    times = {"/old": 1, "/new": 2}
+
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self):
+            url = urlsplit(self.path)
+            name, query = url.path.removeprefix("/webhdfs/v1"), dict(parse_qsl(url.query))
+            status, body = 200, {"boolean": query.get("destination") not in times}
+            if query["op"] == "GETFILESTATUS":
+                body = {"FileStatus": {"type": "FILE", "length": 3, "modificationTime": times[name]}}
+            elif query["op"] == "DELETE":
+                del times[name]
+            elif query["op"] == "RENAME" and body["boolean"]:
+                times[query["destination"]] = times.pop(name)
+            elif query["op"] == "OPEN":
+                status = 500 if "datanode" in query else 307
+            self.send_response(status)
+            self.send_header("Location", f"http://{address}{self.path}&datanode=1")
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+        do_GET = do_PUT = do_DELETE = answer
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        address = f"127.0.0.1:{server.server_port}"
+        old = StampedFile.at(location(f"webhdfs://{address}/old"))
+        move(old.path.with_name("new"), old.path)
+        assert times == {"/old": 2} and StampedFile.at(old.path).stamp != old.stamp
+        with pytest.raises(OSError, match="500"):
+            fetch(str(old.path))
+        server.shutdown()

@@ -10,14 +10,9 @@ from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 from .clusters import free_port
+from .outputs import ROOT
 
-HOME = Path(os.environ.get("SHARDSMITH_HDFS", Path(__file__).parents[2] / ".venv-hdfs")).absolute()
-# The rest of Spark's jars hold another Jersey, which WebHDFS cannot run beside.
-SERVER_JARS = (
-    *("hadoop-annotations", "hadoop-auth", "hadoop-common", "hadoop-hdfs", "commons-", "guava", "gson"),
-    *("htrace", "http", "jackson-core-asl", "jackson-mapper-asl", "javax.servlet", "jetty", "log4j"),
-    *("netty", "protobuf", "slf4j", "xerces", "xmlenc", "jaxb-api", "activation"),
-)
+HOME = ROOT / ".venv-hdfs"
 
 
 def client_environment():
@@ -33,14 +28,14 @@ def client_environment():
 
 @contextmanager
 def hdfs_server(folder):
-    """Gives its URL for each protocol."""
+    """Gives its URL."""
     port, web_port = free_port(), free_port()
     settings = {
         "fs.defaultFS": f"hdfs://127.0.0.1:{port}",
         "hadoop.tmp.dir": folder / "data",
         "dfs.namenode.http-address": f"127.0.0.1:{web_port}",
         "dfs.datanode.hostname": "127.0.0.1",
-        "dfs.permissions.enabled": "false",
+        "dfs.webhdfs.enabled": "false",
         "dfs.replication": 1,
         **{f"dfs.datanode.{name}address": "127.0.0.1:0" for name in ("", "http.", "ipc.")},
     }
@@ -52,8 +47,7 @@ def hdfs_server(folder):
         (folder / name).write_text(text)
     for name in ("hdfs", "datanode", "static"):
         (folder / "webapps" / name).mkdir(parents=True)
-    jars = [jar for jar in HOME.glob("jars/*") if jar.name.startswith(SERVER_JARS)]
-    classes = os.pathsep.join(map(str, [folder, *jars, *HOME.glob("jersey/*.jar")]))
+    classes = os.pathsep.join(map(str, [folder, HOME / "jars/*"]))
     java = ["java", "--add-opens", "java.base/java.lang=ALL-UNNAMED", "-cp", classes]
     name_node, data_node = (
         f"org.apache.hadoop.hdfs.server.{one.lower()}.{one}" for one in ("NameNode", "DataNode")
@@ -64,7 +58,7 @@ def hdfs_server(folder):
         for node in (name_node, data_node):
             running.callback(running.enter_context(subprocess.Popen([*java, node], **output)).kill)
         _wait_for_data_node(web_port)
-        yield {"hdfs": settings["fs.defaultFS"], "webhdfs": f"webhdfs://tester@127.0.0.1:{web_port}"}
+        yield settings["fs.defaultFS"]
 
 
 def _wait_for_data_node(web_port):

@@ -80,6 +80,10 @@ class NativeClient(_WholeFiles, HadoopFileSystem):
 
 
 class WebClient(_WholeFiles, WebHDFS):
+    def _connect(self) -> None:
+        super()._connect()
+        self.session.hooks["response"].append(_refuse_failed_read)
+
     def mv(self, path1: str, path2: str, **options: Any) -> None:
         """A rename onto a file fails, and fsspec's own does not look at the answer."""
 
@@ -99,6 +103,13 @@ class WebClient(_WholeFiles, WebHDFS):
             raise OSError(errno.EIO, str(error).partition("\n")[0]) from error
 
 
+def _refuse_failed_read(answer: Any, **_: Any) -> None:
+    """fsspec would take the text of a DataNode's error for the file's content."""
+    if not answer.ok and "op=OPEN" in answer.url:
+        number = errno.ENOENT if answer.status_code == 404 else errno.EIO
+        raise OSError(number, f"HDFS answered a read with {answer.status_code} {answer.reason}")
+
+
 class HdfsPath(UPath):
     """Its text names the NameNode, which a stock UPath's leaves out. Records and plans hold only the text."""
 
@@ -113,7 +124,8 @@ class HdfsPath(UPath):
         # A host with a scheme, such as viewfs://cluster, can only have come from the options.
         if not host or "/" in host or not self.is_absolute():
             return text
-        return f"{self.protocol}://{f'{user}@' if user else ''}{host}{f':{port}' if port else ''}{self.path}"
+        server = f"{f'{user}@' if user else ''}{host}{f':{port}' if port else ''}"
+        return f"{self.protocol}://{server}/{self.path.lstrip('/')}"
 
 
 def hdfs_path(url: str, options: Mapping[str, Any]) -> Path:
