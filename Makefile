@@ -2,17 +2,26 @@
 PYTHON ?= python3
 DEV := .venv
 DEMO := .venv-demo
+CORE := .venv-core-$(notdir $(PYTHON))
+LOWEST := .venv-lowest
 BENCHMARKS ?= speech segments long_form vision_language chat text large_json tars images url_lists image_listing listing parent video_features video_clips engines mix reading batching limits report curation
 # For every benchmark, such as BENCH_FLAGS="--rounds 1 --work /scratch/inputs".
 BENCH_FLAGS ?=
 
-.PHONY: demo test test-llama-factory test-hdfs lint soak bench
+.PHONY: demo test test-core test-lowest test-llama-factory test-hdfs lint soak bench
 
 demo: $(DEMO)/.installed
 	$(DEMO)/bin/shardsmith demo
 
 test: lint .venv-wheel/.installed .venv-petastorm/.tried
 	$(DEV)/bin/pytest --numprocesses 2 --dist worksteal
+
+# The tests that need no heavy peer, on another Python and on the lower bounds. TESTS=tests/hub picks some.
+test-core: $(CORE)/.installed
+	$(CORE)/bin/pytest $(TESTS)
+
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/pytest $(TESTS)
 
 # Apart from `test`, because LLaMA-Factory takes long to start.
 test-llama-factory: .venv-llama-factory/.installed
@@ -40,6 +49,18 @@ $(DEV)/.installed $(DEMO)/.installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Shardsmith needs Python 3.11 or later: run make with PYTHON=python3.11")'
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --editable ".$(EXTRAS)"
+	touch $@
+
+$(CORE)/.installed: pyproject.toml tests/core-requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable . --requirement tests/core-requirements.txt
+	touch $@
+
+# Each lower bound is pinned, so one that a resolver would raise is an error. Old wheels need PYTHON to be 3.11.
+$(LOWEST)/.installed: pyproject.toml tests/core-requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(PYTHON) -c 'import tomllib; print(*(line.replace(">=", "==", 1) for line in tomllib.load(open("$<", "rb"))["project"]["dependencies"]), sep="\n")' >$(@D)/wanted.txt
+	$(@D)/bin/pip install --quiet --only-binary :all: --editable . --requirement $(@D)/wanted.txt --requirement tests/core-requirements.txt
 	touch $@
 
 # For tests/test_wheel.py: the declared dependencies alone.
