@@ -8,6 +8,7 @@ from itertools import chain
 
 import pytest
 from support.clusters import free_port, ranks_on_loopback
+from support.needs import need
 from support.mixes import built_lengths
 from support.outputs import ROOT
 from support.peers import Lazy, torch
@@ -58,6 +59,7 @@ def test_it_gets_a_loaders_rows_and_resumes_them(source, tmp_path, options):
 
 
 def test_two_processes_under_accelerate(source, tmp_path):
+    need("accelerate")
     launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2"]
     launch += ["--main_process_ip=127.0.0.1", f"--main_process_port={free_port()}"]
     script = ["-m", "support.trainer_run", source, tmp_path]
