@@ -8,8 +8,8 @@ from itertools import chain
 
 import pytest
 from support.clusters import free_port, ranks_on_loopback
-from support.needs import need
 from support.mixes import built_lengths
+from support.needs import need
 from support.outputs import ROOT
 from support.peers import Lazy, torch
 
