@@ -174,7 +174,7 @@ def current_card(workspace: Workspace) -> str:
 def _card_of_other_format(workspace: Workspace) -> str:
     """Our card under its other name, left by a build in a format that does, or does not, hide it."""
     card = read_card(workspace.out / (CARD if workspace.own_prefix else f"_{CARD}"))
-    return card if "<!-- shardsmith:start -->" in card else ""
+    return card if CardText({}, card).has_section() else ""
 
 
 def _write_card(workspace: Workspace, card: str) -> None:

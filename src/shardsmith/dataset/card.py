@@ -31,7 +31,7 @@ def render_card(manifest: Manifest, shard_format: Format, existing: str = "") ->
     files = [file for receipt in manifest.receipts() for file in receipt.data_files()]
     content = hashlib.sha256("".join(file.path + file.sha256 for file in files).encode()).hexdigest()
     config = {
-        "config_name": "default",
+        "config_name": DEFAULT_CONFIG,
         # The `datasets` cache is keyed by this header, not by the files. Without it a rebuild goes unseen.
         "description": f"Shards with SHA-256 digest {content}",
         "data_files": [{"split": name, "path": shard_format.shard_glob(name)} for name in splits],
@@ -50,7 +50,7 @@ def render_card(manifest: Manifest, shard_format: Format, existing: str = "") ->
 def unfinished_card(existing: str = "") -> str:
     """A card that names a file which never exists, so that `load_dataset` fails and says why."""
     missing = [{"split": "train", "path": "unfinished-build/run-shardsmith-build-again"}]
-    header = {"configs": [{"config_name": "default", "data_files": missing}]}
+    header = {"configs": [{"config_name": DEFAULT_CONFIG, "data_files": missing}]}
     return _merge(existing, header, "This build has not finished. Run it again to continue.")
 
 
