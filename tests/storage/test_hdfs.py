@@ -40,7 +40,8 @@ class Libhdfs(pyarrow.fs.FSSpecHandler):
     def get_file_info_selector(self, selector):
         if self.fs.isfile(selector.base_dir):
             raise OSError("the base of a selector is a file")
-        return self.get_file_info([f"/{name}" for name in self.fs.ls(selector.base_dir, detail=False)])
+        names = self.fs.ls(selector.base_dir, detail=False)
+        return self.get_file_info([f"/{name.lstrip('/')}" for name in names])
 
     def delete_file(self, path):
         if not self.fs.exists(path):
@@ -73,6 +74,7 @@ def test_a_build_from_and_to_hdfs_gives_the_bytes_of_a_local_one(disk, out):
         assert notes.build_in_process(f"{URL}/notes", f"{URL}/out", shard_samples=2)["shards_built"] == built
     assert published_bytes(disk / "out") == published_bytes(out)
     assert notes.texts(f"{URL}/out") == notes.texts(out)
+    assert len(list(location(URL).glob("out/data/*/*.parquet"))) == 2
 
 
 def test_a_paths_text_leads_back_to_it(disk):
