@@ -1,6 +1,7 @@
 """The fingerprint follows the code that really runs."""
 
 import importlib
+import pickle
 import sys
 import threading
 
@@ -187,3 +188,13 @@ def test_any_kind_of_global_counts_by_its_value(source):
 
 def test_a_global_that_only_shares_an_attributes_name_does_not_count():
     assert digest_with("VALUE, upper = 0, 1") == digest_with("VALUE, upper = 0, 2")
+
+
+class Annotated:
+    size: int = 1
+
+
+def test_pickling_an_instance_does_not_change_an_annotated_class():
+    before = Code(Annotated).digest
+    pickle.dumps(Annotated())
+    assert Code(Annotated).digest == before

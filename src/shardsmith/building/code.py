@@ -212,6 +212,9 @@ def _digest_of_file(file: Path, with_siblings: bool) -> str:
 
 def _is_written(name: str, member: Any) -> bool:
     """Python adds members to a class, some only once an instance has been pickled."""
+    # From 3.14 on, this computes the annotations. Its closure holds all the members, the added ones too.
+    if name == "__annotate_func__":
+        return False
     is_function = isinstance(member, FunctionType | classmethod | staticmethod)
     return is_function or name.endswith("_fields__") or not name.startswith(("__", "_abc_"))
 
