@@ -152,8 +152,8 @@ def test_listing_parquet_at_a_url_fetches_no_media(tmp_path, out, monkeypatch):
     rows = [{"image": np.random.default_rng(n).bytes(200_000)} for n in range(8)]
     build_rows(source := tmp_path / "first", {"image": Image()}, {"train": rows}, **IN_PROCESS)
     fsspec.filesystem("memory").put(str(source), url := f"memory://{tmp_path.name}", recursive=True)
-    sizes, read = [], RemoteRanges.readinto
-    monkeypatch.setattr(RemoteRanges, "readinto", lambda *call: sizes.append(read(*call)) or sizes[-1])
+    sizes, read = [], RemoteRanges.read_at
+    monkeypatch.setattr(RemoteRanges, "read_at", lambda *call: sizes.append(call[2]) or read(*call))
     assert all(record.fields["image"].size >= 200_000 for record in listed(url)) and 0 < sum(sizes) < 200_000
     assert build(url, out, processor="none")["unused"] == {}
     assert rows_of(out) == rows_of(source)

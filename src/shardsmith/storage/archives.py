@@ -14,12 +14,13 @@ from contextlib import contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
 from stat import S_ISLNK
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..errors import Reject, ShardsmithError, damaged
 from ..limits import current_limits
 from .compression import check_growth
 from .stamps import Stamp, local_stamp
+from .streams import RangeStream
 from .tar import TAR_NAME, USUAL_GROWTH, list_members
 
 _SUFFIX = re.compile(rf"\.zip\Z|{TAR_NAME.pattern}", re.IGNORECASE)
@@ -96,8 +97,8 @@ class Archive:
     def open(self, name: str) -> io.RawIOBase:
         member = self.files[name]
         if isinstance(place := member.place, int):
-            return _Window(lambda start, length: self._read_at(place + start, length), member.size)
-        return _Window(_unzipped(self, name, os.getpid()).read_at, member.size)
+            return RangeStream(lambda start, length: self._read_at(place + start, length), member.size)
+        return RangeStream(_unzipped(self, name, os.getpid()).read_at, member.size)
 
     def stream(self, name: str) -> Callable[[], bytes]:
         """A function that gives a file's next piece, which is empty at its end."""
@@ -127,7 +128,7 @@ class Archive:
 
     def _zip_members(self, links: dict[str, str]) -> Iterator[tuple[str, Member]]:
         with self._reporting_damage():
-            self._zip = zipfile.ZipFile(_Window(self._read_at, self._size))
+            self._zip = zipfile.ZipFile(RangeStream(self._read_at, self._size))
         for entry in self._zip.infolist():
             name = entry.filename
             if not entry.flag_bits & _NAME_IS_UTF8:
@@ -219,31 +220,3 @@ class _Unzipped:
 
 
 _unzipped = lru_cache(4)(_Unzipped)
-
-
-class _Window(io.RawIOBase):
-    def __init__(self, read_at: Callable[[int, int], bytes], size: int) -> None:
-        self._read_at, self.size, self._position = read_at, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if (position := offset + (0, self._position, self.size)[whence]) < 0:
-            raise OSError("a seek leads before the start of the file")
-        self._position = position
-        return position
-
-    def read(self, length: int = -1, /) -> bytes:
-        left = max(0, self.size - self._position)
-        content = self._read_at(self._position, left if length < 0 else min(length, left))
-        self._position += len(content)
-        return content
-
-    def readinto(self, buffer: Any) -> int:
-        content = self.read(len(buffer))
-        buffer[: len(content)] = content
-        return len(content)

@@ -241,10 +241,9 @@ class _RemoteFile(RangeFile):
         try:
             ranges = self._idle.pop()
         except IndexError:
-            ranges = RemoteRanges(self.file.path, self.size)
-        ranges.seek(offset)
+            ranges = RemoteRanges(self.file.path)
         try:
-            content = ranges.read(size)
+            content = ranges.read_at(offset, size) if size else b""
         except FileNotFoundError:
             raise changed(self) from None
         self._idle.append(ranges)

@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, TypeVar, cast
 from ..errors import Reject, ShardsmithError, UsageError, storage_error
 from ..options import using
 from .forks import use_client
+from .streams import RangeStream
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -153,7 +154,8 @@ def open_stream(path: Path | str) -> BinaryIO:
     if not is_url(str(path)):
         return open(path, "rb")
     ahead = PIECE_BYTES if is_on_hub(path) else _READ_AHEAD_BYTES
-    return io.BufferedReader(RemoteRanges(location(path)), ahead)
+    remote = RemoteRanges(location(path))
+    return io.BufferedReader(RangeStream(remote.read_at, remote.file().size), ahead)
 
 
 def is_absent(error: BaseException) -> bool:
@@ -173,44 +175,24 @@ def for_each(place: Path, function: Callable[[T], R], items: Iterable[T]) -> lis
         return list(threads.map(function, items))
 
 
-class RemoteRanges(io.RawIOBase):
+class RemoteRanges:
     """A remote file that makes one request for each read, and survives a fork."""
 
-    def __init__(self, path: Path, size: int | None = None) -> None:
-        self._path, self._position, self._process = path, 0, 0
-        self._size: int = self._file().size if size is None else size
+    def __init__(self, path: Path) -> None:
+        self._path, self._process = path, 0
 
-    def _file(self) -> Any:
+    def file(self) -> Any:
         if self._process != os.getpid():
             remote, name = filesystem(self._path)
             self._opened, self._process = remote.open(name, "rb", cache_type="none"), os.getpid()
         return self._opened
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def readall(self) -> bytes:
-        return self.read(self._size) or b""
-
-    def readinto(self, buffer: Any) -> int:
-        if (length := min(len(buffer), self._size - self._position)) <= 0:
-            return 0
+    def read_at(self, offset: int, size: int) -> bytes:
         try:
-            (file := self._file()).seek(self._position)
-            content = file.read(length)
-        except (
-            Exception
-        ) as error:  # each client has errors of its own, and a decoder would take them for damage
+            (file := self.file()).seek(offset)
+            return bytes(file.read(size))
+        # Each client has errors of its own, and a decoder would take them for damage.
+        except Exception as error:
             if is_absent(error) or isinstance(error, MemoryError):
                 raise
             raise storage_error(public_name(self._path), error) from error
-        buffer[: len(content)] = content
-        self._position += len(content)
-        return len(content)
