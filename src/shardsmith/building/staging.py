@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ..formats.receipts import Receipt, StoredFile
-from ..storage.files import move, sha256_of, sync
+from ..storage.files import changed_at, move, sha256_of, sync
 from ..storage.paths import is_remote
 
 
@@ -62,5 +62,5 @@ def is_intact(path: Path, file: StoredFile, record: Path | None) -> bool:
         # A store tells the time in whole seconds.
         is_untouched = status.st_mtime < record.stat().st_mtime
     else:
-        is_untouched = status.st_ctime_ns <= record.stat().st_ctime_ns
+        is_untouched = changed_at(status) <= changed_at(record.stat())
     return is_untouched or sha256_of(path) == file.sha256

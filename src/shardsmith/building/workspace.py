@@ -6,6 +6,7 @@ gives. That manifest is `manifest.json`, or `unpublished.json` while files are b
 
 import json
 import os
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -153,6 +154,9 @@ def open_workspace(out: Path, own_prefix: str, *, beside_other_files: bool = Fal
     with ExitStack() as cleanup:
         if is_new:
             cleanup.callback(remove_if_empty, out)
+        if sys.platform == "win32":
+            # There the lock's file, and so its folder, can go only after its release.
+            cleanup.callback(_remove_unused_state, out)
         try:
             cleanup.enter_context(locked(state / _LOCK, out))
         except ShardsmithError:

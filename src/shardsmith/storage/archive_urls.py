@@ -15,6 +15,7 @@ import fsspec
 import upath.registry
 
 from .archives import Archive, stem_of
+from .paths import local_part
 
 
 class ArchivePath(upath.UPath):
@@ -66,8 +67,7 @@ def _facts(path: str, archive: Archive, name: str) -> dict[str, Any]:
 def _find(path: str) -> tuple[Archive, str]:
     """The archive, and the path of a file or folder in it."""
     path = posixpath.normpath(path)
-    # As in a file:// URL, a slash comes before a drive.
-    local = path[1:] if os.path.splitdrive(path[1:])[0] else path
+    local = local_part(path)
     if (file := _file_above(posixpath.dirname(local))) and stem_of(file.name):
         top, _, name = local[len(str(file)) + 1 :].partition("/")
         if top == stem_of(file.name) and (

@@ -61,6 +61,11 @@ def is_url(text: str) -> bool:
     return _URL.match(text) is not None
 
 
+def local_part(path: str) -> str:
+    """A URL's path without the slash that it has before a drive of Windows, as in `/C:/data`."""
+    return path[1:] if os.path.splitdrive(path[1:])[0].endswith(":") and path[0] == "/" else path
+
+
 def location(value: Any, storage_options: Mapping[str, Any] | None = None) -> Path:
     """The absolute path or URL that a user named. Options may be grouped by protocol: `{"s3": {...}}`."""
     if hasattr(value, "storage_options") and not isinstance(value, Path):
@@ -69,7 +74,7 @@ def location(value: Any, storage_options: Mapping[str, Any] | None = None) -> Pa
     if not (text := os.fspath(value)):
         raise UsageError("A path is empty. Name a folder, or . for the current one.")
     if not is_url(text):
-        return Path(os.path.abspath(os.path.expanduser(text.removeprefix("file://"))))
+        return Path(os.path.abspath(os.path.expanduser(local_part(text.removeprefix("file://")))))
     if text.startswith(IN_ARCHIVE):
         return cast(Path, import_module(".archive_urls", __package__).archive_path(text))
     from fsspec.registry import known_implementations
