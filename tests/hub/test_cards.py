@@ -8,7 +8,7 @@ import yaml
 
 from shardsmith import ShardsmithError
 from shardsmith.dataset.card import unfinished_card
-from shardsmith.dataset.card_text import CardText
+from shardsmith.dataset.card_text import CardText, read_card
 from shardsmith.dataset.yaml_edits import edited
 from shardsmith.hub.repo_card import merged_card, parse_repo_card
 
@@ -161,6 +161,14 @@ def test_keys_come_from_the_local_card_as_they_are_spelled(remote, expected):
 def test_a_card_that_we_never_wrote_loses_its_configs_in_a_first_build():
     card = unfinished_card("---\nv: 1.10\nconfigs:\n- config_name: a\ndataset_info:\n- config_name: a\n---\n")
     assert "v: 1.10\n" in card and "config_name: a" not in card
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_a_local_card_in_another_encoding_can_be_looked_at_but_is_not_edited(tmp_path, encoding):
+    (card := tmp_path / "README.md").write_text("---\npretty_name: Café\n---\n", encoding)
+    CardText.parse(read_card(card))
+    with pytest.raises(ShardsmithError, match="not UTF-8"):
+        unfinished_card(read_card(card))
 
 
 def test_a_header_that_no_edit_can_fix_is_refused():

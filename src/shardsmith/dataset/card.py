@@ -55,7 +55,7 @@ def unfinished_card(existing: str = "") -> str:
 
 
 def _merge(existing: str, ours: dict[str, Any], body: str) -> str:
-    card = CardText.parse(existing)
+    card = CardText.to_edit(existing)
     # The configs of a card that we never wrote describe another dataset.
     if not card.has_section():
         card = replace(card, header={key: value for key, value in card.header.items() if key not in OUR_KEYS})

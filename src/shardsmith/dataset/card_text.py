@@ -16,6 +16,8 @@ from .yaml_edits import YAML_ERRORS, edited, load, with_keys_from
 OUR_KEYS = ("configs", "dataset_info")
 DEFAULT_CONFIG = "default"
 _BOM = "\ufeff"
+# What `decoded` makes of other encodings. UTF-16 without its mark shows only by its zeros.
+_NOT_UTF_8 = re.compile(r"[\0\udc80-\udcff]")
 _HEADER = re.compile(r"(\s*---)[ \t]*(\r?\n)(.*?)^(---[ \t]*(?:\r?\n|\Z))", re.DOTALL | re.MULTILINE)
 
 
@@ -43,7 +45,15 @@ class CardText:
         # Blanks behind the opening dashes are dropped, since `datasets` would see no header.
         opening, newline, source, closing = found.groups()
         with _explaining("is not valid. Fix or delete it"):
-            return cls(load(source), content[found.end() :], source, _Layout(bom + opening, newline, closing))
+            header = load(source.encode(errors="replace").decode())
+        return cls(header, content[found.end() :], source, _Layout(bom + opening, newline, closing))
+
+    @classmethod
+    def to_edit(cls, content: str) -> "CardText":
+        """Only UTF-8 will do: `datasets` reads nothing else, and a guess at the encoding could garble it."""
+        if _NOT_UTF_8.search(content):
+            raise ShardsmithError("README.md is not UTF-8. Save it so, and run the same command again.")
+        return cls.parse(content)
 
     def entries(self, key: str) -> list[dict[str, Any]]:
         """Of `configs` or `dataset_info`. A lone config may stand without a list, and without its name."""
@@ -119,6 +129,10 @@ def _markers(name: str) -> tuple[str, str]:
     return f"<!-- shardsmith:start{suffix} -->", f"<!-- shardsmith:end{suffix} -->"
 
 
+def decoded(content: bytes) -> str:
+    return content.decode(errors="surrogateescape")
+
+
 def read_card(path: Path) -> str:
     """Empty if there is none. Its line ends and byte order mark are kept."""
-    return path.read_bytes().decode(errors="replace") if path.is_file() else ""
+    return decoded(path.read_bytes()) if path.is_file() else ""

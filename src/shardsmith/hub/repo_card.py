@@ -8,16 +8,12 @@ from typing import Any
 
 from datasets.packaged_modules import _EXTENSION_TO_MODULE
 
-from ..dataset.card_text import DEFAULT_CONFIG, OUR_KEYS, CardText
-from ..errors import ShardsmithError
+from ..dataset.card_text import DEFAULT_CONFIG, OUR_KEYS, CardText, decoded
 
 
 def parse_repo_card(content: bytes, paths: Collection[str]) -> CardText:
     """The card of a repo that holds these files."""
-    try:
-        card = CardText.parse(content.decode())
-    except UnicodeDecodeError:
-        raise ShardsmithError("README.md is not UTF-8. Save it so.") from None
+    card = CardText.to_edit(decoded(content))
     configs, _ = map(card.entries, OUR_KEYS)
     # Once a card lists configs, `datasets` stops looking for files by itself, unless one has no list.
     if not configs and any(map(_loader_if_found, paths)):
