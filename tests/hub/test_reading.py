@@ -1,6 +1,7 @@
 """Tars through `hf://`, where requests are scarce."""
 
 import random
+from collections import deque
 
 import pytest
 from datasets import Value
@@ -66,6 +67,19 @@ def test_shuffled_rows_are_fetched_once_for_all_readers(local, pieces, requests,
     assert caplog.text.count("fetched with their neighbours") == 1
     kept()[0].write_bytes(b"cut")
     assert seen(rows[at] for at in order) == expected
+
+
+def test_more_tars_in_turn_than_memory_holds_do_not_fetch_a_piece_a_row(local, pieces, requests, monkeypatch):
+    monkeypatch.setattr(neighbours, "_recent", deque(maxlen=1))
+    order = [start + at for at in range(ROWS // 2) for start in (0, ROWS // 2)]
+    rows, expected = (shardsmith.read(place, decode=False) for place in (URL, local))
+    assert seen(rows[at] for at in order) == seen(expected[at] for at in order)
+    assert len(requests) <= 2 * pieces + 5
+
+
+def test_a_build_from_our_own_tars_lists_them_by_the_piece(pieces, requests):
+    assert len(list(shardsmith.read(URL).as_corpus().records())) == ROWS
+    assert len(requests) < ROWS / 4 and not kept()
 
 
 def test_a_full_disk_keeps_nothing_and_says_so(local, pieces, requests, monkeypatch, caplog):

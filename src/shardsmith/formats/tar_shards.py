@@ -132,8 +132,7 @@ class TarReader(ShardReader):
         super().__init__(selected)
         self._features, self._restore = features, restore
         parts = range(sum(role.partition("-")[0] == DATA for role in files))
-        self._tars = [files[part_role(DATA, part)] for part in parts]
-        self._by_row = list(map(with_neighbours, self._tars))
+        self._tars = [with_neighbours(files[part_role(DATA, part)]) for part in parts]
         offsets = [read_offsets(files[part_role(OFFSETS, part)]) for part in parts]
         # Offsets count through all the shard's tars, as the spans of `write_tars` do.
         self._tar_starts = [0, *accumulate(int(own[-1]) for own in offsets)]
@@ -142,7 +141,7 @@ class TarReader(ShardReader):
 
     def row(self, block: Block, at: int) -> Sample:
         start, end = self._starts[(position := block.first + at) : position + 2].tolist()
-        return restored(self._restore, position, self._read(self._by_row, start, end))
+        return restored(self._restore, position, self._read(start, end))
 
     def block(self, block: Block) -> pa.RecordBatch:
         return to_batch(self._samples(block.first, block.first + block.rows), self._features)
@@ -153,17 +152,17 @@ class TarReader(ShardReader):
         span, span_start = memoryview(b""), starts[0]
         for position, (start, end) in enumerate(pairwise(starts), first):
             if end > span_start + len(span):
-                span, span_start = self._read(self._tars, start, starts[-1]), start
+                span, span_start = self._read(start, starts[-1]), start
             members = span[start - span_start : end - span_start]
             samples.append(restored(self._restore, position, members))
         return samples
 
-    def _read(self, tars: list[RangeFile], start: int, end: int) -> memoryview:
+    def _read(self, start: int, end: int) -> memoryview:
         """The bytes up to `end`, or to the end of the tar that `start` lies in."""
-        part = bisect_right(self._tar_starts, start, 1, len(tars)) - 1
+        part = bisect_right(self._tar_starts, start, 1, len(self._tars)) - 1
         tar_start, tar_end = self._tar_starts[part : part + 2]
         size = max(0, min(end, tar_end) - start)
-        return memoryview(tars[part].buffer(start - tar_start, size)).cast("B")
+        return memoryview(self._tars[part].buffer(start - tar_start, size)).cast("B")
 
 
 def read_offsets(file: RangeFile) -> np.ndarray:

@@ -4,12 +4,16 @@ That pays on any store when rows are read in order. The Hub allows a few thousan
 there a shuffled row brings its piece too, which is kept on disk for the other rows and the other workers.
 """
 
+import os
 import shutil
+import threading
 import uuid
+from collections import deque
 from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import pairwise
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from datasets import config
 
@@ -40,12 +44,33 @@ def remote_tar(path: Path, stamp: Stamp | None) -> RangeFile:
     return with_neighbours(open_ranges(StampedFile.at(path)))
 
 
+class _Piece:
+    """Threads that want it at the same time share one request."""
+
+    def __init__(self, remote: RangeFile, number: int) -> None:
+        self._remote, self._start = remote, number * PIECE_BYTES
+        self._lock, self._content = threading.Lock(), b""
+
+    def content(self) -> bytes:
+        with self._lock:
+            size = min(PIECE_BYTES, self._remote.size - self._start)
+            self._content = self._content or self._remote.read(self._start, size)
+            return self._content
+
+
+_recent: deque[_Piece] = deque(maxlen=4)
+"""What keeps a piece in memory between two rows, for all files together."""
+
+
 class _Pieces(RangeFile):
     def __init__(self, remote: RangeFile) -> None:
         super().__init__(remote.file)
         self._remote, self._keeps = remote, is_on_hub(self.file.path)
         # Where requests are cheap, it takes a second row to show that more will follow.
         self._last_end = 0 if self._keeps else self.size
+        # By process and number, since a fork may inherit a piece's lock while it is held.
+        self._in_memory: WeakValueDictionary[tuple[int, int], _Piece] = WeakValueDictionary()
+        self._last_in_order: tuple[int, int] | None = None
         name = digest([str(self), self.size, self.file.stamp, PIECE_BYTES])
         self._folder = tar_cache() / digest(str(self).rpartition("/")[0]) / name
 
@@ -65,27 +90,32 @@ class _Pieces(RangeFile):
             kept.seek(at)
             if len(content := kept.read(size)) == size:
                 return content
-        if goes_on:
-            return _recent_piece(self._remote, number)[at : at + size]
+        key = os.getpid(), number
+        if goes_on and key != self._last_in_order:
+            self._last_in_order = key
+            _recent.append(self._piece(key))
+        # Where many files take turns, it is gone by the next row. To fetch it for each would cost far more.
+        if goes_on and (recent := self._in_memory.get(key)):
+            return recent.content()[at : at + size]
+        if not self._keeps:
+            return self._remote.read(offset, size)
         try:
             _prepare(self._folder, self.file)
         except OSError as error:
             _say_not_kept(error.strerror or str(error))
             return self._remote.read(offset, size)
-        piece = _piece(self._remote, number)
+        # Held until it is on disk, so that no other thread fetches it again.
+        piece = self._piece(key)
+        content = piece.content()
         with (
             suppress(OSError),
             atomic_file(self._folder / str(number), self._folder / uuid.uuid4().hex) as draft,
         ):
-            draft.write(piece)
-        return piece[at : at + size]
+            draft.write(content)
+        return content[at : at + size]
 
-
-def _piece(remote: RangeFile, number: int) -> bytes:
-    return remote.read(start := number * PIECE_BYTES, min(PIECE_BYTES, remote.size - start))
-
-
-_recent_piece = lru_cache(4)(_piece)
+    def _piece(self, key: tuple[int, int]) -> _Piece:
+        return self._in_memory.setdefault(key, _Piece(self._remote, key[1]))
 
 
 def _prepare(folder: Path, file: StampedFile) -> None:
