@@ -5,8 +5,11 @@ import random
 
 import pytest
 import yaml
+from support import notes
+from support.mixes import numbered_tars
+from support.outputs import files_in
 
-from shardsmith import ShardsmithError
+from shardsmith import Mix, ShardsmithError
 from shardsmith.dataset.card import unfinished_card
 from shardsmith.dataset.card_text import CardText, read_card
 from shardsmith.dataset.yaml_edits import edited
@@ -169,6 +172,20 @@ def test_a_local_card_in_another_encoding_can_be_looked_at_but_is_not_edited(tmp
     CardText.parse(read_card(card))
     with pytest.raises(ShardsmithError, match="not UTF-8"):
         unfinished_card(read_card(card))
+
+
+def test_a_bad_card_stops_a_rebuild_before_its_first_shard(source, out):
+    notes.build(source, out, limit=2)
+    (out / "README.md").write_text("Café", "cp1252")
+    before = files_in(out)
+    with pytest.raises(ShardsmithError, match="not UTF-8"):
+        notes.build(source, out)
+    assert files_in(out) == before
+
+
+def test_a_bad_card_beside_other_peoples_tars_is_left_alone(tmp_path):
+    (numbered_tars(tmp_path, 3) / "README.md").write_text("---\n[\n---\n")
+    assert len(list(Mix([tmp_path], 3))) == 3
 
 
 def test_a_header_that_no_edit_can_fix_is_refused():

@@ -93,6 +93,11 @@ def refuse_foreign_processor(workspace: Workspace, names: Collection[str]) -> No
             raise _refusal(out, path)
 
 
+def check_card(workspace: Workspace) -> None:
+    """One that cannot be updated stops the build now, and not once all its shards are made."""
+    unfinished_card(current_card(workspace))
+
+
 def block_stock_readers(workspace: Workspace) -> None:
     """Without a card, `load_dataset` would take whatever files it finds for the whole dataset."""
     _write_card(workspace, unfinished_card(current_card(workspace)))

@@ -32,6 +32,7 @@ def list_and_plan(
     job: Job, shard_format: Format, settings: BuildSettings, workspace: Workspace
 ) -> tuple[Plan, dict[PlannedShard, Receipt]]:
     """The plan, and the receipts of the shards that need no building."""
+    publish.check_card(workspace)
     listings, account = list_corpus(job, workspace.scratch)
     job, processor_files = fit_steps(job, listings)
     shards = [shard for listing in listings for shard in plan_shards(listing, job, settings)]

@@ -40,9 +40,10 @@ def _pushed_version(folder: Path) -> Path | None:
     """The version that a repo's card names. `folder` is the repo, or a config's folder in it."""
     is_config = folder.parent.name == PUSHED_FOLDER
     repo = folder.parent.parent if is_config else folder
-    if not (links := Links(repo)).are_followed(CARD):
+    # Other people's folders have cards too, which need not be valid.
+    if not (links := Links(repo)).are_followed(CARD) or PUSHED_FOLDER not in (card := read_card(repo / CARD)):
         return None
-    configs = CardText.parse(read_card(repo / CARD)).header.get("configs")
+    configs = CardText.parse(card).header.get("configs")
     versions = {}
     for config in configs if isinstance(configs, list) else []:
         match config:

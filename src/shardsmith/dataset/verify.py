@@ -164,7 +164,7 @@ def _card_damage(path: Path, expected: dict[str, Any]) -> str | None:
         header = yaml.safe_load(text) if path.name == CARD_HEADER else CardText.parse(text).header
         found = _read_by_datasets(header)
     except UnicodeDecodeError:
-        return "it is not UTF-8. Save it so, or a build will garble your own text"
+        return "it is not UTF-8. Save it so"
     except (AttributeError, LookupError, ShardsmithError, TypeError, ValueError, yaml.YAMLError):
         return "its header is not valid, or lacks configs or dataset_info"
     wrong = [part for part in expected if found[part] != expected[part]]
