@@ -17,10 +17,20 @@ class Lazy:
         # pytest asks all that it collects for `__test__` and the like.
         if attribute.startswith("_"):
             raise AttributeError(attribute)
-        return getattr(resolve_name(self._name), attribute)
+        return getattr(self._resolve(), attribute)
 
     def __call__(self, *args, **kwargs):
-        return resolve_name(self._name)(*args, **kwargs)
+        return self._resolve()(*args, **kwargs)
+
+    def _resolve(self):
+        try:
+            return resolve_name(self._name)
+        except ModuleNotFoundError as error:
+            from .needs import need_what_failed_to_import
+
+            # At once, or Hypothesis would spend minutes on shrinking the error.
+            need_what_failed_to_import(error)
+            raise
 
 
 lightning = Lazy("lightning")
