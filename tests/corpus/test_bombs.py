@@ -73,7 +73,8 @@ def test_a_gzip_of_short_lines_is_refused_long_before_its_reader_is_at_the_limit
     with within(max_unpacked_bytes="50MB"), refused, text.open_text(path, "a.gz") as file:
         while piece := file.read(1 << 14):
             last += len(piece)
-    assert last < 30 * 10**6
+    # Newer Pythons' gzip reads further ahead, so the growth shows later.
+    assert last < 35 * 10**6
 
 
 @pytest.mark.parametrize("codec", ["gzip", "bz2", "zstd"])
