@@ -58,6 +58,7 @@ def test_what_is_no_corpus_or_no_dataset(tmp_path, out):
     (tmp_path / "notes.doc").write_text("x")
     assert "--builder" in cli("build", tmp_path, out, status=1).stderr
     assert "not a Shardsmith dataset" in cli("info", tmp_path, status=1).stderr
+    assert "typo does not exist" in cli("info", tmp_path / "typo", status=1).stderr
 
 
 @pytest.mark.parametrize("name", ["a b é", "run[1]", "a::b", "out.py", "arrow"])

@@ -74,6 +74,8 @@ class Manifest:
             return manifest
         if (out / STATE_FOLDER).is_dir():
             raise ShardsmithError(f"The build of {out} has not finished. Run it again to continue.")
+        if not out.exists():
+            raise ShardsmithError(f"{out} does not exist. Name the OUT of `shardsmith build`.")
         raise ShardsmithError(
             f"{out} is not a Shardsmith dataset. Name the OUT of `shardsmith build`, or a copy that has its "
             f"hidden folder {STATE_FOLDER}."
