@@ -135,6 +135,8 @@ def test_a_folder_that_is_no_model_is_explained(tmp_path, build):
     for model in (tmp_path, tmp_path / "absent"):
         with pytest.raises(ShardsmithError, match="--model"):
             build(common_voice(tmp_path / "hi"), model=model)
+    with pytest.raises(ShardsmithError, match=r"\./saved-em is no folder, and no name on the Hub"):
+        build(tmp_path / "hi", model="./saved-em")
 
 
 def test_nothing_is_ever_cut_to_fit(tmp_path, build, out):

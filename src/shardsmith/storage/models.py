@@ -124,7 +124,11 @@ class ModelFiles:
                 return Path(known) if isinstance(known, str) else None
         try:
             path = Path(hf_hub_download(self.name, file, revision=self.commit))
-        except (HFValidationError, HfHubHTTPError, LocalEntryNotFoundError) as error:
+        except HFValidationError:
+            raise ShardsmithError(
+                f"{self._flag} {self.name} is no folder, and no name on the Hub such as owner/model. Check it."
+            ) from None
+        except (HfHubHTTPError, LocalEntryNotFoundError) as error:
             if self.commit and _is_absent(error):
                 return None
             raise ShardsmithError(
