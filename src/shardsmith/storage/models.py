@@ -126,7 +126,7 @@ class ModelFiles:
             path = Path(hf_hub_download(self.name, file, revision=self.commit))
         except HFValidationError:
             raise ShardsmithError(
-                f"{self._flag} {self.name} is no folder, and no name on the Hub such as owner/model. Check it."
+                f"{self._flag} {self.name} is no folder, and no name on the Hub such as owner/model."
             ) from None
         except (HfHubHTTPError, LocalEntryNotFoundError) as error:
             if self.commit and _is_absent(error):
