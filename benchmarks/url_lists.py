@@ -55,7 +55,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--photos", type=int, default=10_000)
     parser.add_argument("--silent", type=int, default=0, help="one in this many never answers, such as 50")
-    given = arguments(parser, rounds=5)
+    given = arguments(parser)
     work = given.work
     corpus = prepared(work / "served", make_corpus, DISTINCT, 90)
     if given.prepare:
