@@ -13,8 +13,9 @@ BENCH_FLAGS ?=
 demo: $(DEMO)/.installed
 	$(DEMO)/bin/shardsmith demo
 
+# One process more than two cores, since tests often wait for a disk, a server or a time-out.
 test: lint .venv-wheel/.installed .venv-petastorm/.tried
-	$(DEV)/bin/pytest --numprocesses 2 --dist worksteal
+	$(DEV)/bin/pytest --numprocesses 3 --dist worksteal
 
 # The tests that need no heavy peer, on another Python and on the lower bounds. TESTS=tests/hub picks some.
 test-core: $(CORE)/.installed

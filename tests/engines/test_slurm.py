@@ -8,7 +8,6 @@ from support.notes import build, texts, write_notes
 
 from shardsmith import ShardsmithError, UsageError
 from shardsmith.building.settings import BuildSettings
-from shardsmith.engines import slurm as engine
 
 
 def ask(*command):
@@ -40,7 +39,7 @@ def test_a_job_has_its_options_and_is_requeued_when_its_time_is_up(slurm, tmp_pa
 
 
 def test_a_job_that_slurm_ends_fails_the_build(slurm, workers, tmp_path, out, monkeypatch):
-    monkeypatch.setattr(engine, "_SECONDS_BETWEEN_QUERIES", 0)
+    monkeypatch.setattr("shardsmith.engines.slurm._SECONDS_BETWEEN_QUERIES", 0)
     with ThreadPoolExecutor(1) as thread:
         building = thread.submit(build, write_notes(tmp_path / "notes", ["until:/never"]), out, **slurm)
         wait_until(lambda: os.listdir(workers))
