@@ -1,7 +1,6 @@
 """An English-only model and one with large-v3's vocabulary, each held against its own processor."""
 
 import json
-import shutil
 from functools import cache
 
 import numpy as np
@@ -67,7 +66,6 @@ def test_a_folder_is_english_only_by_its_tokenizer(tmp_path, build, saved, caplo
     if kind == "fine-tune with added tokens":
         config = json.loads((from_hub(ENGLISH) / "config.json").read_text()) | {"vocab_size": 51865}
         folder = changed(saved, tmp_path / "checkpoint-9", "config.json", **config)
-        shutil.copy(from_hub(ENGLISH) / "generation_config.json", folder)
     elif kind == "saved with a language":
         folder = changed(saved, tmp_path / "copy", "tokenizer_config.json", language="en", task="transcribe")
     (row,) = build(clips(tmp_path, "en-GB"), folder)

@@ -25,10 +25,11 @@ def trl_template(name):
 @cache
 def qwen(real_data, name):
     """The published processor of `qwen2.5-vl` or `qwen3-vl`, with its chat template."""
+    template = trl_template(QWEN_TEMPLATES[name])
     (folder := Path(_FOLDER.name, name)).mkdir()
     for file in (real_data / "qwen-processors" / name).iterdir():
         (folder / file.name).symlink_to(file)
-    (folder / "chat_template.jinja").write_text(trl_template(QWEN_TEMPLATES[name]), "utf-8")
+    (folder / "chat_template.jinja").write_text(template, "utf-8")
     return folder
 
 
