@@ -56,9 +56,10 @@ class Grid(Processor):
 
     def process(self, record):
         text = record.fields["note"].read().decode()
-        if folder := os.environ.get("NOTES_WORKERS"):
+        # Not `os.environ`: after a `load_dataset`, this module's `os` is a copy that `datasets` made.
+        if folder := os.getenv("NOTES_WORKERS"):
             Path(folder, str(os.getpid())).touch()
-        time.sleep(float(os.environ.get("NOTES_DELAY", 0)))
+        time.sleep(float(os.getenv("NOTES_DELAY", 0)))
         if text == "bad":
             raise Reject("bad_note", "the note is bad")
         if text == "unwanted":
@@ -78,7 +79,7 @@ class Grid(Processor):
             self.is_poisoned = True
         if text == "victim" and hasattr(self, "is_poisoned"):
             FATAL["crash"]()
-        if text == "disk" and os.environ.get("NOTES_DISK_FULL"):
+        if text == "disk" and os.getenv("NOTES_DISK_FULL"):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         width = self.width + (text == "misshapen")
         return {"text": text, "grid": np.full((len(text), width), sum(text.encode()), np.float32)}
