@@ -32,6 +32,7 @@ def ray(environment):
 
 @pytest.fixture(scope="package")
 def slurm_conf():
+    need("submitit")
     need("slurm")
     with clusters.slurm_cluster() as found:
         yield found
